@@ -1,0 +1,1 @@
+"""Questions about a program beyond its optimum: conflicts, bounds and worst cases."""

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, array types, saved records, row blocks and printed tables."""

@@ -1,0 +1,75 @@
+"""The package's errors and warnings."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+class MaxentShiftError(Exception):
+    """Base of every error that this package raises."""
+
+
+class DataError(MaxentShiftError, ValueError):
+    """The rows, labels, weights or a saved file cannot be used as given."""
+
+
+class SpecError(MaxentShiftError, ValueError):
+    """A declaration or an option cannot be used as given."""
+
+
+class InfeasibleError(MaxentShiftError):
+    """No label distribution meets all the constraints.
+
+    Attributes:
+        conflict: Names of a smallest set of constraints that cannot hold together.
+        moves: For each of them, how far its means would have to move, in their own units, to
+            end that conflict alone. Infinite where no move of it is enough.
+    """
+
+    def __init__(
+        self, message: str, conflict: Sequence[str] = (), moves: Mapping[str, float] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.conflict = tuple(conflict)
+        self.moves = dict(moves or {})
+
+
+class NotCertifiedError(MaxentShiftError):
+    """A solve ended without a result that passes the certificate.
+
+    Attributes:
+        solution: The uncertified result, where there is one.
+    """
+
+    def __init__(self, message: str, solution: Any = None) -> None:
+        super().__init__(message)
+        self.solution = solution
+
+
+class ShiftWarning(UserWarning):
+    """Base of every warning that this package gives."""
+
+
+def warn(message: str) -> None:
+    """Give a `ShiftWarning` that points at the user's own line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and (
+        frame.f_code.co_filename.startswith(_PACKAGE)
+        or frame.f_globals.get("__name__") == "functools"
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ShiftWarning, stacklevel=level)
+
+
+def listed(values: Any, most: int = 8) -> str:
+    """Quote the first few values for a message."""
+    shown = ", ".join(repr(v.item() if hasattr(v, "item") else v) for v in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"

@@ -1,0 +1,32 @@
+"""Fitted state that may be written to a saved file.
+
+A record is a frozen dataclass whose fields hold None, numbers, text, arrays, tuples, dicts with
+text keys, other records or a `UserObject`. Its tag and field names are part of the file format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+RECORDS: dict[str, type] = {}
+_Class = TypeVar("_Class", bound=type)
+
+
+def record(tag: str) -> Callable[[_Class], _Class]:
+    """Register a dataclass under the tag that saved files know it by."""
+
+    def register(cls: _Class) -> _Class:
+        RECORDS[tag] = cls
+        return cls
+
+    return register
+
+
+@dataclass(frozen=True, eq=False)
+class UserObject:
+    """A user's function or a third-party object, which a file stores by name only."""
+
+    role: str  # names the object where it has no name of its own, as with a lambda
+    value: Any

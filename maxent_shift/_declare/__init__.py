@@ -1,0 +1,1 @@
+"""What users declare: features, sets, populations, constraints and the weighting base."""

@@ -1,0 +1,1 @@
+"""Spec, Problem and Solution, with their reports and saved files."""

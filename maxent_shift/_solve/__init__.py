@@ -1,0 +1,1 @@
+"""Solvers for a program, and the certificate that judges them all."""

@@ -1,0 +1,1 @@
+"""The input layer: frames, arrays and labels become checked columns."""

@@ -1,0 +1,93 @@
+"""Call a user's function on rows, and check what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats, Matrix
+from .._base.errors import DataError, MaxentShiftError, SpecError
+from .table import Table
+
+
+def call_user(function: Callable[..., Any], what: str, *arguments: Any) -> Any:
+    """Call a function; if it raises, say whose function it was."""
+    try:
+        return function(*arguments)
+    except MaxentShiftError:
+        raise
+    except Exception as error:
+        raise SpecError(
+            f"{what} raised {type(error).__name__}: {error}. Check it on the same input."
+        ) from error
+
+
+def row_values(function: Callable[[Any], Any], table: Table, what: str) -> Matrix:
+    """A function's finite values, as a matrix with one row for each of the table's."""
+    return checked_matrix(call_user(function, what, table.native), table.n_rows, what)
+
+
+def checked_matrix(result: Any, n_rows: int, what: str, *, allow_infinite: bool = False) -> Matrix:
+    if sp.issparse(result):
+        matrix = sp.csr_array(result, dtype=np.float64)
+    else:
+        try:
+            cells = np.asarray(result.to_numpy() if hasattr(result, "to_numpy") else result)
+            if cells.dtype.kind == "c":
+                raise TypeError("they are complex")
+            matrix = cells.astype(np.float64, copy=False)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"{what} must return real numbers: {error}.") from error
+    shape = matrix.shape
+    if n_rows == 1 and matrix.ndim == 0:  # scipy.stats squeezes the result for a single row
+        matrix = matrix.reshape(1)
+    if matrix.ndim == 1:
+        matrix = matrix.reshape(-1, 1)
+    if matrix.ndim != 2 or matrix.shape[0] != n_rows or matrix.shape[1] == 0:
+        raise DataError(
+            f"{what} returned shape {shape} for {n_rows} rows. Return one value, or one row of "
+            "values, for each row."
+        )
+    values = matrix.data if sp.issparse(matrix) else matrix
+    with np.errstate(invalid="ignore", over="ignore"):
+        suspect = not np.isfinite(values.sum())
+    if suspect and (np.isnan(values).any() or (not allow_infinite and np.isinf(values).any())):
+        raise DataError(
+            f"{what} returned NaN or infinite values. It gets the rows as they were passed, so "
+            "make it handle missing cells and its own edge cases."
+        )
+    return matrix
+
+
+def one_value_a_row(result: Any, n_rows: int, what: str) -> Floats:
+    """A function's result as a vector. Infinite values pass, since a log ratio may be one."""
+    matrix = checked_matrix(result, n_rows, what, allow_infinite=True)
+    if matrix.shape[1] != 1 or sp.issparse(matrix):
+        raise DataError(
+            f"{what} returned shape {matrix.shape} for {n_rows} rows. Return one number a row."
+        )
+    return np.asarray(matrix[:, 0])
+
+
+def check_row_by_row(
+    evaluate: Callable[[Table], Matrix], table: Table, values: Matrix, what: str
+) -> None:
+    """Refuse a function whose value for a row depends on the other rows, as `x - x.mean()` does."""
+    if table.n_rows < 4:
+        return
+    rows = np.array([table.n_rows - 1, table.n_rows // 2, 0])
+    try:
+        with np.errstate(all="ignore"):
+            alone = evaluate(table.take(rows))
+    except MaxentShiftError:
+        return  # no evidence either way; predicting would raise this error, not mislead
+    alone, together = (m.toarray() if sp.issparse(m) else m for m in (alone, values[rows]))
+    size = np.abs(together[np.isfinite(together)]).max(initial=0)
+    if alone.shape != together.shape or not np.allclose(alone, together, 1e-4, 1e-5 * size):
+        raise SpecError(
+            f"{what} gives a row different values depending on the other rows in the call, so "
+            "predictions would too. Compute any mean, scale or list of levels once, outside it."
+        )

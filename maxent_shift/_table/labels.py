@@ -1,0 +1,104 @@
+"""Labels and sample weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints
+from .._base.errors import DataError, listed
+from .column import is_missing
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Row i has the label `classes[codes[i]]`; the classes are sorted."""
+
+    classes: np.ndarray
+    codes: Ints
+
+
+def _one_per_row(values: Any, n_rows: int, what: str) -> np.ndarray:
+    array = np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        mixed = np.asarray(values, dtype=object)  # or a NaN among text would become a class
+        array = array if all(isinstance(v, str) for v in mixed.flat) else mixed
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise DataError(f"{what} should be a 1d array, one value a row, not shape {array.shape}.")
+    if len(array) != n_rows:
+        raise DataError(f"X has {n_rows} rows but {what} has {len(array)}. Pass one value a row.")
+    return array
+
+
+def read_labels(y: Any, n_rows: int, kept: Ints | None = None) -> Labels:
+    """Check class labels, and code those of the kept rows."""
+    if y is None:
+        raise DataError("Fitting requires y to be passed, but the target y is None. Pass labels.")
+    values = _one_per_row(y, n_rows, "y")
+    values = values if kept is None else values[kept]
+    kind = values.dtype.kind
+    if kind == "c":
+        raise DataError("Complex data not supported in y. Pass class labels.")
+    missing = sum(map(is_missing, values.tolist())) if kind == "O" else (values != values).sum()
+    if missing:
+        raise DataError(
+            f"y has {missing} missing labels (NaN or None). "
+            "Drop those rows, or pass them as X_target."
+        )
+    try:
+        classes, codes = _code(values)
+    except TypeError as error:
+        raise DataError(
+            "Unknown label type: y mixes types, such as text and numbers. Give it one type."
+        ) from error
+    reals = np.array([c for c in classes.tolist() if isinstance(c, float)])
+    if np.isinf(reals).any():
+        raise DataError("y has infinite values. Pass class labels.")
+    if (reals != np.round(reals)).any():
+        raise DataError(
+            f"Unknown label type: y is continuous (such as {listed(classes, 3)}). "
+            "Cut it into classes, or use Reweighted with a regressor."
+        )
+    if len(classes) < 2:
+        raise DataError(
+            f"y has only one class, {listed(classes)}. Pass rows of at least two classes, "
+            "with positive weight."
+        )
+    return Labels(classes, codes)
+
+
+def _code(values: np.ndarray) -> tuple[np.ndarray, Ints]:
+    if values.dtype.kind == "O":
+        cells = values.tolist()
+        position = {label: code for code, label in enumerate(sorted(set(cells)))}
+        codes = np.fromiter(map(position.__getitem__, cells), dtype=np.intp, count=len(cells))
+        classes = np.array(list(position))
+        return (classes.astype(object) if classes.dtype.kind == "U" else classes), codes
+    # The first rows nearly always show every class, which saves sorting them all.
+    classes = np.unique(values[:4096])
+    codes = np.searchsorted(classes, values)
+    if (classes.take(codes, mode="clip") != values).any():
+        return np.unique(values, return_inverse=True)
+    return classes, codes
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Floats:
+    """Check frequency weights; None means one for each row."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if isinstance(sample_weight, int | float):
+        sample_weight = np.full(n_rows, sample_weight)
+    values = _one_per_row(sample_weight, n_rows, "sample_weight")
+    try:
+        weights = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"sample_weight must hold numbers: {error}") from error
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise DataError("sample_weight has missing, infinite or negative values. Fix or drop them.")
+    if not weights.any():
+        raise DataError("Every sample_weight is zero. Give some rows a positive weight.")
+    return weights

@@ -1,0 +1,98 @@
+"""Numeric columns whose centring and scaling are applied lazily, so they need no copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats, Ints, Matrix, Rows
+
+
+class LazyRows:
+    """A dense matrix whose rows are produced on demand."""
+
+    def __init__(self, shape: tuple[int, int], produce: Callable[[Rows], Floats]) -> None:
+        self.shape = shape
+        self._produce = produce
+
+    def __getitem__(self, rows: Rows) -> Floats:
+        return self._produce(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self[:],)
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric:
+    """The columns `stored[:, picked] * factor + offset`, which are never formed in full.
+
+    A solver folds `factor` and `offset` into its coefficients, so standardised sparse input stays
+    sparse. `stored` is a float64 array, a CSR array or `LazyRows`.
+    """
+
+    stored: Matrix
+    picked: Ints
+    factor: Floats
+    offset: Floats
+
+    @classmethod
+    def plain(cls, matrix: Matrix) -> Numeric:
+        width = matrix.shape[1]
+        return cls(matrix, np.arange(width), np.ones(width), np.zeros(width))
+
+    @classmethod
+    def ones(cls, n_rows: int) -> Numeric:
+        return cls(np.zeros((n_rows, 0)), np.array([-1]), np.zeros(1), np.ones(1))
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.stored.shape[0])
+
+    @property
+    def width(self) -> int:
+        return len(self.picked)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sp.issparse(self.stored))
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether nothing is stored, so that every row equals `offset`."""
+        return bool(self.stored.shape[1] == 0)
+
+    def take(self, rows: Rows) -> Numeric:
+        return replace(self, stored=self.stored[rows])
+
+    def dense(self, rows: Rows = slice(None)) -> Floats:
+        """The values of some rows."""
+        block = self.stored[rows]
+        if self.is_constant:
+            return np.tile(self.offset, (block.shape[0], 1))
+        block = block[:, self.picked]
+        return (block.toarray() if self.is_sparse else block) * self.factor + self.offset
+
+    def uncentred(self) -> Matrix:
+        """The values less `offset`, sparse if they are stored so."""
+        if self.is_sparse:
+            return sp.csr_array(self.stored[:, self.picked] @ sp.diags_array(self.factor))
+        return self.dense() - self.offset if self.offset.any() else self.dense()
+
+    def times(self, coefficients: Floats, rows: Rows = slice(None)) -> Floats:
+        """The values of some rows times a vector."""
+        block = self.stored[rows]
+        folded = np.zeros(block.shape[1])
+        if not self.is_constant:
+            np.add.at(folded, self.picked, coefficients * self.factor)
+        return block @ folded + self.offset @ coefficients
+
+    def weighted_sum(self, weights: Floats, rows: Rows = slice(None)) -> Floats:
+        """The sum of some rows' values, each times its weight."""
+        total = self.offset * weights.sum()
+        if self.is_constant:
+            return total
+        return total + (weights @ self.stored[rows])[self.picked] * self.factor

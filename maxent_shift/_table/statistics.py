@@ -1,0 +1,89 @@
+"""Means and standard deviations of numeric columns, in one pass over blocks of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Name
+from .._base.blocks import row_blocks, sum_blocks
+from .table import Table
+
+_ROUNDING = 4 * np.finfo(float).eps
+
+
+def mean_and_deviation(
+    parts: Sequence[tuple[Table, Floats | None]], names: Sequence[Name]
+) -> tuple[Floats, Floats]:
+    """Weighted statistics of the tables' rows together. Missing cells are left out.
+
+    The deviation is exactly 0 for a constant or empty column.
+    """
+    # Squares about 0 need no subtraction, and are exact enough unless the mean dwarfs the spread.
+    pivot = np.zeros(len(names))
+    for _ in range(3):
+        count, total, squares = np.sum([_sums(*part, names, pivot) for part in parts], axis=0)
+        count = np.where(count > 0, count, 1)
+        shift = total / count
+        variance = squares / count - shift**2
+        mean = pivot + shift
+        if (variance >= 1e-4 * shift**2).all():
+            break
+        pivot = mean
+    deviation = np.sqrt(np.maximum(variance, 0))
+    return mean, np.where(deviation > _ROUNDING * np.abs(mean), deviation, 0.0)
+
+
+def _sums(table: Table, weights: Floats | None, names: Sequence[Name], pivot: Floats) -> Any:
+    """Weighted count, sum and sum of squares about the pivot, one column each."""
+    if weights is not None and (weights == 1).all():
+        weights = None
+    if table.is_sparse:
+        return _sparse_sums(table.select(names).matrix, weights, pivot)
+    if table.matrix is None:
+        sums = [
+            _dense_sums(np.asarray(table.column(name))[:, None], weights, centre, table.complete)
+            for name, centre in zip(names, pivot[:, None], strict=True)
+        ]
+        return np.hstack([np.zeros((3, 0)), *sums])
+    where = slice(None) if tuple(names) == table.names else table.positions(names)
+
+    def block_sums(rows: slice) -> tuple[Floats]:
+        block = np.asarray(table.matrix[rows][:, where], dtype=np.float64)
+        part = None if weights is None else weights[rows]
+        return (_dense_sums(block, part, pivot, table.complete),)
+
+    return sum_blocks(block_sums, row_blocks(*table.matrix.shape))[0]
+
+
+def _dense_sums(block: Floats, weights: Floats | None, pivot: Floats, complete: bool) -> Floats:
+    row_weights = np.ones(len(block)) if weights is None else weights
+    block = block - pivot if pivot.any() else block
+    count = np.full(block.shape[1], row_weights.sum())
+    if not complete:
+        known = ~np.isnan(block)
+        count, block = row_weights @ known, np.where(known, block, 0.0)
+    squares = np.einsum("ij,ij->j", block, block) if weights is None else weights @ block**2
+    return np.array([count, row_weights @ block, squares])
+
+
+def _sparse_sums(matrix: Any, weights: Floats | None, pivot: Floats) -> Floats:
+    row_weights = np.ones(matrix.shape[0]) if weights is None else weights
+    cell_weights = np.repeat(row_weights, np.diff(matrix.indptr))
+
+    def by_column(values: Floats) -> np.ndarray:
+        return np.bincount(matrix.indices, values, minlength=matrix.shape[1])
+
+    full = np.bincount(matrix.indices, minlength=matrix.shape[1]) == matrix.shape[0]
+    zeros = np.where(full, 0.0, row_weights.sum() - by_column(cell_weights))
+    known = ~np.isnan(matrix.data)
+    cells = np.where(known, matrix.data - pivot[matrix.indices], 0.0)
+    return np.array(
+        [
+            by_column(cell_weights * known) + zeros,
+            by_column(cell_weights * cells) - zeros * pivot,
+            by_column(cell_weights * cells**2) + zeros * pivot**2,
+        ]
+    )

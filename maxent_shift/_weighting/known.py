@@ -1,0 +1,137 @@
+"""Ratios that the user knows, and that need no estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import DataError, SpecError
+from .._base.records import UserObject, record
+from .._declare.densities import Density, log_quotient
+from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
+from .._table.calling import call_user, one_value_a_row
+from .._table.samples import Samples
+from .._table.table import Table
+
+
+@record("unit_ratio")
+@dataclass(frozen=True)
+class UnitRatio:
+    def log_source_over_target(self, table: Table) -> Floats:
+        return np.zeros(table.n_rows)
+
+
+class NoShift(BaseWeighting):
+    """Source and target are one population: r = 1."""
+
+    needs_target = False
+
+    def _estimate(self, samples: Samples) -> UnitRatio:
+        return UnitRatio()
+
+
+@record("density_quotient")
+@dataclass(frozen=True, eq=False)
+class DensityQuotient:
+    source: Density
+    target: Density
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        return log_quotient(self.source.logpdf(table), self.target.logpdf(table))
+
+    def log_target_density(self, table: Table) -> Floats:
+        return self.target.logpdf(table)
+
+
+class KnownDensities(BaseWeighting):
+    """The ratio of two known densities.
+
+    Args:
+        source: An object with `logpdf`, as scipy.stats distributions have.
+        target: The same for the target population.
+    """
+
+    needs_target = False
+
+    def __init__(
+        self, *, source: Any, target: Any, temper: float = 1.0, clip: Clip = DEFAULT_CLIP
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.source = source
+        self.target = target
+
+    def _is_users_word(self) -> bool:
+        return True
+
+    def _estimate(self, samples: Samples) -> DensityQuotient:
+        return DensityQuotient(
+            Density.of(self.source, "source_density"), Density.of(self.target, "target_density")
+        )
+
+
+@record("function_ratio")
+@dataclass(frozen=True, eq=False)
+class FunctionRatio:
+    function: UserObject
+    inverted: bool  # the function gives target over source
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        what = f"KnownRatio's {self.function.role}"
+        result = call_user(self.function.value, what, table.native)
+        values = one_value_a_row(result, table.n_rows, what)
+        if values.min() < 0:
+            raise DataError(
+                f"{what} returned a negative ratio ({values.min():.3g}). Return the ratio "
+                "itself, not its logarithm."
+            )
+        with np.errstate(divide="ignore"):
+            return -np.log(values) if self.inverted else np.log(values)
+
+
+class KnownRatio(BaseWeighting):
+    """A known ratio, given in either direction as a function of the rows.
+
+    Args:
+        source_over_target: `fn(X)` gives P_source / P_target for each row.
+        target_over_source: `fn(X)` gives P_target / P_source, the importance weight.
+    """
+
+    needs_target = False
+
+    def __init__(
+        self,
+        *,
+        source_over_target: Callable[[Any], Any] | None = None,
+        target_over_source: Callable[[Any], Any] | None = None,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        # The argument shares its name with a method, so it is kept under another.
+        self._function = source_over_target
+        self.target_over_source = target_over_source
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {**super().get_params(deep=False), "source_over_target": self._function}
+
+    def set_params(self, **params: Any) -> KnownRatio:
+        self._function = params.pop("source_over_target", self._function)
+        return super().set_params(**params)
+
+    def _is_users_word(self) -> bool:
+        return True
+
+    def _estimate(self, samples: Samples) -> FunctionRatio:
+        inverted = self._function is None
+        function = self.target_over_source if inverted else self._function
+        if inverted == (self.target_over_source is None) or not callable(function):
+            raise SpecError(
+                "KnownRatio takes one function of the rows: give either source_over_target=fn "
+                "or target_over_source=fn. An array would not serve new rows."
+            )
+        role = "target_over_source" if inverted else "source_over_target"
+        return FunctionRatio(UserObject(role, function), inverted)
