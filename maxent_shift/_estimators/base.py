@@ -1,0 +1,110 @@
+"""What the scikit-learn estimators share: one `fit`, one way in for rows, and their tags."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.errors import DataError, SpecError, warn
+from .._declare.declaration import describe
+from .._declare.weighting import BaseWeighting
+from .._table.samples import Samples, read_samples
+from .._table.table import Table, as_frame
+from .._weighting.known import NoShift
+
+
+class ShiftEstimator(BaseEstimator):
+    """Base of the estimators. A subclass implements `_fit`, and reads new rows with `_table`."""
+
+    __metadata_request__fit = {"X_target": True}  # noqa: RUF012 (scikit-learn's own form)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_target: Any = None) -> Self:
+        """Fit to labelled source rows, for the population that the target rows come from.
+
+        Args:
+            X: The source rows: an array, a sparse matrix, or a pandas or polars frame.
+            y: Their labels.
+            sample_weight: How often each row counts; 2 equals a repeated row.
+            X_target: Unlabelled target rows. In cross-validation pass `(X_target,)`, which
+                scikit-learn does not slice. If the weighting needs them and they are missing,
+                the estimator warns and assumes no shift.
+        """
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_schema"]:
+            delattr(self, name)  # a fit that fails must not leave an earlier one in use
+        y = flat_labels(y)
+        samples = read_samples(X, y, sample_weight, X_target, labelled=is_classifier(self))
+        self._fit(samples, y)
+        names = samples.schema.names
+        self.n_features_in_ = len(names)
+        if all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
+        if samples.labels is not None:
+            self.classes_ = samples.labels.classes
+        self._schema = samples.schema
+        return self
+
+    def _fit(self, samples: Samples, y: Any) -> None:
+        """Fit to checked samples. `y` is as it was passed, with the rows of zero weight."""
+        raise NotImplementedError
+
+    def _table(self, X: Any) -> Table:
+        """New rows, checked against the columns of the fit."""
+        check_is_fitted(self)
+        if not (self._schema.named and hasattr(X, "columns")):
+            shape = getattr(X, "shape", ())
+            if len(shape) == 2 and shape[1] != self.n_features_in_:
+                raise DataError(  # in the words that scikit-learn's checks look for
+                    f"X has {shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. Pass the same columns, or use "
+                    "frames to match them by name."
+                )
+        return self._schema.read(X, "X")
+
+    def _usable_weighting(self, weighting: Any, samples: Samples) -> BaseWeighting:
+        """A copy of the weighting to fit, or `NoShift` if it needs target rows and has none."""
+        if weighting is None:
+            from .._weighting.discriminator import Discriminator
+
+            weighting = Discriminator()
+        if not isinstance(weighting, BaseWeighting):
+            raise SpecError(
+                f"{type(self).__name__}: weighting must be a scheme such as Discriminator() or "
+                f"IWPL(), not {describe(weighting)}. Pass weights of your own as sample_weight."
+            )
+        if weighting.needs_target and samples.target is None:
+            warn(
+                f"{type(self).__name__} got no X_target, so it assumes no shift. Pass unlabelled "
+                "target rows as fit(X, y, X_target=...), or declare weighting=NoShift()."
+            )
+            return NoShift()
+        return clone(weighting)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_schema")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+def flat_labels(y: Any) -> Any:
+    """Labels given as one column become a vector, with the warning that scikit-learn gives."""
+    if sp.issparse(y):
+        raise DataError("y is a sparse matrix. Pass a 1d array, one label a row.")
+    if len(getattr(y, "shape", ())) != 2 or y.shape[1] != 1:
+        return y
+    warnings.warn(
+        "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
+        DataConversionWarning,
+        stacklevel=3,
+    )
+    frame = as_frame(y)
+    return np.asarray(y)[:, 0] if frame is None else frame[:, 0].to_native()

@@ -1,0 +1,191 @@
+"""A ratio from any scikit-learn classifier that is trained to tell the two samples apart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import logit
+from sklearn.base import clone, is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from .._base.arrays import Floats, Ints
+from .._base.blocks import row_blocks
+from .._base.errors import DataError, SpecError, warn
+from .._base.records import UserObject, record
+from .._declare.declaration import check_count, describe
+from .._declare.ratio import RatioModel
+from .._table.calling import call_user, one_value_a_row
+from .._table.encoder import Encoder
+from .._table.samples import Samples
+from .._table.table import Table
+from .handover import contains, fit_weighted, weight_argument
+from .known import UnitRatio
+from .pooled import N_FOLDS, Pooled
+
+_WHAT = "Discriminator's classifier"
+_DENSE_CELLS = 50_000_000
+_LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
+_MOST_REPEATED_ROWS = 2_000_000
+
+
+@record("classifier_input")
+@dataclass(frozen=True, eq=False)
+class ClassifierInput:
+    """The form in which the classifier gets its rows."""
+
+    encoder: Encoder | None  # None for a classifier that picks its own columns
+    sparse: bool
+
+    def __call__(self, table: Table) -> Any:
+        if self.encoder is None:
+            return table.with_columns(dict(table.items())).native
+        if self.sparse:
+            return sp.csr_matrix(self.encoder.encode(table).uncentred())
+        return self.encoder.dense(table)
+
+    def scores(self, classifier: Any, table: Table) -> Floats:
+        """Higher for rows that look more like the source's."""
+        width = len(table.names) if self.encoder is None or self.sparse else len(self.encoder.names)
+        parts = []
+        for rows in row_blocks(table.n_rows, width):
+            block = table.take(rows)
+            found = call_user(_scores, _WHAT, classifier, self(block))
+            parts.append(one_value_a_row(found, block.n_rows, _WHAT))
+        return np.concatenate(parts)
+
+
+@record("calibrated_ratio")
+@dataclass(frozen=True, eq=False)
+class CalibratedRatio:
+    classifier: UserObject
+    rows: ClassifierInput
+    slope: float
+    offset: float
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        return self.slope * self.rows.scores(self.classifier.value, table) + self.offset
+
+
+def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> RatioModel:
+    """Fit a copy of the classifier, and turn its scores into log ratios on held-out folds."""
+    seed = check_count("Discriminator", "random_state", random_state, least=0)
+    template = _seeded(classifier, seed)
+    pooled = Pooled.of(samples, "Discriminator")
+    encoder = None if contains(template, ColumnTransformer) else samples.encoder()
+    if encoder is not None and not encoder.columns:
+        return UnitRatio()
+    large = encoder is not None and pooled.table.n_rows * len(encoder.names) > _DENSE_CELLS
+    rows = ClassifierInput(encoder, large and samples.encoder().encode(pooled.table).is_sparse)
+
+    def train(source: Floats, target: Floats) -> Any:
+        return _train(clone(template), rows, pooled.table, *_examples(source, target))
+
+    held_out = []
+    for source, target in zip(*pooled.folds(np.random.default_rng(seed)), strict=True):
+        where, is_source, counts = _examples(source, target)
+        if len(where):
+            model = train(pooled.source - source, pooled.target - target)
+            held_out.append((rows.scores(model, pooled.table.take(where)), is_source, counts))
+    scores, is_source, counts = map(np.concatenate, zip(*held_out, strict=True))
+
+    model = train(pooled.source, pooled.target)
+    where, seen_is_source, seen_counts = _examples(pooled.source, pooled.target)
+    seen_scores = rows.scores(model, pooled.table)[where]
+    _warn_if_memorised(
+        classifier,
+        roc_auc_score(seen_is_source, seen_scores, sample_weight=seen_counts),
+        roc_auc_score(is_source, scores, sample_weight=counts),
+    )
+    slope, offset = _calibrate(scores, is_source, counts)
+    return CalibratedRatio(UserObject("classifier", model), rows, slope, offset)
+
+
+def _seeded(classifier: Any, seed: int) -> Any:
+    is_estimator = hasattr(classifier, "__sklearn_tags__") and not isinstance(classifier, type)
+    if not is_estimator or not is_classifier(classifier):
+        raise SpecError(
+            "Discriminator: classifier must be a scikit-learn classifier such as "
+            f"HistGradientBoostingClassifier(), or None; got {describe(classifier)}."
+        )
+    unseeded = [
+        name
+        for name, value in classifier.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    ]
+    return clone(classifier).set_params(**dict.fromkeys(unseeded, seed))
+
+
+def _examples(source: Floats, target: Floats) -> tuple[Ints, Ints, Floats]:
+    """Row, class (1 for the source) and count of every example."""
+    counts = np.column_stack([target, source])
+    where, is_source = np.nonzero(counts > 1e-12 * counts.max(axis=0))
+    return where, is_source, counts[where, is_source]
+
+
+def _balanced(is_source: Ints, counts: Floats) -> Floats:
+    """Weights that give both samples one total, so that the odds are the ratio of densities."""
+    totals = np.bincount(is_source, counts, minlength=2)
+    return counts * (totals.mean() / totals)[is_source]
+
+
+def _train(
+    model: Any, rows: ClassifierInput, table: Table, where: Ints, is_source: Ints, counts: Floats
+) -> Any:
+    if len(set(is_source.tolist())) < 2:
+        raise DataError(
+            f"Discriminator cannot calibrate a classifier on {N_FOLDS} folds of so few distinct "
+            "rows. Pass more source and target rows, or use Discriminator() without a classifier."
+        )
+    if weight_argument(model):
+        weights = _balanced(is_source, counts)
+        return call_user(fit_weighted, _WHAT, model, rows(table.take(where)), is_source, weights)
+    # Repeats stand in for the weights. Calibration then removes the effect of the sample sizes.
+    repeats = np.zeros(len(where), dtype=np.intp)
+    for side in (is_source == 0, is_source == 1):
+        size = np.clip(counts[side].sum(), side.sum(), max(_MOST_REPEATED_ROWS, side.sum()))
+        running = np.cumsum(counts[side]) * (size / counts[side].sum())
+        repeats[side] = np.diff(np.round(running), prepend=0)
+    repeated = rows(table.take(np.repeat(where, repeats)))
+    call_user(model.fit, _WHAT, repeated, np.repeat(is_source, repeats))
+    return model
+
+
+def _scores(classifier: Any, rows: Any) -> Any:
+    if hasattr(classifier, "decision_function"):
+        return classifier.decision_function(rows)
+    if hasattr(classifier, "predict_proba"):
+        chance = classifier.predict_proba(rows)[:, 1]
+        return logit(np.clip(chance, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+    return classifier.predict(rows)
+
+
+def _calibrate(scores: Floats, is_source: Ints, counts: Floats) -> tuple[float, float]:
+    """Slope and offset of Platt's scaling, with both samples weighted alike."""
+    weights = _balanced(is_source, counts)
+    centre = np.average(scores, weights=weights)
+    spread = np.sqrt(np.average((scores - centre) ** 2, weights=weights))
+    if not spread > 1e-12 * abs(centre):
+        return 0.0, 0.0
+    # The slight penalty keeps the slope finite where the samples do not overlap.
+    line = LogisticRegression(C=100, solver="newton-cholesky", tol=1e-10)
+    line.fit(((scores - centre) / spread)[:, None], is_source, sample_weight=weights)
+    slope = float(line.coef_[0, 0] / spread)
+    if slope <= 0:  # worse than chance on new rows, so it has found no shift
+        return 0.0, 0.0
+    return slope, float(line.intercept_[0] - slope * centre)
+
+
+def _warn_if_memorised(classifier: Any, seen: float, unseen: float) -> None:
+    """Compare the areas under the ROC curve on training rows and on held-out rows."""
+    gain = seen - max(unseen, 0.5)
+    if gain > 0.15 or (gain > 0.02 and 1 - seen < (1 - unseen) / 2):
+        warn(
+            f"{_WHAT}, {type(classifier).__name__}, has memorised the rows: its AUC is {seen:.2f} "
+            f"on those it was trained on and {unseen:.2f} on held-out rows. The source rows' "
+            "weights will be too low. Regularise it, as with a larger min_samples_leaf."
+        )
