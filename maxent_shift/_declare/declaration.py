@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 
 from .._base.errors import DataError, SpecError
 
-MOST_CELLS = 1_000_000_000  # 8 GB of float64: the most that a feature may build
+MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build
 
 
 class Declaration(BaseEstimator):

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix, Rows
+from .._base.blocks import row_blocks, sum_blocks
 
 
 class LazyRows:
@@ -96,3 +97,17 @@ class Numeric:
         if self.is_constant:
             return total
         return total + (weights @ self.stored[rows])[self.picked] * self.factor
+
+    def weighted_squares(self, weights: Floats) -> Floats:
+        """The sum of all rows' squared values, each times its weight."""
+        if self.is_constant:
+            return self.offset**2 * weights.sum()
+
+        def sums(rows: slice) -> tuple[Floats, Floats]:
+            block = self.stored[rows]
+            return weights[rows] @ block, weights[rows] @ (block * block)
+
+        blocks = row_blocks(self.n_rows, 1 if self.is_sparse else self.stored.shape[1])
+        first, second = (total[self.picked] for total in sum_blocks(sums, blocks))
+        cross = 2 * self.factor * self.offset * first
+        return np.maximum(self.factor**2 * second + cross + self.offset**2 * weights.sum(), 0)

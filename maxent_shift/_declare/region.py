@@ -1,0 +1,186 @@
+"""The base of sets, and the numeric form in which solvers see one."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import cvxpy as cp
+import numpy as np
+
+from .._base.arrays import Bools, Floats, Matrix
+from .._base.errors import SpecError
+from .._table.calling import call_user
+from .declaration import Declaration
+
+TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a set needs to know of its constraint. Entries run group by group."""
+
+    size: int
+    n_groups: int
+    unit: Floats  # the typical size of each entry
+    standard_error: Callable[[], Floats] | None  # an upper bound; only a Match has one
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    """The derivative of a projection: `diag(diagonal) + sign * basis @ basis.T`."""
+
+    diagonal: Floats
+    basis: Matrix = None
+    sign: float = 1.0
+
+    def times(self, vector: Floats) -> Floats:
+        product = self.diagonal * vector
+        if self.basis is None:
+            return product
+        return product + self.sign * (self.basis @ (vector @ self.basis))
+
+    def dense(self) -> Floats:
+        matrix = np.diag(self.diagonal)
+        return matrix if self.basis is None else matrix + self.sign * (self.basis @ self.basis.T)
+
+
+class BaseSet(Declaration):
+    """Base of the convex sets that a constraint's residual (moments less centre) must lie in.
+
+    A set of your own implements `constraints` alone. Its dual term, and everything that the
+    native solver needs, are derived from that. Test it with `check_declaration`.
+    """
+
+    _is_native: ClassVar[bool] = False  # has `_project` and `_jacobian` in NumPy
+    _is_separable: ClassVar[bool] = False  # a product of intervals
+    _takes_value: ClassVar[bool | None] = None  # whether an Expect must, or must not, give one
+
+    def constraints(self, residual: Any) -> list[Any]:
+        """cvxpy constraints that hold exactly when the vector `residual` is in the set."""
+        raise SpecError(f"{type(self).__name__} must implement constraints(residual) to be a set.")
+
+    def _resolve(self, layout: Layout) -> BaseSet:
+        """Check the arguments, and return the set at the constraint's size."""
+        return Derived(self, layout.unit)
+
+    def _ridge(self) -> float:
+        """The strength of the quadratic penalty that stands in for a set, or 0."""
+        return 0.0
+
+    def _dual(self, direction: Any) -> tuple[Any, list[Any]]:
+        """The support function, for cvxpy: an expression, and constraints for its domain."""
+        raise NotImplementedError
+
+    def _support(self, direction: Floats, near: Floats) -> float:
+        """The support function, in numbers. `near` is a residual close to the optimal one."""
+        raise NotImplementedError
+
+    def _admissible(self, direction: Floats) -> Floats:
+        """The nearest direction in which the support function is finite."""
+        return direction
+
+    def _project(self, point: Floats) -> Floats:
+        raise NotImplementedError
+
+    def _jacobian(self, point: Floats) -> Jacobian:
+        raise NotImplementedError
+
+    def _flat(self, direction: Floats) -> Bools:
+        """The entries along which the support function may be linear at this point."""
+        return np.zeros(len(direction), dtype=bool)
+
+    def _surrounds_zero(self) -> bool:
+        """Whether 0 is inside the set, so that a Match has finite multipliers."""
+        return False
+
+
+class Derived(BaseSet):
+    """A user's set. Its support function and projection are small cvxpy problems."""
+
+    def __init__(self, declared: BaseSet, unit: Floats) -> None:
+        self.declared = declared
+        self.unit = unit
+        self.constraints(cp.Variable(len(unit)))
+        self._project(np.zeros(len(unit)))
+
+    def constraints(self, residual: Any) -> list[Any]:
+        what = repr(self.declared)
+        result = call_user(self.declared.constraints, what, residual)
+        found = list(result) if isinstance(result, list | tuple) else [result]
+        for constraint in found:
+            if not isinstance(constraint, cp.constraints.constraint.Constraint):
+                raise SpecError(
+                    f"{what} must return cvxpy constraints on the residual, such as "
+                    f"[cp.norm(residual) <= 0.1], not {type(constraint).__name__}."
+                )
+            discrete = any(
+                v.attributes["integer"] or v.attributes["boolean"] for v in constraint.variables()
+            )
+            if discrete or not constraint.is_dcp():
+                raise SpecError(
+                    f"{what} is not convex by cvxpy's rules: {constraint}. Write it as convex <= "
+                    "concave or affine == affine, without integer variables."
+                )
+            if any(parameter.value is None for parameter in constraint.parameters()):
+                raise SpecError(f"{what} has a cvxpy Parameter without a value. Use a number.")
+        return found
+
+    def _dual(self, direction: Any) -> tuple[Any, list[Any]]:
+        scaled, bound = cp.Variable(len(self.unit)), cp.Variable()
+        inside = self.constraints(cp.multiply(self.unit, scaled))
+        if not inside:
+            return 0.0, [direction == 0]
+        try:
+            support = cp.suppfunc(scaled, inside)(cp.multiply(self.unit, direction))
+        except (ValueError, NotImplementedError) as error:
+            raise SpecError(
+                f"cvxpy cannot form the dual of {self.declared!r}: {error} "
+                'Write it with numbers and plain variables, or solve with form="primal".'
+            ) from error
+        # Through an epigraph, or reading the problem's value would solve the set once more.
+        return bound, [support <= bound]
+
+    def _support(self, direction: Floats, near: Floats) -> float:
+        # An unbounded set has infinite support a rounding error away from the right direction.
+        # Cutting it far from the optimum makes that finite and leaves the optimum as it is.
+        slope = direction * self.unit
+        size = np.abs(slope).max()
+        if size == 0:
+            return 0.0
+        scaled, centre = cp.Variable(len(slope)), self._project(near) / self.unit
+        self._optimise(cp.Maximize(slope / size @ scaled), scaled, [cp.abs(scaled - centre) <= 1])
+        return float(slope @ scaled.value)
+
+    def _project(self, point: Floats) -> Floats:
+        """The nearest point, with each entry measured in its own unit."""
+        scaled = cp.Variable(len(point))
+        self._optimise(cp.Minimize(cp.norm(scaled - point / self.unit)), scaled, [])
+        return np.asarray(scaled.value * self.unit)
+
+    def _flat(self, direction: Floats) -> Bools:
+        return np.abs(direction * self.unit) > 1e-7
+
+    def _optimise(self, objective: Any, scaled: Any, extra: list[Any]) -> None:
+        problem = cp.Problem(objective, self.constraints(cp.multiply(self.unit, scaled)) + extra)
+        if not solve_small(problem):
+            raise SpecError(
+                f"{self.declared!r} is empty, or Clarabel cannot work with it (status "
+                f"{problem.status}). Check that its constraints can hold together."
+            )
+
+
+def solve_small(problem: Any) -> bool:
+    """Solve a helper problem as exactly as Clarabel can, and say whether it has an answer."""
+    for options in (TIGHT_CLARABEL, {"max_step_fraction": 0.8}):
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Solution may be inaccurate")
+                problem.solve(solver="CLARABEL", warm_start=False, **options)
+        except cp.SolverError:
+            continue
+        if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            return True
+    return False
