@@ -6,19 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, Rows
 from .._base.blocks import row_blocks, sum_blocks
 from .._base.errors import warn
 from .._base.printing import Printable, Section
 from .._base.records import record
 from .._table.numeric import Numeric
 from .._table.samples import Samples
+from .._table.table import Table
 from .ratio import Ratio
 
 _LITTLE_OVERLAP = 0.1
 _FEW_EFFECTIVE = 0.1
 _MANY_CLIPPED = 0.2
 _SHOWN_COLUMNS = 20
+_OVERLAP_ROWS = 25_000  # of each sample: enough for half a point
 
 
 @record("weight_diagnostics")
@@ -31,49 +33,93 @@ class WeightDiagnostics(Printable):
         sample_size: The number of source rows, counted by `sample_weight`.
         effective_sample_size: Kish's (sum w)^2 / sum w^2, after tempering and clipping.
         clipped_share: The share of source rows whose ratio was clipped.
-        overlap: The probability that the two populations share, from 0 to 1: the source mean
-            of min(1, P_target / P_source), before tempering and clipping.
+        overlap: The probability that the two populations share, from 0 to 1, as far as the
+            ratio tells them apart before tempering and clipping. With target rows it is the sum
+            of the two error rates at the ratio's best threshold, and without them the source
+            mean of min(1, P_target / P_source). None for a scheme that has no ratio.
     """
 
     scheme: str
     sample_size: float
     effective_sample_size: float
     clipped_share: float
-    overlap: float
+    overlap: float | None
 
     def _sections(self) -> list[Section]:
         effective = f"{self.effective_sample_size:,.1f} of {self.sample_size:,.0f}"
         rows = [
             ("effective sample size", effective),
             ("clipped share", f"{self.clipped_share:.1%}"),
-            ("overlap", f"{self.overlap:.1%}"),
         ]
+        if self.overlap is not None:
+            rows.append(("overlap", f"{self.overlap:.1%}"))
         return [Section(f"Weights: {self.scheme}", rows=rows)]
 
 
-def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, counts: Floats) -> WeightDiagnostics:
+def diagnose(
+    ratio: Ratio, raw: Floats, log_ratio: Floats, counts: Floats, target: Table | None = None
+) -> WeightDiagnostics:
     """Summarise the weights, and warn where they are too uneven to rely on."""
     size = float(counts.sum())
-    weights = np.exp(-log_ratio)
+    weights = np.exp(log_ratio.min() - log_ratio)
     effective = float((counts @ weights) ** 2 / (counts @ weights**2))
-    changed = ratio.tempered(raw) != log_ratio
-    untouched = ratio.temper == 1 and not changed.any()
-    shared = np.minimum(weights, 1) if untouched else np.exp(-np.maximum(raw, 0))
-    clipped, overlap = float(counts[changed].sum() / size), float(counts @ shared / size)
-    troubles = []
-    if overlap < _LITTLE_OVERLAP:
-        troubles.append(f"the samples overlap by only {overlap:.1%}")
+    clipped = float(counts[ratio.tempered(raw) != log_ratio].sum() / size)
+    overlap = None if ratio.model is None else _overlap(ratio, raw, counts, target)
+    troubles = _overlap_troubles(overlap)
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
     if clipped > _MANY_CLIPPED:
         troubles.append(f"{clipped:.0%} of the source rows' ratios are clipped")
+    _warn_of(ratio.scheme, troubles)
+    return WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
+
+
+def _overlap(ratio: Ratio, raw: Floats, counts: Floats, target: Table | None) -> float:
+    ours = _some_rows(len(raw))
+    raw, counts = raw[ours], counts[ours]
+    if target is None:
+        return float(counts @ np.exp(-np.maximum(raw, 0)) / counts.sum())
+    theirs = ratio.raw(target.take(_some_rows(target.n_rows)))
+    return overlap_by_scores(raw, counts, theirs, np.ones(len(theirs)))
+
+
+def _some_rows(n_rows: int) -> Rows:
+    if n_rows <= _OVERLAP_ROWS:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).integers(n_rows, size=_OVERLAP_ROWS))
+
+
+def overlap_by_scores(
+    source: Floats, source_counts: Floats, target: Floats, target_counts: Floats
+) -> float:
+    """The two error rates, added, of the threshold on a score that best splits the samples.
+
+    Where the score orders rows as the true ratio does, that is the mass which the populations
+    share. It needs no more than that order, so a badly scaled ratio does not mislead it.
+    """
+    # Rounding keeps equal rows tied, though they were computed in different blocks.
+    scores = np.concatenate([source, target]).round(9)
+    steps = np.append(source_counts / source_counts.sum(), -target_counts / target_counts.sum())
+    gaps = np.cumsum(np.bincount(np.unique(scores, return_inverse=True)[1], steps))
+    return float(max(1 - np.abs(gaps).max(), 0))
+
+
+def warn_of_little_overlap(scheme: str, overlap: float) -> None:
+    _warn_of(scheme, _overlap_troubles(overlap))
+
+
+def _overlap_troubles(overlap: float | None) -> list[str]:
+    little = overlap is not None and overlap < _LITTLE_OVERLAP
+    return [f"the samples overlap by only {overlap:.1%}"] if little else []
+
+
+def _warn_of(scheme: str, troubles: list[str]) -> None:
     if troubles:
         warn(
-            f"{ratio.scheme}: {'; '.join(troubles)}. The labelled rows say little about parts of "
+            f"{scheme}: {'; '.join(troubles)}. The labelled rows say little about parts of "
             "the target. Drop columns that only tell the samples apart, lower temper, or label "
             "rows more like the target's."
         )
-    return WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -57,7 +57,7 @@ class ShiftEstimator(BaseEstimator):
         """New rows, checked against the columns of the fit."""
         check_is_fitted(self)
         if not (self._schema.named and hasattr(X, "columns")):
-            shape = getattr(X, "shape", ())
+            shape: Any = getattr(X, "shape", ())
             if len(shape) == 2 and shape[1] != self.n_features_in_:
                 raise DataError(  # in the words that scikit-learn's checks look for
                     f"X has {shape[1]} features, but {type(self).__name__} is expecting "

@@ -25,7 +25,7 @@ from .._table.samples import Samples
 from .._table.table import Table
 from .handover import contains, fit_weighted, weight_argument
 from .known import UnitRatio
-from .pooled import N_FOLDS, Pooled
+from .pooled import N_FOLDS, Counts, Pooled
 
 _WHAT = "Discriminator's classifier"
 _DENSE_CELLS = 50_000_000
@@ -82,19 +82,21 @@ def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> Rati
     large = encoder is not None and pooled.table.n_rows * len(encoder.names) > _DENSE_CELLS
     rows = ClassifierInput(encoder, large and samples.encoder().encode(pooled.table).is_sparse)
 
-    def train(source: Floats, target: Floats) -> Any:
-        return _train(clone(template), rows, pooled.table, *_examples(source, target))
-
+    folds = list(pooled.counts.folds(np.random.default_rng(seed)))
+    if not (any(t.source.any() for _, t in folds) and any(t.target.any() for _, t in folds)):
+        raise DataError(
+            f"Discriminator cannot calibrate a classifier on {N_FOLDS} folds of so few distinct "
+            "rows. Pass more source and target rows, or use Discriminator() without a classifier."
+        )
     held_out = []
-    for source, target in zip(*pooled.folds(np.random.default_rng(seed)), strict=True):
-        where, is_source, counts = _examples(source, target)
-        if len(where):
-            model = train(pooled.source - source, pooled.target - target)
-            held_out.append((rows.scores(model, pooled.table.take(where)), is_source, counts))
+    for train, test in folds:
+        model = _train(clone(template), rows, pooled.table, train)
+        where, is_source, counts = _examples(test)
+        held_out.append((rows.scores(model, pooled.table.take(where)), is_source, counts))
     scores, is_source, counts = map(np.concatenate, zip(*held_out, strict=True))
 
-    model = train(pooled.source, pooled.target)
-    where, seen_is_source, seen_counts = _examples(pooled.source, pooled.target)
+    model = _train(template, rows, pooled.table, pooled.counts)
+    where, seen_is_source, seen_counts = _examples(pooled.counts)
     seen_scores = rows.scores(model, pooled.table)[where]
     _warn_if_memorised(
         classifier,
@@ -120,10 +122,10 @@ def _seeded(classifier: Any, seed: int) -> Any:
     return clone(classifier).set_params(**dict.fromkeys(unseeded, seed))
 
 
-def _examples(source: Floats, target: Floats) -> tuple[Ints, Ints, Floats]:
+def _examples(rows: Counts) -> tuple[Ints, Ints, Floats]:
     """Row, class (1 for the source) and count of every example."""
-    counts = np.column_stack([target, source])
-    where, is_source = np.nonzero(counts > 1e-12 * counts.max(axis=0))
+    counts = np.column_stack([rows.target, rows.source])
+    where, is_source = np.nonzero(counts)
     return where, is_source, counts[where, is_source]
 
 
@@ -133,14 +135,8 @@ def _balanced(is_source: Ints, counts: Floats) -> Floats:
     return counts * (totals.mean() / totals)[is_source]
 
 
-def _train(
-    model: Any, rows: ClassifierInput, table: Table, where: Ints, is_source: Ints, counts: Floats
-) -> Any:
-    if len(set(is_source.tolist())) < 2:
-        raise DataError(
-            f"Discriminator cannot calibrate a classifier on {N_FOLDS} folds of so few distinct "
-            "rows. Pass more source and target rows, or use Discriminator() without a classifier."
-        )
+def _train(model: Any, rows: ClassifierInput, table: Table, train: Counts) -> Any:
+    where, is_source, counts = _examples(train)
     if weight_argument(model):
         weights = _balanced(is_source, counts)
         return call_user(fit_weighted, _WHAT, model, rows(table.take(where)), is_source, weights)

@@ -1,0 +1,72 @@
+"""Unconstrained least-squares importance fitting."""
+
+from __future__ import annotations
+
+from .._base.errors import SpecError
+from .._declare.declaration import check_count, check_number
+from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
+from .._table.samples import Samples
+from .known import UnitRatio
+from .landmarks import KernelExpansion, pick_landmarks
+from .least_squares import LEAST_WEIGHT, KernelBasis, choose_settings, fit_least_squares
+from .pooled import Pooled, dense_rows
+from .tuning import generator, positive_or_none
+
+
+class ULSIF(BaseWeighting):
+    """Fits the importance weight by least squares, as a constant plus Gaussian kernels.
+
+    After Kanamori, Hido and Sugiyama, "A Least-squares Approach to Direct Importance Estimation",
+    with the penalty on the kernel's norm, so that a large one means no shift. Fitted weights below
+    0.01 are raised to it.
+
+    Args:
+        relative: At least 0 and below 1. The weight becomes P_target / (relative * P_target +
+            (1 - relative) * P_source), which never exceeds 1 / relative.
+        bandwidth: The kernels' width, on standardised columns. None chooses it on held-out rows.
+        penalty: The same for the ridge penalty.
+        n_landmarks: The number of rows that carry a kernel.
+        random_state: Seeds the landmarks and the folds.
+    """
+
+    def __init__(
+        self,
+        *,
+        relative: float = 0.0,
+        bandwidth: float | None = None,
+        penalty: float | None = None,
+        n_landmarks: int = 100,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.relative = relative
+        self.bandwidth = bandwidth
+        self.penalty = penalty
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
+
+    def _estimate(self, samples: Samples) -> KernelExpansion | UnitRatio:
+        relative = check_number(self, "relative", self.relative, least=0, most=1)
+        if relative == 1:
+            raise SpecError("ULSIF: relative=1 makes every weight 1. Lower it, or use NoShift().")
+        bandwidth, penalty = positive_or_none(self, "bandwidth"), positive_or_none(self, "penalty")
+        size = check_count(self, "n_landmarks", self.n_landmarks)
+        rng, encoder = generator(self), samples.encoder()
+        if not encoder.columns:
+            return UnitRatio()
+        pooled = Pooled.of(samples, "ULSIF")
+        points, counts = dense_rows(encoder, pooled.table, "ULSIF"), pooled.counts
+        shares = counts.shares()
+        landmarks = pick_landmarks(points, shares.source + shares.target, size, rng)
+        bandwidth, penalty = choose_settings(
+            points, counts, landmarks, rng, bandwidth=bandwidth, penalty=penalty, relative=relative
+        )
+        basis = KernelBasis.of(landmarks, bandwidth)
+        coefficients, constant = fit_least_squares(basis, points, counts, penalty, relative)
+        most = 1 / relative if relative else None
+        of_kernels = basis.rotation @ coefficients
+        return KernelExpansion(
+            encoder, landmarks, bandwidth, of_kernels, constant, LEAST_WEIGHT, most
+        )
