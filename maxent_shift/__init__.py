@@ -8,7 +8,23 @@ from ._base.errors import (
     ShiftWarning,
     SpecError,
 )
+from ._declare.constraints import Expect, Match
+from ._declare.features import BaseFeature, Feature, Intercept, JointFeature, Label, Linear
+from ._declare.generalization import Generalization
+from ._declare.groups import Bins
+from ._declare.moments import Moments
+from ._declare.orders import Decreasing, Increasing
+from ._declare.populations import BasePopulation, Between, Overlap, Source, Target
+from ._declare.region import BaseSet
+from ._declare.sets import Ball, Box, Convex, Exact, Ridge, SamplingError
+from ._declare.transformed import Transformed
 from ._declare.weighting import BaseWeighting
+from ._model.checking import check_declaration
+from ._model.problem import Problem
+from ._model.solution import Solution, load
+from ._model.spec import Spec
+from ._solve.certificate import Certificate
+from ._weighting.discriminator import Discriminator
 from ._weighting.entropy_balance import EntropyBalance
 from ._weighting.gaussian import GaussianFit
 from ._weighting.iwpl import IWPL
@@ -26,18 +42,51 @@ __all__ = [
     "KLIEP",
     "KMM",
     "ULSIF",
+    "Ball",
+    "BaseFeature",
+    "BasePopulation",
+    "BaseSet",
     "BaseWeighting",
+    "Between",
+    "Bins",
+    "Box",
+    "Certificate",
+    "Convex",
     "DataError",
+    "Decreasing",
+    "Discriminator",
     "EntropyBalance",
+    "Exact",
+    "Expect",
+    "Feature",
     "GaussianFit",
+    "Generalization",
+    "Increasing",
     "InfeasibleError",
+    "Intercept",
+    "JointFeature",
     "KernelDensity",
     "KnownDensities",
     "KnownRatio",
+    "Label",
+    "Linear",
+    "Match",
     "MaxentShiftError",
+    "Moments",
     "NaiveProduct",
     "NoShift",
     "NotCertifiedError",
+    "Overlap",
+    "Problem",
+    "Ridge",
+    "SamplingError",
     "ShiftWarning",
+    "Solution",
+    "Source",
+    "Spec",
     "SpecError",
+    "Target",
+    "Transformed",
+    "check_declaration",
+    "load",
 ]

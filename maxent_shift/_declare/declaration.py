@@ -22,7 +22,11 @@ class Declaration(BaseEstimator):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         """The call that would build it, without the arguments left at their defaults."""
-        shown, by_position, values = [], True, self.get_params(deep=False)
+        try:
+            values = self.get_params(deep=False)
+        except (AttributeError, RuntimeError):  # a user's class that stores its arguments otherwise
+            return f"{type(self).__name__}(...)"
+        shown, by_position = [], True
         for name, parameter in inspect.signature(type(self).__init__).parameters.items():
             if name not in values:
                 continue

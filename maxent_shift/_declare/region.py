@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class BaseSet(Declaration):
 
     def _resolve(self, layout: Layout) -> BaseSet:
         """Check the arguments, and return the set at the constraint's size."""
-        return Derived(self, layout.unit)
+        return Derived(copy.copy(self), layout.unit)
 
     def _ridge(self) -> float:
         """The strength of the quadratic penalty that stands in for a set, or 0."""
@@ -88,9 +89,9 @@ class BaseSet(Declaration):
     def _jacobian(self, point: Floats) -> Jacobian:
         raise NotImplementedError
 
-    def _flat(self, direction: Floats) -> Bools:
-        """The entries along which the support function may be linear at this point."""
-        return np.zeros(len(direction), dtype=bool)
+    def _flat(self, binding: Bools) -> Bools:
+        """The entries along which the support function may be linear, given those that bind."""
+        return np.zeros_like(binding)
 
     def _surrounds_zero(self) -> bool:
         """Whether 0 is inside the set, so that a Match has finite multipliers."""
@@ -160,8 +161,8 @@ class Derived(BaseSet):
         self._optimise(cp.Minimize(cp.norm(scaled - point / self.unit)), scaled, [])
         return np.asarray(scaled.value * self.unit)
 
-    def _flat(self, direction: Floats) -> Bools:
-        return np.abs(direction * self.unit) > 1e-7
+    def _flat(self, binding: Bools) -> Bools:
+        return binding
 
     def _optimise(self, objective: Any, scaled: Any, extra: list[Any]) -> None:
         problem = cp.Problem(objective, self.constraints(cp.multiply(self.unit, scaled)) + extra)

@@ -54,8 +54,8 @@ class Exact(BaseSet):
     def _project(self, point: Floats) -> Floats:
         return np.zeros_like(point)
 
-    def _flat(self, direction: Floats) -> Bools:
-        return np.ones(len(direction), dtype=bool)
+    def _flat(self, binding: Bools) -> Bools:
+        return np.ones_like(binding)
 
 
 class Ridge(BaseSet):
@@ -217,8 +217,8 @@ class Box(BaseSet):
     def _jacobian(self, point: Floats) -> Jacobian:
         return Jacobian(((point > self.lower) & (point < self.upper)).astype(np.float64))
 
-    def _flat(self, direction: Floats) -> Bools:
-        return (np.abs(direction) > 1e-9 * np.abs(direction).max()) | (self.lower == self.upper)
+    def _flat(self, binding: Bools) -> Bools:
+        return binding | (self.lower == self.upper)
 
     def _surrounds_zero(self) -> bool:
         return bool((self.lower < 0).all() and (self.upper > 0).all())

@@ -105,7 +105,9 @@ class BaseWeighting(Declaration):
 
     def _keep(self, samples: Samples, y: Any = None) -> Self:
         """Fit to checked samples, and keep the result on this object."""
-        fitted = self._fit(samples, y)
+        return self._adopt(self._fit(samples, y), samples)
+
+    def _adopt(self, fitted: FittedWeighting, samples: Samples) -> Self:
         if isinstance(fitted.ratio.model, UserRatio):
             self.__dict__.update(vars(fitted.ratio.model.weighting.value))
         self._ratio, self._schema = fitted.ratio, samples.schema
@@ -117,7 +119,9 @@ class BaseWeighting(Declaration):
         """Fit to checked samples, leaving this object unchanged."""
         ratio, raw = self._fit_ratio(samples, y)
         log_ratio = ratio.on_source(raw)
-        return FittedWeighting(ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples.weights))
+        return FittedWeighting(
+            ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples.weights, samples.target)
+        )
 
     def _fit_ratio(self, samples: Samples, y: Any = None) -> tuple[Ratio, Floats]:
         """The ratio, and its raw logarithm on the source rows."""

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix, Rows
-from .._base.blocks import row_blocks, sum_blocks
+from .._base.blocks import BLOCK_CELLS, row_blocks, sum_blocks
 
 
 class LazyRows:
@@ -111,3 +111,33 @@ class Numeric:
         first, second = (total[self.picked] for total in sum_blocks(sums, blocks))
         cross = 2 * self.factor * self.offset * first
         return np.maximum(self.factor**2 * second + cross + self.offset**2 * weights.sum(), 0)
+
+
+def stack_numeric(above: Numeric, below: Numeric) -> Numeric:
+    """The rows of two encodings of the same columns. Dense rows are not copied."""
+    alike = above.stored.shape[1] == below.stored.shape[1] and all(
+        np.array_equal(getattr(above, name), getattr(below, name))
+        for name in ("picked", "factor", "offset")
+    )
+    if not alike:
+        return Numeric.plain(np.vstack([above.dense(), below.dense()]))
+    first, second, split = above.stored, below.stored, above.n_rows
+    if above.is_sparse or below.is_sparse:
+        parts = [sp.csr_array(part[:]) for part in (first, second)]
+        return replace(above, stored=sp.vstack(parts, format="csr"))
+    shape = (split + below.n_rows, first.shape[1])
+
+    def produce(rows: Rows) -> Floats:
+        if isinstance(rows, slice):
+            start, stop, step = rows.indices(shape[0])
+            if step == 1 and stop <= split:
+                return first[start:stop]
+            if step == 1 and start >= split:
+                return second[start - split : stop - split]
+            rows = np.arange(start, stop, step)
+        block, upper = np.empty((len(rows), shape[1])), rows < split
+        block[upper], block[~upper] = first[rows[upper]], second[rows[~upper] - split]
+        return block
+
+    stored = LazyRows(shape, produce)
+    return replace(above, stored=stored if shape[0] * shape[1] > BLOCK_CELLS else stored[:])

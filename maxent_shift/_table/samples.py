@@ -48,6 +48,15 @@ class Samples:
             self._encoders[key] = fit_encoder(parts, key[0], scale=scale)
         return self._encoders[key]
 
+    def encoded_levels(self) -> dict[Name, tuple[str, ...]]:
+        """The categories of each column that has been encoded so far."""
+        return {
+            name: levels
+            for encoder in self._encoders.values()
+            for name, levels in zip(encoder.columns, encoder.levels, strict=True)
+            if levels is not None
+        }
+
     def with_source(self, source: Table, weights: Floats | None = None) -> Samples:
         """The same target against other, unlabelled rows, on the columns that those have."""
         return replace(

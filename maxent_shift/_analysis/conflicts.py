@@ -1,0 +1,72 @@
+"""Find a smallest set of constraints that cannot hold together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from .._base.errors import InfeasibleError, NotCertifiedError, listed
+from .._compile.program import Program, margins
+from .._compile.softmax import softmax
+from .linear import LabelSets
+
+_TOLERANCE = 1e-6
+_MOST_TRIALS = 500
+
+
+def find_conflict(program: Program) -> InfeasibleError | None:
+    """The error to raise, if the program has no feasible point. A `Ridge` never conflicts."""
+    if program.labels is None:
+        reference = softmax(margins(program.design, program.anchor))
+    else:
+        reference = np.eye(program.design.n_classes)[:, program.labels]
+    sets = LabelSets(program, reference)
+    terms = {term.name: term for term in program.terms if not term.region._ridge()}
+
+    @cache
+    def conflicts(names: tuple[str, ...]) -> bool:
+        # The reference meets every Match, so only the experts' statements need to move.
+        steps = {name: terms[name].unit for name in names if not terms[name].is_match}
+        return bool(steps) and sets.smallest_move(names, steps, _TOLERANCE) > _TOLERANCE
+
+    conflict = tuple(terms)
+    if not conflicts(conflict):
+        return None
+    for name in terms:
+        if conflicts(rest := tuple(other for other in conflict if other != name)):
+            conflict = rest
+    # No member of that set can go, but a different, smaller set may exist.
+    for size in range(1, len(conflict)):
+        if math.comb(len(terms), size) > _MOST_TRIALS:
+            break
+        if smaller := next(filter(conflicts, combinations(terms, size)), None):
+            conflict = smaller
+            break
+
+    moves = {}
+    for name in sorted(conflict, key=lambda name: terms[name].is_match):
+        conflicts(
+            tuple(other for other in conflict if other != name)
+        )  # splits clusters to fit them
+        step = float(terms[name].unit.max())
+        try:
+            moves[name] = step * sets.smallest_move(
+                conflict, {name: np.full_like(terms[name].unit, step)}
+            )
+        except NotCertifiedError:
+            moves[name] = math.inf
+    return InfeasibleError(_message(conflict, moves), conflict, moves)
+
+
+def _message(conflict: Sequence[str], moves: dict[str, float]) -> str:
+    ways = [f"{name!r} by {move:.4g}" for name, move in moves.items() if math.isfinite(move)]
+    remedy = (
+        f"Move or widen {', or '.join(ways)} (in its means' own units)" if ways else "Widen one"
+    )
+    if len(conflict) == 1:
+        return f"Constraint {conflict[0]!r} cannot hold for any labels. {remedy}, or drop it."
+    return f"Constraints {listed(conflict, 20)} cannot hold together. {remedy}, or drop one."

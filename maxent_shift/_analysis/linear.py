@@ -1,0 +1,137 @@
+"""Linear objectives over all label distributions that meet a program's constraints.
+
+With many rows, rows are pooled into clusters that share one distribution, and a cluster is split
+while the multipliers show that its rows would choose differently. The answer is that of the full
+problem: it is checked against the dual bound, which is recomputed on every row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats, Ints
+from .._base.errors import NotCertifiedError
+from .._compile.conic_form import moment_expression
+from .._compile.program import Program, logits, weighted_moments
+from .._declare.region import solve_small
+
+_UNPOOLED_ROWS = 2000
+_FIRST_CLUSTERS = 64
+_ROUNDS = 60
+_CLOSE = 1e-7
+_AGREEMENT = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class _Answer:
+    value: float
+    theta: Floats
+    residual: Floats
+
+
+class LabelSets:
+    """The label distributions on a program's rows. `reference` is one that clusters keep."""
+
+    def __init__(self, program: Program, reference: Floats) -> None:
+        self.program, self.reference = program, reference
+        self._reference_moments = weighted_moments(
+            program.design, lambda rows: reference[:, rows] * program.mass[rows]
+        )
+        n_rows = program.design.n_rows
+        clusters = np.arange(n_rows)
+        if n_rows > _UNPOOLED_ROWS:
+            clusters[np.argsort(reference[-1])] = np.arange(n_rows) * _FIRST_CLUSTERS // n_rows
+        self._pool(clusters)
+
+    def _pool(self, keys: Ints) -> None:
+        design = self.program.design
+        self._clusters = np.unique(keys, return_inverse=True)[1]
+        self._members = sp.csc_array((np.ones(len(keys)), (self._clusters, np.arange(len(keys)))))
+        blocks = (
+            self._members[:, rows] @ design.chunk(rows).matrix(self.program.mass[rows])
+            for rows in design.blocks
+        )
+        self._wide = sp.csr_array(sum(blocks, next(blocks)))
+
+    def maximum(self, gain: Floats) -> float:
+        """The most that `sum(gain * p)` can be under all the constraints. Classes run down."""
+        size = float(np.abs(gain).max(axis=0).sum()) or 1.0
+        return size * self._refine(gain / size, [term.name for term in self.program.terms], {})
+
+    def smallest_move(
+        self, names: Sequence[str], steps: Mapping[str, Floats], enough: float = np.inf
+    ) -> float:
+        """How many `steps` those constraints must move, for all the named ones to hold.
+
+        Once the answer is known to exceed `enough`, a lower bound on it is returned.
+        """
+        return -self._refine(np.zeros_like(self.reference), names, steps, -enough)
+
+    def _refine(
+        self, gain: Floats, names: Sequence[str], steps: Mapping[str, Floats], low: float = -np.inf
+    ) -> float:
+        program = self.program
+        for _ in range(_ROUNDS):
+            answer = self._solve(gain, names, steps)
+            if steps and answer.value > -_CLOSE:
+                return 0.0
+            scores = gain + program.mass * logits(program.design, answer.theta)
+            best = scores.max(axis=0).sum()
+            bound = best - answer.theta @ program.centre
+            bound += sum(
+                term.region._support(-answer.theta[span], answer.residual[span])
+                for term, span in program.each()
+                if term.name in names
+            )
+            pooled = max(
+                (scores @ self._members.T).max(axis=0).sum(), (scores * self.reference).sum()
+            )
+            if bound < low or (best - pooled <= _CLOSE and abs(bound - answer.value) <= _AGREEMENT):
+                return float(bound)
+            count = self._members.shape[0]
+            self._pool(self._clusters * len(scores) + scores.argmax(axis=0))
+            if self._members.shape[0] == count:
+                break
+        raise _unsolved()
+
+    def _solve(self, gain: Floats, names: Sequence[str], steps: Mapping[str, Floats]) -> _Answer:
+        program, count = self.program, self._members.shape[0]
+        proba = [cp.Variable(count, nonneg=True) for _ in gain]
+        kept, move = cp.Variable(nonneg=True), cp.Variable(nonneg=True)
+        residual = cp.Variable(program.design.size)  # in units, times the number of clusters
+        scale = count / program.unit
+        moments, constraints = moment_expression(program.design, self._wide, proba, scale)
+        matching = (
+            moments + kept * (self._reference_moments * scale) - program.centre * scale == residual
+        )
+        constraints += [matching, sum(proba[1:], proba[0]) + kept * np.ones(count) == 1]
+        for term, span in program.each():
+            if term.name not in names:
+                continue
+            inside: Any = cp.multiply(1 / scale[span], residual[span])
+            if term.name in steps:
+                shift = cp.Variable(len(term.unit))
+                constraints.append(cp.abs(shift) <= move)
+                inside = inside + cp.multiply(steps[term.name], shift)
+            constraints += term.region.constraints(inside)
+        total = sum(row @ p for row, p in zip(gain @ self._members.T, proba, strict=True))
+        total += kept * float((gain * self.reference).sum()) - move
+        problem = cp.Problem(cp.Maximize(count * total), constraints)
+        if not solve_small(problem):
+            raise _unsolved()
+        theta = -matching.dual_value / program.unit
+        theta = program.admissible(program.joined(lambda t, s: theta[s] * (t.name in names)))
+        return _Answer(problem.value / count, theta, residual.value / scale)
+
+
+def _unsolved() -> NotCertifiedError:
+    return NotCertifiedError(
+        "The search over label distributions did not reach its dual bound. The constraints may "
+        "leave almost no room: widen a set, or narrow the weighting's clip."
+    )

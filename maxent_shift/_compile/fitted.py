@@ -1,0 +1,133 @@
+"""A constraint's fitted features, population and groups, which give its columns on any rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats, Ints
+from .._base.errors import DataError
+from .._base.records import record
+from .._declare.features import FittedFeature
+from .._declare.groups import Groups
+from .._declare.populations import FittedPopulation
+from .._declare.ratio import Ratio
+from .._table.numeric import Numeric
+from .._table.table import Table
+from .design import ConstraintRows, Piece
+
+_DENSE_GROUPS = 16
+ByClass = dict[tuple[int, ...], Numeric]  # a feature's values, by the classes that they serve
+
+
+class WeightedRows:
+    """A table with its ratio and each population's rho, each computed once and only if needed."""
+
+    def __init__(self, table: Table, ratio: Ratio, log_ratio: Floats | None = None) -> None:
+        self.table, self._ratio, self._log_ratio = table, ratio, log_ratio
+        self._rho: dict[FittedPopulation, Floats] = {}
+
+    def log_ratio(self) -> Floats:
+        if self._log_ratio is None:
+            self._log_ratio = self._ratio(self.table)
+        return self._log_ratio
+
+    def rho(self, population: FittedPopulation) -> Floats | None:
+        if population.is_target:
+            return None
+        if population not in self._rho:
+            self._rho[population] = np.exp(population.log_over_target(self.table, self.log_ratio))
+        return self._rho[population]
+
+
+def feature_values(feature: FittedFeature, table: Table, classes: np.ndarray) -> ByClass:
+    if feature.crossed:
+        return {_crossed_classes(len(classes)): feature.values(table)}
+    return {(k,): values for k, values in feature.values_by_class(table, classes).items()}
+
+
+def _crossed_classes(n_classes: int) -> tuple[int, ...]:
+    return (1,) if n_classes == 2 else tuple(range(n_classes))
+
+
+@record("fitted_constraint")
+@dataclass(frozen=True, eq=False)
+class FittedConstraint:
+    name: str
+    features: tuple[FittedFeature, ...]
+    widths: tuple[int, ...]
+    population: FittedPopulation
+    groups: Groups | None  # an Expect's
+    group_masses: Floats | None  # divided out, so that an Expect's moments are means
+
+    def _entries(self, n_classes: int) -> Iterator[Ints]:
+        """Each feature's places within a group. Crossed neighbours form one `coef_` matrix."""
+        start, copies = 0, len(_crossed_classes(n_classes))
+        pairs = zip(self.features, self.widths, strict=True)
+        for crossed, run in groupby(pairs, key=lambda pair: pair[0].crossed):
+            widths = [width for _, width in run]
+            shape = (copies if crossed else 1, sum(widths))
+            places = start + np.arange(shape[0] * shape[1]).reshape(shape)
+            yield from np.split(places, np.cumsum(widths)[:-1], axis=1)
+            start += places.size
+
+    def moment_names(self, classes: np.ndarray) -> tuple[str, ...]:
+        names = {}
+        labels = classes[list(_crossed_classes(len(classes)))]
+        for feature, entries in zip(self.features, self._entries(len(classes)), strict=True):
+            for label, places in zip(labels, entries.tolist(), strict=False):
+                suffix = f" [y={label}]" if feature.crossed else ""
+                for place, name in zip(places, feature.names(len(places)), strict=True):
+                    names[place] = name + suffix
+        groups = self.groups.names if self.groups else ("",)
+        return tuple(
+            f"{names[place]} | {group}" if group else names[place]
+            for group in groups
+            for place in range(len(names))
+        )
+
+    def on(
+        self, rows: WeightedRows, classes: np.ndarray, values: Sequence[ByClass] | None = None
+    ) -> ConstraintRows:
+        """The constraint's columns on these rows. `values` are its features', if already known."""
+        if values is None:
+            values = [feature_values(feature, rows.table, classes) for feature in self.features]
+        places = list(self._entries(len(classes)))
+        size = sum(entries.size for entries in places)
+        pieces = []
+        for by_class, entries in zip(values, places, strict=True):
+            for served, columns in by_class.items():
+                if columns.width != entries.shape[1]:
+                    raise DataError(
+                        f"A feature function returned {columns.width} columns, where it gave "
+                        f"{entries.shape[1]} before. Return the same columns on every call."
+                    )
+                pieces += [Piece(columns, served, entries)] if columns.width else []
+        if self.groups is not None and self.group_masses is not None:
+            codes = self.groups.codes(rows.table)
+            pieces = [_as_means(piece, codes, self.group_masses, size) for piece in pieces]
+            size *= len(self.group_masses)
+        return ConstraintRows(tuple(pieces), rows.rho(self.population), size)
+
+
+def _as_means(piece: Piece, codes: Ints, masses: Floats, size: int) -> Piece:
+    """One copy of the columns for each group, divided by the group's mass and 0 outside it."""
+    values, count = piece.values, len(masses)
+    if count == 1 and codes.min() == 0:
+        scaled = replace(values, factor=values.factor / masses, offset=values.offset / masses)
+        return replace(piece, values=scaled)
+    sparse = values.is_sparse and not values.offset.any()
+    cells = sp.coo_array(values.uncentred() if sparse else values.dense())
+    inside = codes[cells.row] >= 0
+    row, group = cells.row[inside], codes[cells.row[inside]]
+    matrix = sp.csr_array(
+        (cells.data[inside] / masses[group], (row, group * values.width + cells.col[inside])),
+        shape=(len(codes), count * values.width),
+    )
+    stored = matrix if sparse or count > _DENSE_GROUPS else matrix.toarray()
+    entries = np.hstack([piece.entries + group * size for group in range(count)])
+    return Piece(Numeric.plain(stored), piece.classes, entries)

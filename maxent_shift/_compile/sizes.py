@@ -1,0 +1,52 @@
+"""How large a constraint's moments are: their typical size, and their sampling error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.blocks import row_blocks
+from .design import ConstraintRows, Piece
+
+_ENOUGH_ROWS = 10_000
+
+
+def typical_sizes(rows: ConstraintRows, mass: Floats) -> Floats:
+    """Each feature's root mean square, times the mass that its moment sums over.
+
+    It only sets the scale of tolerances, so a spread of the rows is enough.
+    """
+    weights = mass if rows.rho is None else mass * rows.rho
+    spread = slice(None, None, max(len(mass) // _ENOUGH_ROWS, 1))
+    squares = np.zeros(rows.size)
+    for piece in rows.pieces:
+        values, some = piece.values, weights[spread]
+        found = values.take(spread).weighted_squares(some) / (some.sum() or 1.0)
+        if len(some) < len(weights) and not found.all():
+            found = values.weighted_squares(weights) / (weights.sum() or 1.0)
+        squares[piece.entries] = np.maximum(squares[piece.entries], found)
+    return np.sqrt(squares) * weights.sum()
+
+
+def standard_errors(rows: ConstraintRows, mass: Floats, counts: Floats, n_classes: int) -> Floats:
+    """The most that random labels could make each moment's standard error."""
+    weights = (mass if rows.rho is None else mass * rows.rho) ** 2 / counts
+    squares = np.zeros(rows.size)
+    for _, run in groupby(rows.pieces, key=lambda piece: piece.entries[0, 0]):
+        pieces = list(run)
+        squares[pieces[0].entries] = (
+            _squared_ranges(pieces, weights)
+            if len(pieces) == n_classes
+            else pieces[0].values.weighted_squares(weights)  # it is 0 for the other classes
+        )
+    return np.sqrt(squares) / 2
+
+
+def _squared_ranges(pieces: Sequence[Piece], weights: Floats) -> Floats:
+    total = np.zeros(pieces[0].values.width)
+    for rows in row_blocks(len(weights), len(total) * len(pieces)):
+        total += weights[rows] @ np.ptp([p.values.dense(rows) for p in pieces], axis=0) ** 2
+    return total

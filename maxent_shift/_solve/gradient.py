@@ -1,0 +1,97 @@
+"""Algorithm 1 of Liu and Ziebart, "Robust Classification Under Sample Selection Bias".
+
+The printed update adds the penalty's gradient where it must subtract it. Here the penalty is
+applied by its proximal map, which is that corrected update wherever the penalty is smooth, and is
+also defined at theta = 0 and for every other set.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._compile.program import Evaluation, Program
+from .._declare.declaration import check_number
+from .certificate import certify
+from .curvature import DenseCurvature
+from .limits import Limits, Outcome
+from .step import newton_point
+
+LearningRate: TypeAlias = float | Callable[[int], float] | None
+_USUAL_MOST = 20_000
+_MEMORY = 10
+
+
+def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate) -> Outcome:
+    at = program.evaluate(program.admissible(program.anchor))
+    # Without a schedule, steps are in each feature's own unit, and their length adapts.
+    metric = program.joined(
+        lambda term, _: term.unit**2 if term.region._is_separable else np.mean(term.unit**2)
+    )
+    recent = deque([_objective(program, at)], maxlen=_MEMORY)
+    rate, threshold, iterations = 1.0, limits.tol, 0
+    with limits.progress("GRADIENT") as advance:
+        while not (stopped := limits.reached(iterations, _USUAL_MOST)):
+            iterations, before = iterations + 1, at
+            if learning_rate is None:
+                at, rate = _adaptive_step(program, at, metric, rate, max(recent))
+            else:
+                rate = _scheduled(learning_rate, iterations)
+                at = program.evaluate(_proximal_step(program, at, np.full(len(metric), rate)))
+            recent.append(_objective(program, at))
+            advance(recent[-1])
+            step = at.theta - before.theta
+            if not math.isfinite(recent[-1]) or np.abs(at.theta * program.unit).max() > 1e12:
+                stopped = "it diverged"
+                break
+            slope = np.abs(step * (metric if learning_rate is None else 1) / program.unit).max()
+            if slope <= threshold * rate:
+                if slope == 0 or certify(program, at.theta, limits.tol).certified:
+                    break
+                threshold = slope / rate / 3
+            bend = float(step @ (at.residual - before.residual))
+            rate = (
+                min(float(step**2 @ metric) / bend, 1e10) if bend > 0 else 2 * rate
+            )  # Barzilai-Borwein
+    certificate = certify(program, at.theta, limits.tol)
+    return Outcome(at.theta, certificate, "GRADIENT", "dual", iterations, stopped)
+
+
+def _objective(program: Program, at: Evaluation) -> float:
+    return at.value + program.penalty(at.theta, at.residual)
+
+
+def _scheduled(learning_rate: LearningRate, iteration: int) -> float:
+    rate = learning_rate(iteration) if callable(learning_rate) else learning_rate
+    return check_number("solve", "learning_rate", rate, least=0, exclusive=True)
+
+
+def _adaptive_step(
+    program: Program, at: Evaluation, metric: Floats, rate: float, ceiling: float
+) -> tuple[Evaluation, float]:
+    for _ in range(80):
+        trial = program.evaluate(_proximal_step(program, at, rate / metric))
+        needed = 1e-4 * ((trial.theta - at.theta) ** 2 @ metric) / rate
+        if _objective(program, trial) <= ceiling - needed + 1e-14 * abs(ceiling):
+            break
+        rate /= 3
+    return trial, rate
+
+
+def _proximal_step(program: Program, at: Evaluation, rates: Floats) -> Floats:
+    if not all(term.region._is_native for term in program.terms):
+        return newton_point(program, at, DenseCurvature(np.diag(1 / rates + program.ridge)))
+    moved = (at.theta - rates * at.residual) / (1 + rates * program.ridge)
+    probe = -moved / rates
+    return program.joined(
+        lambda term, span: (
+            moved[span]
+            if term.region._ridge()
+            else rates[span] * (term.region._project(probe[span]) - probe[span])
+        )
+    )

@@ -1,0 +1,160 @@
+"""The native solver: proximal Newton on the dual, with a line search.
+
+With many rows it starts from a subsample's solution and that subsample's Hessian, which BFGS
+updates improve. Most passes over the rows then need no more than two matrix-vector products.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._compile.program import Evaluation, Program
+from .certificate import Certificate, certify
+from .curvature import Curvature, DenseCurvature, curvature_at, has_dense_hessian
+from .limits import Limits, Outcome
+from .step import newton_point
+
+_USUAL_MOST = 500
+_SUBSAMPLE_SHARE = 16
+_ROWS_PER_MOMENT = 40
+_ROUNDING = 64 * np.finfo(float).eps
+
+
+def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Outcome:
+    with limits.progress("NEWTON") as advance:
+        descent = _Descent(program, limits, advance)
+        descent.begin(start)
+        # The decrement is a root mean square over rows, and the certificate looks at the worst.
+        accuracy = limits.tol / (30 if descent.is_approximate else 1e4)
+        found: list[tuple[Certificate, Floats]] = []
+        for _ in range(5):
+            stopped = descent.run(accuracy)
+            certificate = certify(program, descent.at.theta, limits.tol)
+            found.append((certificate, descent.at.theta))
+            if stopped or (certificate.certified and certificate.newton_step <= limits.tol):
+                break
+            accuracy = min(accuracy, descent.decrement) / 100
+    certificate, theta = min(found, key=lambda pair: pair[0]._shortfall)
+    return Outcome(theta, certificate, "NEWTON", "dual", descent.iterations, stopped)
+
+
+class _Descent:
+    at: Evaluation
+    curvature: Curvature
+
+    def __init__(self, program: Program, limits: Limits, advance: Callable[[float], None]) -> None:
+        self.program, self.limits, self.advance = program, limits, advance
+        self.iterations, self.decrement, self.is_approximate = 0, math.inf, False
+        # No feasible program has an optimum below the most that its ridges could charge.
+        soft = program.ridge > 0
+        reach = 2 * program.design.n_classes * program.unit + np.abs(program.centre)
+        self.floor = -float(reach[soft] ** 2 @ (1 / program.ridge[soft])) - program.total_mass
+
+    def begin(self, start: Floats | None) -> None:
+        program = self.program
+        theta = program.admissible(program.anchor if start is None else start)
+        sample = _subsample(program)
+        if sample is not None:
+            rough = _Descent(sample, replace(self.limits, max_iter=15), lambda _: None)
+            rough.begin(start)
+            if (
+                start is not None
+                or rough.run(0.1 * math.sqrt(len(theta) / len(sample.mass))) is None
+            ):
+                _, curvature = curvature_at(sample, rough.at.theta, 0.0)
+                at = program.evaluate(rough.at.theta)
+                uniform = program.total_mass * math.log(program.design.n_classes)
+                if at.value + program.penalty(at.theta, at.residual) < uniform:
+                    self.at, self.curvature, self.is_approximate = at, curvature, True
+                    return
+        self._refresh(theta)
+
+    def _refresh(self, theta: Floats) -> None:
+        accuracy = min(max(math.sqrt(self.decrement), 1e-3), 0.1)
+        self.at, self.curvature = curvature_at(self.program, theta, accuracy)
+        self.is_approximate = False
+
+    def run(self, accuracy: float) -> str | None:
+        """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
+        program, stalls = self.program, 0
+        while True:
+            previous, point = self.decrement, newton_point(program, self.at, self.curvature)
+            step = point - self.at.theta
+            if not np.isfinite(step).all():
+                return "its Newton step could not be computed"
+            squared = max(float(step @ self.curvature.times(step)), 0.0)
+            self.decrement = math.sqrt(squared / min(program.total_mass, 1.0))
+            if self.decrement <= accuracy:
+                return None
+            if stopped := self.limits.reached(self.iterations, _USUAL_MOST):
+                return stopped
+            if self.is_approximate and self.decrement > 0.5 * previous:
+                self._refresh(self.at.theta)
+                continue
+            # If this step should be the last, its pass also takes the certificate's Hessian.
+            last = self.decrement**2 <= accuracy * previous < math.inf
+            before, (length, gain) = self.at, self._search(step, squared, last)
+            if length == 0 and not self.is_approximate:
+                return None if self.decrement < 1e-6 else "its line search made no progress"
+            self.iterations += 1
+            if self.is_approximate and length == 1 and self.at.hessian is None:
+                assert isinstance(self.curvature, DenseCurvature)
+                change = self.at.residual - before.residual + program.ridge * step
+                self.curvature = self.curvature.updated(step, change)
+            else:
+                self._refresh(self.at.theta)
+            self.advance(self.objective)
+            if program.may_be_infeasible and self.objective < self.floor:
+                return "the dual has no minimum"
+            stalls = 0 if gain or self.decrement < 0.9 * previous else stalls + 1
+            if stalls >= 3:
+                return None  # rounding error is all that is left; the certificate decides
+
+    def _search(self, step: Floats, squared: float, last: bool) -> tuple[float, bool]:
+        """Move along the step. Gives its length, and whether the value fell beyond rounding."""
+        program, at = self.program, self.at
+        penalty = program.penalty(at.theta, at.residual)
+        self.objective = value = at.value + penalty
+        sizes = program.unit + np.abs(program.centre)
+        noise = float(_ROUNDING * (abs(at.value) + np.abs(at.theta) @ sizes))
+        if not all(term.region._is_native for term in program.terms):
+            noise *= 1e4  # its support function comes from a conic solver
+        wants_hessian = has_dense_hessian(program) and (last or not self.is_approximate)
+        length = 1.0
+        for _ in range(3 if self.is_approximate else 60):
+            theta = at.theta + length * step
+            with np.errstate(over="ignore", invalid="ignore"):
+                trial = program.evaluate(theta, hessian=wants_hessian and length == 1)
+            fall = value - trial.value - program.penalty(theta, at.residual)
+            # Below rounding the values say nothing, but the gradient still does: a convex function
+            # has fallen if its slope along the step has not risen by more than it began with.
+            bend = (trial.residual - at.residual + length * program.ridge * step) @ step
+            if fall > max(1e-4 * length * squared, noise) or (
+                fall > -noise and bend <= 1.5 * squared
+            ):
+                self.at, self.objective = trial, value - fall
+                return length, bool(fall > noise)
+            # The minimum of the parabola through what is known, kept within sane limits.
+            excess = length * squared - fall
+            share = 0.5 * length * squared / excess if excess > 0 else 0.1
+            length *= min(max(share, 0.1), 0.5)
+        return 0.0, False
+
+
+def _subsample(program: Program) -> Program | None:
+    design = program.design
+    size = max(design.n_rows // _SUBSAMPLE_SHARE, _ROWS_PER_MOMENT * design.width, 1000)
+    if program.labels is None or program.may_be_infeasible or 4 * size > design.n_rows:
+        return None
+    if not has_dense_hessian(program):
+        return None
+    # One random row from each stretch of rows: sorted, so a memory map is read once, in order.
+    stride = design.n_rows // size
+    return program.take(
+        np.arange(size) * stride + np.random.default_rng(0).integers(stride, size=size)
+    )

@@ -1,0 +1,133 @@
+"""The proximal Newton step: the minimiser of the dual with its smooth part made quadratic.
+
+    minimise over x   gradient . (x - theta) + |x - theta|^2_H / 2 + sum_j support_j(-x_j)
+
+It has as many unknowns as there are moments, whatever the number of rows.
+"""
+
+from __future__ import annotations
+
+import cvxpy as cp
+import numpy as np
+
+from .._base.arrays import Floats
+from .._compile.program import Evaluation, Program
+from .._declare.declaration import blaming
+from .._declare.region import BaseSet, solve_small
+from .._declare.sets import Exact, Ridge
+from .curvature import Curvature, DenseCurvature
+
+_ROUNDS = 40
+_INNER_STEPS = 30
+_STIFFEST = 1e5
+
+
+def newton_point(program: Program, at: Evaluation, curvature: Curvature) -> Floats:
+    """Where a full Newton step from `at` lands."""
+    gradient = at.residual + program.ridge * at.theta
+    sets = [(s, t.region) for t, s in program.each() if not isinstance(t.region, Exact | Ridge)]
+    if not sets:
+        return at.theta - curvature.solve(gradient) if len(gradient) else at.theta
+    if all(region._is_native for _, region in sets):
+        return _Multipliers(sets, at.theta, gradient, curvature).solve()
+    assert isinstance(curvature, DenseCurvature)
+    return program.admissible(_through_cvxpy(program, at.theta, gradient, curvature))
+
+
+class _Multipliers:
+    """The method of multipliers, with semismooth Newton inside.
+
+    The multiplier is the residual that the step predicts. A set enters only through its
+    projection, and convergence does not depend on how ill-conditioned the Hessian is.
+    """
+
+    def __init__(
+        self,
+        sets: list[tuple[slice, BaseSet]],
+        theta: Floats,
+        gradient: Floats,
+        curvature: Curvature,
+    ) -> None:
+        self.sets, self.theta, self.gradient, self.curvature = sets, theta, gradient, curvature
+        self.metric = curvature.diagonal.copy()
+        for span, region in sets:
+            if not region._is_separable:  # its projection is Euclidean, so one weight serves all
+                self.metric[span] = np.mean(self.metric[span])
+        self.stiffness = self.metric * (100.0 if theta.any() else 1.0)
+        self.residual = self._project(gradient - self.metric * theta)
+
+    def _project(self, point: Floats) -> Floats:
+        projected = np.zeros_like(point)
+        for span, region in self.sets:
+            projected[span] = region._project(point[span])
+        return projected
+
+    def _probe(self, step: Floats) -> Floats:
+        return self.residual - self.stiffness * (self.theta + step)
+
+    def solve(self) -> Floats:
+        step, pushed = np.zeros((2, len(self.theta)))  # pushed = H @ step
+        noise = 1e-28 * float(self.theta**2 @ self.metric + self.gradient**2 @ (1 / self.metric))
+        for _ in range(_ROUNDS):
+            step, pushed = self._minimise(step, pushed, noise)
+            probe = self._probe(step)
+            residual, point = self._project(probe), self.theta + step
+            for span, _ in self.sets:  # this form is exactly 0 where a constraint is slack
+                point[span] = (residual[span] - probe[span]) / self.stiffness[span]
+            mismatch = (point - self.theta - step) ** 2 @ self.metric
+            if mismatch <= 1e-12 * (step @ pushed) + 100 * noise:
+                break
+            self.residual = residual
+            self.stiffness = np.minimum(self.stiffness * 30, self.metric * _STIFFEST)
+        return point
+
+    def _minimise(self, step: Floats, pushed: Floats, noise: float) -> tuple[Floats, Floats]:
+        for _ in range(_INNER_STEPS):
+            probe = self._probe(step)
+            slope = self.gradient + pushed - self._project(probe)
+            extra = [(s, self.stiffness[s], region._jacobian(probe[s])) for s, region in self.sets]
+            direction = -self.curvature.solve(slope, extra)
+            descent = float(slope @ direction)
+            if not descent < 0:
+                break
+            change = self.curvature.times(direction)
+            length = self._line_minimum(probe, direction, self.gradient + pushed, change, descent)
+            step, pushed = step + length * direction, pushed + length * change
+            if -descent <= 1e-10 * (step @ pushed) + noise:
+                break
+        return step, pushed
+
+    def _line_minimum(
+        self, probe: Floats, direction: Floats, smooth: Floats, change: Floats, descent: float
+    ) -> float:
+        """Nearly the best step length up to 1, from the sign of the derivative alone."""
+        low, high, length = (0.0, descent), (1.0, 0.0), 1.0
+        for attempt in range(60):
+            projected = self._project(probe - length * self.stiffness * direction)
+            slope = float((smooth + length * change - projected) @ direction)
+            if slope <= -1e-6 * descent and (length == 1 or slope >= 0.1 * descent):
+                return length
+            low, high = (low, (length, slope)) if slope > 0 else ((length, slope), high)
+            # The secant is exact on a linear stretch, and halving gets past the kinks.
+            share = low[1] / (low[1] - high[1]) if attempt % 2 == 0 else 0.5
+            length = low[0] + share * (high[0] - low[0])
+        return low[0]
+
+
+def _through_cvxpy(
+    program: Program, theta: Floats, gradient: Floats, curvature: DenseCurvature
+) -> Floats:
+    """The same step from the sets' primal forms: the new theta is a constraint's multiplier."""
+    unit, lower = program.unit, curvature.factor()
+    whitened, scaled = cp.Variable(len(theta)), cp.Variable(len(theta))
+    # whitened = lower.T @ step, so the predicted residual is gradient + lower @ whitened.
+    predicted = gradient / unit + (lower / unit[:, None]) @ whitened == scaled
+    constraints = [predicted]
+    for term, span in program.each():
+        region = Exact() if term.region._ridge() else term.region  # the ridge is in the Hessian
+        with blaming(term.name):
+            constraints += region.constraints(cp.multiply(term.unit, scaled[span]))
+    objective = cp.sum_squares(whitened) / 2 + (theta * unit) @ scaled
+    if not solve_small(cp.Problem(cp.Minimize(objective), constraints)):
+        return np.full(len(theta), np.nan)
+    return theta - predicted.dual_value / unit

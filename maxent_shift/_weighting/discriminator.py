@@ -1,0 +1,96 @@
+"""The ratio from a classifier that tells source rows from target rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.blocks import map_blocks, row_blocks
+from .._base.errors import NotCertifiedError
+from .._base.records import record
+from .._compile.design import ConstraintRows, Design, Piece
+from .._compile.program import Program, Term, observed_moments
+from .._declare.ratio import RatioModel
+from .._declare.sets import Exact, Ridge
+from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
+from .._solve.limits import Limits
+from .._solve.newton import solve_newton
+from .._table.encoder import Encoder
+from .._table.numeric import Numeric, stack_numeric
+from .._table.samples import Samples
+from .._table.table import Table
+from .calibrated import fit_calibrated
+
+
+@record("linear_ratio")
+@dataclass(frozen=True, eq=False)
+class LinearRatio:
+    encoder: Encoder
+    coefficients: Floats
+    intercept: float
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        values = self.encoder.encode(table)
+        blocks = row_blocks(table.n_rows, 1 if values.is_sparse else values.stored.shape[1])
+        parts = map_blocks(lambda rows: values.times(self.coefficients, rows), blocks)
+        return np.concatenate(parts) + self.intercept
+
+
+class Discriminator(BaseWeighting):
+    """The odds that a row is from the source, with the two samples given equal weight.
+
+    Args:
+        classifier: Any scikit-learn classifier, which is then calibrated on held-out folds. None
+            is logistic regression at C = 1 on standardised numbers and one-hot categories.
+        random_state: Seeds the folds, and a classifier that has no seed of its own.
+    """
+
+    def __init__(
+        self,
+        classifier: Any = None,
+        *,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.classifier = classifier
+        self.random_state = random_state
+
+    def _estimate(self, samples: Samples) -> RatioModel:
+        if self.classifier is not None:
+            return fit_calibrated(self.classifier, samples, self.random_state)
+        target, encoder = samples.required_target("Discriminator"), samples.encoder()
+        if not encoder.columns:
+            return LinearRatio(encoder, np.zeros(0), 0.0)
+        values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
+        theta = _balanced_logistic(values, samples.weights, target.n_rows)
+        return LinearRatio(encoder, theta[1:], float(theta[0]))
+
+
+def _balanced_logistic(values: Numeric, source_counts: Floats, n_target: int) -> Floats:
+    """Logistic regression is this package's own program without a shift."""
+    counts = np.concatenate([source_counts, np.ones(n_target)])
+    from_source = (np.arange(len(counts)) < len(source_counts)).astype(np.intp)
+    mass = counts / np.where(from_source, 2 * source_counts.sum(), 2 * n_target)
+    constraints = [
+        ConstraintRows((Piece(columns, (1,), np.arange(columns.width)[None]),), None, columns.width)
+        for columns in (Numeric.ones(len(counts)), values)
+    ]
+    design = Design(constraints, len(counts), 2)
+    observed = observed_moments(design, mass, from_source)
+    terms = (
+        Term("intercept", Exact(), observed[:1], np.ones(1), True),
+        Term("columns", Ridge(1 / counts.sum()), observed[1:], np.ones(values.width), True),
+    )
+    program = Program(design, terms, mass, counts, from_source, np.zeros(design.size))
+    outcome = solve_newton(program, Limits())
+    if not outcome.certificate.certified:
+        raise NotCertifiedError(
+            "Discriminator's logistic regression did not converge. Check the columns for extreme "
+            "values, or give it another classifier."
+        )
+    return outcome.theta
