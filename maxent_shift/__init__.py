@@ -19,6 +19,8 @@ from ._declare.region import BaseSet
 from ._declare.sets import Ball, Box, Convex, Exact, Ridge, SamplingError
 from ._declare.transformed import Transformed
 from ._declare.weighting import BaseWeighting
+from ._estimators.reweighted import Reweighted
+from ._estimators.svm.estimator import WeightedSVM
 from ._model.checking import check_declaration
 from ._model.problem import Problem
 from ._model.solution import Solution, load
@@ -78,6 +80,7 @@ __all__ = [
     "NotCertifiedError",
     "Overlap",
     "Problem",
+    "Reweighted",
     "Ridge",
     "SamplingError",
     "ShiftWarning",
@@ -87,6 +90,7 @@ __all__ = [
     "SpecError",
     "Target",
     "Transformed",
+    "WeightedSVM",
     "check_declaration",
     "load",
 ]

@@ -11,11 +11,14 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
+from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError, warn
 from .._declare.declaration import describe
 from .._declare.weighting import BaseWeighting
+from .._table.encoder import Encoder
 from .._table.samples import Samples, read_samples
 from .._table.table import Table, as_frame
+from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
 
 
@@ -35,7 +38,8 @@ class ShiftEstimator(BaseEstimator):
                 scikit-learn does not slice. If the weighting needs them and they are missing,
                 the estimator warns and assumes no shift.
         """
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_schema"]:
+        fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
+        for name in fitted + ["_schema"] * hasattr(self, "_schema"):
             delattr(self, name)  # a fit that fails must not leave an earlier one in use
         y = flat_labels(y)
         samples = read_samples(X, y, sample_weight, X_target, labelled=is_classifier(self))
@@ -69,8 +73,6 @@ class ShiftEstimator(BaseEstimator):
     def _usable_weighting(self, weighting: Any, samples: Samples) -> BaseWeighting:
         """A copy of the weighting to fit, or `NoShift` if it needs target rows and has none."""
         if weighting is None:
-            from .._weighting.discriminator import Discriminator
-
             weighting = Discriminator()
         if not isinstance(weighting, BaseWeighting):
             raise SpecError(
@@ -84,6 +86,13 @@ class ShiftEstimator(BaseEstimator):
             )
             return NoShift()
         return clone(weighting)
+
+    def _fit_weighting(self, weighting: Any, samples: Samples, y: Any) -> tuple[Any, Floats]:
+        """The fitted weighting, and the total weight of each row of `samples.source`."""
+        fitted = self._usable_weighting(weighting, samples)._keep(samples, y)
+        importance = fitted.importance_weights_
+        kept = importance if samples.kept is None else importance[samples.kept]
+        return fitted, samples.weights * kept
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_schema")
@@ -108,3 +117,13 @@ def flat_labels(y: Any) -> Any:
     )
     frame = as_frame(y)
     return np.asarray(y)[:, 0] if frame is None else frame[:, 0].to_native()
+
+
+def usable_encoder(samples: Samples, *, scale: bool) -> Encoder:
+    """The encoding of all the columns, for a model that cannot do without any."""
+    encoder = samples.encoder(scale=scale)
+    if not encoder.columns:
+        raise DataError(
+            "Every column of X is constant, empty or an identifier. Pass other columns."
+        )
+    return encoder

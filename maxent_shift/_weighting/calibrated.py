@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.special import logit
 from sklearn.base import clone, is_classifier
 from sklearn.compose import ColumnTransformer
@@ -20,55 +19,27 @@ from .._base.records import UserObject, record
 from .._declare.declaration import check_count, describe
 from .._declare.ratio import RatioModel
 from .._table.calling import call_user, one_value_a_row
-from .._table.encoder import Encoder
 from .._table.samples import Samples
 from .._table.table import Table
-from .handover import contains, fit_weighted, weight_argument
+from .handover import RowForm, contains, fit_weighted, is_estimator, takes_sparse, weight_argument
 from .known import UnitRatio
 from .pooled import N_FOLDS, Counts, Pooled
 
 _WHAT = "Discriminator's classifier"
-_DENSE_CELLS = 50_000_000
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
 _MOST_REPEATED_ROWS = 2_000_000
-
-
-@record("classifier_input")
-@dataclass(frozen=True, eq=False)
-class ClassifierInput:
-    """The form in which the classifier gets its rows."""
-
-    encoder: Encoder | None  # None for a classifier that picks its own columns
-    sparse: bool
-
-    def __call__(self, table: Table) -> Any:
-        if self.encoder is None:
-            return table.with_columns(dict(table.items())).native
-        if self.sparse:
-            return sp.csr_matrix(self.encoder.encode(table).uncentred())
-        return self.encoder.dense(table)
-
-    def scores(self, classifier: Any, table: Table) -> Floats:
-        """Higher for rows that look more like the source's."""
-        width = len(table.names) if self.encoder is None or self.sparse else len(self.encoder.names)
-        parts = []
-        for rows in row_blocks(table.n_rows, width):
-            block = table.take(rows)
-            found = call_user(_scores, _WHAT, classifier, self(block))
-            parts.append(one_value_a_row(found, block.n_rows, _WHAT))
-        return np.concatenate(parts)
 
 
 @record("calibrated_ratio")
 @dataclass(frozen=True, eq=False)
 class CalibratedRatio:
     classifier: UserObject
-    rows: ClassifierInput
+    rows: RowForm
     slope: float
     offset: float
 
     def log_source_over_target(self, table: Table) -> Floats:
-        return self.slope * self.rows.scores(self.classifier.value, table) + self.offset
+        return self.slope * _scores(self.classifier.value, self.rows, table) + self.offset
 
 
 def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> RatioModel:
@@ -79,8 +50,7 @@ def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> Rati
     encoder = None if contains(template, ColumnTransformer) else samples.encoder()
     if encoder is not None and not encoder.columns:
         return UnitRatio()
-    large = encoder is not None and pooled.table.n_rows * len(encoder.names) > _DENSE_CELLS
-    rows = ClassifierInput(encoder, large and samples.encoder().encode(pooled.table).is_sparse)
+    rows = RowForm.of(encoder, pooled.table, takes_sparse(template))
 
     folds = list(pooled.counts.folds(np.random.default_rng(seed)))
     if not (any(t.source.any() for _, t in folds) and any(t.target.any() for _, t in folds)):
@@ -92,12 +62,12 @@ def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> Rati
     for train, test in folds:
         model = _train(clone(template), rows, pooled.table, train)
         where, is_source, counts = _examples(test)
-        held_out.append((rows.scores(model, pooled.table.take(where)), is_source, counts))
+        held_out.append((_scores(model, rows, pooled.table.take(where)), is_source, counts))
     scores, is_source, counts = map(np.concatenate, zip(*held_out, strict=True))
 
     model = _train(template, rows, pooled.table, pooled.counts)
     where, seen_is_source, seen_counts = _examples(pooled.counts)
-    seen_scores = rows.scores(model, pooled.table)[where]
+    seen_scores = _scores(model, rows, pooled.table)[where]
     _warn_if_memorised(
         classifier,
         roc_auc_score(seen_is_source, seen_scores, sample_weight=seen_counts),
@@ -108,8 +78,7 @@ def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> Rati
 
 
 def _seeded(classifier: Any, seed: int) -> Any:
-    is_estimator = hasattr(classifier, "__sklearn_tags__") and not isinstance(classifier, type)
-    if not is_estimator or not is_classifier(classifier):
+    if not is_estimator(classifier) or not is_classifier(classifier):
         raise SpecError(
             "Discriminator: classifier must be a scikit-learn classifier such as "
             f"HistGradientBoostingClassifier(), or None; got {describe(classifier)}."
@@ -135,7 +104,7 @@ def _balanced(is_source: Ints, counts: Floats) -> Floats:
     return counts * (totals.mean() / totals)[is_source]
 
 
-def _train(model: Any, rows: ClassifierInput, table: Table, train: Counts) -> Any:
+def _train(model: Any, rows: RowForm, table: Table, train: Counts) -> Any:
     where, is_source, counts = _examples(train)
     if weight_argument(model):
         weights = _balanced(is_source, counts)
@@ -151,7 +120,16 @@ def _train(model: Any, rows: ClassifierInput, table: Table, train: Counts) -> An
     return model
 
 
-def _scores(classifier: Any, rows: Any) -> Any:
+def _scores(classifier: Any, rows: RowForm, table: Table) -> Floats:
+    """Higher for rows that look more like the source's."""
+    parts = []
+    for block in map(table.take, row_blocks(table.n_rows, len(table.names))):
+        found = call_user(_best_output, _WHAT, classifier, rows(block))
+        parts.append(one_value_a_row(found, block.n_rows, _WHAT))
+    return np.concatenate(parts)
+
+
+def _best_output(classifier: Any, rows: Any) -> Any:
     if hasattr(classifier, "decision_function"):
         return classifier.decision_function(rows)
     if hasattr(classifier, "predict_proba"):

@@ -3,13 +3,54 @@
 from __future__ import annotations
 
 import inspect
+from dataclasses import dataclass
 from typing import Any
 
+import scipy.sparse as sp
 from sklearn import config_context
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from .._base.arrays import Floats
+from .._base.records import record
+from .._table.encoder import Encoder
+from .._table.table import Table
+
+_DENSE_CELLS = 5_000_000
+
+
+@record("row_form")
+@dataclass(frozen=True, eq=False)
+class RowForm:
+    """The form in which an estimator gets its rows: the same at fitting and ever after."""
+
+    encoder: Encoder | None  # None for an estimator that picks its own columns from a frame
+    sparse: bool
+
+    @classmethod
+    def of(cls, encoder: Encoder | None, table: Table, allow_sparse: bool) -> RowForm:
+        if encoder is None or not allow_sparse or table.n_rows * len(encoder.names) < _DENSE_CELLS:
+            return cls(encoder, False)
+        return cls(encoder, encoder.encode(table).is_sparse)
+
+    def __call__(self, table: Table) -> Any:
+        if self.encoder is None:
+            return table.with_columns(dict(table.items())).native
+        if not self.sparse:
+            return self.encoder.dense(table)
+        matrix = sp.csr_matrix(self.encoder.encode(table).uncentred())
+        # Built afresh, it takes the 32-bit indices that libsvm and the trees need.
+        parts = (matrix.data, matrix.indices, matrix.indptr)
+        return sp.csr_matrix(parts, shape=matrix.shape).sorted_indices()
+
+
+def is_estimator(value: Any) -> bool:
+    return hasattr(value, "__sklearn_tags__") and not isinstance(value, type)
+
+
+def takes_sparse(estimator: Any) -> bool:
+    return bool(get_tags(estimator).input_tags.sparse)
 
 
 def contains(estimator: Any, kind: type) -> bool:

@@ -18,12 +18,11 @@ from .._table.table import Table
 from .gaussian import Gaussian, check_width, density_in_own_units, fit_gaussians
 from .known import UnitRatio
 from .pooled import Counts, Pooled, dense_rows, is_common
-from .tuning import by_blocks, generator, positive_or_none
+from .tuning import by_blocks, generator, is_past_the_best, positive_or_none
 
 MOST_ROWS = 20_000
 _BANDWIDTHS = (1.0, 0.9, 0.75, 0.6, 0.45, 0.33, 0.24, 0.17, 0.12, 0.08, 0.05, 0.03)
 _TESTED_ROWS = 1_000
-_PATIENCE = 4
 
 
 @record("kernel_mixture")
@@ -140,7 +139,7 @@ def _best_bandwidth(
         seen, unseen = tested.loss(above - below, tested)
         # The weights are read on the fitted rows themselves, so flattering those counts against.
         scores.append(round(unseen + abs(unseen - seen) / 2, 10))
-        if len(scores) - np.argmin(scores) > _PATIENCE:
+        if is_past_the_best(scores, tested.luck):
             break
     return _BANDWIDTHS[int(np.argmin(scores))]
 

@@ -20,13 +20,12 @@ from .landmarks import (
     squared_distances,
 )
 from .pooled import Counts, Pooled, dense_rows
-from .tuning import generator, not_converged, positive_or_none
+from .tuning import generator, is_past_the_best, not_converged, positive_or_none
 
 _TUNING_ROWS = 2_500
 _TOLERANCE = 1e-9
 _TUNING_TOLERANCE = 1e-4
 _TUNING_STEPS = 50
-_PATIENCE = 3
 _LEAST_WEIGHT = 1e-12
 
 
@@ -120,9 +119,9 @@ def _best_bandwidth(
             weights = np.maximum(basis[held][:, usable] @ coefficients, _LEAST_WEIGHT)
             loss += float(test[held].loss(-np.log(weights), counts))
         losses.append(round(loss, 9))
-        if len(losses) - np.argmin(losses) > _PATIENCE:
+        if is_past_the_best(losses, counts.luck):
             break
-    return float(widths[np.argmin(losses)])
+    return float(widths[np.argmin(losses) if losses[0] - min(losses) > counts.luck else 0])
 
 
 def _fit(

@@ -47,7 +47,7 @@ class KMM(BaseWeighting):
         bandwidth: float | None = None,
         penalty: float | None = None,
         bound: float = 1000.0,
-        n_landmarks: int = 300,
+        n_landmarks: int = 100,
         max_iter: int = 200,
         random_state: int = 0,
         temper: float = 1.0,
@@ -82,10 +82,12 @@ class KMM(BaseWeighting):
         bandwidth, penalty = choose_settings(
             points, pooled.counts, few, rng, bandwidth=bandwidth, penalty=penalty
         )
-        basis = KernelBasis.of(pick_landmarks(points, both, size, rng), bandwidth)
+        landmarks = few if size <= _TUNING_LANDMARKS else pick_landmarks(points, both, size, rng)
+        basis = KernelBasis.of(landmarks, bandwidth)
         blocks = row_blocks(len(points), len(basis.landmarks))
-        goal = sum(shares.target[rows] @ basis(points[rows]) for rows in blocks)
-        dual = _Dual(basis(points[ours]) - goal, shares.source[ours], penalty, bound)
+        goal = sum(shares.target[rows] @ basis.kernel(points[rows]) for rows in blocks)
+        features = (basis.kernel(points[ours]) - goal) @ basis.rotation
+        dual = _Dual(features, shares.source[ours], penalty, bound)
         start = np.zeros(dual.features.shape[1])
         point, error = minimise(
             dual.evaluate, dual.hessian, start, tol=_TOLERANCE, max_iter=max_iter
@@ -93,7 +95,8 @@ class KMM(BaseWeighting):
         if error > _TOLERANCE:
             raise not_converged(self, error, "raise penalty")
         # Weights that must average 1 can look even where the samples do not meet at all.
-        scores = np.concatenate([basis(points[rows]) @ point[:-1] for rows in blocks])
+        coefficients = basis.rotation @ point[:-1]
+        scores = np.concatenate([basis.kernel(points[rows]) @ coefficients for rows in blocks])
         warn_of_little_overlap(
             repr(self), overlap_by_scores(scores, shares.source, scores, shares.target)
         )

@@ -13,7 +13,7 @@ from .._table.table import Table
 from .pooled import thin
 from .tuning import by_blocks
 
-_WIDTHS = 2.0 ** np.arange(1, -4.1, -0.625)  # times the typical distance, widest first
+_WIDTHS = 2.0 ** np.arange(0.75, -4.6, -0.75)  # times the typical distance, widest first
 
 
 def pick_landmarks(points: Floats, counts: Floats, size: int, rng: np.random.Generator) -> Floats:

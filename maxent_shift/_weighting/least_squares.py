@@ -13,11 +13,12 @@ from .._base.arrays import Floats
 from .._base.blocks import row_blocks, sum_blocks
 from .landmarks import bandwidths, gaussian_kernel, squared_distances
 from .pooled import Counts
+from .tuning import is_past_the_best
 
 LEAST_WEIGHT = 0.01  # a fit by squared error cannot tell smaller weights from 0
-_PENALTIES = 10.0 ** np.arange(1, -6.1, -0.5)
+_PENALTIES = np.append(100, 10.0 ** np.arange(0, -5.1, -0.5))
 _TUNING_ROWS = 10_000
-_LEAST_EIGENVALUE = 1e-7
+_LEAST_EIGENVALUE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,46 +36,44 @@ class KernelBasis:
         kept = values > _LEAST_EIGENVALUE * values[-1]
         return cls(landmarks, bandwidth, vectors[:, kept] / np.sqrt(values[kept]))
 
-    def at_distances(self, squares: Floats) -> Floats:
-        return gaussian_kernel(squares, self.bandwidth) @ self.rotation
+    def kernel(self, points: Floats) -> Floats:
+        return gaussian_kernel(squared_distances(points, self.landmarks), self.bandwidth)
 
-    def __call__(self, points: Floats) -> Floats:
-        return self.at_distances(squared_distances(points, self.landmarks))
+    def solve(self, sums: Floats, relative: float, penalties: Floats) -> tuple[Floats, Floats]:
+        """The kernels' coefficients and the constant, for each penalty."""
+        source, target = sums / sums[:, -1:, -1:]
+        base = (1 - relative) * source + relative * target
+        mean = base[-1, :-1]
+        covariance = self.rotation.T @ (base[:-1, :-1] - np.outer(mean, mean)) @ self.rotation
+        values, vectors = np.linalg.eigh(covariance)
+        directions = self.rotation @ vectors
+        pull = (target[-1, :-1] - mean) @ directions
+        coefficients = (pull / (np.maximum(values, 0) + penalties[:, None])) @ directions.T
+        return coefficients, 1 - coefficients @ mean
 
 
-def _sums(features: Floats, counts: Counts, relative: float) -> Floats:
-    """Moments of the features and a constant, for each sample. Only those needed are filled."""
-    sums = np.zeros((2, features.shape[1] + 1, features.shape[1] + 1))
+def _sums(kernel: Floats, counts: Counts, relative: float) -> Floats:
+    """Moments of the kernels and a constant, for each sample. Only those needed are filled."""
+    sums = np.zeros((2, kernel.shape[1] + 1, kernel.shape[1] + 1))
     for side, own in enumerate((counts.source, counts.target)):
-        sums[side, -1] = sums[side, :, -1] = np.append(own @ features, own.sum())
+        sums[side, -1] = sums[side, :, -1] = np.append(own @ kernel, own.sum())
         if side == 0 or relative:
-            scaled = features[own > 0] * np.sqrt(own[own > 0, None])
+            scaled = kernel[own > 0]
+            scaled *= np.sqrt(own[own > 0, None])
             sums[side, :-1, :-1] = scaled.T @ scaled
     return sums
-
-
-def _solve(sums: Floats, relative: float, penalties: Floats) -> tuple[Floats, Floats]:
-    """Coefficients and constant for each penalty."""
-    source, target = sums / sums[:, -1:, -1:]
-    base = (1 - relative) * source + relative * target
-    mean = base[-1, :-1]
-    values, vectors = np.linalg.eigh(base[:-1, :-1] - np.outer(mean, mean))
-    pull = (target[-1, :-1] - mean) @ vectors
-    coefficients = (pull / (np.maximum(values, 0) + penalties[:, None])) @ vectors.T
-    return coefficients, 1 - coefficients @ mean
 
 
 def fit_least_squares(
     basis: KernelBasis, points: Floats, counts: Counts, penalty: float, relative: float
 ) -> tuple[Floats, float]:
-    """The coefficients of the features, and the constant."""
+    """The kernels' coefficients, and the constant."""
 
     def block_sums(rows: slice) -> tuple[Floats]:
-        part = Counts(counts.source[rows], counts.target[rows])
-        return (_sums(basis(points[rows]), part, relative),)
+        return (_sums(basis.kernel(points[rows]), counts[rows], relative),)
 
     (sums,) = sum_blocks(block_sums, row_blocks(len(points), len(basis.landmarks)))
-    coefficients, constants = _solve(sums, relative, np.array([penalty]))
+    coefficients, constants = basis.solve(sums, relative, np.array([penalty]))
     return coefficients[0], float(constants[0])
 
 
@@ -95,20 +94,26 @@ def choose_settings(
     squares = squared_distances(points[rows], landmarks)
     widths = bandwidths(squares, bandwidth)
     penalties = _PENALTIES if penalty is None else np.array([penalty])
-    folds = [(test.present, test[test.present]) for _, test in counts.folds(rng)]
-    losses = np.zeros((len(widths), len(penalties)))
+    folds = [(squares[test.present], test[test.present]) for _, test in counts.folds(rng)]
+    if min(sum(t.source.any() for _, t in folds), sum(t.target.any() for _, t in folds)) < 2:
+        return float(widths[0]), float(penalties[0])  # too few rows to hold any out
     # The relative weight is that of the target against a mixture of the two samples.
     mixed = relative * counts.source.sum() / counts.target.sum()
-    for index, width in enumerate(widths):
-        features = KernelBasis.of(landmarks, width).at_distances(squares)
-        whole = _sums(features, counts, relative)
-        for held, test in folds:
-            tested = features[held]
-            sums = whole - _sums(tested, test, relative)
-            coefficients, constants = _solve(sums, relative, penalties)
-            weights = coefficients @ tested.T + constants[:, None]
+    losses: list[Floats] = []
+    for width in widths:
+        basis, loss = KernelBasis.of(landmarks, width), np.zeros(len(penalties))
+        kernels = [gaussian_kernel(held, width) for held, _ in folds]
+        sums = [_sums(k, test, relative) for k, (_, test) in zip(kernels, folds, strict=True)]
+        for kernel, own, (_, test) in zip(kernels, sums, folds, strict=True):
+            coefficients, constants = basis.solve(sum(sums) - own, relative, penalties)
+            weights = coefficients @ kernel.T + constants[:, None]
             weights = np.clip(weights, LEAST_WEIGHT, 1 / relative if relative else None)
             against = Counts((1 - relative) * test.source + mixed * test.target, test.target)
-            losses[index] += against.loss(-np.log(weights), counts)
-    best = np.unravel_index(np.argmin(losses.round(9)), losses.shape)
+            loss += against.loss(-np.log(weights), counts)
+        losses.append(loss.round(9))
+        if is_past_the_best(np.min(losses, axis=1), counts.luck):
+            break
+    if losses[0][0] - np.min(losses) < (1 - relative) ** 2 * counts.luck:
+        return float(widths[0]), float(penalties[0])
+    best = np.unravel_index(np.argmin(losses), np.shape(losses))
     return float(widths[best[0]]), float(penalties[best[1]])

@@ -169,8 +169,7 @@ def _smoothed_factor(
         return None
     gains = sum(_gain(test, whole, kernels) for test in held)
     best = np.unravel_index(np.argmax(np.round(gains, 10)), np.shape(gains))
-    # Among many unshifted columns, some would gain this little by luck.
-    if np.max(gains) < (1 / whole.source.sum() + 1 / whole.target.sum()) / 4:
+    if np.max(gains) < whole.luck:
         return None
     return ColumnRatio(name, at, _log_ratios(whole, kernels)[best])
 

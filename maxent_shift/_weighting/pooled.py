@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Bools, Floats, Ints
+from .._base.arrays import Bools, Floats, Ints, Rows
 from .._base.errors import DataError
 from .._table.distinct import distinct_rows
 from .._table.encoder import Encoder
@@ -29,7 +29,7 @@ class Counts:
     source: Floats
     target: Floats
 
-    def __getitem__(self, rows: Ints) -> Counts:
+    def __getitem__(self, rows: Rows) -> Counts:
         return Counts(self.source[rows], self.target[rows])
 
     @property
@@ -39,6 +39,11 @@ class Counts:
     def shares(self) -> Counts:
         """Each sample's counts, scaled to add up to 1."""
         return Counts(self.source / self.source.sum(), self.target / self.target.sum())
+
+    @property
+    def luck(self) -> float:
+        """A fall in held-out `loss` that the best of several fits can show without any shift."""
+        return float(1 / self.source.sum() + 1 / self.target.sum()) / 2
 
     def folds(self, rng: np.random.Generator) -> Iterator[tuple[Counts, Counts]]:
         """The counts to train on and those held out, for each fold that can be trained.
@@ -94,6 +99,8 @@ class Pooled:
         ours, theirs = np.split(ranks, [samples.source.n_rows])
         source = np.bincount(ours, samples.weights, minlength=len(first)).astype(np.float64)
         target = np.bincount(theirs, minlength=len(first)).astype(np.float64)
+        # Weights that add up to 1 must not pass for a sample of one row.
+        source *= max(np.count_nonzero(source) / source.sum(), 1)
         return cls(both.take(first), Counts(source, target), ours, theirs)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,11 @@ def by_blocks(
     """A function of the encoded rows, whose temporaries have `width` cells for each row."""
     blocks = row_blocks(table.n_rows, max(width, len(encoder.names)))
     return np.concatenate(map_blocks(lambda b: function(encoder.dense(table.take(b))), blocks))
+
+
+def is_past_the_best(losses: Sequence[float] | Floats, luck: float) -> bool:
+    """Whether narrower kernels have made held-out losses clearly worse, twice running."""
+    return len(losses) > 2 and min(losses[-2:]) > min(losses) + luck
 
 
 def not_converged(scheme: Any, error: float, remedy: str) -> NotCertifiedError:

@@ -66,7 +66,6 @@ class ULSIF(BaseWeighting):
         basis = KernelBasis.of(landmarks, bandwidth)
         coefficients, constant = fit_least_squares(basis, points, counts, penalty, relative)
         most = 1 / relative if relative else None
-        of_kernels = basis.rotation @ coefficients
         return KernelExpansion(
-            encoder, landmarks, bandwidth, of_kernels, constant, LEAST_WEIGHT, most
+            encoder, landmarks, bandwidth, coefficients, constant, LEAST_WEIGHT, most
         )

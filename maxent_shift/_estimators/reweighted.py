@@ -1,0 +1,176 @@
+"""Any scikit-learn classifier or regressor, fitted with importance weights."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
+
+from .._base.arrays import Floats
+from .._base.errors import DataError, SpecError
+from .._declare.declaration import describe
+from .._declare.weighting import BaseWeighting
+from .._table.samples import Samples
+from .._table.table import Table
+from .._weighting.handover import (
+    RowForm,
+    contains,
+    fit_weighted,
+    is_estimator,
+    takes_sparse,
+    weight_argument,
+)
+from .base import ShiftEstimator, usable_encoder
+
+
+def _inner_has(method: str) -> Callable[[Reweighted], bool]:
+    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
+
+
+class Reweighted(MetaEstimatorMixin, ShiftEstimator):
+    """Fits a classifier or regressor with each row's loss weighted by P_target / P_source.
+
+    With `IWPL()` as the weighting, this is the IWPL framework.
+
+    Args:
+        estimator: A scikit-learn classifier or regressor that takes `sample_weight`, or a
+            `Pipeline` or grid search that ends in one.
+        weighting: The scheme. None means `Discriminator()`.
+        encode: True gives the estimator an array: numbers as they are, categories one-hot and
+            missing cells filled. False gives it the rows as they were passed. "auto" is False for
+            an estimator that is or holds a `Pipeline`, and True for any other.
+
+    Attributes:
+        estimator_: The fitted copy of `estimator`.
+        weighting_: The fitted weighting, with its `importance_weights_` and `diagnostics_`.
+    """
+
+    def __init__(
+        self, estimator: Any, weighting: BaseWeighting | None = None, *, encode: bool | str = "auto"
+    ) -> None:
+        self.estimator = estimator
+        self.weighting = weighting
+        self.encode = encode
+
+    def _fit(self, samples: Samples, y: Any) -> None:
+        estimator = self._checked_estimator()
+        labels = samples.labels
+        outcomes = _outcomes(y, samples) if labels is None else labels.classes[labels.codes]
+        self._form = None
+        if self._encodes():
+            encoder = usable_encoder(samples, scale=False)
+            self._form = RowForm.of(encoder, samples.source, takes_sparse(estimator))
+        self.weighting_, weights = self._fit_weighting(self.weighting, samples, y)
+        counts = _counts_for_early_steps(estimator, samples.weights)
+        rows = self._rows(samples.source)
+        self.estimator_ = fit_weighted(estimator, rows, outcomes, weights, **counts)
+
+    def _checked_estimator(self) -> Any:
+        given = self.estimator
+        if not is_estimator(given) or not (is_classifier(given) or is_regressor(given)):
+            raise SpecError(
+                "Reweighted: estimator must be a scikit-learn classifier or regressor, such as "
+                f"LogisticRegression(); got {describe(given)}."
+            )
+        if weight_argument(given) is None:
+            raise SpecError(
+                f"Reweighted: {describe(given)} takes no sample_weight, so it cannot be "
+                "reweighted. Choose an estimator that does."
+            )
+        if self.encode not in ("auto", True, False):
+            raise SpecError(
+                f"Reweighted: encode must be 'auto', True or False, not {self.encode!r}."
+            )
+        return clone(given)
+
+    def _encodes(self) -> bool:
+        return (
+            not contains(self.estimator, Pipeline) if self.encode == "auto" else bool(self.encode)
+        )
+
+    def _rows(self, table: Table) -> Any:
+        return table.native if self._form is None else self._form(table)
+
+    def _call(self, method: str, X: Any) -> Any:
+        rows = self._rows(self._table(X))
+        return getattr(self.estimator_, method)(rows)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The fitted estimator's predictions."""
+        return self._call("predict", X)
+
+    @available_if(_inner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """The fitted estimator's probabilities, one column for each of `classes_`."""
+        return self._call("predict_proba", X)
+
+    @available_if(_inner_has("predict_log_proba"))
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithms of those probabilities."""
+        return self._call("predict_log_proba", X)
+
+    @available_if(_inner_has("decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """The fitted estimator's decision function."""
+        return self._call("decision_function", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy for a classifier and R squared for a regressor, without importance weights."""
+        measure = accuracy_score if is_classifier(self) else r2_score
+        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if not is_estimator(self.estimator):
+            return tags
+        inner = copy.deepcopy(get_tags(self.estimator))
+        tags.estimator_type = inner.estimator_type
+        tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = False
+        tags.non_deterministic = inner.non_deterministic
+        tags.target_tags.positive_only = inner.target_tags.positive_only
+        tags.input_tags.positive_only = inner.input_tags.positive_only
+        if not self._encodes():
+            tags.input_tags = inner.input_tags
+        return tags
+
+
+def _outcomes(y: Any, samples: Samples) -> Floats:
+    """A regressor's y, on the rows that have weight."""
+    if y is None:
+        raise DataError("Fitting requires y to be passed, but the target y is None. Pass it.")
+    values = np.asarray(y.to_numpy() if hasattr(y, "to_numpy") else y)
+    if values.dtype.kind == "c":
+        raise DataError("Complex data not supported in y. Pass real numbers.")
+    try:
+        values = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"y must hold numbers for a regressor: {error}") from error
+    if values.shape[:1] != (samples.given.n_rows,):
+        raise DataError(
+            f"X has {samples.given.n_rows} rows but y has shape {values.shape}. Pass one a row."
+        )
+    values = values if samples.kept is None else values[samples.kept]
+    if not np.isfinite(values).all():
+        raise DataError("y has missing (NaN) or infinite values. Drop those rows.")
+    return values
+
+
+def _counts_for_early_steps(estimator: Any, counts: Floats) -> dict[str, Floats]:
+    """A pipeline's scalers get the user's own weights, so that 2 equals a repeated row there."""
+    if not isinstance(estimator, Pipeline) or (counts == 1).all():
+        return {}
+    return {
+        f"{name}__sample_weight": counts
+        for name, step in estimator.steps[:-1]
+        if hasattr(step, "fit") and has_fit_parameter(step, "sample_weight")
+    }

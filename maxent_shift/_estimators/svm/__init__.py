@@ -1,0 +1,1 @@
+"""The weighted support vector machine: its problem, its solvers and its estimator."""

@@ -1,0 +1,73 @@
+"""The weighted hinge problem's primal and dual in cvxpy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+
+from ..._base.arrays import Matrix
+from .hinge import Hinge
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """One pair of classes' part of a problem."""
+
+    objective: Any
+    constraints: list[Any]
+    variable: Any  # w in the primal, the multipliers in the dual
+
+
+def primal_form(hinge: Hinge, features: Matrix, suffix: str = "") -> Form:
+    """The first constraint's dual values are the multipliers."""
+    slopes = cp.Variable(features.shape[1], name=f"w{suffix}")
+    intercept = cp.Variable(name=f"b{suffix}")
+    slack = cp.Variable(len(hinge.signs), name=f"slack{suffix}")
+    margins = cp.multiply(hinge.signs, features @ slopes + intercept)
+    objective = cp.sum_squares(slopes) / 2 + hinge.costs @ slack
+    return Form(objective, [margins >= 1 - slack, slack >= 0], slopes)
+
+
+def dual_form(hinge: Hinge, features: Matrix, suffix: str = "") -> Form:
+    alpha = cp.Variable(len(hinge.signs), name=f"alpha{suffix}")
+    # A quad_form on the kernel matrix takes far more memory, and refuses valid RBF matrices.
+    objective = cp.sum(alpha) - cp.sum_squares(features.T @ cp.multiply(hinge.signs, alpha)) / 2
+    return Form(objective, [alpha >= 0, alpha <= hinge.costs, hinge.signs @ alpha == 0], alpha)
+
+
+class HingeProblem:
+    """A `WeightedSVM`'s optimisation problem, in both forms. Each is built on first use.
+
+    Equal rows of one class are merged, and rows are sorted. With more than two classes, each form
+    is the sum of the independent problems for the pairs of classes.
+    """
+
+    def __init__(self, hinges: Sequence[Hinge]) -> None:
+        self._hinges = tuple(hinges)
+
+    @cached_property
+    def primal(self) -> Any:
+        """The `cvxpy.Problem` that minimises the norm plus the weighted hinge loss."""
+        return cp.Problem(*self._joined(primal_form, cp.Minimize))
+
+    @cached_property
+    def dual(self) -> Any:
+        """The `cvxpy.Problem` that maximises over the multipliers, to the same value."""
+        return cp.Problem(*self._joined(dual_form, cp.Maximize))
+
+    @cached_property
+    def _features(self) -> list[Matrix]:
+        return [hinge.kernel.factor(hinge.rows) for hinge in self._hinges]
+
+    def _joined(self, build: Any, sense: Any) -> tuple[Any, list[Any]]:
+        forms = [
+            build(hinge, features, f"_{index}" if len(self._hinges) > 1 else "")
+            for index, (hinge, features) in enumerate(
+                zip(self._hinges, self._features, strict=True)
+            )
+        ]
+        return sense(sum(f.objective for f in forms)), [c for f in forms for c in f.constraints]

@@ -1,0 +1,105 @@
+"""The kernels of scikit-learn's SVC, with their settings resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from ..._base.arrays import Floats, Matrix
+from ..._base.blocks import row_blocks
+from ..._base.errors import DataError, SpecError
+from ..._declare.declaration import check_count, check_number, describe
+from ..._table.calling import call_user, checked_matrix
+
+_NAMES = ("linear", "rbf", "poly", "sigmoid")
+MOST_FACTORED_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Kernel:
+    kernel: str | Callable[[Any, Any], Any]
+    gamma: float
+    degree: int
+    coef0: float
+
+    @classmethod
+    def of(cls, svm: Any, rows: Matrix, counts: Floats) -> Kernel:
+        if not callable(svm.kernel) and not (isinstance(svm.kernel, str) and svm.kernel in _NAMES):
+            raise SpecError(
+                f"WeightedSVM: kernel must be one of {', '.join(map(repr, _NAMES))} or a function "
+                f"fn(A, B), not {describe(svm.kernel)}. The weighting needs the rows themselves, "
+                "so a precomputed kernel will not do."
+            )
+        if svm.gamma == "scale":
+            gamma = 1 / (rows.shape[1] * variance) if (variance := _variance(rows, counts)) else 1.0
+        elif svm.gamma == "auto":
+            gamma = 1 / rows.shape[1]
+        else:
+            gamma = check_number(svm, "gamma, if not 'scale' or 'auto',", svm.gamma, least=0)
+        degree = check_count(svm, "degree", svm.degree, least=0)
+        return cls(svm.kernel, gamma, degree, check_number(svm, "coef0", svm.coef0))
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kernel == "linear"
+
+    @property
+    def ignores_origin(self) -> bool:
+        """Whether moving all rows alike leaves the classifier the same."""
+        return self.kernel in ("linear", "rbf")
+
+    @property
+    def is_indefinite(self) -> bool:
+        return self.kernel == "sigmoid" or (self.kernel == "poly" and self.coef0 < 0)
+
+    def __call__(self, left: Matrix, right: Matrix) -> Floats:
+        if not callable(self.kernel):
+            settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+            if self.kernel == "poly" and not self.degree:  # which pairwise_kernels refuses
+                return np.ones((left.shape[0], right.shape[0]))
+            return pairwise_kernels(left, right, self.kernel, filter_params=True, **settings)
+        what = "WeightedSVM's kernel"
+        gram = checked_matrix(call_user(self.kernel, what, left, right), left.shape[0], what)
+        if gram.shape[1] != right.shape[0]:
+            raise DataError(f"{what} returned shape {gram.shape}. Return len(A) x len(B) values.")
+        return gram.toarray() if sp.issparse(gram) else gram
+
+    def times(self, left: Matrix, right: Matrix, coefficients: Floats) -> Floats:
+        """The kernel matrix times a vector, without forming it."""
+        used = np.flatnonzero(coefficients)
+        if not len(used):
+            return np.zeros(left.shape[0])
+        right, blocks = right[used], row_blocks(left.shape[0], len(used))
+        return np.concatenate([self(left[rows], right) @ coefficients[used] for rows in blocks])
+
+    def factor(self, rows: Matrix) -> Matrix:
+        """Features of the rows whose inner products are the kernel."""
+        if self.is_linear:
+            return rows
+        if rows.shape[0] > MOST_FACTORED_ROWS:
+            raise DataError(
+                f"The cvxpy form of a kernel SVM has a limit of {MOST_FACTORED_ROWS:,} distinct "
+                f"rows in a pair of classes; got {rows.shape[0]:,}. Use fit, or kernel='linear'."
+            )
+        values, vectors = np.linalg.eigh(self(rows, rows))
+        if values[0] < -1e-8 * abs(values[-1]):
+            raise SpecError(
+                "WeightedSVM: this kernel is not positive semidefinite on these rows, so the "
+                "problem is not convex. Use kernel='rbf', or 'poly' with coef0 of at least 0."
+            )
+        kept = values >= 1e-14 * values[-1]
+        return vectors[:, kept] * np.sqrt(np.maximum(values[kept], 0))
+
+
+def _variance(rows: Matrix, counts: Floats) -> float:
+    """That of all the cells together, as SVC takes it, but with a row counted `counts` times."""
+    cells = counts.sum() * rows.shape[1]
+    mean = (counts @ rows).sum() / cells
+    if sp.issparse(rows):
+        return float((counts @ rows.multiply(rows)).sum() / cells - mean**2)
+    return float((counts @ (rows - mean) ** 2).sum() / cells)
