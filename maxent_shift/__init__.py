@@ -1,5 +1,8 @@
 """Maximum-entropy classification for biased samples, with certified solutions."""
 
+import importlib as _importlib
+import typing as _typing
+
 from ._base.errors import (
     DataError,
     InfeasibleError,
@@ -94,3 +97,14 @@ __all__ = [
     "check_declaration",
     "load",
 ]
+
+if _typing.TYPE_CHECKING:
+    from . import datasets as datasets
+    from . import plot as plot
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import `datasets` and `plot` on first use, so that the package loads without them."""
+        if name in ("datasets", "plot"):
+            return _importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

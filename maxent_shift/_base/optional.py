@@ -1,0 +1,17 @@
+"""Packages that only some functions need."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+def require_package(module: str, asker: str) -> Any:
+    """The module, or an error that says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(
+            f"{asker} needs {package}, which cannot be imported. Run: pip install {package}"
+        ) from error

@@ -1,0 +1,155 @@
+"""Appendix C of Liu and Ziebart, "Robust Classification Under Sample Selection Bias"."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints
+from .._base.errors import DataError
+from .._declare.declaration import check_count, check_number
+from .._table.column import Categories, Column
+from .._table.labels import read_labels
+from .._table.reading import Schema, read_table
+from .._table.table import Table
+from .._weighting.known import KnownDensities
+from ._sample import ShiftedSample, seeded
+
+_PAPER_CLIP = (1e-4, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """One column's discrete levels. Two more codes follow them: a missing cell, and a new name."""
+
+    names: tuple[str, ...]  # for categories
+    edges: Floats  # for numbers: where each level but the first begins
+
+    @classmethod
+    def of(cls, column: Column, most: int) -> Levels:
+        if isinstance(column, Categories):
+            return cls(column.levels, np.empty(0))
+        values = column[~np.isnan(column)]
+        starts = np.unique(values)
+        if len(starts) > most:
+            starts = np.unique(np.quantile(values, np.arange(most) / most, method="higher"))
+        return cls((), starts[1:])
+
+    @property
+    def size(self) -> int:
+        return (len(self.names) or len(self.edges) + 1) + 2
+
+    def codes(self, column: Column) -> Ints:
+        missing, unknown = self.size - 2, self.size - 1
+        if isinstance(column, Categories):
+            return column.recoded(self.names, missing=missing, unknown=unknown)
+        return np.where(np.isnan(column), missing, np.searchsorted(self.edges, column, "right"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndependentColumns:
+    """A distribution over rows: the product of one chance for each column's level."""
+
+    schema: Schema
+    levels: Sequence[Levels]
+    chances: Sequence[Floats]
+
+    def logpdf(self, X: Any) -> Floats:
+        return _log_product(self.chances, _codes(self.schema.read(X, "X"), self.levels))
+
+    def __repr__(self) -> str:
+        return f"<{len(self.levels)} independent columns>"
+
+
+def biased_sample(
+    X: Any,
+    y: Any,
+    *,
+    n_source: int = 100,
+    n_target: int | None = None,
+    biased_target: bool = False,
+    known_share: float = 0.5,
+    max_levels: int = 12,
+    random_state: int | np.random.Generator | None = 0,
+) -> ShiftedSample:
+    """Draw a biased source sample and a target sample from any table.
+
+    This is Appendix C of Liu and Ziebart, "Robust Classification Under Sample Selection Bias".
+    The rows are split at random into halves. Each column's levels get chances from a flat
+    Dirichlet distribution, and source rows are drawn from one half, without replacement, in
+    proportion to the product of their chances. Labels play no part, so a class can be absent.
+
+    The result's weighting holds the paper's estimates of the two densities, each a product over
+    the columns, with their ratio clipped to [1e-4, 1].
+
+    Args:
+        X: The rows, which come back in the same type. A missing cell is a level of its own.
+        y: Their class labels.
+        n_source: How many source rows to draw.
+        n_target: How many target rows. None means all of the other half, or `n_source` of them
+            if the target is biased.
+        biased_target: Draw the target in the same way, with chances of its own (Appendix D).
+        known_share: The paper's alpha: the drawn chances' share in a biased sample's density.
+            The rest is that sample's frequencies. An unbiased target has its frequencies alone.
+        max_levels: A numeric column with more values than this is cut at that many quantiles,
+            for the draw and the densities. The rows keep their numbers.
+        random_state: Seeds the draws. Under one seed, the source does not depend on the target.
+    """
+    name = "biased_sample"
+    known_share = check_number(name, "known_share", known_share, least=0, most=1)
+    max_levels = check_count(name, "max_levels", max_levels, least=2)
+    rng, table = seeded(name, random_state), read_table(X, "X")
+    labels = read_labels(y, table.n_rows)
+    levels = [Levels.of(column, max_levels) for _, column in table.items()]
+    codes = _codes(table, levels)
+
+    def draw(half: Ints, argument: str, size: int, biased: bool) -> tuple[Ints, IndependentColumns]:
+        if check_count(name, argument, size) > len(half):
+            raise DataError(
+                f"{name}: {argument} is {size}, but it draws from half of the table, "
+                f"{len(half)} rows. Lower it."
+            )
+        rows, share = half[:size], known_share if biased else 0.0
+        drawn = [_flat_dirichlet(c, each.size, rng) for c, each in zip(codes, levels, strict=True)]
+        if biased:
+            # The largest Gumbel keys are a draw without replacement, and logs cannot underflow.
+            keys = _log_product(drawn, codes[:, half]) + rng.gumbel(size=len(half))
+            rows = half[np.argsort(-keys)[:size]]
+        chances = [
+            share * known + (1 - share) * np.bincount(seen, minlength=len(known)) / size
+            for known, seen in zip(drawn, codes[:, rows], strict=True)
+        ]
+        return np.sort(rows), IndependentColumns(Schema.of(table), levels, chances)
+
+    training, testing = np.array_split(rng.permutation(table.n_rows), 2)
+    ours, source = draw(training, "n_source", n_source, True)
+    if n_target is None:
+        n_target = n_source if biased_target else len(testing)
+    theirs, target = draw(testing, "n_target", n_target, bool(biased_target))
+    return ShiftedSample(
+        table.take(ours).native,
+        labels.classes[labels.codes[ours]],
+        table.take(theirs).native,
+        labels.classes[labels.codes[theirs]],
+        KnownDensities(source=source, target=target, clip=_PAPER_CLIP),
+    )
+
+
+def _codes(table: Table, levels: Sequence[Levels]) -> Ints:
+    """One row of codes for each column."""
+    columns = (column for _, column in table.items())
+    return np.array([each.codes(column) for each, column in zip(levels, columns, strict=True)])
+
+
+def _flat_dirichlet(codes: Ints, size: int, rng: np.random.Generator) -> Floats:
+    chances, present = np.zeros(size), np.unique(codes)
+    chances[present] = rng.dirichlet(np.ones(len(present)))
+    return chances
+
+
+def _log_product(chances: Sequence[Floats], codes: Ints) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.sum([np.log(p)[row] for p, row in zip(chances, codes, strict=True)], axis=0)

@@ -1,0 +1,127 @@
+"""Tables of the UCI Machine Learning Repository, from a folder or from OpenML."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sklearn.datasets
+
+from .._base.errors import DataError, SpecError, listed, warn
+from .._base.optional import require_package
+from ._tic_tac_toe import SQUARES, tic_tac_toe
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a table should hold, wherever it is read from."""
+
+    n_rows: int
+    n_columns: int  # without the label
+    classes: tuple[str | int, ...]
+    openml_id: int | None = None
+    codes: Mapping[str, str] = field(default_factory=dict)  # UCI's own spelling of the classes
+
+
+_CATALOGUE = {
+    "adult": Entry(48_842, 14, ("<=50K", ">50K"), 1590, {"<=50K.": "<=50K", ">50K.": ">50K"}),
+    "car": Entry(1728, 6, ("acc", "good", "unacc", "vgood"), 40975),
+    "heart_disease_4sites": Entry(
+        920, 14, ("absent", "present"), None, {"0": "absent", **dict.fromkeys("1234", "present")}
+    ),
+    "mushroom": Entry(8124, 22, ("edible", "poisonous"), 24, {"e": "edible", "p": "poisonous"}),
+    "nursery": Entry(
+        12_960, 8, ("not_recom", "priority", "recommend", "spec_prior", "very_recom"), 26
+    ),
+    "statlog_heart": Entry(270, 13, ("absent", "present"), 53, {"1": "absent", "2": "present"}),
+    "wine_quality": Entry(6497, 12, tuple(range(3, 10))),
+}
+_NAMES = sorted([*_CATALOGUE, "tic_tac_toe", "wdbc"])
+
+
+def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[Any, np.ndarray]:
+    """A table of the UCI Machine Learning Repository. It needs pandas.
+
+    The manual's page on plots and data credits each table's authors.
+
+    Args:
+        name: "mushroom", "car", "nursery", "statlog_heart" or "adult"; "tic_tac_toe" or "wdbc",
+            which never need a folder or a network; or "heart_disease_4sites" or "wine_quality",
+            which need a folder.
+        folder: Holds `<name>.csv` or `<name>.csv.gz`: comma-separated, with one header row, the
+            label last and "?" for a missing cell. None downloads the table from OpenML, through
+            scikit-learn's cache.
+
+    Returns:
+        The rows as a pandas frame, and their labels as an array.
+
+    Raises:
+        DataError: The file is missing or is not that table, or the download failed.
+    """
+    if name not in _NAMES:
+        raise SpecError(f"load_uci has no table {name!r}. Choose from {listed(_NAMES, 20)}.")
+    pandas = require_package("pandas", "load_uci")
+    if name == "tic_tac_toe":
+        boards, labels = tic_tac_toe()
+        return pandas.DataFrame(boards, columns=SQUARES), labels
+    if name == "wdbc":
+        bunch = sklearn.datasets.load_breast_cancer()
+        columns = [column.replace(" ", "_") for column in bunch.feature_names.tolist()]
+        return pandas.DataFrame(bunch.data, columns=columns), bunch.target_names[bunch.target]
+    entry = _CATALOGUE[name]
+    if folder is None:
+        return _checked(*_download(name, entry), entry, f"OpenML's copy of {name}")
+    path = _find(name, Path(folder).expanduser())
+    try:
+        frame = pandas.read_csv(path, na_values="?", skipinitialspace=True)
+    except (OSError, EOFError, ValueError) as error:
+        raise DataError(f"{path} cannot be read as CSV ({error}). Build it again.") from error
+    return _checked(frame.iloc[:, :-1], frame.iloc[:, -1], entry, str(path))
+
+
+def _find(name: str, folder: Path) -> Path:
+    for path in (folder / f"{name}.csv", folder / f"{name}.csv.gz"):
+        if path.is_file():
+            return path
+    raise DataError(
+        f"There is no {name}.csv or {name}.csv.gz in {folder}. Put it there, with one header row "
+        "and the label last."
+    )
+
+
+def _download(name: str, entry: Entry) -> tuple[Any, Any]:
+    remedy = f"Pass a folder that holds {name}.csv."
+    if entry.openml_id is None:
+        raise DataError(f"load_uci cannot download {name}. {remedy}")
+    try:
+        return sklearn.datasets.fetch_openml(
+            data_id=entry.openml_id, as_frame=True, return_X_y=True
+        )
+    except (OSError, ValueError) as error:
+        raise DataError(f"Downloading {name} from OpenML failed ({error}). {remedy}") from error
+
+
+def _checked(X: Any, y: Any, entry: Entry, origin: str) -> tuple[Any, np.ndarray]:
+    layout = "It needs commas, one header row, and the label last."
+    if X.shape[1] != entry.n_columns:
+        raise DataError(
+            f"{origin} has {X.shape[1]} columns beside its label, where this table has "
+            f"{entry.n_columns}. {layout}"
+        )
+    classes = {**{str(label): label for label in entry.classes}, **entry.codes}
+    given = [str(label) for label in y]
+    if unknown := sorted(set(given) - set(classes)):
+        raise DataError(
+            f"{origin} has the labels {listed(unknown)}, where this table has "
+            f"{listed(entry.classes)}. {layout}"
+        )
+    if len(X) != entry.n_rows:
+        warn(
+            f"{origin} has {len(X):,} rows, where the whole table has {entry.n_rows:,}. "
+            "Check that it has a header row and is not cut short."
+        )
+    return X, np.array([classes[label] for label in given])

@@ -1,0 +1,1 @@
+"""Pictures of predictions, weights and solutions."""
