@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import cvxpy as cp
 import numpy as np
 
-from .._base.arrays import Bools, Floats, Matrix
+from .._base.arrays import Floats, Matrix
 from .._base.errors import SpecError
 from .._table.calling import call_user
 from .declaration import Declaration
@@ -89,9 +89,9 @@ class BaseSet(Declaration):
     def _jacobian(self, point: Floats) -> Jacobian:
         raise NotImplementedError
 
-    def _flat(self, binding: Bools) -> Bools:
-        """The entries along which the support function may be linear, given those that bind."""
-        return np.zeros_like(binding)
+    def _is_round(self) -> bool:
+        """Whether it has no corners, so that it tells apart thetas that predict alike."""
+        return False
 
     def _surrounds_zero(self) -> bool:
         """Whether 0 is inside the set, so that a Match has finite multipliers."""
@@ -160,9 +160,6 @@ class Derived(BaseSet):
         scaled = cp.Variable(len(point))
         self._optimise(cp.Minimize(cp.norm(scaled - point / self.unit)), scaled, [])
         return np.asarray(scaled.value * self.unit)
-
-    def _flat(self, binding: Bools) -> Bools:
-        return binding
 
     def _optimise(self, objective: Any, scaled: Any, extra: list[Any]) -> None:
         problem = cp.Problem(objective, self.constraints(cp.multiply(self.unit, scaled)) + extra)

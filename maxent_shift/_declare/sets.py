@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import ndtri
 
-from .._base.arrays import Bools, Floats
+from .._base.arrays import Floats
 from .._base.errors import SpecError
 from .declaration import check_number
 from .region import BaseSet, Jacobian, Layout
@@ -54,9 +54,6 @@ class Exact(BaseSet):
     def _project(self, point: Floats) -> Floats:
         return np.zeros_like(point)
 
-    def _flat(self, binding: Bools) -> Bools:
-        return np.ones_like(binding)
-
 
 class Ridge(BaseSet):
     """No hard limit: the primal pays `|residual|^2 / (2 * strength)`.
@@ -87,6 +84,9 @@ class Ridge(BaseSet):
 
     def _project(self, point: Floats) -> Floats:
         return point
+
+    def _is_round(self) -> bool:
+        return True
 
     def _surrounds_zero(self) -> bool:
         return True
@@ -147,6 +147,9 @@ class Ball(BaseSet):
             return Jacobian(np.full(len(point), shrink), normal[:, None], -1.0)
         signs = np.sign(self._project(point))
         return Jacobian(np.abs(signs), signs[:, None] / np.linalg.norm(signs), -1.0)
+
+    def _is_round(self) -> bool:
+        return self.norm == 2
 
     def _surrounds_zero(self) -> bool:
         return True
@@ -216,9 +219,6 @@ class Box(BaseSet):
 
     def _jacobian(self, point: Floats) -> Jacobian:
         return Jacobian(((point > self.lower) & (point < self.upper)).astype(np.float64))
-
-    def _flat(self, binding: Bools) -> Bools:
-        return binding | (self.lower == self.upper)
 
     def _surrounds_zero(self) -> bool:
         return bool((self.lower < 0).all() and (self.upper > 0).all())

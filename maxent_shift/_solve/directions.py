@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from .._base.arrays import Bools, Floats
 from .._base.blocks import sum_blocks
 from .._compile.program import Program, margins
 from .._compile.softmax import softmax
-from .curvature import has_dense_hessian, squared_columns
+from .._declare.sets import Exact
+from .curvature import DenseCurvature, has_dense_hessian, squared_columns
+from .step import newton_point
 
 _NULL = 1e-11
+_FAINT = 1e-8
 _CERTAIN = 1e-3  # a certified model can leave this much on the wrong side of a separation
 _CERTAIN_WITHOUT_LABELS = 1e-7
 
@@ -55,18 +59,32 @@ def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
     Collinear columns leave theta open, and new rows can tell the choices apart. So every solver
     must make the same choice.
     """
-    free = program.joined(lambda term, span: term.region._flat(term.binding(theta[span]))) > 0
+    free = program.joined(lambda term, _: not term.region._is_round()) > 0
     if not free.any() or not has_dense_hessian(program):
         return theta
-    hessian = program.evaluate(theta, hessian=True).hessian
+    at = program.evaluate(theta, hessian=True)
+    hessian = at.hessian
     assert hessian is not None
     if not _null_space(hessian[np.ix_(free, free)], _scale(hessian)[free]).size:
         return theta  # the usual case, known without another pass over the rows
     gram = _full_gram(program)[np.ix_(free, free)]
     scale = _scale(gram)
-    basis, moved = _null_space(gram, scale), theta.copy()
-    moved[free] -= basis @ ((theta - program.anchor)[free] * scale @ basis) / scale
-    return program.admissible(moved)
+    basis = _null_space(gram, scale)
+    if not basis.size:
+        return theta
+    away = theta - program.anchor
+    if all(term.region._is_round() or isinstance(term.region, Exact) for term in program.terms):
+        moved = theta.copy()
+        moved[free] -= basis @ (away[free] * scale @ basis) / scale
+        return moved
+    # Other sets let theta move only along their flat faces. A Newton step with a faint pull
+    # towards the anchor follows those, and is too weak to leave them.
+    pull = np.zeros_like(hessian)
+    stretched = basis * scale[:, None]
+    pull[np.ix_(free, free)] = _FAINT / program.counts.sum() * stretched @ stretched.T
+    pulled = replace(at, residual=at.residual + pull @ away)
+    moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull))
+    return moved if np.isfinite(moved).all() else theta
 
 
 def diverging_terms(program: Program, theta: Floats) -> list[str]:

@@ -17,6 +17,7 @@ from .._compile.program import Evaluation, Program
 from .certificate import Certificate, certify
 from .curvature import Curvature, DenseCurvature, curvature_at, has_dense_hessian
 from .limits import Limits, Outcome
+from .line_search import best_length
 from .step import newton_point
 
 _USUAL_MOST = 500
@@ -119,31 +120,28 @@ class _Descent:
         """Move along the step. Gives its length, and whether the value fell beyond rounding."""
         program, at = self.program, self.at
         penalty = program.penalty(at.theta, at.residual)
-        self.objective = value = at.value + penalty
+        value = at.value + penalty
         sizes = program.unit + np.abs(program.centre)
         noise = float(_ROUNDING * (abs(at.value) + np.abs(at.theta) @ sizes))
         if not all(term.region._is_native for term in program.terms):
             noise *= 1e4  # its support function comes from a conic solver
-        wants_hessian = has_dense_hessian(program) and (last or not self.is_approximate)
-        length = 1.0
-        for _ in range(3 if self.is_approximate else 60):
-            theta = at.theta + length * step
-            with np.errstate(over="ignore", invalid="ignore"):
-                trial = program.evaluate(theta, hessian=wants_hessian and length == 1)
-            fall = value - trial.value - program.penalty(theta, at.residual)
-            # Below rounding the values say nothing, but the gradient still does: a convex function
-            # has fallen if its slope along the step has not risen by more than it began with.
-            bend = (trial.residual - at.residual + length * program.ridge * step) @ step
-            if fall > max(1e-4 * length * squared, noise) or (
-                fall > -noise and bend <= 1.5 * squared
-            ):
-                self.at, self.objective = trial, value - fall
-                return length, bool(fall > noise)
-            # The minimum of the parabola through what is known, kept within sane limits.
-            excess = length * squared - fall
-            share = 0.5 * length * squared / excess if excess > 0 else 0.1
-            length *= min(max(share, 0.1), 0.5)
-        return 0.0, False
+        dense = has_dense_hessian(program)
+        trial = program.evaluate(
+            at.theta + step, hessian=dense and (last or not self.is_approximate)
+        )
+        rise = program.penalty(trial.theta, at.residual) - penalty
+        fall, length = at.value - trial.value - rise, 1.0
+        # Below rounding the values say nothing, but the change in the gradient still does.
+        bend = (trial.residual - at.residual + program.ridge * step) @ step
+        if not (fall > max(0.1 * squared, noise) or (fall > -noise and bend <= 1.5 * squared)):
+            slope = float(at.residual @ step + rise - step**2 @ program.ridge / 2)
+            length = best_length(program, at.theta, step, slope if slope < -noise else -squared)
+            trial = program.evaluate(at.theta + length * step, hessian=dense)
+            fall = value - trial.value - program.penalty(trial.theta, at.residual)
+        if not fall > -10 * noise:
+            trial, length, fall = at, 0.0, 0.0
+        self.at, self.objective = trial, value - fall
+        return length, bool(fall > noise)
 
 
 def _subsample(program: Program) -> Program | None:

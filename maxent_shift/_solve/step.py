@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import cvxpy as cp
 import numpy as np
+from scipy.optimize import brentq
 
 from .._base.arrays import Floats
 from .._compile.program import Evaluation, Program
@@ -17,8 +18,8 @@ from .._declare.region import BaseSet, solve_small
 from .._declare.sets import Exact, Ridge
 from .curvature import Curvature, DenseCurvature
 
-_ROUNDS = 40
-_INNER_STEPS = 30
+_ROUNDS = 60
+_INNER_STEPS = 25
 _STIFFEST = 1e5
 
 
@@ -53,7 +54,7 @@ class _Multipliers:
         for span, region in sets:
             if not region._is_separable:  # its projection is Euclidean, so one weight serves all
                 self.metric[span] = np.mean(self.metric[span])
-        self.stiffness = self.metric * (100.0 if theta.any() else 1.0)
+        self.stiffness = self.metric * 10
         self.residual = self._project(gradient - self.metric * theta)
 
     def _project(self, point: Floats) -> Floats:
@@ -66,52 +67,57 @@ class _Multipliers:
         return self.residual - self.stiffness * (self.theta + step)
 
     def solve(self) -> Floats:
+        """The Newton point, or NaN: a step that was not found must never pass for a short one."""
         step, pushed = np.zeros((2, len(self.theta)))  # pushed = H @ step
-        noise = 1e-28 * float(self.theta**2 @ self.metric + self.gradient**2 @ (1 / self.metric))
         for _ in range(_ROUNDS):
-            step, pushed = self._minimise(step, pushed, noise)
+            step, pushed, settled = self._minimise(step, pushed)
+            if not settled:  # softer sets have milder kinks
+                self.stiffness = self.stiffness / 100
+                continue
             probe = self._probe(step)
             residual, point = self._project(probe), self.theta + step
             for span, _ in self.sets:  # this form is exactly 0 where a constraint is slack
                 point[span] = (residual[span] - probe[span]) / self.stiffness[span]
             mismatch = (point - self.theta - step) ** 2 @ self.metric
-            if mismatch <= 1e-12 * (step @ pushed) + 100 * noise:
-                break
+            if mismatch <= 1e-10 * (step @ pushed) + self._noise(step):
+                return point
             self.residual = residual
-            self.stiffness = np.minimum(self.stiffness * 30, self.metric * _STIFFEST)
-        return point
+            self.stiffness = np.minimum(self.stiffness * 10, self.metric * _STIFFEST)
+        return np.full(len(step), np.nan)
 
-    def _minimise(self, step: Floats, pushed: Floats, noise: float) -> tuple[Floats, Floats]:
+    def _noise(self, step: Floats) -> float:
+        """The squared length, in the Hessian's norm, below which rounding decides."""
+        size = (self.theta**2 + step**2) @ self.metric + self.gradient**2 @ (1 / self.metric)
+        return 1e-26 * float(size)
+
+    def _minimise(self, step: Floats, pushed: Floats) -> tuple[Floats, Floats, bool]:
         for _ in range(_INNER_STEPS):
             probe = self._probe(step)
             slope = self.gradient + pushed - self._project(probe)
             extra = [(s, self.stiffness[s], region._jacobian(probe[s])) for s, region in self.sets]
             direction = -self.curvature.solve(slope, extra)
-            descent = float(slope @ direction)
-            if not descent < 0:
+            descent, change = float(slope @ direction), self.curvature.times(direction)
+            if not np.isfinite(descent):
                 break
-            change = self.curvature.times(direction)
+            if -descent <= 1e-10 * (step @ pushed) + self._noise(step) + 1e-22:
+                return step + direction, pushed + change, True
             length = self._line_minimum(probe, direction, self.gradient + pushed, change, descent)
             step, pushed = step + length * direction, pushed + length * change
-            if -descent <= 1e-10 * (step @ pushed) + noise:
-                break
-        return step, pushed
+        return step, pushed, False
 
     def _line_minimum(
         self, probe: Floats, direction: Floats, smooth: Floats, change: Floats, descent: float
     ) -> float:
-        """Nearly the best step length up to 1, from the sign of the derivative alone."""
-        low, high, length = (0.0, descent), (1.0, 0.0), 1.0
-        for attempt in range(60):
+        """The best step length up to 1."""
+
+        def slope_at(length: float) -> float:
+            if length == 0:
+                return descent
             projected = self._project(probe - length * self.stiffness * direction)
             slope = float((smooth + length * change - projected) @ direction)
-            if slope <= -1e-6 * descent and (length == 1 or slope >= 0.1 * descent):
-                return length
-            low, high = (low, (length, slope)) if slope > 0 else ((length, slope), high)
-            # The secant is exact on a linear stretch, and halving gets past the kinks.
-            share = low[1] / (low[1] - high[1]) if attempt % 2 == 0 else 0.5
-            length = low[0] + share * (high[0] - low[0])
-        return low[0]
+            return 0.0 if abs(slope) < -0.01 * descent else slope
+
+        return 1.0 if slope_at(1.0) <= 0 else brentq(slope_at, 0.0, 1.0, xtol=1e-30, disp=False)
 
 
 def _through_cvxpy(

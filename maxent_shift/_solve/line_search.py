@@ -1,0 +1,41 @@
+"""The best length for a Newton step that overshoots.
+
+A row with a huge ratio bends the dual almost like a hinge. Backtracking stops short of such a bend
+again and again; the exact minimum lands on it, so that the next Hessian knows of it.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy.optimize import brentq
+
+from .._base.arrays import Floats
+from .._compile.program import Program, margins
+from .._compile.softmax import softmax
+
+_SHORTEST = 1e-40
+
+
+def best_length(program: Program, theta: Floats, step: Floats, slope: float) -> float:
+    """The length in [0, 1] that minimises the dual along `step`, given its slope at 0.
+
+    The sets' terms are replaced by their chord, which lies above them. Only slopes are used,
+    since they stay meaningful where differences of values are lost in rounding.
+    """
+    start, change = margins(program.design, theta), margins(program.design, step)
+    weighted, before = change * program.mass, softmax(start)[1:]
+    ridge = float(step**2 @ program.ridge)
+
+    def slope_at(log_length: float) -> float:
+        length = math.exp(log_length)
+        after = softmax(start + length * change)[1:]
+        found = slope + float(np.vdot(after - before, weighted)) + length * ridge
+        return 0.0 if abs(found) < -0.01 * slope else math.asinh(found / -slope)
+
+    if slope_at(0.0) <= 0:
+        return 1.0
+    if not slope_at(math.log(_SHORTEST)) < 0:
+        return 0.0
+    return math.exp(brentq(slope_at, math.log(_SHORTEST), 0.0, xtol=1e-9, disp=False))
