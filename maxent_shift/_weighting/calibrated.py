@@ -27,7 +27,7 @@ from .pooled import N_FOLDS, Counts, Pooled
 
 _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
-_MOST_REPEATED_ROWS = 2_000_000
+_MOST_REPEATS = 100_000
 
 
 @record("calibrated_ratio")
@@ -52,8 +52,8 @@ def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> Rati
         return UnitRatio()
     rows = RowForm.of(encoder, pooled.table, takes_sparse(template))
 
-    folds = list(pooled.counts.folds(np.random.default_rng(seed)))
-    if not (any(t.source.any() for _, t in folds) and any(t.target.any() for _, t in folds)):
+    folds = pooled.counts.folds(np.random.default_rng(seed))
+    if not folds:
         raise DataError(
             f"Discriminator cannot calibrate a classifier on {N_FOLDS} folds of so few distinct "
             "rows. Pass more source and target rows, or use Discriminator() without a classifier."
@@ -107,12 +107,20 @@ def _balanced(is_source: Ints, counts: Floats) -> Floats:
 def _train(model: Any, rows: RowForm, table: Table, train: Counts) -> Any:
     where, is_source, counts = _examples(train)
     if weight_argument(model):
-        weights = _balanced(is_source, counts)
-        return call_user(fit_weighted, _WHAT, model, rows(table.take(where)), is_source, weights)
+        # Merged rows are spread out again, since options such as min_samples_leaf count rows.
+        repeats = (
+            np.maximum(counts * min(_MOST_REPEATS / counts.sum(), 1), 1).round().astype(np.intp)
+        )
+        weights = np.repeat(_balanced(is_source, counts) / repeats, repeats)
+        repeated, is_source = (
+            rows(table.take(np.repeat(where, repeats))),
+            np.repeat(is_source, repeats),
+        )
+        return call_user(fit_weighted, _WHAT, model, repeated, is_source, weights)
     # Repeats stand in for the weights. Calibration then removes the effect of the sample sizes.
     repeats = np.zeros(len(where), dtype=np.intp)
     for side in (is_source == 0, is_source == 1):
-        size = np.clip(counts[side].sum(), side.sum(), max(_MOST_REPEATED_ROWS, side.sum()))
+        size = np.clip(counts[side].sum(), side.sum(), max(_MOST_REPEATS, side.sum()))
         running = np.cumsum(counts[side]) * (size / counts[side].sum())
         repeats[side] = np.diff(np.round(running), prepend=0)
     repeated = rows(table.take(np.repeat(where, repeats)))

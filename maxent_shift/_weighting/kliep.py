@@ -34,9 +34,8 @@ class KLIEP(BaseWeighting):
 
     After Sugiyama, Nakajima, Kashima, von Buenau and Kawanabe, "Direct Importance Estimation with
     Model Selection and Its Application to Covariate Shift Adaptation". It maximises the mean log
-    weight of the target rows, among weights that average 1 on the source rows. One target row's
-    worth of mass is added to the source there, so no weight exceeds about the number of source
-    rows.
+    weight of the target rows, among weights that average 1 on the source rows. In that average
+    the target counts as one more source row, which keeps weights finite where the source has none.
 
     Args:
         bandwidth: The kernels' width, on standardised columns. None chooses it on held-out rows.
@@ -72,6 +71,8 @@ class KLIEP(BaseWeighting):
         points, counts = dense_rows(encoder, pooled.table, "KLIEP"), pooled.counts
         landmarks = pick_landmarks(points, counts.target, size, rng)
         width = bandwidth or _best_bandwidth(points, counts, landmarks, rng)
+        if width is None:
+            return UnitRatio()
 
         def basis(rows: Floats) -> Floats:
             return _with_constant(gaussian_kernel(squared_distances(rows, landmarks), width))
@@ -96,10 +97,11 @@ def _with_constant(kernel: Floats) -> Floats:
 
 def _best_bandwidth(
     points: Floats, counts: Counts, landmarks: Floats, rng: np.random.Generator
-) -> float:
+) -> float | None:
+    """The one that best tells held-out rows apart, or None if none beats assuming no shift."""
     rows, counts = counts.thinned(_TUNING_ROWS, rng)
     squares = squared_distances(points[rows], landmarks)
-    widths, folds = bandwidths(squares, None), list(counts.folds(rng))
+    widths, folds = bandwidths(squares, None), counts.folds(rng)
     losses: list[float] = []
     for width in widths:
         basis, loss = _with_constant(gaussian_kernel(squares, width)), 0.0
@@ -121,7 +123,8 @@ def _best_bandwidth(
         losses.append(round(loss, 9))
         if is_past_the_best(losses, counts.luck):
             break
-    return float(widths[np.argmin(losses) if losses[0] - min(losses) > counts.luck else 0])
+    shifted = folds and np.log(2) - min(losses) > counts.luck
+    return float(widths[np.argmin(losses)]) if shifted else None
 
 
 def _fit(

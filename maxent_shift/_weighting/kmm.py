@@ -79,9 +79,12 @@ class KMM(BaseWeighting):
             )
         points, both = dense_rows(encoder, pooled.table, "KMM"), shares.source + shares.target
         few = pick_landmarks(points, both, min(size, _TUNING_LANDMARKS), rng)
-        bandwidth, penalty = choose_settings(
+        settings = choose_settings(
             points, pooled.counts, few, rng, bandwidth=bandwidth, penalty=penalty
         )
+        if settings is None:
+            return SourceWeights(np.zeros(samples.source.n_rows))
+        bandwidth, penalty = settings
         landmarks = few if size <= _TUNING_LANDMARKS else pick_landmarks(points, both, size, rng)
         basis = KernelBasis.of(landmarks, bandwidth)
         blocks = row_blocks(len(points), len(basis.landmarks))

@@ -1,6 +1,6 @@
 """A least-squares fit of the importance weight by kernels, and the choice of its two settings.
 
-The weight is 1 + b + f(x), and the penalty is on the norm of f in the kernel's space.
+The weight is 1 + b + f(x). The penalty is on b and on the norm of f in the kernel's space.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from .._base.arrays import Floats
 from .._base.blocks import row_blocks, sum_blocks
@@ -16,7 +17,7 @@ from .pooled import Counts
 from .tuning import is_past_the_best
 
 LEAST_WEIGHT = 0.01  # a fit by squared error cannot tell smaller weights from 0
-_PENALTIES = np.append(100, 10.0 ** np.arange(0, -5.1, -0.5))
+_PENALTIES = 10.0 ** np.arange(0, -5.1, -0.5)
 _TUNING_ROWS = 10_000
 _LEAST_EIGENVALUE = 1e-8
 
@@ -43,13 +44,12 @@ class KernelBasis:
         """The kernels' coefficients and the constant, for each penalty."""
         source, target = sums / sums[:, -1:, -1:]
         base = (1 - relative) * source + relative * target
-        mean = base[-1, :-1]
-        covariance = self.rotation.T @ (base[:-1, :-1] - np.outer(mean, mean)) @ self.rotation
-        values, vectors = np.linalg.eigh(covariance)
-        directions = self.rotation @ vectors
-        pull = (target[-1, :-1] - mean) @ directions
-        coefficients = (pull / (np.maximum(values, 0) + penalties[:, None])) @ directions.T
-        return coefficients, 1 - coefficients @ mean
+        rotation = block_diag(self.rotation, 1.0)
+        values, vectors = np.linalg.eigh(rotation.T @ base @ rotation)
+        directions = rotation @ vectors
+        pull = (target[-1] - base[-1]) @ directions
+        found = (pull / (np.maximum(values, 0) + penalties[:, None])) @ directions.T
+        return found[:, :-1], 1 + found[:, -1]
 
 
 def _sums(kernel: Floats, counts: Counts, relative: float) -> Floats:
@@ -86,8 +86,11 @@ def choose_settings(
     bandwidth: float | None,
     penalty: float | None,
     relative: float = 0.0,
-) -> tuple[float, float]:
-    """The bandwidth and penalty that best tell held-out rows apart. A given one is kept."""
+) -> tuple[float, float] | None:
+    """The bandwidth and penalty that best tell held-out rows apart. A given one is kept.
+
+    None means that the penalty was free, and no fit beat the assumption of no shift.
+    """
     if bandwidth is not None and penalty is not None:
         return bandwidth, penalty
     rows, counts = counts.thinned(_TUNING_ROWS, rng)
@@ -95,8 +98,6 @@ def choose_settings(
     widths = bandwidths(squares, bandwidth)
     penalties = _PENALTIES if penalty is None else np.array([penalty])
     folds = [(squares[test.present], test[test.present]) for _, test in counts.folds(rng)]
-    if min(sum(t.source.any() for _, t in folds), sum(t.target.any() for _, t in folds)) < 2:
-        return float(widths[0]), float(penalties[0])  # too few rows to hold any out
     # The relative weight is that of the target against a mixture of the two samples.
     mixed = relative * counts.source.sum() / counts.target.sum()
     losses: list[Floats] = []
@@ -113,7 +114,9 @@ def choose_settings(
         losses.append(loss.round(9))
         if is_past_the_best(np.min(losses, axis=1), counts.luck):
             break
-    if losses[0][0] - np.min(losses) < (1 - relative) ** 2 * counts.luck:
-        return float(widths[0]), float(penalties[0])
+    if penalty is None and (
+        not folds or np.log(2) - np.min(losses) < (1 - relative) ** 2 * counts.luck
+    ):
+        return None
     best = np.unravel_index(np.argmin(losses), np.shape(losses))
     return float(widths[best[0]]), float(penalties[best[1]])

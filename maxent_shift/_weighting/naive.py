@@ -96,11 +96,13 @@ class NaiveProduct(BaseWeighting):
         folds = [
             (test.present, test[test.present]) for _, test in pooled.counts.folds(generator(self))
         ]
+        # The more columns, the more that one of them can gain by luck.
+        luck = pooled.counts.luck * (1 + np.log(max(len(encoder.columns), 1)) / 2)
         factors = []
         for name, column in encoder.filled(pooled.table).items():
             if name in known:
                 factors.append(_known_factor(name, column, pooled.counts, known[name], known_share))
-            elif factor := _smoothed_factor(name, column, pooled.counts, folds):
+            elif factor := _smoothed_factor(name, column, pooled.counts, folds, luck):
                 factors.append(factor)
         return ProductRatio(encoder, tuple(factors))
 
@@ -153,7 +155,7 @@ def _known_factor(
 
 
 def _smoothed_factor(
-    name: Name, column: Column, counts: Counts, folds: list[tuple[Ints, Counts]]
+    name: Name, column: Column, counts: Counts, folds: list[tuple[Ints, Counts]], luck: float
 ) -> ColumnRatio | None:
     """The smoothing that best tells held-out rows apart, or None if none beats chance."""
     at: Any
@@ -169,7 +171,7 @@ def _smoothed_factor(
         return None
     gains = sum(_gain(test, whole, kernels) for test in held)
     best = np.unravel_index(np.argmax(np.round(gains, 10)), np.shape(gains))
-    if np.max(gains) < whole.luck:
+    if np.max(gains) < luck:
         return None
     return ColumnRatio(name, at, _log_ratios(whole, kernels)[best])
 

@@ -5,7 +5,6 @@ A scheme that works on these cannot depend on row order, or tell a weight of 2 f
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,8 +44,8 @@ class Counts:
         """A fall in held-out `loss` that the best of several fits can show without any shift."""
         return float(1 / self.source.sum() + 1 / self.target.sum()) / 2
 
-    def folds(self, rng: np.random.Generator) -> Iterator[tuple[Counts, Counts]]:
-        """The counts to train on and those held out, for each fold that can be trained.
+    def folds(self, rng: np.random.Generator) -> list[tuple[Counts, Counts]]:
+        """The counts to train on and those held out, for each fold; none if rows are too few.
 
         Copies of a row stay together, or a model would be tested on what it has seen. A common
         row is a value of discrete data that new rows will show too, so it is shared out.
@@ -62,12 +61,13 @@ class Counts:
             whole = np.clip(np.round(counts[common]), 1, 1e15).astype(np.int64)
             drawn = rng.multinomial(whole, np.full(N_FOLDS, 1 / N_FOLDS))
             held[:, common] = drawn.T * (counts[common] / whole)
-        for fold in range(N_FOLDS):
-            others = np.arange(N_FOLDS) != fold
-            train = Counts(source[others].sum(axis=0), target[others].sum(axis=0))
-            test = Counts(source[fold], target[fold])
-            if train.source.any() and train.target.any() and len(test.present):
-                yield train, test
+        if min(source.any(axis=1).sum(), target.any(axis=1).sum()) < 2:
+            return []
+        others = 1 - np.eye(N_FOLDS)
+        folds = zip(
+            map(Counts, others @ source, others @ target), map(Counts, source, target), strict=True
+        )
+        return [(train, test) for train, test in folds if len(test.present)]
 
     def thinned(self, size: int, rng: np.random.Generator) -> tuple[Ints, Counts]:
         """At most `size` distinct rows of each sample, and their counts."""

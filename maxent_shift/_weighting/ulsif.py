@@ -60,9 +60,12 @@ class ULSIF(BaseWeighting):
         points, counts = dense_rows(encoder, pooled.table, "ULSIF"), pooled.counts
         shares = counts.shares()
         landmarks = pick_landmarks(points, shares.source + shares.target, size, rng)
-        bandwidth, penalty = choose_settings(
+        settings = choose_settings(
             points, counts, landmarks, rng, bandwidth=bandwidth, penalty=penalty, relative=relative
         )
+        if settings is None:
+            return UnitRatio()
+        bandwidth, penalty = settings
         basis = KernelBasis.of(landmarks, bandwidth)
         coefficients, constant = fit_least_squares(basis, points, counts, penalty, relative)
         most = 1 / relative if relative else None
