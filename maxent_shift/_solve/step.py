@@ -99,10 +99,12 @@ class _Multipliers:
             descent, change = float(slope @ direction), self.curvature.times(direction)
             if not np.isfinite(descent):
                 break
-            if -descent <= 1e-10 * (step @ pushed) + self._noise(step) + 1e-22:
-                return step + direction, pushed + change, True
+            if descent >= 0:
+                return step, pushed, True
             length = self._line_minimum(probe, direction, self.gradient + pushed, change, descent)
             step, pushed = step + length * direction, pushed + length * change
+            if -descent <= 1e-10 * (step @ pushed) + self._noise(step) + 1e-22:
+                return step, pushed, True
         return step, pushed, False
 
     def _line_minimum(
