@@ -1,0 +1,158 @@
+"""A model's probabilities over a plane."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Name
+from .._base.errors import DataError, SpecError
+from .._table.column import Categories, Column
+from .._table.labels import read_labels
+from .._table.reading import Schema, read_table
+from .._table.table import Table
+from ._canvas import PLAIN, add_legend, canvas
+from ._classifier import class_probability
+from ._outline import Outline
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_CELLS_A_SIDE = 200
+_MARGIN = 0.08
+_MOST_POINTS = 2000
+_SHADES = ("#3F8FC5", "#A9D0E8", "#FFFFFF", "#F9C9A0", "#E8803A")  # black lines show on them all
+_LINES: dict[str, Any] = {"source": "solid", "target": "dashed", "generalization": "dashdot"}
+_INK = "#1A1A1A"
+
+
+def probability_map(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    source: Any = None,
+    target: Any = None,
+    generalization: Any = None,
+    label: Any = None,
+    columns: Sequence[Name] | None = None,
+    limits: Sequence[Sequence[float]] | None = None,
+    colorbar: bool = True,
+    legend: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """One class's probability over two columns, with outlines that hold 95% of each population.
+
+    Args:
+        model: A `Solution`, or a fitted classifier with `predict_proba`.
+        X: Rows as the model takes them. At most 2,000 are drawn.
+        y: Their labels, which choose the markers.
+        source: A population to outline with a solid line: rows, or a density over the two
+            columns with `logpdf` and `rvs`.
+        target: The same, dashed.
+        generalization: The same, dash-dotted.
+        label: The class. None means the last.
+        columns: The two numeric columns, if there are more. The others are held at their median
+            or commonest category in `X`.
+        limits: `((left, right), (bottom, top))`. None shows the rows and the outlines.
+        colorbar: Add the scale of probabilities.
+        legend: Name the markers and outlines.
+        ax: Where to draw. None makes a new figure.
+    """
+    table = read_table(X, "X")
+    names = table.resolve(columns, "probability_map")
+    if len(names) != 2 or names[0] == names[1]:
+        raise SpecError(
+            "probability_map draws two different columns. Name them with columns=(across, up)."
+        )
+    points, schema = table.select(names).numbers(), Schema.of(table)
+    groups = _groups(y, table.n_rows)
+    outlines = {
+        role: Outline.of(population, role, schema.select(names), schema)
+        for role, population in zip(_LINES, (source, target, generalization), strict=True)
+        if population is not None
+    }
+    ends = _limits(limits, np.vstack([points, *(each.inside for each in outlines.values())]))
+    across, up = np.meshgrid(*(np.linspace(low, high, _CELLS_A_SIDE) for low, high in ends))
+    grid = np.column_stack([across.ravel(), up.ravel()])
+    label, proba = class_probability(model, _rows_at(grid, names, table), label)
+
+    ax = canvas(ax, (5.8, 5.0))
+    from matplotlib.colors import LinearSegmentedColormap
+
+    shades = LinearSegmentedColormap.from_list("probability", _SHADES)
+    mesh = ax.pcolormesh(
+        across, up, proba.reshape(up.shape), cmap=shades, vmin=0, vmax=1, rasterized=True
+    )
+    named = _draw_rows(ax, points, groups)
+    for role, outline in outlines.items():
+        heights = outline.height(grid).reshape(up.shape)
+        style = _LINES[role]
+        ax.contour(
+            across, up, heights, [outline.level], colors=_INK, linestyles=style, linewidths=1.2
+        )
+        named += ax.plot([], [], color=_INK, linestyle=style, linewidth=1.2, label=role)
+    ax.set(xlim=ends[0], ylim=ends[1])
+    for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
+        axis.set_label_text(name if isinstance(name, str) else f"x{name}", **PLAIN)
+    if colorbar:
+        ax.figure.colorbar(mesh, ax=ax).set_label(f"P(y = {label})", **PLAIN)
+    if legend and named:
+        add_legend(ax, named, below=True)
+    return ax
+
+
+def _groups(y: Any, n_rows: int) -> dict[str | None, np.ndarray]:
+    """The rows to draw, by class."""
+    shown = np.random.default_rng(0).permutation(n_rows)[:_MOST_POINTS]
+    if y is None:
+        return {None: shown}
+    labels = read_labels(y, n_rows)
+    return {f"y = {c}": shown[labels.codes[shown] == k] for k, c in enumerate(labels.classes)}
+
+
+def _draw_rows(ax: Axes, points: Floats, groups: dict[str | None, np.ndarray]) -> list[Artist]:
+    size, stroke = (4.5, 0.7) if len(points) <= 300 else (3.0, 0.35)
+    style: dict[str, Any] = {"color": _INK, "fillstyle": "none", "markeredgewidth": stroke}
+    named: list[Artist] = []
+    for (name, rows), marker in zip(groups.items(), cycle("o+^xsDv*"), strict=False):
+        drawn = ax.plot(*points[rows].T, marker, markersize=size, label=name, **style)
+        named += drawn if name is not None else []
+    return named
+
+
+def _limits(limits: Any, points: Floats) -> Floats:
+    if limits is None:
+        if np.isnan(points).all(axis=0).any():
+            raise DataError("A column of the map has only missing cells. Choose other columns=.")
+        low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
+        margin = np.where(high > low, _MARGIN * (high - low), 1.0)
+        return np.column_stack([low - margin, high + margin])
+    try:
+        ends = np.array(limits, dtype=np.float64)
+    except (TypeError, ValueError):
+        ends = np.empty(0)
+    if ends.shape != (2, 2) or not np.isfinite(ends).all() or (ends[:, 0] >= ends[:, 1]).any():
+        raise SpecError(f"limits must be ((left, right), (bottom, top)), rising, not {limits!r}.")
+    return ends
+
+
+def _rows_at(grid: Floats, names: Sequence[Name], table: Table) -> Any:
+    """Rows of the user's own type at the grid's points, typical in every other column."""
+    cells = {name: _typical(column, len(grid)) for name, column in table.items()}
+    return table.with_columns(cells | dict(zip(names, grid.T, strict=True))).native
+
+
+def _typical(column: Column, size: int) -> Column:
+    if isinstance(column, Categories):
+        present = column.codes[column.codes >= 0]
+        commonest = np.bincount(present).argmax() if len(present) else -1
+        return Categories(np.full(size, commonest), column.levels)
+    present_numbers = column[~np.isnan(column)]
+    # The lower median is a value that occurs, which matters for codes and indicators.
+    middle = np.quantile(present_numbers, 0.5, method="lower") if len(present_numbers) else np.nan
+    return np.full(size, middle)

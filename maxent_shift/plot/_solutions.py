@@ -1,0 +1,185 @@
+"""Pictures of solutions: their moments, their path, and the primal beside the dual."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import SpecError, listed
+from .._declare.constraints import require
+from .._declare.declaration import check_count
+from .._declare.sets import Ball, Ridge
+from .._model.report import ConstraintReport
+from .._model.solution import Solution
+from .._model.studies import Comparison, Path
+from ._canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    PALE,
+    PLAIN,
+    add_diagonal,
+    add_legend,
+    add_summary,
+    canvas,
+    named_rows,
+)
+from ._classifier import class_probability
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_TITLE_WIDTH = 56
+
+
+def primal_dual(
+    comparison: Comparison, X: Any, *, label: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Each row's probability by the primal solve, against that by the dual solve.
+
+    Args:
+        comparison: The result of `problem.compare()`.
+        X: The rows to predict for.
+        label: The class. None means the last.
+        ax: Where to draw. None makes a new figure.
+    """
+    require(comparison, Comparison, "comparison", "the result of problem.compare()")
+    label, dual = class_probability(comparison.dual, X, label)
+    _, primal = class_probability(comparison.primal, X, label)
+    ax = canvas(ax, (4.6, 4.8))
+    add_diagonal(ax)
+    ax.plot(dual, primal, "o", color=BLUE, markersize=3.5, alpha=0.5, markeredgewidth=0)
+    ax.set_xlabel(f"P(y = {label}) by the dual", **PLAIN)
+    ax.set_ylabel(f"P(y = {label}) by the primal", **PLAIN)
+    add_summary(
+        ax,
+        f"Optima differ by {comparison.gap:.1e} nats,\n"
+        f"these probabilities by at most {np.abs(primal - dual).max():.1e}",
+    )
+    return ax
+
+
+def moments(
+    solution: Solution, name: str | None = None, *, max_shown: int = 20, ax: Axes | None = None
+) -> Axes:
+    """One constraint's moments against the range that its set allows.
+
+    Where there is a centre (the labelled sample's moments, or a stated value), they are drawn as
+    differences from it. A filled marker has a multiplier, so the constraint is acting on it.
+
+    Args:
+        solution: The result of `problem.solve()`.
+        name: The constraint. None will do if there is only one.
+        max_shown: Show this many moments, those with the largest multipliers.
+        ax: Where to draw. None makes a new figure.
+    """
+    report = _report(require(solution, Solution, "solution", "the result of solve()"), name)
+    strength = np.abs(report.multipliers)
+    most = check_count("moments", "max_shown", max_shown)
+    shown = np.sort(np.argsort(-strength, kind="stable")[:most])
+    values, rows = report.residual[shown], np.arange(len(shown))
+    has_centre = report.centre.any()
+
+    ax = named_rows(ax, [report.moment_names[i] for i in shown])
+    named: list[Artist] = []
+    ends = np.empty((0, len(shown)))
+    if report.lower is not None and report.upper is not None:
+        ends = (np.array([report.lower, report.upper]) - report.centre)[:, shown]
+    # A residual that is only rounding error should look like none.
+    least_span = (0.02 if has_centre else 0.5) * (np.abs(report.moments).max() or 1.0)
+    left, right = _span(np.append(ends, [*values, 0.0] if has_centre else values), least_span)
+    if len(ends):
+        lower, upper = np.clip(ends, left, right)
+        ax.barh(rows, upper - lower, 0.6, lower, color=PALE)
+        named += ax.plot([], [], color=PALE, linewidth=8, solid_capstyle="butt", label="allowed")
+    if has_centre:
+        ax.axvline(0, color=GREY, linewidth=0.8)
+    acting = strength[shown] > 1e-6 * max(strength.max(), 1e-3)
+    for chosen, face, text in (
+        (acting, BLUE, "model, binding"),
+        (~acting, "white", "model, slack"),
+    ):
+        if chosen.any():
+            style: dict[str, Any] = {"color": BLUE, "markerfacecolor": face, "label": text}
+            named += ax.plot(values[chosen], rows[chosen], "o", **style)
+    ax.set_xlim(left, right)
+    ax.set_xlabel(f"{'moment less centre' if has_centre else 'moment'}, on {report.rows}")
+    title = textwrap.wrap(f"{report.name}: {report.description}", _TITLE_WIDTH, max_lines=3)
+    if not solution.certificate.certified:
+        title.append("The solution is not certified")
+    elif report.violation > solution.certificate.tol:
+        title.append("Statements about the target moved these out of their set")
+    if hidden := len(strength) - len(shown):
+        title.append(f"{hidden:,} more moments are not shown")
+    add_summary(ax, "\n".join(title))
+    add_legend(ax, named, below=True)
+    return ax
+
+
+def path(path: Path, *, ax: Axes | None = None) -> Axes:
+    """A constraint's multipliers as its set changes. The seven largest are named.
+
+    Args:
+        path: The result of `problem.path(name, sets)`.
+        ax: Where to draw. None makes a new figure.
+    """
+    require(path, Path, "path", "the result of problem.path(name, sets)")
+    if not len(path):
+        raise SpecError("The path holds no solutions. Give problem.path at least one set.")
+    multipliers = np.array([solution.parameters[path.name] for solution in path])
+    names = path[0].constraints[path.name].moment_names
+    ax = canvas(ax, (7.0, 4.0))
+    positions = _set_axis(ax, path)
+    order = np.argsort(positions, kind="stable")
+    positions, multipliers = positions[order], multipliers[order]
+    ranked = np.argsort(-np.abs(multipliers).max(axis=0), kind="stable")
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    if len(others := ranked[len(COLOURS) :]):
+        ax.plot(positions, multipliers[:, others], color=PALE, linewidth=0.8)
+    named = [
+        ax.plot(positions, multipliers[:, i], "o-", color=colour, markersize=3, label=names[i])[0]
+        for i, colour in zip(ranked, COLOURS, strict=False)
+    ]
+    ax.set_ylabel("multiplier")
+    add_summary(ax, f"Path of {path.name}")
+    add_legend(ax, named, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
+def _report(solution: Solution, name: str | None) -> ConstraintReport:
+    names = list(solution.constraints)
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name not in names:
+        raise SpecError(
+            f"moments draws one constraint, and {name!r} names none. Choose from {listed(names)}."
+        )
+    return solution.constraints[str(name)]
+
+
+def _span(values: Floats, least: float) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    margin = 0.12 * max(np.ptp(finite), least)
+    return finite.min() - margin, finite.max() + margin
+
+
+def _set_axis(ax: Axes, path: Path) -> Floats:
+    """Label the x axis, and place each set: by its size if all are of one kind, or else in turn."""
+    sets: Any = path.sets
+    if all(isinstance(each, Ridge) for each in sets):
+        measure = "strength"
+    elif all(isinstance(each, Ball) and each.norm == sets[0].norm for each in sets):
+        measure = "radius"
+    else:
+        titles = [textwrap.shorten(repr(each), 30, placeholder="...") for each in sets]
+        ax.set_xticks(range(len(sets)), titles, rotation=30, ha="right", **PLAIN)
+        return np.arange(len(sets), dtype=np.float64)
+    sizes = np.array([getattr(each, measure) for each in sets], dtype=np.float64)
+    if sizes.max() > 20 * sizes.min() > 0:
+        ax.set_xscale("log")
+    ax.set_xlabel(measure)
+    return sizes

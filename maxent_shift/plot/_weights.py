@@ -1,0 +1,133 @@
+"""Pictures of a fitted weighting."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import SpecError
+from .._declare.constraints import require
+from .._declare.declaration import check_count
+from .._declare.diagnostics import Balance
+from .._declare.weighting import BaseWeighting
+from ._canvas import BLUE, GREY, ORANGE, PALE, add_legend, add_summary, canvas, named_rows
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_BINS = 40
+_WIDEST_RATIO = 1e8
+
+
+def weights(weighting: BaseWeighting, *, ax: Axes | None = None) -> Axes:
+    """The source rows' importance weights, and how much of the total each size of weight holds.
+
+    Where the two histograms lie apart, a few rows carry most of the weight.
+
+    Args:
+        weighting: A fitted weighting, such as `problem.weighting`.
+        ax: Where to draw. None makes a new figure.
+    """
+    values, diagnostics = _fitted(weighting).importance_weights_, weighting.diagnostics_
+    (values,), edges = _binned(values)
+    ax = canvas(ax)
+    named = [
+        _histogram(ax, values, np.ones(len(values)), edges, BLUE, "share of the rows"),
+        _histogram(ax, values, weighting.importance_weights_, edges, ORANGE, "share of the weight"),
+    ]
+    ax.set(xscale="log", xlabel="importance weight, target over source", ylabel="share")
+    add_summary(
+        ax,
+        f"Effective sample size {diagnostics.effective_sample_size:,.1f} of "
+        f"{diagnostics.sample_size:,.0f}; {diagnostics.clipped_share:.0%} clipped",
+    )
+    add_legend(ax, named, below=True)
+    return ax
+
+
+def overlap(weighting: BaseWeighting, X: Any, *, X_target: Any, ax: Axes | None = None) -> Axes:
+    """The density ratio on source and on target rows, before tempering and clipping.
+
+    Target rows to the left of all the source rows have no labelled rows like them. Ratios beyond
+    1e-8 and 1e8 are counted at those ends.
+
+    Args:
+        weighting: A fitted weighting, such as `problem.weighting`.
+        X: The source rows.
+        X_target: The target rows.
+        ax: Where to draw. None makes a new figure.
+    """
+    logs = [_fitted(weighting).raw_log_source_over_target(rows) for rows in (X, X_target)]
+    with np.errstate(over="ignore"):
+        (source, target), edges = _binned(*(np.exp(np.asarray(each)) for each in logs))
+    ax = canvas(ax)
+    named = [
+        _histogram(ax, source, np.ones(len(source)), edges, BLUE, "source rows"),
+        _histogram(ax, target, np.ones(len(target)), edges, ORANGE, "target rows"),
+    ]
+    ax.set(xscale="log", xlabel="density ratio, source over target", ylabel="share of the sample")
+    if (shared := weighting.diagnostics_.overlap) is not None:
+        add_summary(ax, f"Overlap of the fitted samples: {shared:.0%}")
+    add_legend(ax, named, below=True)
+    return ax
+
+
+def balance(balance: Balance, *, max_shown: int = 20, ax: Axes | None = None) -> Axes:
+    """Each column's standardised mean difference, before and after weighting.
+
+    Args:
+        balance: The result of `weighting.balance(X, X_target=X_target)`.
+        max_shown: Show this many columns, those furthest from balance before or after.
+        ax: Where to draw. None makes a new figure.
+    """
+    require(balance, Balance, "balance", "the result of weighting.balance(X, X_target=...)")
+    worst = np.maximum(np.abs(balance.before), np.abs(balance.after))
+    shown = np.argsort(-worst, kind="stable")[: check_count("balance", "max_shown", max_shown)]
+    before, after, rows = balance.before[shown], balance.after[shown], np.arange(len(shown))
+    ax = named_rows(ax, [balance.columns[i] for i in shown])
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(rows, before, after, color=PALE, linewidth=2)
+    named = [
+        *ax.plot(
+            before, rows, "o", color=ORANGE, markerfacecolor="white", label="before weighting"
+        ),
+        *ax.plot(after, rows, "o", color=BLUE, markersize=5, label="after weighting"),
+    ]
+    ax.set_xlabel("standardised mean difference, source minus target")
+    if len(shown) < len(worst):
+        add_summary(ax, f"The {len(shown)} least balanced of {len(worst):,} columns")
+    add_legend(ax, named, below=True)
+    return ax
+
+
+def _fitted(weighting: Any) -> BaseWeighting:
+    require(weighting, BaseWeighting, "weighting", "a fitted scheme, such as problem.weighting")
+    if not hasattr(weighting, "importance_weights_"):
+        raise SpecError(
+            f"This {type(weighting).__name__} is not fitted. Call its fit, or pass "
+            "problem.weighting: compiling fits a copy."
+        )
+    return weighting
+
+
+def _binned(*samples: Floats) -> tuple[list[Floats], Floats]:
+    """The samples, held within what a logarithmic axis can show, and bins that cover them."""
+    held = [np.clip(sample, 1 / _WIDEST_RATIO, _WIDEST_RATIO) for sample in samples]
+    low, high = min(each.min() for each in held), max(each.max() for each in held)
+    # At least a factor of 4, so that equal weights still get a bar of some width.
+    spare = max(math.sqrt(4 * low / high), 1.001)
+    return held, np.geomspace(low / spare, high * spare, _BINS + 2)
+
+
+def _histogram(
+    ax: Axes, values: Floats, masses: Floats, edges: Floats, colour: str, name: str
+) -> Artist:
+    shares, _ = np.histogram(values, edges, weights=masses / masses.sum())
+    shade = (colour, 0.35)
+    return ax.stairs(
+        shares, edges, fill=True, facecolor=shade, edgecolor=colour, linewidth=1, label=name
+    )
