@@ -15,14 +15,18 @@ from ._declare.constraints import Expect, Match
 from ._declare.features import BaseFeature, Feature, Intercept, JointFeature, Label, Linear
 from ._declare.generalization import Generalization
 from ._declare.groups import Bins
+from ._declare.kernel import Kernel
 from ._declare.moments import Moments
 from ._declare.orders import Decreasing, Increasing
 from ._declare.populations import BasePopulation, Between, Overlap, Source, Target
+from ._declare.ranks import Ranks
 from ._declare.region import BaseSet
 from ._declare.sets import Ball, Box, Convex, Exact, Ridge, SamplingError
 from ._declare.transformed import Transformed
 from ._declare.weighting import BaseWeighting
 from ._estimators.reweighted import Reweighted
+from ._estimators.robust import RobustClassifier
+from ._estimators.scoring import shift_scorer
 from ._estimators.svm.estimator import WeightedSVM
 from ._model.checking import check_declaration
 from ._model.problem import Problem
@@ -70,6 +74,7 @@ __all__ = [
     "InfeasibleError",
     "Intercept",
     "JointFeature",
+    "Kernel",
     "KernelDensity",
     "KnownDensities",
     "KnownRatio",
@@ -83,8 +88,10 @@ __all__ = [
     "NotCertifiedError",
     "Overlap",
     "Problem",
+    "Ranks",
     "Reweighted",
     "Ridge",
+    "RobustClassifier",
     "SamplingError",
     "ShiftWarning",
     "Solution",
@@ -96,6 +103,7 @@ __all__ = [
     "WeightedSVM",
     "check_declaration",
     "load",
+    "shift_scorer",
 ]
 
 if _typing.TYPE_CHECKING:

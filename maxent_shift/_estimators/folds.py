@@ -1,0 +1,109 @@
+"""Cross-validation folds, as the share of each source row's weight that is trained on or held out.
+
+Drawn folds depend on neither row order, the columns' units nor the labels' names, and treat a
+weight of 2 as a repeated row.
+"""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from .._base.arrays import Floats, Ints
+from .._base.errors import SpecError
+from .._declare.declaration import check_count, describe
+from .._table.distinct import row_ranks
+from .._table.samples import Samples
+from .._table.table import Table
+
+MOST_DISTINCT = 20_000  # more rows would cost time and hardly change the choice
+_COMMON = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """For each fold, a share from 0 to 1 of every source row."""
+
+    trained: list[Floats]
+    held_out: list[Floats]
+    sample_size: float
+    used: float = 1.0  # the share of the sample that takes part
+
+
+def make_folds(cv: Any, samples: Samples, table: Table, seed: int) -> Folds:
+    """The folds that `cv` asks for. `table` holds the columns that tell source rows apart."""
+    assert samples.labels is not None
+    rows = row_ranks(table)
+    groups = _labelled_ranks(rows, samples.labels.codes, samples.weights)
+    # Weights scaled to add up to 1 should not pass for a single row.
+    size = max(float(samples.weights.sum()), groups.max() + 1.0)
+    if not isinstance(cv, numbers.Number):
+        return Folds(*_given_splits(cv, samples), size)
+    n_folds = check_count("RobustClassifier", "cv", cv, least=2)
+    first = np.unique(groups, return_index=True)[1]
+    counts = np.bincount(groups, samples.weights).astype(np.float64)
+    shares = _deal(rows[first], samples.labels.codes[first], counts, n_folds, seed)
+    taking_part = shares.sum(axis=0)
+    return Folds(
+        [(taking_part - share)[groups] for share in shares],
+        [share[groups] for share in shares],
+        size,
+        float(taking_part @ counts / counts.sum()),
+    )
+
+
+def _labelled_ranks(rows: Ints, labels: Ints, weights: Floats) -> Ints:
+    """Each row's position among the distinct pairs of label and row, class by class."""
+    # Classes are put in order by their rows, since their names may sort either way.
+    place = np.bincount(labels, weights * np.sqrt(rows + 2.0)).argsort().argsort()
+    return np.unique(place[labels] * (rows.max() + 1) + rows, return_inverse=True)[1]
+
+
+def _deal(rows: Ints, labels: Ints, counts: Floats, n_folds: int, seed: int) -> Floats:
+    """The share of each distinct labelled row that each fold holds out."""
+    rng, size = np.random.default_rng(seed), len(counts)
+    # Copies of a row stay together, or a large weight would reward learning rows by heart. But a
+    # row that is common, or has several labels, is a cell of a discrete table. It will be met
+    # again, and held out whole it would make a predictable label look like noise.
+    is_cell = (counts > _COMMON * counts.sum() * (1 + 1e-9)) | (np.bincount(rows)[rows] > 1)
+    is_cell &= counts >= 2
+    order = rng.permutation(size)[:MOST_DISTINCT]
+    class_number = np.cumsum(np.append(0, labels[1:] != labels[:-1]))
+    order = order[np.argsort(class_number[order], kind="stable")]
+    shares = np.zeros((n_folds, size))
+    shares[np.arange(len(order)) % n_folds, order] = 1
+    cells = order[is_cell[order]]
+    copies = np.minimum(np.round(counts[cells]), 1e15).astype(np.int64)
+    shares[:, cells] = rng.multinomial(copies, np.full(n_folds, 1 / n_folds)).T / copies
+    return shares
+
+
+def _given_splits(cv: Any, samples: Samples) -> tuple[list[Floats], list[Floats]]:
+    """A splitter sees the rows as they were passed, with those of zero weight."""
+    assert samples.labels is not None
+    n_rows, kept = samples.given.n_rows, slice(None) if samples.kept is None else samples.kept
+    labels = np.zeros(n_rows, dtype=np.intp)
+    labels[kept] = samples.labels.codes
+
+    def share(rows: Any) -> Floats:
+        return np.bincount(np.arange(n_rows)[rows], minlength=n_rows)[kept].astype(np.float64)
+
+    try:
+        splits = check_cv(cv, labels, classifier=True).split(np.zeros((n_rows, 1)), labels)
+        pairs = [(share(trained), share(held_out)) for trained, held_out in splits]
+    except (IndexError, TypeError, ValueError) as error:
+        raise SpecError(
+            f"RobustClassifier: cv={describe(cv)} cannot split these rows ({error}). Pass a number "
+            "of folds, a scikit-learn splitter, or a list of (train, test) row numbers, such as "
+            "list(GroupKFold().split(X, y, groups))."
+        ) from error
+    if not any(trained.any() and held_out.any() for trained, held_out in pairs):
+        raise SpecError(
+            "RobustClassifier: cv gives no split with rows on both sides. A generator is used up "
+            "by one fit, so pass a list."
+        )
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]

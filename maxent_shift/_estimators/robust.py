@@ -1,0 +1,127 @@
+"""A spec as a scikit-learn classifier, with a default that needs no tuning."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_random_state
+
+from .._base.arrays import Floats
+from .._base.errors import SpecError
+from .._declare.constraints import Match
+from .._declare.declaration import describe
+from .._declare.features import Intercept, Linear
+from .._declare.kernel import Kernel
+from .._declare.populations import Overlap
+from .._declare.ranks import Ranks
+from .._declare.sets import Ridge
+from .._model.problem import Problem
+from .._model.spec import Spec
+from .._table.samples import Samples
+from .._weighting.discriminator import Discriminator
+from .base import ShiftEstimator
+from .folds import make_folds
+from .selection import Selection, loosen, select_strength
+
+_DEFAULT_FOLDS = 3
+
+
+def default_spec(sample_size: float) -> Spec:
+    """The default, at the strength from which selection starts."""
+    strength = 3 / sample_size
+    return Spec(
+        [
+            Match(
+                Intercept() + Linear() + Ranks(),
+                within=Ridge(strength),
+                over=Overlap(),
+                name="columns",
+            ),
+            # All of a kernel's features together vary less than one standardised column does.
+            Match(Kernel(), within=Ridge(strength / 10), over=Overlap(), name="interactions"),
+        ],
+        # The full ratio would flatten every prediction once a few columns tell the samples apart.
+        weighting=Discriminator(temper=0.1),
+    )
+
+
+class RobustClassifier(ClassifierMixin, ShiftEstimator):
+    """A classifier that grows less sure as rows grow less like the labelled ones.
+
+    Args:
+        spec: What is assumed. None means the default, whose strength is always selected.
+        cv: Select the strength of the spec's `Match` constraints by importance-weighted
+            cross-validation on the source rows: a number of folds, a scikit-learn splitter, or a
+            list of (train, test) row numbers. None means 3 folds for the default spec, and uses
+            any other spec as it is written.
+        random_state: Seeds the folds, where `cv` is a number or None.
+
+    Attributes:
+        spec_: The spec that was solved, with the selected strength. Print it, or edit it and pass
+            it as `spec`.
+        solution_: Its certified `Solution`, which has the report and `save`.
+        selection_: The factors tried, their held-out losses and the choice. None without selection.
+    """
+
+    def __init__(self, spec: Spec | None = None, *, cv: Any = None, random_state: Any = 0) -> None:
+        self.spec = spec
+        self.cv = cv
+        self.random_state = random_state
+
+    def _fit(self, samples: Samples, y: Any) -> None:
+        if self.spec is None:
+            # Columns that the default drops, such as identifiers, must not decide the folds.
+            table = samples.source.select(samples.encoder().columns)
+            cv = _DEFAULT_FOLDS if self.cv is None else self.cv
+            folds = make_folds(cv, samples, table, self._seed())
+            spec = default_spec(folds.sample_size)
+        else:
+            spec, folds = self._own_spec(), None
+            if self.cv is not None:
+                folds = make_folds(self.cv, samples, samples.source, self._seed())
+        spec.weighting = self._usable_weighting(spec.weighting, samples)
+        problem = spec._compile(samples)
+        selection: Selection | None = None
+        if folds is not None:
+            compilation = problem._compilation
+            selection = select_strength(compilation, folds)
+            statements = loosen(compilation.statements, selection.factor)
+            spec.constraints = [copy.copy(statement.declared) for statement in statements]
+            problem = Problem(compilation.variant(statements), problem._weighting, problem._fitted)
+        self.solution_ = problem.solve()
+        self.spec_, self.selection_ = spec, selection
+
+    def _own_spec(self) -> Spec:
+        if not isinstance(self.spec, Spec):
+            raise SpecError(
+                f"RobustClassifier: spec must be a Spec or None, not {describe(self.spec)}. Wrap "
+                "constraints as Spec([...], weighting=...)."
+            )
+        self.spec._checked()
+        return copy.deepcopy(self.spec)
+
+    def _seed(self) -> int:
+        try:
+            return int(check_random_state(self.random_state).randint(2**31 - 1))
+        except ValueError as error:
+            raise SpecError(
+                "RobustClassifier: random_state must be a whole number from 0 to 2**32 - 1, a "
+                f"RandomState or None, not {describe(self.random_state)}."
+            ) from error
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Class probabilities, one column for each of `classes_`."""
+        self._table(X)  # for the errors that scikit-learn expects
+        return self.solution_.predict_proba(X)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithms of those probabilities."""
+        return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]

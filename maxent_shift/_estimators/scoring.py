@@ -1,0 +1,102 @@
+"""A scorer for model selection that estimates the score on the target population."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import get_scorer
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from .._base.arrays import Floats
+from .._base.errors import DataError, SpecError
+from .._declare.constraints import require
+from .._declare.declaration import describe
+from .._declare.weighting import BaseWeighting
+from .._table.labels import read_weights
+from .._weighting.discriminator import Discriminator
+from .base import flat_labels
+
+
+def shift_scorer(
+    X: Any,
+    *,
+    X_target: Any = None,
+    weighting: BaseWeighting | None = None,
+    scoring: Any = "neg_log_loss",
+    sample_weight: Any = None,
+) -> ShiftScorer:
+    """A `scoring=` for `GridSearchCV` that weights held-out rows by P_target / P_source.
+
+    The ratio is fitted here, once and without labels. Every candidate is then judged with the same
+    weights, so none can win by choosing its own. It scores any scikit-learn estimator.
+
+    Args:
+        X: The source rows, as the search will get them.
+        X_target: Unlabelled target rows.
+        weighting: The scheme. None means `Discriminator()`. A `temper` below 1 makes the score
+            steadier, and moves it towards the source's.
+        scoring: The name of a scikit-learn scorer, or a scorer that takes `sample_weight`.
+        sample_weight: How often each row of `X` counts in fitting the ratio.
+    """
+    weighting = Discriminator() if weighting is None else weighting
+    require(weighting, BaseWeighting, "weighting", "a scheme, such as Discriminator()")
+    if not (isinstance(scoring, str) or callable(scoring)):
+        raise SpecError(f"scoring must be one scorer or its name, not {describe(scoring)}.")
+    try:
+        get_scorer(scoring)
+    except ValueError as error:
+        raise SpecError(
+            f"scoring={scoring!r} is unknown. Choose from sklearn.metrics.get_scorer_names()."
+        ) from error
+    fitted = clone(weighting).fit(X, None, sample_weight, X_target=X_target)
+    if fitted._fitted_ratio().model is None:
+        raise SpecError(
+            f"{weighting!r} gives weights for the source rows only, and a scorer needs a ratio "
+            "for any rows. Use a scheme such as Discriminator()."
+        )
+    return ShiftScorer(fitted, scoring)
+
+
+class ShiftScorer:
+    """The result of `shift_scorer`.
+
+    Attributes:
+        weighting: The fitted scheme, with its `diagnostics_`.
+        scoring: The score that is weighted.
+    """
+
+    def __init__(self, weighting: BaseWeighting, scoring: Any) -> None:
+        self.weighting = weighting
+        self.scoring = scoring
+
+    def __call__(self, estimator: Any, X: Any, y: Any, *, sample_weight: Any = None) -> float:
+        weights = 1 / self.weighting.source_over_target(X)
+        weights *= read_weights(sample_weight, len(weights))
+        if self.scoring == "neg_log_loss":
+            return -float(np.average(_log_losses(estimator, X, y), weights=weights))
+        return float(get_scorer(self.scoring)(estimator, X, y, sample_weight=weights))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Under metadata routing, a search's `sample_weight` multiplies the importance weights."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def __repr__(self) -> str:
+        return f"shift_scorer(weighting={self.weighting!r}, scoring={self.scoring!r})"
+
+
+def _log_losses(estimator: Any, X: Any, y: Any) -> Floats:
+    """scikit-learn's own scorer fails on a fold that lacks one of the classes."""
+    if not hasattr(estimator, "predict_proba"):
+        raise SpecError(
+            f"{type(estimator).__name__} gives no probabilities, so it has no log loss. Pass "
+            'another scoring to shift_scorer, such as "accuracy".'
+        )
+    proba, labels = estimator.predict_proba(X), np.asarray(flat_labels(y))
+    if labels.shape != (len(proba),):
+        raise DataError(f"X has {len(proba)} rows but y has shape {labels.shape}. Pass one a row.")
+    given = (proba * (labels[:, None] == np.asarray(estimator.classes_))).sum(axis=1)
+    return -np.log(np.maximum(given, np.finfo(float).eps))
