@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-_CELLS_A_SIDE = 200
+_CELLS_A_SIDE = 361
+_OUTLINE_STRIDE = 4  # an outline is smooth, so it needs fewer cells
 _MARGIN = 0.08
 _MOST_POINTS = 2000
 _SHADES = ("#3F8FC5", "#A9D0E8", "#FFFFFF", "#F9C9A0", "#E8803A")  # black lines show on them all
@@ -85,22 +86,27 @@ def probability_map(
     from matplotlib.colors import LinearSegmentedColormap
 
     shades = LinearSegmentedColormap.from_list("probability", _SHADES)
-    mesh = ax.pcolormesh(
-        across, up, proba.reshape(up.shape), cmap=shades, vmin=0, vmax=1, rasterized=True
+    half_cell = np.diff(ends) / (2 * _CELLS_A_SIDE - 2)
+    left, right, bottom, top = (ends + half_cell * [-1, 1]).ravel()
+    image = ax.imshow(
+        proba.reshape(up.shape),
+        shades,
+        vmin=0,
+        vmax=1,
+        aspect="auto",
+        interpolation="bilinear",
+        origin="lower",
+        extent=(left, right, bottom, top),
     )
     named = _draw_rows(ax, points, groups)
+    coarse = np.dstack([across, up])[::_OUTLINE_STRIDE, ::_OUTLINE_STRIDE]
     for role, outline in outlines.items():
-        heights = outline.height(grid).reshape(up.shape)
-        style = _LINES[role]
-        ax.contour(
-            across, up, heights, [outline.level], colors=_INK, linestyles=style, linewidths=1.2
-        )
-        named += ax.plot([], [], color=_INK, linestyle=style, linewidth=1.2, label=role)
+        named += _draw_outline(ax, outline, coarse, role)
     ax.set(xlim=ends[0], ylim=ends[1])
     for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
         axis.set_label_text(name if isinstance(name, str) else f"x{name}", **PLAIN)
     if colorbar:
-        ax.figure.colorbar(mesh, ax=ax).set_label(f"P(y = {label})", **PLAIN)
+        ax.figure.colorbar(image, ax=ax).set_label(f"P(y = {label})", **PLAIN)
     if legend and named:
         add_legend(ax, named, below=True)
     return ax
@@ -123,6 +129,13 @@ def _draw_rows(ax: Axes, points: Floats, groups: dict[str | None, np.ndarray]) -
         drawn = ax.plot(*points[rows].T, marker, markersize=size, label=name, **style)
         named += drawn if name is not None else []
     return named
+
+
+def _draw_outline(ax: Axes, outline: Outline, grid: Floats, role: str) -> Sequence[Artist]:
+    heights = outline.height(grid.reshape(-1, 2)).reshape(grid.shape[:2])
+    across, up, line = grid[..., 0], grid[..., 1], _LINES[role]
+    ax.contour(across, up, heights, [outline.level], colors=_INK, linestyles=line, linewidths=1.2)
+    return ax.plot([], [], color=_INK, linestyle=line, linewidth=1.2, label=role)  # for legends
 
 
 def _limits(limits: Any, points: Floats) -> Floats:
