@@ -1,0 +1,32 @@
+"""The paper's three classifiers, as three specs, and its score."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import maxent_shift as ms
+from maxent_shift.datasets import ShiftedSample
+
+LOGISTIC, REWEIGHTED, ROBUST = METHODS = ("logistic regression", "reweighted", "robust bias-aware")
+_LEAST_PROBABILITY = 1e-15  # so one row costs at most 50 bits
+
+
+def compile_method(
+    method: str,
+    sample: ShiftedSample,
+    features: ms.BaseFeature,
+    within: ms.BaseSet,
+    over: ms.BasePopulation | None = None,
+) -> ms.Problem:
+    """Logistic regression ignores the shift, and reweighting trusts it (Theorem 3)."""
+    weighting = ms.NoShift() if method == LOGISTIC else sample.weighting
+    over = ms.Target() if method == REWEIGHTED else over
+    match = ms.Match(features, within=within, over=over, name="moments")
+    return ms.Spec([match], weighting=weighting).compile(sample.X, sample.y)
+
+
+def target_bits(solution: ms.Solution, sample: ShiftedSample) -> float:
+    """Mean log loss on the target rows, whose labels are 0 and 1. A coin toss scores 1."""
+    proba = solution.predict_proba(sample.X_target)
+    of_truth = proba[np.arange(len(proba)), sample.y_target]
+    return float(-np.log2(np.maximum(of_truth, _LEAST_PROBABILITY)).mean())
