@@ -27,7 +27,8 @@ _PAPER = {
     "tic_tac_toe": ("negative", (0.5, 0.5, 0)),
     "nursery": ("not_recom", (0.2, 0.1, 0.02)),
 }
-_RADII = (20, 10, 5, 2, 1, 0.5, 0.2, 0.1, 0.05, 0.02)  # the paper's range is not given
+# The paper's range is not given. Weights reach 1e4, so reweighting may need a very large radius.
+_RADII = (1e5, 1e4, 1e3, 100, 50, 20, 10, 5, 2, 1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005)
 _STEPS = 1000
 _RIDGE = 0.06
 

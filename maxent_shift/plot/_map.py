@@ -106,7 +106,8 @@ def probability_map(
     for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
         axis.set_label_text(name if isinstance(name, str) else f"x{name}", **PLAIN)
     if colorbar:
-        ax.figure.colorbar(image, ax=ax).set_label(f"P(y = {label})", **PLAIN)
+        beside = ax.inset_axes((1.03, 0, 0.04, 1))  # so that it stays with the map in any layout
+        ax.figure.colorbar(image, beside).set_label(f"P(y = {label})", **PLAIN)
     if legend and named:
         add_legend(ax, named, below=True)
     return ax

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-_TITLE_WIDTH = 56
+_TITLE_WIDTH = 44
 
 
 def primal_dual(
@@ -112,7 +112,7 @@ def moments(
     if not solution.certificate.certified:
         title.append("The solution is not certified")
     elif report.violation > solution.certificate.tol:
-        title.append("Statements about the target moved these out of their set")
+        title.append("Target statements moved these out of their set")
     if hidden := len(strength) - len(shown):
         title.append(f"{hidden:,} more moments are not shown")
     add_summary(ax, "\n".join(title))
