@@ -36,11 +36,12 @@ class RankColumns(FittedFeature):
     knots: Floats
     heights: Floats
     at_zero: Floats
+    at_missing: Floats
 
     def _curve(self, index: int, cells: Floats) -> Floats:
         span = slice(self.starts[index], self.starts[index + 1])
         ranks = np.interp(cells, self.knots[span], self.heights[span])
-        ranks[np.isnan(ranks)] = 0
+        ranks[np.isnan(cells)] = self.at_missing[index]
         return ranks
 
     def values(self, table: Table) -> Numeric:
@@ -69,7 +70,7 @@ class Ranks(BaseFeature):
 
     The rank is exact at 33 quantiles, linear between them and flat beyond the extremes. Ties share
     their middle rank. It is centred and scaled so that a column without ties has variance 1. A
-    missing cell gets 0, and constant columns are dropped.
+    missing cell counts as the column's mean, as in `Linear`, and constant columns are dropped.
 
     Args:
         columns: Names or positions; None means all the numeric ones.
@@ -88,20 +89,21 @@ class Ranks(BaseFeature):
                 "for those."
             )
         encoder = samples.encoder(names)
-        pairs = zip(encoder.columns, encoder.levels, strict=True)
-        kept = tuple(name for name, levels in pairs if levels is None)
+        numeric = [index for index, levels in enumerate(encoder.levels) if levels is None]
+        kept = tuple(encoder.columns[index] for index in numeric)
+        means, spreads = encoder.fill[numeric], encoder.spread[numeric]
         readers = [_reader(source, None if (samples.weights == 1).all() else samples.weights, kept)]
         if samples.target is not None:
             readers.append(_reader(samples.target, None, kept))
-        curves = _for_each_column(
-            lambda index: _fit_curve([cells for read in readers for cells in read(index)]),
-            len(kept),
-            source,
-        )
-        starts = np.cumsum([0, *(len(knots) for knots, _ in curves)])
-        knots, heights = (np.concatenate([np.zeros(0), *(c[i] for c in curves)]) for i in (0, 1))
-        at_zero = np.array([np.interp(0.0, *curve) for curve in curves], dtype=np.float64)
-        return [RankColumns(kept, starts, knots, heights, at_zero)]
+
+        def fit_column(index: int) -> tuple[Floats, ...]:
+            parts = [cells for read in readers for cells in read(index)]
+            return _fit_curve(parts, means[index], spreads[index])
+
+        curves = _for_each_column(fit_column, len(kept), source)
+        starts = np.cumsum([0, *(len(curve[0]) for curve in curves)])
+        joined = (np.concatenate([np.zeros(0), *(curve[i] for curve in curves)]) for i in range(4))
+        return [RankColumns(kept, starts, *joined)]
 
     def _is_standardised(self) -> bool:
         return True
@@ -134,9 +136,13 @@ def _reader(
     return read
 
 
-def _fit_curve(parts: Sequence[_Cells]) -> tuple[Floats, Floats]:
-    """A column's quantiles, and the scaled middle rank of each."""
+def _fit_curve(parts: Sequence[_Cells], mean: float, spread: float) -> tuple[Floats, ...]:
+    """A column's quantiles, their scaled middle ranks, and those of 0 and of a missing cell."""
     values = np.concatenate([cells for cells, _ in parts])
+    if (missing := np.isnan(values)).any():
+        # Rounding must not decide whether filled cells tie with those that equal the mean.
+        nearest = values[np.nanargmin(np.abs(values - mean))]
+        values[missing] = mean = nearest if abs(nearest - mean) < 1e-5 * spread else mean
     if all(weights is None for _, weights in parts):
         values.sort()  # several times faster than finding the order
         below = np.arange(len(values) + 1.0)
@@ -144,9 +150,10 @@ def _fit_curve(parts: Sequence[_Cells]) -> tuple[Floats, Floats]:
         order = values.argsort()
         counts = np.concatenate([np.ones(len(v)) if w is None else w for v, w in parts])
         values, below = values[order], np.append(0.0, counts[order].cumsum())
-    known = int(values.searchsorted(np.inf))  # missing cells sort last
     # The margin keeps rounding in the sums from deciding a level that falls between two rows.
-    places = below.searchsorted(_LEVELS * below[known] * (1 - 1e-10)) - 1
-    knots = np.unique(values[np.append(places, (0, known - 1))])
+    places = below.searchsorted(_LEVELS * below[-1] * (1 - 1e-10)) - 1
+    knots = np.unique(values[np.append(places, (0, -1))])
     middle = (below[values.searchsorted(knots)] + below[values.searchsorted(knots, "right")]) / 2
-    return knots, _SPAN * (middle / below[known] - 0.5)
+    heights = _SPAN * (middle / below[-1] - 0.5)
+    special = np.interp((0.0, mean), knots, heights)
+    return knots, heights, special[:1], special[1:]

@@ -20,7 +20,7 @@ from .._table.distinct import row_ranks
 from .._table.samples import Samples
 from .._table.table import Table
 
-MOST_DISTINCT = 20_000  # more rows would cost time and hardly change the choice
+MOST_DISTINCT = 10_000  # more rows would cost time and hardly change the choice
 _COMMON = 0.01
 
 

@@ -18,8 +18,9 @@ from .._declare.kernel import Kernel
 from .._declare.populations import Overlap
 from .._declare.ranks import Ranks
 from .._declare.sets import Ridge
-from .._model.problem import Problem
+from .._model.fitting import Fitting
 from .._model.spec import Spec
+from .._solve.driver import Options
 from .._table.samples import Samples
 from .._weighting.discriminator import Discriminator
 from .base import ShiftEstimator
@@ -41,10 +42,10 @@ def default_spec(sample_size: float) -> Spec:
                 name="columns",
             ),
             # All of a kernel's features together vary less than one standardised column does.
-            Match(Kernel(), within=Ridge(strength / 10), over=Overlap(), name="interactions"),
+            Match(Kernel(), within=Ridge(strength / 5), over=Overlap(), name="interactions"),
         ],
         # The full ratio would flatten every prediction once a few columns tell the samples apart.
-        weighting=Discriminator(temper=0.1),
+        weighting=Discriminator(temper=0.125),
     )
 
 
@@ -84,15 +85,16 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
                 folds = make_folds(self.cv, samples, samples.source, self._seed())
         spec.weighting = self._usable_weighting(spec.weighting, samples)
         problem = spec._compile(samples)
-        selection: Selection | None = None
-        if folds is not None:
-            compilation = problem._compilation
-            selection = select_strength(compilation, folds)
-            statements = loosen(compilation.statements, selection.factor)
+        self.selection_: Selection | None = None
+        if folds is None:
+            self.solution_ = problem.solve()
+        else:
+            self.selection_, start = select_strength(problem._compilation, folds)
+            statements = loosen(problem._compilation.statements, self.selection_.factor)
             spec.constraints = [copy.copy(statement.declared) for statement in statements]
-            problem = Problem(compilation.variant(statements), problem._weighting, problem._fitted)
-        self.solution_ = problem.solve()
-        self.spec_, self.selection_ = spec, selection
+            fitting = Fitting(problem._compilation.variant(statements), problem._fitted.diagnostics)
+            self.solution_ = fitting.solve(Options(), start=start)
+        self.spec_ = spec
 
     def _own_spec(self) -> Spec:
         if not isinstance(self.spec, Spec):

@@ -23,7 +23,7 @@ from .._compile.softmax import softmax
 from .._compile.statements import Statement
 from .._declare.constraints import Constraint, Match
 from .._declare.region import BaseSet
-from .._declare.sets import Ball, Box, Ridge
+from .._declare.sets import Ball, Box, Exact, Ridge
 from .._solve.curvature import Curvature, DenseCurvature, ImplicitCurvature, has_dense_hessian
 from .._solve.step import newton_point
 from .folds import Folds
@@ -34,6 +34,7 @@ _PRIOR_DEVIATION = 2.5  # of the factor's logarithm, about the spec as written
 _HOPELESS = 2.5  # in nats of the whole held-out sample: odds of 1 to 12 against the best factor
 _CLOSE_ENOUGH = 0.3  # likewise in nats; the Newton step that gains less than this is the last
 _MOST_NEWTON_STEPS = 25
+_MOST_DENSE = 500
 _LEAST_PROBABILITY = 1e-15
 
 
@@ -84,10 +85,11 @@ def loosen(statements: Sequence[Statement], factor: float) -> list[Statement]:
     return [s if new is None else s.with_set(new) for s, new in zip(statements, sets, strict=True)]
 
 
-def select_strength(compilation: Compilation, folds: Folds) -> Selection:
+def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, Floats | None]:
     """The posterior mean of the factor's logarithm, with the held-out labels as the evidence.
 
     The factor with the least loss would do for a large sample, but jumps about in a small one.
+    Also gives a theta near the solution's, if the spec has matches alone.
     """
     matches = [s for s in compilation.statements if isinstance(s.declared, Match)]
     if all(loosened(statement.declared, 1.0) is None for statement in matches):
@@ -100,7 +102,7 @@ def select_strength(compilation: Compilation, folds: Folds) -> Selection:
     trials = [_Trial(program, *pair, folds.sample_size * folds.used) for pair in pairs]
     trials = [trial for trial in trials if trial.weights.size]
     if not trials:  # no held-out row has a class that was trained on
-        return Selection(1.0, np.zeros(0), np.zeros(0))
+        return Selection(1.0, np.zeros(0), np.zeros(0)), None
     weights = np.concatenate([trial.weights for trial in trials])
     evidence = _effective_size(program, folds)
 
@@ -128,7 +130,12 @@ def select_strength(compilation: Compilation, folds: Folds) -> Selection:
     mean = normalised_exp([-cost(step) for step in steps]) @ steps
     # Rounding keeps the rough solves' last digits out of the model.
     factor = math.exp(round(4 * mean) / 4 * _STEP)
-    return Selection(factor, np.exp(np.array(steps) * _STEP), np.array([losses[s] for s in steps]))
+    tried = np.exp(np.array(steps) * _STEP)
+    selection = Selection(factor, tried, np.array([losses[step] for step in steps]))
+    # Without a ridge, a fold's theta may have run off along a direction that the fold separates.
+    if len(matches) < len(compilation.statements) or not program.ridge.all():
+        return selection, None
+    return selection, np.mean([trial.thetas[round(mean)] for trial in trials], axis=0)
 
 
 def _is_least(losses: dict[int, float], step: int) -> bool:
@@ -161,6 +168,7 @@ class _Trial:
         self._program = replace(whole, mass=mass, counts=counts).take(np.flatnonzero(trained))
         self._tolerance = _CLOSE_ENOUGH * self._program.total_mass / size
         self._solved: dict[int, Evaluation] = {}
+        self.thetas: dict[int, Floats] = {}
 
     def losses(self, statements: Sequence[Statement], step: int) -> Floats:
         """The held-out rows' log losses under these sets."""
@@ -169,6 +177,7 @@ class _Trial:
         program = replace(self._program, terms=terms)
         start = self._solved.get(step + 1) or self._solved.get(step - 1)
         self._solved[step], theta = _solve_roughly(program, start, self._tolerance)
+        self.thetas[step] = theta
         self._solved = {k: at for k, at in self._solved.items() if k in (step, _FIRST)}
         proba = softmax(margins(self._held_out, theta))[self._labels, np.arange(len(self._labels))]
         return -np.log(np.maximum(proba, _LEAST_PROBABILITY))
@@ -181,7 +190,9 @@ def _solve_roughly(
 
     Gives its last evaluation, which holds under any sets and so starts the next solve, and theta.
     """
-    dense = has_dense_hessian(program)
+    # A few products with the Hessian give a rough step for far less than it costs to build.
+    smooth = all(isinstance(term.region, Exact | Ridge) for term in program.terms)
+    dense = has_dense_hessian(program) and not (smooth and program.design.size > _MOST_DENSE)
     if at is None:
         at = program.evaluate(program.anchor, hessian=dense)
     for _ in range(_MOST_NEWTON_STEPS):
