@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 _Result = TypeVar("_Result")
-BLOCK_CELLS = 500_000
+BLOCK_CELLS = 500000
 _LEAST_ROWS = 256
 _MOST_ROWS = 32_768
 _MOST_THREADS = 8

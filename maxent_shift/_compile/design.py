@@ -1,7 +1,7 @@
 """The linear map from theta to every row's logits, applied one block of rows at a time.
 
 Stored columns are kept once, as the input has them. Crossing with the label, standardising and
-the order of theta all live in one small sparse matrix, the lift.
+the order of theta all live in one small matrix, the lift.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Ints, Matrix, Rows
 from .._base.blocks import row_blocks
 from .._table.numeric import Numeric
+
+_DENSE_LIFT = 40_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +83,10 @@ class Chunk:
         """One row of products for each row of coefficients."""
         total = None
         for band in self.bands:
-            part = np.empty((len(coefficients), self.n_rows))
-            part[:] = coefficients[:, band.ones, None]
-            for span, block in band.panels:
-                part += coefficients[:, span] @ block.T
+            products = [coefficients[:, span] @ block.T for span, block in band.panels]
+            part = products.pop() if products else np.zeros((len(coefficients), self.n_rows))
+            for other in (*products, coefficients[:, band.ones, None]):
+                part += other
             if band.rho is not None:
                 part *= band.rho
             total = part if total is None else np.add(total, part, out=total)
@@ -173,7 +175,7 @@ class Design:
             cells += self._add_band(rho, placed)
         classes, columns, entries, values = np.hstack(cells)
         where = ((classes * self.width + columns).astype(np.intp), entries.astype(np.intp))
-        self.lift = sp.csr_array((values, where), shape=(n_classes * self.width, self.size))
+        self.lift = _small_or_sparse(values, where, (n_classes * self.width, self.size))
         # With two classes and crossed features alone, the first class needs no sums.
         self.first_class = 0 if (classes == 0).any() else 1
         stored = [matrix for band in self._bands for _, matrix in band.panels]
@@ -206,18 +208,16 @@ class Design:
         return cells
 
     def class_lift(self, label: int) -> sp.csr_array:
-        return self.lift[label * self.width : (label + 1) * self.width]
+        return sp.csr_array(self.lift[label * self.width : (label + 1) * self.width])
 
     @cached_property
-    def lift_transposed(self) -> sp.csr_array:
-        return sp.csr_array(self.lift.T)
+    def _lift_transposed(self) -> Matrix:
+        return self.lift.T
 
     @cached_property
-    def _contrast_transposed(self) -> sp.csr_array:
-        contrast = self.lift[self.width :]
-        if self.first_class == 0:
-            contrast = contrast - sp.vstack([self.class_lift(0)] * (self.n_classes - 1))
-        return sp.csr_array(contrast.T)
+    def _contrast_transposed(self) -> Matrix:
+        first = np.tile(np.arange(self.width), self.n_classes - 1)
+        return (self.lift[self.width :] - self.lift[first]).T
 
     def chunk(self, rows: slice) -> Chunk:
         return Chunk(self._bands, rows, self.width)
@@ -235,7 +235,7 @@ class Design:
         """Column sums for the last so many classes, as moments in the order of theta."""
         padded = np.zeros((self.n_classes, self.width))
         padded[self.n_classes - len(sums) :] = sums
-        return self.lift_transposed @ padded.ravel()
+        return self._lift_transposed @ padded.ravel()
 
     def hessian(self, covariance: Floats) -> Floats:
         """A sum of `Chunk.covariance`, in the order of theta."""
@@ -243,6 +243,14 @@ class Design:
 
     def take(self, rows: Ints) -> Design:
         return Design(take_all(self.constraints, rows), len(rows), self.n_classes)
+
+
+def _small_or_sparse(values: Floats, where: tuple[Ints, Ints], shape: tuple[int, int]) -> Matrix:
+    if shape[0] * shape[1] > _DENSE_LIFT:
+        return sp.csr_array((values, where), shape=shape)
+    matrix = np.zeros(shape)  # SciPy's overhead would dominate a small solve
+    np.add.at(matrix, where, values)
+    return matrix
 
 
 def _compact(values: Numeric) -> Numeric:

@@ -19,6 +19,9 @@ from .._declare.region import BaseSet
 from .design import Design
 from .softmax import softmax, softmax_and_partition
 
+_SAMPLE_SHARE = 16
+_ROWS_PER_COLUMN = 60
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -131,11 +134,37 @@ class Program:
 
         return float(np.max(map_blocks(largest, design.blocks)))
 
+    def largest_shift(self, step: Floats) -> float:
+        """A bound on how far a step can move any probability, from the logits alone."""
+        contrasts = self.design.contrasts(step)
+
+        def largest(rows: slice) -> float:
+            change = self.design.chunk(rows).forward(contrasts)
+            return float(np.maximum(change.max(), 0) - np.minimum(change.min(), 0))
+
+        return float(np.max(map_blocks(largest, self.design.blocks))) / 4
+
+    @cached_property
+    def sample(self) -> Program | None:
+        """The program of a small share of the rows, if there are enough for that to pay."""
+        design = self.design
+        size = max(design.n_rows // _SAMPLE_SHARE, _ROWS_PER_COLUMN * design.width, 1000)
+        stride = design.n_rows // size
+        if stride < 4:
+            return None
+        # One random row from each stretch of rows: sorted, so a memory map is read in order.
+        size = design.n_rows // stride
+        return self.take(
+            np.arange(size) * stride + np.random.default_rng(0).integers(stride, size=size)
+        )
+
     def take(self, rows: Ints) -> Program:
-        """The program of some source rows, as if they were the whole sample."""
-        assert self.labels is not None
-        design, counts, labels = self.design.take(rows), self.counts[rows], self.labels[rows]
+        """The program of some rows, as if they were all. Labels give a Match its new centre."""
+        design, counts = self.design.take(rows), self.counts[rows]
         mass = self.mass[rows] * (self.counts.sum() / counts.sum())
+        if self.labels is None:
+            return Program(design, self.terms, mass, counts, None, self.anchor)
+        labels = self.labels[rows]
         observed = observed_moments(design, mass, labels)
         terms = tuple(
             replace(term, centre=observed[span]) if term.is_match else term

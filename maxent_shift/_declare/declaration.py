@@ -7,6 +7,7 @@ import math
 import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Declaration(BaseEstimator):
         except (AttributeError, RuntimeError):  # a user's class that stores its arguments otherwise
             return f"{type(self).__name__}(...)"
         shown, by_position = [], True
-        for name, parameter in inspect.signature(type(self).__init__).parameters.items():
+        for name, parameter in _arguments(type(self).__init__):
             if name not in values:
                 continue
             value = values[name]
@@ -38,6 +39,11 @@ class Declaration(BaseEstimator):
             else:
                 shown.append(f"{name}={describe(value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@cache
+def _arguments(constructor: Any) -> list[tuple[str, inspect.Parameter]]:
+    return list(inspect.signature(constructor).parameters.items())
 
 
 def describe(value: Any) -> str:

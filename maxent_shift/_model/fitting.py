@@ -87,6 +87,7 @@ class Fitting:
             outcome.form,
             outcome.iterations,
             outcome.polished,
+            doubt is not None,
             notes,
         )
         message = " ".join(filter(None, [doubt, failure]))

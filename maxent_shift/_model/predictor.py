@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,8 +56,8 @@ class Predictor:
                 )
         return table
 
-    def proba(self, table: Table) -> Floats:
-        """Class probabilities, one stretch of rows at a time."""
+    def proba(self, table: Table, link: Callable[[Floats], Floats] = softmax) -> Floats:
+        """Class probabilities, or their logarithms, one stretch of rows at a time."""
         result = np.empty((table.n_rows, len(self.classes)))
         width = 100 if table.is_sparse else len(self.theta) + len(table.names)
         step = max(_CELLS_AT_ONCE // width, 1000)
@@ -67,7 +68,7 @@ class Predictor:
                 with blaming(constraint.name):
                     built.append(constraint.on(rows, self.classes))
             design = Design(built, part.n_rows, len(self.classes))
-            result[start : start + step] = softmax(margins(design, self.theta)).T
+            result[start : start + step] = link(margins(design, self.theta)).T
         if np.isnan(result.sum()):
             raise DataError(
                 "Some rows are so extreme that their logits overflow. Check their units, or bound "

@@ -16,7 +16,7 @@ from .._compile.design import Design
 from .._compile.fitted import WeightedRows
 from .._compile.program import Program, Term, weighted_moments
 from .._compile.statements import Statement
-from .._declare.sets import Box
+from .._declare.sets import Ball, Box
 from .._solve.certificate import violation_of
 from .._table.column import Categories
 from .._table.samples import Samples
@@ -37,6 +37,7 @@ class ConstraintReport(Printable):
         centre: The labelled sample's moments for a `Match`; the stated value, or 0, otherwise.
         lower: The lowest moments that the set allows, if it is a box; otherwise None.
         upper: The highest.
+        radius: The set's radius, if it is a 1-norm or 2-norm ball; otherwise None.
         multipliers: This constraint's part of theta.
         binding: Whether any multiplier differs from 0.
         violation: How far the moments lie outside the set, as in the certificate.
@@ -53,6 +54,7 @@ class ConstraintReport(Printable):
     centre: Floats
     lower: Floats | None
     upper: Floats | None
+    radius: float | None
     multipliers: Floats
     binding: bool
     violation: float
@@ -120,6 +122,7 @@ def _report(
         centre=term.centre.copy(),
         lower=None if box is None else term.centre + box.lower,
         upper=None if box is None else term.centre + box.upper,
+        radius=term.region.radius if isinstance(term.region, Ball) else None,
         multipliers=theta,
         binding=bool(term.binding(theta).any()),
         violation=violation_of(term, residual),

@@ -19,18 +19,26 @@ def _fields(cls: Any) -> dict[str, str]:
     return {field.name.lstrip("_"): field.name for field in dataclasses.fields(cls) if field.init}
 
 
+def _digest(item: Any) -> float:
+    """One number that changes with an attribute's numbers but survives rounding, or NaN."""
+    item = getattr(item, "tck", item)  # a spline's knots and coefficients
+    item = list(item.values()) if isinstance(item, dict) else item
+    if isinstance(item, tuple | list):
+        item = np.array([_digest(part) for part in item])
+    if not isinstance(item, int | float | np.ndarray) or np.asarray(item).dtype.kind not in "fi":
+        return math.nan
+    values = np.ravel(item)
+    return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))
+
+
 def _description(value: Any) -> dict[str, Any]:
-    """Enough to notice the wrong object at load: its class, and the size of what it has fitted."""
+    """Enough to notice the wrong object at load: its class, and digests of its public numbers."""
     if inspect.isroutine(value):
-        return {"class": None, "fitted": {}}
-    sizes = {
-        name: float(np.abs(np.asarray(item, dtype=np.float64)).sum())
-        for name, item in getattr(value, "__dict__", {}).items()
-        if name.endswith("_") and not name.startswith("_") and name != "importance_weights_"
-        if isinstance(item, float) or (isinstance(item, np.ndarray) and item.dtype.kind == "f")
-    }
-    fitted = {name: size for name, size in sizes.items() if math.isfinite(size)}
-    return {"class": type(value).__name__, "fitted": fitted}
+        return {"class": None, "digests": {}}
+    public = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
+    digests = {name: _digest(getattr(value, name)) for name in public}
+    known = {name: digest for name, digest in digests.items() if math.isfinite(digest)}
+    return {"class": type(value).__name__, "digests": known}
 
 
 class Writer:
@@ -136,10 +144,9 @@ def _check_object(name: str, saved: Mapping[str, Any], value: Any) -> None:
         if not callable(value):
             raise SpecError(f"objects[{name!r}] must be the function that was saved by that name.")
         return
-    found = _description(value)
-    same = found["class"] == saved["class"] and all(
-        math.isclose(found["fitted"].get(key, math.nan), size, rel_tol=1e-6, abs_tol=1e-12)
-        for key, size in saved["fitted"].items()
+    same = type(value).__name__ == saved["class"] and all(
+        math.isclose(_digest(getattr(value, key, None)), digest, rel_tol=1e-6, abs_tol=1e-12)
+        for key, digest in saved["digests"].items()
     )
     if not same:
         raise SpecError(

@@ -13,6 +13,7 @@ from .._base.arrays import Floats
 from .._base.errors import DataError
 from .._base.printing import Printable, Section
 from .._base.records import record
+from .._compile.softmax import log_softmax
 from .._declare.diagnostics import WeightDiagnostics
 from .._solve.certificate import Certificate
 from . import files
@@ -35,6 +36,7 @@ class Solution(Printable):
         form: "primal" or "dual".
         iterations: How many that solver took.
         polished: Whether Newton steps had to mend a conic solver's answer.
+        separable: Whether theta has no finite optimum, so that some rows are falsely certain.
         notes: What was done about the input, and any doubts about the result.
     """
 
@@ -46,6 +48,7 @@ class Solution(Printable):
     form: str
     iterations: int
     polished: bool
+    separable: bool
     notes: tuple[str, ...]
 
     @property
@@ -71,6 +74,10 @@ class Solution(Printable):
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities. A row's answer never depends on the other rows."""
         return self._predictor.proba(self._predictor.read(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Their natural logarithms, exact even where a probability is too small to store."""
+        return self._predictor.proba(self._predictor.read(X), log_softmax)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""

@@ -10,8 +10,8 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._compile.program import Program, Term
-from .curvature import curvature_at
+from .._compile.program import Evaluation, Program, Term
+from .curvature import DenseCurvature, curvature_at, has_dense_hessian
 from .step import newton_point
 
 LARGEST_STEP = 1e-4
@@ -30,7 +30,8 @@ class Certificate(Printable):
         gap: The absolute difference between the two.
         violation: The furthest that any moment lies outside its set, as a share of that
             feature's root mean square.
-        newton_step: The most that one more Newton step would move any probability.
+        newton_step: The most that one more Newton step would move any probability. With many
+            rows it is an overestimate, from the curvature of a part of them.
         tol: The tolerance for the violation, and for the gap over `max(1, |dual_value|)`.
         certified: Gap and violation are within it, and `newton_step` is at most 1e-4.
     """
@@ -68,9 +69,25 @@ def violation_of(term: Term, residual: Floats) -> float:
     return float(np.abs((residual - term.region._project(residual)) / term.unit).max())
 
 
+def _newton_step(program: Program, at: Evaluation) -> float:
+    """How far one more Newton step would move any probability."""
+    sample = program.sample if at.hessian is None and has_dense_hessian(program) else None
+    if sample is not None:
+        # Some rows have less curvature than all of them, so their Hessian overstates the step.
+        # If even that is well within the limit, the costly full Hessian is not needed.
+        hessian = sample.evaluate(at.theta, hessian=True).hessian
+        assert hessian is not None
+        part = DenseCurvature.of(program, hessian * (sample.counts.sum() / program.counts.sum()))
+        overstated = program.largest_shift(newton_point(program, at, part) - at.theta)
+        if overstated <= LARGEST_STEP / 10:
+            return overstated
+    at, curvature = curvature_at(program, at.theta, accuracy=1e-4)
+    return program.largest_move(at.theta, newton_point(program, at, curvature))
+
+
 def certify(program: Program, theta: Floats, tol: float) -> Certificate:
     """Judge a theta that is admissible, so that the dual is finite at it."""
-    at, curvature = curvature_at(program, theta, accuracy=1e-4)
+    at = program.evaluate(theta, hessian=has_dense_hessian(program) and program.sample is None)
     if not np.isfinite([at.value, *at.residual]).all():
         return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
     soft = program.ridge > 0
@@ -85,6 +102,6 @@ def certify(program: Program, theta: Floats, tol: float) -> Certificate:
         abs(slope + penalty + payment),
     )
     violation = max((violation_of(t, at.residual[s]) for t, s in program.each()), default=0.0)
-    step = program.largest_move(theta, newton_point(program, at, curvature))
+    step = _newton_step(program, at)
     certified = gap <= tol * max(1.0, abs(dual)) and violation <= tol and step <= LARGEST_STEP
     return Certificate(primal, dual, gap, violation, step, tol, bool(certified))

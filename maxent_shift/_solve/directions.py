@@ -62,11 +62,12 @@ def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
     free = program.joined(lambda term, _: not term.region._is_round()) > 0
     if not free.any() or not has_dense_hessian(program):
         return theta
-    at = program.evaluate(theta, hessian=True)
-    hessian = at.hessian
-    assert hessian is not None
-    if not _null_space(hessian[np.ix_(free, free)], _scale(hessian)[free]).size:
-        return theta  # the usual case, known without another pass over the rows
+    for part in filter(None, (program.sample, program)):
+        at = part.evaluate(theta, hessian=True)
+        hessian = at.hessian
+        assert hessian is not None
+        if not _null_space(hessian[np.ix_(free, free)], _scale(hessian)[free]).size:
+            return theta  # the usual case, known without another pass over the rows
     gram = _full_gram(program)[np.ix_(free, free)]
     scale = _scale(gram)
     basis = _null_space(gram, scale)

@@ -21,8 +21,6 @@ from .line_search import best_length
 from .step import newton_point
 
 _USUAL_MOST = 500
-_SUBSAMPLE_SHARE = 16
-_ROWS_PER_MOMENT = 40
 _ROUNDING = 64 * np.finfo(float).eps
 
 
@@ -37,7 +35,7 @@ def solve_newton(program: Program, limits: Limits, start: Floats | None = None) 
             stopped = descent.run(accuracy)
             certificate = certify(program, descent.at.theta, limits.tol)
             found.append((certificate, descent.at.theta))
-            if stopped or (certificate.certified and certificate.newton_step <= limits.tol):
+            if stopped or (certificate.certified and certificate.newton_step <= 10 * limits.tol):
                 break
             accuracy = min(accuracy, descent.decrement) / 100
     certificate, theta = min(found, key=lambda pair: pair[0]._shortfall)
@@ -59,21 +57,23 @@ class _Descent:
     def begin(self, start: Floats | None) -> None:
         program = self.program
         theta = program.admissible(program.anchor if start is None else start)
-        sample = _subsample(program)
-        if sample is not None:
+        sample = program.sample if has_dense_hessian(program) else None
+        if sample is None:
+            self._refresh(theta)
+            return
+        if start is None and not program.may_be_infeasible:
             rough = _Descent(sample, replace(self.limits, max_iter=15), lambda _: None)
-            rough.begin(start)
-            if (
-                start is not None
-                or rough.run(0.1 * math.sqrt(len(theta) / len(sample.mass))) is None
-            ):
-                _, curvature = curvature_at(sample, rough.at.theta, 0.0)
-                at = program.evaluate(rough.at.theta)
-                uniform = program.total_mass * math.log(program.design.n_classes)
-                if at.value + program.penalty(at.theta, at.residual) < uniform:
-                    self.at, self.curvature, self.is_approximate = at, curvature, True
-                    return
-        self._refresh(theta)
+            rough.begin(None)
+            stopped = rough.run(0.1 * math.sqrt(len(theta) / len(sample.mass)))
+            # A subsample can be separable where the sample is not, and then misleads.
+            at = program.evaluate(rough.at.theta)
+            uniform = program.total_mass * math.log(program.design.n_classes)
+            if stopped or not at.value + program.penalty(at.theta, at.residual) < uniform:
+                self._refresh(theta)
+                return
+            theta = at.theta
+        self.at, self.is_approximate = program.evaluate(theta), True
+        self.curvature = curvature_at(sample, theta, 0.0)[1]
 
     def _refresh(self, theta: Floats) -> None:
         accuracy = min(max(math.sqrt(self.decrement), 1e-3), 0.1)
@@ -97,9 +97,7 @@ class _Descent:
             if self.is_approximate and self.decrement > 0.5 * previous:
                 self._refresh(self.at.theta)
                 continue
-            # If this step should be the last, its pass also takes the certificate's Hessian.
-            last = self.decrement**2 <= accuracy * previous < math.inf
-            before, (length, gain) = self.at, self._search(step, squared, last)
+            before, (length, gain) = self.at, self._search(step, squared)
             if length == 0 and not self.is_approximate:
                 return None if self.decrement < 1e-6 else "its line search made no progress"
             self.iterations += 1
@@ -116,7 +114,7 @@ class _Descent:
             if stalls >= 3:
                 return None  # rounding error is all that is left; the certificate decides
 
-    def _search(self, step: Floats, squared: float, last: bool) -> tuple[float, bool]:
+    def _search(self, step: Floats, squared: float) -> tuple[float, bool]:
         """Move along the step. Gives its length, and whether the value fell beyond rounding."""
         program, at = self.program, self.at
         penalty = program.penalty(at.theta, at.residual)
@@ -126,9 +124,7 @@ class _Descent:
         if not all(term.region._is_native for term in program.terms):
             noise *= 1e4  # its support function comes from a conic solver
         dense = has_dense_hessian(program)
-        trial = program.evaluate(
-            at.theta + step, hessian=dense and (last or not self.is_approximate)
-        )
+        trial = program.evaluate(at.theta + step, hessian=dense and not self.is_approximate)
         rise = program.penalty(trial.theta, at.residual) - penalty
         fall, length = at.value - trial.value - rise, 1.0
         # Below rounding the values say nothing, but the change in the gradient still does.
@@ -142,17 +138,3 @@ class _Descent:
             trial, length, fall = at, 0.0, 0.0
         self.at, self.objective = trial, value - fall
         return length, bool(fall > noise)
-
-
-def _subsample(program: Program) -> Program | None:
-    design = program.design
-    size = max(design.n_rows // _SUBSAMPLE_SHARE, _ROWS_PER_MOMENT * design.width, 1000)
-    if program.labels is None or program.may_be_infeasible or 4 * size > design.n_rows:
-        return None
-    if not has_dense_hessian(program):
-        return None
-    # One random row from each stretch of rows: sorted, so a memory map is read once, in order.
-    stride = design.n_rows // size
-    return program.take(
-        np.arange(size) * stride + np.random.default_rng(0).integers(stride, size=size)
-    )

@@ -1,0 +1,258 @@
+"""Time compile + solve, certificate included, beside scikit-learn, glum and hand-written cvxpy.
+
+    python benchmarks/speed.py [--only peers sets ...] [--shrink 10]
+
+A peer gets the equivalent weighted logistic regression ready made, and runs at the loosest of its
+tolerances that brings every probability within 1e-6 of the optimum. Times are the best of several.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+import maxent_shift as ms
+
+ACCURACY, STRENGTH = 1e-6, 1e-3
+
+
+def best_time(work: Callable[[], Any], budget: float = 4.0) -> float:
+    times: list[float] = []
+    while len(times) < 30 and (sum(times) < budget or (len(times) < 3 and sum(times) < 30)):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def source_over_target(X: np.ndarray) -> np.ndarray:
+    """The ratio when the target's mean is half a deviation lower in the first column."""
+    return np.exp(0.5 * X[:, 0] + 0.125)
+
+
+@dataclass(frozen=True)
+class Work:
+    """Gaussian columns, each correlated with the one before, and labels from a softmax model."""
+
+    n_rows: int
+    n_columns: int
+    n_classes: int = 2
+    correlation: float = 0.5
+
+    def __str__(self) -> str:
+        classes = "" if self.n_classes == 2 else f", {self.n_classes} classes"
+        kind = "" if self.correlation == 0.5 else f", correlation {self.correlation:g}"
+        return f"{self.n_rows:,} x {self.n_columns}{classes}{kind}"
+
+    @cached_property
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng(0)
+        lags = np.abs(np.subtract.outer(*[np.arange(self.n_columns)] * 2))
+        X = (
+            rng.normal(size=(self.n_rows, self.n_columns))
+            @ np.linalg.cholesky(self.correlation**lags).T
+        )
+        scores = X @ rng.normal(size=(self.n_columns, self.n_classes)) / np.sqrt(self.n_columns)
+        return X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+
+    def compile(self, within: Any = None) -> ms.Problem:
+        match = ms.Match(ms.Intercept() + ms.Linear(), within=within or ms.Ridge(STRENGTH))
+        weighting = ms.KnownRatio(source_over_target=source_over_target)
+        return ms.Spec([match], weighting=weighting).compile(*self.data)
+
+    def seconds(self, within: Any = None) -> float:
+        return best_time(lambda: self.compile(within).solve())
+
+    def yardstick(self) -> float:
+        X = self.data[0]
+        return best_time(lambda: X.T @ X, 0.5)
+
+    @cached_property
+    def equivalent(self) -> tuple[np.ndarray, np.ndarray]:
+        """The columns and weights of the same problem as a logistic regression."""
+        X = self.data[0]
+        ratio = source_over_target(X)
+        return np.column_stack([ratio, (X - X.mean(0)) / X.std(0) * ratio[:, None]]), 1 / ratio
+
+    @cached_property
+    def optimum(self) -> np.ndarray:
+        return self.scikit_learn("newton-cholesky", 1e-13)()
+
+    def scikit_learn(self, solver: str, tol: float) -> Callable[[], np.ndarray]:
+        (columns, weights), C = self.equivalent, 1 / (self.n_rows * STRENGTH)
+        model = LogisticRegression(C=C, fit_intercept=False, solver=solver, tol=tol, max_iter=5000)
+        model.fit(columns, self.data[1], sample_weight=weights)
+        return lambda: model.predict_proba(columns)
+
+    def glum(self, tol: float) -> Callable[[], np.ndarray]:
+        from glum import GeneralizedLinearRegressor
+
+        columns, weights = self.equivalent
+        model = GeneralizedLinearRegressor(
+            family="binomial",
+            alpha=STRENGTH / weights.mean(),
+            l1_ratio=0,
+            fit_intercept=False,
+            gradient_tol=tol,
+        ).fit(columns, self.data[1], sample_weight=weights)
+        return lambda: expit(np.outer(columns @ model.coef_, [-1, 1]))
+
+    def hand_written(self) -> None:
+        (columns, weights), theta = self.equivalent, cp.Variable(self.n_columns + 1)
+        loss = weights @ cp.logistic(columns @ theta) - (weights * self.data[1]) @ columns @ theta
+        penalty = self.n_rows * STRENGTH / 2 * cp.sum_squares(theta)
+        cp.Problem(cp.Minimize(loss + penalty)).solve(solver="CLARABEL")
+
+    def peer(self, fit: Callable[[float], Callable[[], np.ndarray]]) -> tuple[float, float]:
+        """The time and error at the loosest tolerance that is accurate enough, or the tightest."""
+        for tol in 10.0 ** np.arange(-4, -11, -1):
+            error = float(np.abs(fit(tol)() - self.optimum).max())
+            if error <= ACCURACY:
+                break
+        return best_time(lambda: fit(tol)), error
+
+
+def table(*header: str) -> None:
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+
+
+def row(*cells: Any) -> None:
+    print(
+        "|",
+        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )
+
+
+def peers(shrink: int) -> None:
+    table(
+        "Work", "X'X", "maxent_shift", "newton-cholesky", "lbfgs", "glum", "Speed-up", "Our error"
+    )
+    for n_rows, *shape in [
+        (10_000, 30),
+        (200_000, 50),
+        (1_000_000, 50),
+        (100_000, 30, 5),
+        (200_000, 50, 2, 0.0),
+        (200_000, 50, 2, 0.9),
+    ]:
+        work = Work(n_rows // shrink, *shape)
+        fits = [
+            lambda tol, s=s, w=work: w.scikit_learn(s, tol) for s in ("newton-cholesky", "lbfgs")
+        ]
+        results = [work.peer(fit) for fit in fits + [work.glum] * (work.n_classes == 2)]
+        cells = [f"{t:.3g}" + (f" (error {e:.0e})" if e > ACCURACY else "") for t, e in results]
+        error = np.abs(work.compile().solve().predict_proba(work.data[0]) - work.optimum).max()
+        ours = work.seconds()
+        speed_up = f"{min(results)[0] / ours:.1f}x"
+        row(work, work.yardstick(), ours, *[*cells, "-"][:3], speed_up, f"{error:.0e}")
+
+
+def sets(shrink: int) -> None:
+    work = Work(200_000 // shrink, 50)
+    table(f"Set, {work}", "X'X", "Seconds", "Against Ridge")
+    ridge = work.seconds()
+    for within in [
+        ms.Ridge(STRENGTH),
+        ms.Ball(0.05, 1),
+        ms.Ball(0.01, 2),
+        ms.Ball(0.002, np.inf),
+        ms.Box(-0.001, 0.003),
+        ms.SamplingError(),
+        ms.Convex(lambda residual: [cp.norm(residual) <= 0.01]),
+    ]:
+        seconds = ridge if isinstance(within, ms.Ridge) else work.seconds(within)
+        row(f"`{within!r}`", work.yardstick(), seconds, f"{seconds / ridge:.2f}x")
+
+
+def scaling(shrink: int) -> None:
+    table("Work", "X'X", "Seconds", "Against a tenth of the rows", "Extra memory / input")
+    before = None
+    for n_rows in (10_000, 100_000, 1_000_000):
+        work = Work(n_rows // shrink, 50)
+        seconds = work.seconds()
+        tracemalloc.start()
+        work.compile().solve()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        growth = "-" if before is None else f"{seconds / before:.1f}x"
+        row(work, work.yardstick(), seconds, growth, f"{peak / work.data[0].nbytes:.2f}")
+        before = seconds
+
+
+def conic(shrink: int) -> None:
+    work = Work(10_000 // shrink, 30)
+    ours, by_hand = work.seconds(), best_time(work.hand_written)
+    table(f"cvxpy, {work}", "Build", "Canonicalise", "Clarabel", "Share before Clarabel")
+    for form in ("primal", "dual"):
+        build = best_time(lambda form=form: getattr(work.compile(), form))
+        ready = best_time(lambda f=form: getattr(work.compile(), f).get_problem_data("CLARABEL"))
+        problem = work.compile()
+        problem.solve(form=form, polish=False)
+        solve = getattr(problem, form).solver_stats.solve_time
+        row(form, build, ready - build, solve, f"{ready / solve:.1%}")
+    print(f"\nHand-written cvxpy: {by_hand:.3g} s, {by_hand / ours:.0f} times our {ours:.3g} s.")
+
+
+def whole_path(shrink: int) -> None:
+    table("Whole default path", "X'X", "Compile", "Solve", "Predict the target")
+    rng = np.random.default_rng(1)
+    spec = ms.Spec([ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(STRENGTH))])
+
+    def measure(title: str, X: Any, y: np.ndarray, target: Any, yardstick: Any) -> None:
+        compiling = best_time(lambda: spec.compile(X, y, X_target=target))
+        both = best_time(lambda: spec.compile(X, y, X_target=target).solve())
+        solution = spec.compile(X, y, X_target=target).solve()
+        row(
+            title,
+            yardstick,
+            compiling,
+            both - compiling,
+            best_time(lambda: solution.predict_proba(target)),
+        )
+
+    for n_rows in (10_000 // shrink, 200_000 // shrink, 1_000_000 // shrink):
+        work = Work(n_rows, 20)
+        frames = [pd.DataFrame(work.data[0] + shift).add_prefix("x") for shift in (0, 0.1)]
+        for frame in frames:
+            frame.loc[rng.random(n_rows) < 0.05, "x0"] = np.nan
+            for name in "abcde":
+                frame[name] = rng.choice(list("uvwxyz"), n_rows)
+        title = f"pandas, {n_rows:,} + {n_rows:,} rows, 20 numeric and 5 text columns"
+        measure(title, frames[0], work.data[1], frames[1], Work(n_rows, 50).yardstick())
+    n_rows = 100_000 // shrink
+    X, target = (sp.random_array((n_rows, 10_000), density=0.003, rng=rng).tocsr() for _ in "st")
+    y = X @ rng.normal(size=10_000) + rng.logistic(size=n_rows) > 0
+    measure(
+        f"sparse, {n_rows:,} + {n_rows:,} rows, 10,000 columns, 30 cells a row", X, y, target, "-"
+    )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (peers, sets, scaling, conic, whole_path)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--shrink", type=int, default=1, help="divide the row counts by this")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print("Times are in seconds.")
+    for name in arguments.only:
+        parts[name](arguments.shrink)
+
+
+if __name__ == "__main__":
+    main()

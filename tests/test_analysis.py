@@ -1,0 +1,142 @@
+"""Bounds, worst cases, paths, influence and evidence."""
+
+import numpy as np
+import pytest
+from helpers import Shifted, raw, with_ones
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+from scipy.special import entr
+
+import maxent_shift as ms
+
+
+def extreme(data, solution, gain, radius):
+    """The most of gain . p over the target-row program, written out for SciPy."""
+    columns = (data.ratio(data.T)[:, None] * with_ones(data.T)).T / data.n
+    centre = (
+        columns @ solution.predict_proba(data.T)[:, 1] - solution.constraints["match0"].residual
+    )
+    limits = np.concatenate([centre + radius, radius - centre])
+    return -linprog(-gain, np.vstack([columns, -columns]), limits, bounds=(0, 1)).fun
+
+
+@pytest.mark.parametrize("n", [150, 5000])
+def test_bounds_match_a_linear_program(n):
+    data = Shifted(n=n)
+    problem = data.compile(ms.Match(raw(), within=ms.Ball(0.01, np.inf)))
+    solution, inside = problem.solve(), data.T[:, 0] >= 0.5
+    found = problem.bounds(ms.Label(1), where={0: (0.5, None)})
+    assert found.upper == pytest.approx(
+        extreme(data, solution, inside / inside.sum(), 0.01), abs=1e-6
+    )
+    assert found.lower == pytest.approx(
+        -extreme(data, solution, inside / -inside.sum(), 0.01), abs=1e-6
+    )
+    assert found.estimate == pytest.approx(solution.predict_proba(data.T)[inside, 1].mean())
+    assert "only as true as the assumptions" in str(found)
+
+
+def test_bounds_respect_a_statement():
+    data = Shifted(n_classes=3)
+    problem = data.compile(
+        ms.Match(raw(), within=ms.Ball(0.5)), ms.Expect(ms.Label(2), within=ms.Box(0.2, 0.3))
+    )
+    found = problem.bounds(ms.Label(2) + ms.Label(0))
+    assert_allclose([found.lower[0], found.upper[0]], [0.2, 0.3], atol=1e-6)
+    assert found.upper[1] <= 0.8 + 1e-6
+
+
+def test_the_worst_case_of_any_predictor_matches_a_linear_program():
+    data = Shifted()
+    problem = data.compile(ms.Match(raw(), within=ms.Ball(0.01, np.inf)))
+    loss = -np.log(data.truth(data.T)) / data.n
+    expected = loss[:, 0].sum() + extreme(data, problem.solve(), loss[:, 1] - loss[:, 0], 0.01)
+    found = problem.worst_case_loss(data.truth(data.T))
+    assert found == pytest.approx(expected, abs=1e-6)
+    assert "only as true as the assumptions" in str(found)
+    assert problem.worst_case_loss(np.eye(2)[data.y]) == np.inf
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("within", [ms.Exact(), ms.Ball(0.03), ms.Ridge(0.05)])
+@pytest.mark.parametrize(
+    "stated", [[], [ms.Expect(ms.Label(1), within=ms.Box(None, 0.25), where={0: (0, 0.4)})]]
+)
+def test_the_solution_is_definition_1s_saddle_point(n_classes, within, stated):
+    data, rng = Shifted(n_classes=n_classes), np.random.default_rng(0)
+    problem = data.compile(ms.Match(raw(), within=within), *stated)
+    proba = problem.solve().predict_proba(data.T)
+    value = problem.worst_case_loss(proba)
+    assert value == pytest.approx(entr(proba).sum(axis=1).mean(), abs=1e-6)
+    nudged = proba * np.exp(rng.normal(0, 0.05, proba.shape))
+    for rival in (
+        nudged / nudged.sum(axis=1, keepdims=True),
+        data.truth(data.T),
+        proba * 0 + 1 / n_classes,
+    ):
+        assert problem.worst_case_loss(rival) > value
+
+
+def test_questions_about_the_target_check_their_input():
+    data = Shifted()
+    problem = data.compile(ms.Match(raw()))
+    with pytest.raises(ms.DataError, match="150 target rows"):
+        problem.worst_case_loss(np.full((3, 2), 0.5))
+    with pytest.raises(ms.DataError, match="sum to 1"):
+        problem.worst_case_loss(np.ones((150, 2)))
+    with pytest.raises(ms.SpecError, match="scale=False"):
+        problem.bounds(ms.Linear())
+    with pytest.raises(ms.DataError, match="X_target"):
+        ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(data.X, data.y).bounds(
+            ms.Label(1)
+        )
+
+
+@pytest.mark.parametrize("stated", [[], [ms.Expect(ms.Label(1), value=0.3, where={0: (0, 0.4)})]])
+def test_a_path_equals_separate_solves_without_reading_the_rows_again(stated):
+    data, calls = Shifted(), []
+    feature = ms.Feature(lambda X: calls.append(1) or with_ones(X))
+    problem = data.compile(ms.Match(feature, within=ms.Ball(1, 1)), *stated)
+    path = problem.path("match0", [0.3, 0.05, ms.Ridge(0.1), ms.Box(-0.02, 0.01)])
+    assert len(calls) <= 3 + 4 * len(stated)  # fitting, and a two-step report for each solution
+    sets = [ms.Ball(0.3, 1), ms.Ball(0.05, 1), ms.Ridge(0.1), ms.Box(-0.02, 0.01)]
+    for solution, within in zip(path, sets, strict=True):
+        expected = data.compile(ms.Match(raw(), within=within), *stated).solve(form="primal")
+        assert_allclose(solution.theta, expected.theta, atol=1e-5)
+    assert "Ball(0.05, 1)" in str(path)
+    with pytest.raises(ms.SpecError, match=r"'nope'.*'match0'"):
+        problem.path("nope", [0.1])
+
+
+def test_influence_is_what_dropping_each_constraint_changes():
+    data = Shifted()
+    constraints = {
+        "match0": ms.Match(raw(), within=ms.Ridge(0.02)),
+        "expect1": ms.Expect(ms.Label(1), value=0.25),
+        "expect2": ms.Expect(ms.Label(0), within=ms.Box(0.01, 0.99), where={0: (0, None)}),
+    }
+    problem = data.compile(*constraints.values())
+    influence, kept = problem.influence(), problem.solve().predict_proba(data.T)
+    assert [effect.binding for effect in influence.values()] == [True, True, False]
+    for name, effect in influence.items():
+        others = (c for other, c in constraints.items() if other != name)
+        dropped = data.compile(*others).solve().predict_proba(data.T)
+        assert effect.max_probability_change == pytest.approx(
+            np.abs(dropped - kept).max(), abs=1e-7
+        )
+        assert effect.entropy_change == pytest.approx(
+            (entr(dropped) - entr(kept)).sum() / data.n, abs=1e-7
+        )
+
+
+def test_dropping_the_only_constraint_leaves_the_uniform_distribution():
+    data = Shifted()
+    problem = data.compile(ms.Match(raw()))
+    entropy = entr(problem.solve().predict_proba(data.T)).sum() / data.n
+    assert problem.influence()["match0"].entropy_change == pytest.approx(np.log(2) - entropy)
+
+
+def test_evidence_is_the_ratio_before_tempering():
+    data = Shifted()
+    data.weighting.temper = 0.2
+    assert_allclose(data.compile(ms.Match(raw())).solve().evidence(data.T), data.ratio(data.T))

@@ -1,0 +1,131 @@
+"""A user's own feature, set, population and weighting."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from helpers import WAYS, Shifted, raw
+from numpy.testing import assert_allclose
+
+import maxent_shift as ms
+
+
+class Centred(ms.BaseFeature):
+    def fit(self, X, sample_weight, X_target):
+        self.mean_ = np.average(X, axis=0, weights=sample_weight)
+
+    def values(self, X):
+        return X - self.mean_
+
+
+class Diamond(ms.BaseSet):
+    def __init__(self, radius):
+        self.radius = radius
+
+    def constraints(self, residual):
+        size = cp.Variable(residual.size)
+        return [residual <= size, -residual <= size, cp.sum(size) <= self.radius]
+
+
+class Halfway(ms.BasePopulation):
+    def log_over_target(self, X, log_source_over_target):
+        return log_source_over_target / 2
+
+
+class MeanShift(ms.BaseWeighting):
+    def estimate(self, X, y, sample_weight, X_target):
+        self.means_ = np.average(X, axis=0, weights=sample_weight), X_target.mean(axis=0)
+
+    def raw_log_source_over_target(self, X):
+        source, target = (((X - mean) ** 2).sum(axis=1) for mean in self.means_)
+        return (target - source) / 2
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_own_classes_equal_their_built_in_counterparts(way):
+    data = Shifted()
+    own = ms.Spec(
+        [ms.Match(Centred(), within=Diamond(0.05), over=Halfway())], weighting=MeanShift()
+    )
+    a, b = data.X.mean(axis=0), data.T.mean(axis=0)
+    built_in = ms.Spec(
+        [ms.Match(ms.Feature(lambda X: X - a), within=ms.Ball(0.05, 1), over=ms.Between(0.5))],
+        weighting=ms.KnownRatio(
+            source_over_target=lambda X: np.exp(X @ (a - b) + (b @ b - a @ a) / 2)
+        ),
+    )
+    found = own.compile(data.X, data.y, X_target=data.T).solve(**way)
+    expected = built_in.compile(data.X, data.y).solve()
+    assert_allclose(found.predict_proba(data.T), expected.predict_proba(data.T), atol=1e-6)
+    assert not hasattr(own.weighting, "means_")
+    assert not hasattr(own.constraints[0].features, "mean_")
+
+
+def test_an_own_weighting_can_be_fitted_alone_and_again():
+    data = Shifted()
+    weighting = MeanShift(temper=0.5).fit(data.T, X_target=data.X).fit(data.X, X_target=data.T)
+    assert_allclose(weighting.means_[1], data.T.mean(axis=0))
+    assert_allclose(
+        weighting.importance_weights_, np.exp(-weighting.raw_log_source_over_target(data.X) / 2)
+    )
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        Centred(),
+        Diamond(0.05),
+        Halfway(),
+        MeanShift(),
+        ms.Increasing(),
+        ms.Ridge(0.1),
+        ms.Convex(lambda means: [means >= 0.4, cp.sum(means) <= 1.3]),
+        ms.Expect(ms.Label(1), value=0.3),
+    ],
+)
+def test_the_check_passes_sound_declarations(declaration):
+    comparison = ms.check_declaration(declaration)
+    assert comparison.gap < 1e-7
+
+
+class Ring(ms.BaseSet):
+    def constraints(self, residual):
+        return [cp.norm(residual) >= 0.1]
+
+
+class WithoutDual(ms.BaseSet):
+    def constraints(self, residual):
+        return [cp.norm(residual) <= cp.Parameter(value=0.05)]
+
+
+class Batchwise(ms.BaseFeature):
+    def values(self, X):
+        return X / X.std(axis=0)
+
+
+class Unfinished(ms.BasePopulation):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("declaration", "words"),
+    [
+        (Ring(), "not convex"),
+        (WithoutDual(), "cannot form the dual"),
+        (Batchwise(), "other rows"),
+        (Unfinished(), "must implement"),
+    ],
+)
+def test_the_check_names_an_unsound_declaration(declaration, words):
+    with pytest.raises(
+        ms.SpecError, match=f"{type(declaration).__name__}.*fails the check.*{words}"
+    ):
+        ms.check_declaration(declaration)
+
+
+def test_a_set_that_cvxpy_cannot_dualise_still_has_a_primal():
+    data = Shifted()
+    problem = data.compile(ms.Match(raw(), within=WithoutDual()))
+    expected = data.compile(ms.Match(raw(), within=ms.Ball(0.05))).solve().theta
+    assert_allclose(problem.solve(form="primal").theta, expected, atol=1e-5)
+    with pytest.raises(ms.SpecError, match=r"'match0'.*primal"):
+        problem.solve(form="dual")
