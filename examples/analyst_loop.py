@@ -18,12 +18,12 @@ def patients(count: int, mean_age: float) -> tuple[pd.DataFrame, np.ndarray]:
     rows = pd.DataFrame(
         {"age": rng.normal(mean_age, 12, count), "sex": rng.choice(["F", "M"], count)}
     )
-    return rows, expit((rows["age"] - 75) / 12 + 0.3 * (rows["sex"] == "M")).to_numpy()
+    return rows, expit((rows["age"] - 92) / 18 + 0.3 * (rows["sex"] == "M")).to_numpy()
 
 
-X, risk = patients(400, mean_age=45)
+X, risk = patients(1000, mean_age=48)
 y = np.where(rng.random(len(X)) < risk, "sick", "well")
-X_target, true_risk = patients(1000, mean_age=58)
+X_target, true_risk = patients(1000, mean_age=66)
 sick = ms.Label("sick")
 evidence = ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(0.005), name="source")
 
@@ -37,7 +37,7 @@ alone = fit()
 print(alone.bounds(sick))
 
 print("\n2. Add what is known: the prevalence, that risk rises with age, and a small sex gap.\n")
-bands = ms.Bins("age", [None, 45, 55, 65, 75, None])
+bands = ms.Bins("age", [None, 55, 65, 75, 85, None])
 close = ms.Convex(lambda rates: [cp.abs(rates[0] - rates[1]) <= 0.08])
 beliefs = [
     ms.Expect(sick, within=ms.Box(0.2, 0.3), name="prevalence"),
@@ -47,16 +47,16 @@ beliefs = [
 believing = fit(*beliefs)
 print(believing.influence())
 
-print("\n3. A colleague is sure that at least 75% of those over 60 are sick.\n")
-over_60 = {"age": (60, None)}
+print("\n3. A colleague is sure that at least 70% of those over 65 are sick.\n")
+over_65 = {"age": (65, None)}
 try:
-    fit(*beliefs, ms.Expect(sick, within=ms.Box(0.75, None), where=over_60, name="elderly")).solve()
+    fit(*beliefs, ms.Expect(sick, within=ms.Box(0.7, None), where=over_65, name="elderly")).solve()
 except ms.InfeasibleError as error:
     print(error)
 
 print("\n4. Relax that, and see what each version costs.\n")
-relaxed = fit(*beliefs, ms.Expect(sick, within=ms.Box(0.4, None), where=over_60, name="elderly"))
-print(relaxed.path("elderly", [ms.Box(lower, None) for lower in (0.3, 0.4, 0.5, 0.6)]))
+relaxed = fit(*beliefs, ms.Expect(sick, within=ms.Box(0.35, None), where=over_65, name="elderly"))
+print(relaxed.path("elderly", [ms.Box(lower, None) for lower in (0.3, 0.35, 0.4)]))
 
 print("\n5. Compare. The last column needs the truth, which only a simulation has.\n")
 print(f"  {'model':18}{'prevalence':>12}{'target log loss (bits)':>26}")

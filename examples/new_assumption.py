@@ -14,11 +14,11 @@ class LevelsOff(ms.BaseSet):
 ms.check_declaration(LevelsOff())  # convex, and its primal equals its dual
 
 rng = np.random.default_rng(0)
-X, X_target = rng.exponential(1.0, (400, 1)), rng.exponential(1.6, (400, 1))
+X, X_target = rng.exponential(1.0, (400, 1)), rng.exponential(3.0, (400, 1))
 y = rng.random(400) < 0.9 * (1 - np.exp(-X[:, 0]))
 labels = ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(0.01))
 belief = ms.Expect(
-    ms.Label(True), within=LevelsOff(), by=ms.Bins(0, [0, 1, 2, 3, None]), name="dose"
+    ms.Label(True), within=LevelsOff(), by=ms.Bins(0, [0, 2, 4, 6, None]), name="dose"
 )
 solution = ms.Spec([labels, belief]).compile(X, y, X_target=X_target).solve()
 print(solution.constraints["dose"])

@@ -45,7 +45,11 @@ predictions = {
     "logistic regression": logistic_regression(None),
     "reweighted logistic regression": logistic_regression(problem.weighting.importance_weights_),
     "robust bias-aware (this spec)": comparison.dual.predict_proba(X_target),
+    "RobustClassifier()": ms.RobustClassifier()
+    .fit(X, y, X_target=X_target)
+    .predict_proba(X_target),
 }
 print("\nTarget log loss in bits (guessing scores 1)")
 for name, proba in predictions.items():
     print(f"  {name:32}{log_loss(y_target, proba) / np.log(2):.3f}")
+print("One draw. The robust spec assumes least, so it loses where extrapolation happens to work.")

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from .._base.arrays import Floats
 from .._base.errors import SpecError
-from .declaration import check_number
+from .declaration import check_number, describe
 from .region import BaseSet, Jacobian, Layout
 
 _DUAL_NORM = {1: math.inf, 2: 2, math.inf: 1}
@@ -169,6 +169,9 @@ class Box(BaseSet):
     def __init__(self, lower: Any = None, upper: Any = None) -> None:
         self.lower = lower
         self.upper = upper
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"Box({describe(self.lower)}, {describe(self.upper)})"
 
     def _ends(self, size: int) -> tuple[Floats, Floats]:
         def end(values: Any, unbounded: float, name: str) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._analysis.bounds import Bounds, allowed_labels, mean_bounds, worst_case_loss
 from .._analysis.linear import LabelSets
-from .._base.errors import SpecError, listed
+from .._base.errors import MaxentShiftError, SpecError, listed
 from .._base.printing import Printable, Section
 from .._compile.compiler import Compilation
 from .._compile.statements import Statement
@@ -163,13 +163,16 @@ class Problem(Printable):
             versions = [changing.with_set(within) for within in chosen]
         solutions: list[Solution] = []
         first = None
-        for version in versions:
+        for within, version in zip(chosen, versions, strict=True):
             fitting = self._variant(list({**statements, name: version}.values()), changing)
-            if fitting.compilation.has_two_steps:
-                first = fitting.first_step(Limits(), None if first is None else first.theta)
-            solutions.append(
-                fitting.solve(Options(), start=solutions[-1].theta if solutions else None)
-            )
+            start = solutions[-1].theta if solutions else None
+            try:
+                if fitting.compilation.has_two_steps:
+                    first = fitting.first_step(Limits(), None if first is None else first.theta)
+                solutions.append(fitting.solve(Options(), start=start))
+            except MaxentShiftError as error:
+                error.args = (f"With {name!r} within {within!r}: {error}",)
+                raise
         return Path(name, chosen, tuple(solutions))
 
     def influence(self) -> Influence:

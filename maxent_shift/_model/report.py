@@ -66,13 +66,19 @@ class ConstraintReport(Printable):
         """Moments less centre."""
         return self.moments - self.centre
 
+    @property
+    def _clean(self) -> Floats:
+        """The multipliers for printing, without a solver's rounding error."""
+        size = np.abs(self.multipliers)
+        return np.where(self.binding & (size > 1e-10 * size.max()), self.multipliers, 0.0)
+
     def _sections(self, most: int | None = None) -> list[Section]:
         columns: dict[str, Any] = {"model": self.moments, "on its sample": self.sample_moments}
         if self.centre.any():
             # Rounding error would only clutter the column.
             noise = np.abs(self.residual) < 1e-9 * np.abs(self.centre).max()
             columns |= {"centre": self.centre, "residual": np.where(noise, 0.0, self.residual)}
-        columns |= {"lower": self.lower, "upper": self.upper, "multiplier": self.multipliers}
+        columns |= {"lower": self.lower, "upper": self.upper, "multiplier": self._clean}
         columns = {title: values for title, values in columns.items() if values is not None}
         shown = np.sort(np.argsort(-np.abs(self.multipliers), kind="stable")[:most])
         rows = [(self.moment_names[i], *(float(v[i]) for v in columns.values())) for i in shown]

@@ -79,7 +79,7 @@ class Path(Printable, Sequence[Solution]):
                 solution.certificate.primal_value,
                 report.binding,
                 float(np.linalg.norm(report.residual)),
-                float(np.linalg.norm(report.multipliers)),
+                float(np.linalg.norm(report._clean)),
             )
             for within, solution, report in zip(self.sets, self, reports, strict=True)
         ]
@@ -142,7 +142,7 @@ class Influence(Printable, Mapping[str, Effect]):
             (
                 name,
                 effect.binding,
-                float(np.abs(effect.multipliers).max()),
+                float(np.abs(effect.multipliers).max()) * effect.binding,
                 f"{round(effect.entropy_change, 4) + 0.0:+.4f}",
                 f"{effect.mean_probability_change:.4f}",
                 f"{effect.max_probability_change:.4f}",
