@@ -87,6 +87,11 @@ class Program:
         return float(self.mass.sum())
 
     @property
+    def is_native(self) -> bool:
+        """Whether every set has its operators in NumPy, so that a Newton step needs no cvxpy."""
+        return all(term.region._is_native for term in self.terms)
+
+    @property
     def may_be_infeasible(self) -> bool:
         return not all(term.is_match for term in self.terms)
 

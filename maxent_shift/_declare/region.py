@@ -104,8 +104,19 @@ class Derived(BaseSet):
     def __init__(self, declared: BaseSet, unit: Floats) -> None:
         self.declared = declared
         self.unit = unit
-        self.constraints(cp.Variable(len(unit)))
+        # Parameters let cvxpy compile each problem once, for the many times that it is solved.
+        self._scaled = scaled = cp.Variable(len(unit))
+        self._point, self._slope = cp.Parameter(len(unit)), cp.Parameter(len(unit))
+        inside, apart = self.constraints(cp.multiply(unit, scaled)), scaled - self._point
+        self._nearest = cp.Problem(cp.Minimize(cp.norm(apart)), inside)
+        self._furthest = cp.Problem(
+            cp.Maximize(self._slope @ scaled), [*inside, cp.abs(apart) <= 1]
+        )
+        self._latest: tuple[Floats, Floats] | None = None
         self._project(np.zeros(len(unit)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Derived, (self.declared, self.unit)  # a solved cvxpy problem cannot be pickled
 
     def constraints(self, residual: Any) -> list[Any]:
         what = repr(self.declared)
@@ -151,23 +162,23 @@ class Derived(BaseSet):
         size = np.abs(slope).max()
         if size == 0:
             return 0.0
-        scaled, centre = cp.Variable(len(slope)), self._project(near) / self.unit
-        self._optimise(cp.Maximize(slope / size @ scaled), scaled, [cp.abs(scaled - centre) <= 1])
-        return float(slope @ scaled.value)
+        self._slope.value, self._point.value = slope / size, self._project(near) / self.unit
+        return float(slope @ self._optimum(self._furthest))
 
     def _project(self, point: Floats) -> Floats:
         """The nearest point, with each entry measured in its own unit."""
-        scaled = cp.Variable(len(point))
-        self._optimise(cp.Minimize(cp.norm(scaled - point / self.unit)), scaled, [])
-        return np.asarray(scaled.value * self.unit)
+        if self._latest is None or not np.array_equal(self._latest[0], point):
+            self._point.value = point / self.unit
+            self._latest = point.copy(), self._optimum(self._nearest) * self.unit
+        return self._latest[1]
 
-    def _optimise(self, objective: Any, scaled: Any, extra: list[Any]) -> None:
-        problem = cp.Problem(objective, self.constraints(cp.multiply(self.unit, scaled)) + extra)
+    def _optimum(self, problem: Any) -> Floats:
         if not solve_small(problem):
             raise SpecError(
                 f"{self.declared!r} is empty, or Clarabel cannot work with it (status "
                 f"{problem.status}). Check that its constraints can hold together."
             )
+        return np.array(self._scaled.value)
 
 
 def solve_small(problem: Any) -> bool:

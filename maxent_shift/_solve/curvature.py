@@ -142,7 +142,7 @@ def squared_columns(program: Program, weights: Floats) -> Floats:
 def has_dense_hessian(program: Program) -> bool:
     design = program.design
     order = max(design.size, (design.n_classes - 1) * design.width // 2)
-    if all(term.region._is_native for term in program.terms):
+    if program.is_native:
         return order <= MOST_DENSE
     if order > _MOST_DENSE_FOR_CVXPY:
         raise SpecError(

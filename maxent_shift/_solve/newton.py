@@ -29,7 +29,7 @@ def solve_newton(program: Program, limits: Limits, start: Floats | None = None) 
         descent = _Descent(program, limits, advance)
         descent.begin(start)
         # The decrement is a root mean square over rows, and the certificate looks at the worst.
-        accuracy = limits.tol / (30 if descent.is_approximate else 1e4)
+        accuracy = limits.tol / (1e4 if program.is_native and not descent.is_approximate else 30)
         found: list[tuple[Certificate, Floats]] = []
         for _ in range(5):
             stopped = descent.run(accuracy)
@@ -121,7 +121,7 @@ class _Descent:
         value = at.value + penalty
         sizes = program.unit + np.abs(program.centre)
         noise = float(_ROUNDING * (abs(at.value) + np.abs(at.theta) @ sizes))
-        if not all(term.region._is_native for term in program.terms):
+        if not program.is_native:
             noise *= 1e4  # its support function comes from a conic solver
         dense = has_dense_hessian(program)
         trial = program.evaluate(at.theta + step, hessian=dense and not self.is_approximate)

@@ -29,7 +29,7 @@ def newton_point(program: Program, at: Evaluation, curvature: Curvature) -> Floa
     sets = [(s, t.region) for t, s in program.each() if not isinstance(t.region, Exact | Ridge)]
     if not sets:
         return at.theta - curvature.solve(gradient) if len(gradient) else at.theta
-    if all(region._is_native for _, region in sets):
+    if program.is_native:
         return _Multipliers(sets, at.theta, gradient, curvature).solve()
     assert isinstance(curvature, DenseCurvature)
     return program.admissible(_through_cvxpy(program, at.theta, gradient, curvature))
