@@ -122,7 +122,8 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         table, codes = samples.source.take(first), samples.labels.codes[first]
         rows = form(table) if form.sparse else dense_rows(encoder, table, "WeightedSVM")
         kernel = Kernel.of(self, rows, np.bincount(merged, samples.weights).astype(np.float64))
-        origin = rows.mean(axis=0) if kernel.ignores_origin and not form.sparse else None
+        # The median keeps one-hot columns mostly zero, which Clarabel needs to be fast.
+        origin = np.median(rows, axis=0) if kernel.ignores_origin and not form.sparse else None
         rows = rows if origin is None else rows - origin
         weighting, weights = self._fit_weighting(self.weighting, samples, y)
         costs = cost * np.bincount(merged, weights).astype(np.float64)

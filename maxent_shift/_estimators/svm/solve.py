@@ -16,11 +16,12 @@ from ..._base.arrays import Floats
 from .forms import primal_form
 from .hinge import Answer, Hinge
 
+_ROUGH, _FINE = 1e-5, 1e-8  # libsvm's own tolerance; after polishing, the first mostly suffices
 _AT_BOUND = 1e-7
 _MOST_POLISHED_ROWS = 1_500
 _POLISHING_STEPS = 10
 _MOST_CONIC_KERNEL_ROWS = 1_500
-_TALL = 3_000, 100  # rows above and columns below which an interior point beats libsvm
+_TALL = 1_500, 100  # rows above and columns below which an interior point beats libsvm
 
 
 def solve(hinge: Hinge, tol: float) -> Answer:
@@ -38,10 +39,11 @@ def _attempts(hinge: Hinge) -> Iterator[Answer]:
     if hinge.kernel.is_linear and not sp.issparse(hinge.rows):
         # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
         if n_rows < _TALL[0] or width > _TALL[1]:
-            yield _by_libsvm(hinge, 1e-7, 200 * n_rows)
+            yield _by_libsvm(hinge, _ROUGH, 20 * n_rows)
         yield from _by_clarabel(hinge)
         return
-    yield _by_libsvm(hinge, 1e-7, max(1_000_000, 100 * n_rows))
+    for tol in (_ROUGH, _FINE):
+        yield _by_libsvm(hinge, tol, max(1_000_000, 100 * n_rows))
     small = n_rows <= _MOST_CONIC_KERNEL_ROWS and not hinge.kernel.is_indefinite
     if hinge.kernel.is_linear or small:
         yield from _by_clarabel(hinge)
@@ -72,7 +74,7 @@ def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> Answer:
 
 
 def _by_clarabel(hinge: Hinge) -> Iterator[Answer]:
-    form = primal_form(hinge, hinge.kernel.factor(hinge.rows))
+    form = primal_form(hinge, sp.csr_array(hinge.kernel.factor(hinge.rows)))
     problem = cp.Problem(cp.Minimize(form.objective), form.constraints)
     tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12)
     for options in ({}, {"equilibrate_min_scaling": 1e-12, "equilibrate_max_scaling": 1e12}):
