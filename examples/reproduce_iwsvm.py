@@ -128,7 +128,10 @@ def draw(axes: Any, steps: np.ndarray, results: np.ndarray, claims: dict[str, An
         axes.fill_between(steps, mean - half, mean + half, color=colour, alpha=0.15, linewidth=0)
         if name in claims:
             points = zip(*claims[name].items(), strict=True)
-            axes.plot(*points, "*", color=colour, markersize=13, label=f"{name}, the paper's claim")
+            size = 13 if index else 19  # the two claims coincide where there is no noise
+            axes.plot(
+                *points, "*", color=colour, markersize=size, label=f"{name}, the paper's claim"
+            )
     axes.set_ylabel("Test accuracy (%)")
     axes.grid(alpha=0.25)
 
