@@ -163,6 +163,12 @@ def test_moments_of_a_match_are_residuals_in_their_box(ax):
     assert_allclose(bars, [[-0.02, 0.03], [-5, 5]])
 
 
+def test_moments_in_a_ball_lie_on_its_surface(ax, problem):
+    plot.moments(problem.solve(), ax=ax)
+    assert np.linalg.norm(line(ax, "model, binding")[:, 0]) == pytest.approx(0.05, abs=1e-6)
+    assert_allclose([bar.get_bbox().intervalx for bar in ax.patches], [[-0.05, 0.05]] * 3)
+
+
 def test_moments_of_a_statement_are_means_and_an_open_end_reaches_the_edge(ax):
     solution = compiled(
         ms.Match(ms.Linear(), within=ms.Ball(0.05)),

@@ -8,7 +8,6 @@ import maxent_shift as ms
 from maxent_shift.datasets import ShiftedSample
 
 LOGISTIC, REWEIGHTED, ROBUST = METHODS = ("logistic regression", "reweighted", "robust bias-aware")
-_LEAST_PROBABILITY = 1e-15  # so one row costs at most 50 bits
 
 
 def compile_method(
@@ -27,6 +26,5 @@ def compile_method(
 
 def target_bits(solution: ms.Solution, sample: ShiftedSample) -> float:
     """Mean log loss on the target rows, whose labels are 0 and 1. A coin toss scores 1."""
-    proba = solution.predict_proba(sample.X_target)
-    of_truth = proba[np.arange(len(proba)), sample.y_target]
-    return float(-np.log2(np.maximum(of_truth, _LEAST_PROBABILITY)).mean())
+    logs = solution.predict_log_proba(sample.X_target)
+    return float(-logs[np.arange(len(logs)), sample.y_target].mean() / np.log(2))

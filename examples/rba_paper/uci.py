@@ -127,5 +127,4 @@ def _algorithm_1(problem: ms.Problem) -> ms.Solution:
 
 
 def _scored(solution: ms.Solution, sample: ShiftedSample) -> Fit:
-    separable = any("separable" in note for note in solution.notes)
-    return Fit(target_bits(solution, sample), solution.certificate.certified, separable)
+    return Fit(target_bits(solution, sample), solution.certificate.certified, solution.separable)

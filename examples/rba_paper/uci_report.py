@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from .methods import METHODS, REWEIGHTED, ROBUST
 from .output import half_width, interval, print_table, save
@@ -66,6 +65,11 @@ def draw(results: Mapping[str, Results], path: Path) -> None:
 def _single_runs(ax: Axes, results: Results, reading: str) -> None:
     theirs, ours = results.bits(reading, REWEIGHTED), results.bits(reading, ROBUST)
     ends = np.array([0, 1.05 * max(theirs.max(), ours.max(), 1)])
+    if reading == STATED:  # its losses span several orders of magnitude
+        ends = np.array([min(theirs.min(), ours.min()) / 2, 2 * ends[1]])
+        ax.set(xscale="log", yscale="log")
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter("{x:g}")
     ax.plot(ends, ends, ":", color=_COLOURS[0], linewidth=1)
     ax.plot(theirs, ours, "o", color=_COLOURS[2], markersize=4, alpha=0.6, markeredgewidth=0)
     ax.set(xlim=ends, ylim=ends, xlabel=f"{REWEIGHTED} (bits)", ylabel=f"{ROBUST} (bits)")
@@ -80,8 +84,6 @@ def _means(ax: Axes, results: Mapping[str, Results], reading: str) -> None:
         ax.errorbar(places + offset, means, errors, fmt="o", ms=4, color=colour, label=method)
     ax.set_xticks(places, list(results), fontsize="small")
     ax.set(xlim=(-0.5, len(places) - 0.5), ylabel="mean log loss (bits)")
-    if reading == STATED:  # its losses span two orders of magnitude
+    if reading == STATED:
         ax.set_yscale("log")
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter(NullFormatter())

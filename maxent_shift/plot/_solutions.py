@@ -70,6 +70,7 @@ def moments(
 
     Where there is a centre (the labelled sample's moments, or a stated value), they are drawn as
     differences from it. A filled marker has a multiplier, so the constraint is acting on it.
+    A ball limits the moments together, so each can bind well inside its bar.
 
     Args:
         solution: The result of `problem.solve()`.
@@ -86,16 +87,15 @@ def moments(
 
     ax = named_rows(ax, [report.moment_names[i] for i in shown])
     named: list[Artist] = []
-    ends = np.empty((0, len(shown)))
-    if report.lower is not None and report.upper is not None:
-        ends = (np.array([report.lower, report.upper]) - report.centre)[:, shown]
+    ends = _ends(report)[:, shown]
     # A residual that is only rounding error should look like none.
     least_span = (0.02 if has_centre else 0.5) * (np.abs(report.moments).max() or 1.0)
     left, right = _span(np.append(ends, [*values, 0.0] if has_centre else values), least_span)
     if len(ends):
         lower, upper = np.clip(ends, left, right)
         ax.barh(rows, upper - lower, 0.6, lower, color=PALE)
-        named += ax.plot([], [], color=PALE, linewidth=8, solid_capstyle="butt", label="allowed")
+        bars = "allowed" if report.radius is None else "the ball's reach"
+        named += ax.plot([], [], color=PALE, linewidth=8, solid_capstyle="butt", label=bars)
     if has_centre:
         ax.axvline(0, color=GREY, linewidth=0.8)
     acting = strength[shown] > 1e-6 * max(strength.max(), 1e-3)
@@ -159,6 +159,15 @@ def _report(solution: Solution, name: str | None) -> ConstraintReport:
             f"moments draws one constraint, and {name!r} names none. Choose from {listed(names)}."
         )
     return solution.constraints[str(name)]
+
+
+def _ends(report: ConstraintReport) -> Floats:
+    """The lowest and the highest residual of each moment; no rows if the set gives no range."""
+    if report.radius is not None:
+        return np.outer([-report.radius, report.radius], np.ones(len(report.moments)))
+    if report.lower is None or report.upper is None:
+        return np.empty((0, len(report.moments)))
+    return np.array([report.lower, report.upper]) - report.centre
 
 
 def _span(values: Floats, least: float) -> tuple[float, float]:
