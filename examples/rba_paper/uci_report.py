@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def draw(results: Mapping[str, Results], path: Path) -> None:
     for place, reading in enumerate(READINGS, start=1):
         above, below = (figure.add_subplot(2, 4, place + offset) for offset in (0, 4))
         _single_runs(above, results[shown], reading)
-        above.set_title(f"{reading}: each run on {shown}")
+        above.set_title(textwrap.fill(f"{reading}: each run on {shown}", 30))
         _means(below, results, reading)
     handles, labels = figure.axes[-1].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
