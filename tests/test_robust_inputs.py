@@ -111,9 +111,12 @@ def test_a_second_fit_keeps_nothing_of_the_first(clean):
     ids=["collinear", "binary", "categories"],
 )
 def test_unusual_columns_work(change):
-    source, target = (pd.get_dummies(change(rows)) for rows in (X, T))
-    plain = LogisticRegression(max_iter=1000).fit(source, y).predict_proba(target)
-    assert log_loss(TRUTH, proba(change(X), y, change(T))) < log_loss(TRUTH, plain) + 0.02
+    # Enough rows that chance interactions in the sample do not decide the comparison.
+    (source, labels), (target, truth) = patients(1000, 0), patients(1000, 1, older=8)
+    source, target = change(source), change(target)
+    plain = LogisticRegression(max_iter=1000).fit(pd.get_dummies(source), labels)
+    expected = log_loss(truth, plain.predict_proba(pd.get_dummies(target)))
+    assert log_loss(truth, proba(source, labels, target)) < expected + 0.01
 
 
 def test_more_columns_than_rows_work():
