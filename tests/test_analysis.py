@@ -97,8 +97,9 @@ def test_a_path_equals_separate_solves_without_reading_the_rows_again(stated):
     data, calls = Shifted(), []
     feature = ms.Feature(lambda X: calls.append(1) or with_ones(X))
     problem = data.compile(ms.Match(feature, within=ms.Ball(1, 1)), *stated)
+    calls.clear()
     path = problem.path("match0", [0.3, 0.05, ms.Ridge(0.1), ms.Box(-0.02, 0.01)])
-    assert len(calls) <= 3 + 4 * len(stated)  # fitting, and a two-step report for each solution
+    assert len(calls) == 5 * len(stated)  # two steps read the target once, and report on the source
     sets = [ms.Ball(0.3, 1), ms.Ball(0.05, 1), ms.Ridge(0.1), ms.Box(-0.02, 0.01)]
     for solution, within in zip(path, sets, strict=True):
         expected = data.compile(ms.Match(raw(), within=within), *stated).solve(form="primal")

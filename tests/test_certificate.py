@@ -179,3 +179,9 @@ def test_bad_options_are_named(options, words):
 def test_errors_survive_pickling_between_processes():
     error = pickle.loads(pickle.dumps(ms.InfeasibleError("no", ["a", "b"], {"a": 0.1})))
     assert (str(error), error.conflict, error.moves) == ("no", ("a", "b"), {"a": 0.1})
+
+
+def test_a_solved_problem_can_be_pickled():
+    problem = Shifted().compile(ms.Match(raw(), within=ms.Ball(0.02)))
+    expected = problem.compare().dual.theta
+    assert_allclose(pickle.loads(pickle.dumps(problem)).solve().theta, expected, atol=1e-6)

@@ -182,7 +182,7 @@ NATIVE = [
 
 @given(st.sampled_from(NATIVE), st.integers(0, 10_000))
 def test_each_native_operator_agrees_with_cvxpy(declared, seed):
-    region = declared._resolve(Layout(6, 3, np.ones(6), None))
+    region = declared._resolve(Layout(6, ("a", "b", "c"), np.ones(6), None))
     point, x = np.random.default_rng(seed).normal(size=6), cp.Variable(6)
     cp.Problem(cp.Minimize(cp.sum_squares(x - point)), region.constraints(x)).solve("CLARABEL")
     assert_allclose(region._project(point), x.value, atol=1e-3)
@@ -330,3 +330,7 @@ def test_a_bad_spec_names_its_cause(spec, words):
     data = Shifted()
     with pytest.raises(ms.MaxentShiftError, match=words):
         spec.compile(data.X, data.y)
+
+
+def test_a_grid_search_reaches_the_default_weighting():
+    assert usual_spec().set_params(weighting__temper=0.5).weighting.temper == 0.5

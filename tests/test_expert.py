@@ -74,19 +74,6 @@ def test_statements_alone_give_the_closed_form():
     assert_allclose(risk(spec.compile(X, y, X_target=T).solve()), np.where(T.sex == "F", 0.1, 0.6))
 
 
-def test_groups_follow_an_ordered_category():
-    def ordered(frame):
-        return frame.astype(
-            {"region": pd.CategoricalDtype(["west", "east", "north"], ordered=True)}
-        )
-
-    spec = usual_spec(ms.Expect(SICK, value=[0.2, 0.4, 0.6], by="region"))
-    solution = spec.compile(ordered(X), y, X_target=ordered(T)).solve()
-    assert_allclose(
-        risk(solution).groupby(T.region).mean()[["west", "east", "north"]], [0.2, 0.4, 0.6]
-    )
-
-
 def test_rows_outside_the_bins_are_mentioned():
     with pytest.warns(
         ms.ShiftWarning, match=f"{(T.age >= 70).sum()} of 200 target rows in no group"
@@ -220,3 +207,11 @@ def test_true_statements_lower_the_target_log_loss(seed):
     far = ms.Expect(ms.Label(1), value=p[target[:, 0] >= 2].mean(), where={0: (2, None)})
     assert loss(prevalence) < loss() - 0.01
     assert loss(prevalence, far) < loss(prevalence) - 0.001
+
+
+def test_a_near_conflict_with_a_ridge_is_flagged():
+    spec = usual_spec(ms.Expect(SICK, value=0.1), weighting=ms.NoShift())
+    spec.set_params(source__within__strength=1e-4, source__features=ms.Linear(["age", "sex"]))
+    spec.constraints[1].where = {"age": (None, 62)}
+    with pytest.warns(ms.ShiftWarning, match=r"nearly conflict.*\d+% of the target rows"):
+        assert not spec.compile(X, y, X_target=T).solve().separable

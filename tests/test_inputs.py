@@ -304,3 +304,42 @@ def test_the_input_is_left_unchanged():
     matrix = sp.csr_array(holed)
     solve(holed, y, B, weights), solve(matrix, y, B, weights)
     assert_allclose(matrix.toarray(), holed)
+
+
+@pytest.mark.parametrize("rows", [np.arange(12), np.repeat(np.arange(120), 2)])
+def test_an_identifier_is_found_in_few_weighted_or_repeated_rows(rows):
+    source, weights = X.iloc[rows], np.full(len(rows), 3)
+    with pytest.warns(ms.ShiftWarning, match="'id' looks like an identifier"):
+        found = predict(
+            source.assign(id=[f"s{i}" for i in rows]),
+            y[rows],
+            T.assign(id=[f"t{i}" for i in T.index]),
+            weights,
+        )
+    assert_allclose(found, predict(source, y[rows], T, weights), atol=1e-10)
+
+
+def test_a_missing_mark_in_numbers_read_as_text():
+    source, target = X.assign(k=["1", "2", "3"] * 40), T.assign(k=["1", "?"] * 50)
+    with pytest.raises(ms.DataError, match=r"'k' is text in X_target.*\?"):
+        solve(source, y, target)
+    with pytest.warns(ms.ShiftWarning, match=r"'k' looks like numbers.*\?"):
+        solve(X.assign(k=["1", "2", "?"] * 40), y, target)
+
+
+def test_names_that_cannot_be_matched_get_a_warning():
+    with pytest.warns(ms.ShiftWarning, match="matched by position"):
+        solve(A, y, B).predict(pd.DataFrame(B, columns=["c", "b", "a"]))
+
+
+def test_a_feature_function_cannot_write_into_the_rows():
+    with pytest.raises(ms.SpecError, match="read-only"):
+        Shifted().compile(ms.Match(ms.Feature(lambda M: np.clip(M, 0, None, out=M))))
+
+
+@pytest.mark.parametrize("change", [np.asarray, sp.csr_array])
+def test_an_unscaled_column_lost_in_its_offset_is_refused(change):
+    with pytest.raises(ms.DataError, match=r"'x0 .*scale=True"):
+        ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(
+            change(A + np.array([1e9, 0, 0])), y
+        )

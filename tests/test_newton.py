@@ -1,6 +1,7 @@
 """The native solver: against Clarabel on random specs, and at scale against scikit-learn."""
 
 import tracemalloc
+import warnings
 
 import cvxpy as cp
 import numpy as np
@@ -196,3 +197,16 @@ def test_cvxpy_is_the_fallback(monkeypatch):
     solution = problem.solve()
     assert solution.solver == "CLARABEL"
     assert_allclose(solution.theta, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("within", [ms.Exact(), ms.Ball(0.5, 1)])
+def test_wide_sparse_labels_that_are_separable_need_few_iterations(within):
+    rng = np.random.default_rng(0)
+    X = sp.csr_array(sp.random(150, 1500, density=0.02, random_state=0))
+    spec = ms.Spec([ms.Match(ms.Intercept() + ms.Linear(), within=within)], weighting=ms.NoShift())
+    problem = spec.compile(X, rng.integers(2, size=150))
+    with pytest.raises(ms.NotCertifiedError, match="time_limit"):
+        problem.solve(time_limit=0)
+    with warnings.catch_warnings(action="ignore"):
+        solution = problem.solve(solver="NEWTON", max_iter=40)
+    assert solution.separable == isinstance(within, ms.Exact)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations
 
@@ -18,13 +19,13 @@ _TOLERANCE = 1e-6
 _MOST_TRIALS = 500
 
 
-def find_conflict(program: Program) -> InfeasibleError | None:
+def find_conflict(program: Program, is_late: Callable[[], bool]) -> InfeasibleError | None:
     """The error to raise, if the program has no feasible point. A `Ridge` never conflicts."""
     if program.labels is None:
         reference = softmax(margins(program.design, program.anchor))
     else:
         reference = np.eye(program.design.n_classes)[:, program.labels]
-    sets = LabelSets(program, reference)
+    sets = LabelSets(program, reference, is_late)
     terms = {term.name: term for term in program.terms if not term.region._ridge()}
 
     @cache
@@ -33,10 +34,12 @@ def find_conflict(program: Program) -> InfeasibleError | None:
         steps = {name: terms[name].unit for name in names if not terms[name].is_match}
         return bool(steps) and sets.smallest_move(names, steps, _TOLERANCE) > _TOLERANCE
 
-    conflict = tuple(terms)
-    if not conflicts(conflict):
+    # The statements alone are far cheaper to test, and usually hold the conflict.
+    stated = tuple(name for name, term in terms.items() if not term.is_match)
+    conflict = next(filter(conflicts, (stated, tuple(terms))), ())
+    if not conflict:
         return None
-    for name in terms:
+    for name in conflict:
         if conflicts(rest := tuple(other for other in conflict if other != name)):
             conflict = rest
     # No member of that set can go, but a different, smaller set may exist.
@@ -49,21 +52,18 @@ def find_conflict(program: Program) -> InfeasibleError | None:
 
     moves = {}
     for name in sorted(conflict, key=lambda name: terms[name].is_match):
-        conflicts(
-            tuple(other for other in conflict if other != name)
-        )  # splits clusters to fit them
+        # Solved afresh, since that leaves clusters on which the others can all hold.
+        conflicts.__wrapped__(tuple(other for other in conflict if other != name))
         step = float(terms[name].unit.max())
-        try:
+        with contextlib.suppress(NotCertifiedError):  # the conflict stands without this figure
             moves[name] = step * sets.smallest_move(
                 conflict, {name: np.full_like(terms[name].unit, step)}
             )
-        except NotCertifiedError:
-            moves[name] = math.inf
     return InfeasibleError(_message(conflict, moves), conflict, moves)
 
 
 def _message(conflict: Sequence[str], moves: dict[str, float]) -> str:
-    ways = [f"{name!r} by {move:.4g}" for name, move in moves.items() if math.isfinite(move)]
+    ways = [f"{name!r} by {move:.4g}" for name, move in moves.items()]
     remedy = (
         f"Move or widen {', or '.join(ways)} (in its means' own units)" if ways else "Widen one"
     )

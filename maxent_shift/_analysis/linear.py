@@ -7,7 +7,7 @@ problem: it is checked against the dual bound, which is recomputed on every row.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,9 +21,9 @@ from .._compile.conic_form import moment_expression
 from .._compile.program import Program, logits, weighted_moments
 from .._declare.region import solve_small
 
-_UNPOOLED_ROWS = 2000
 _FIRST_CLUSTERS = 64
-_ROUNDS = 60
+_MOST_CELLS = 4000  # clusters times classes
+_ROUNDS = 100
 _CLOSE = 1e-7
 _AGREEMENT = 1e-5
 
@@ -33,19 +33,23 @@ class _Answer:
     value: float
     theta: Floats
     residual: Floats
+    shares: Floats  # each cluster's distribution, before the reference is mixed in
 
 
 class LabelSets:
     """The label distributions on a program's rows. `reference` is one that clusters keep."""
 
-    def __init__(self, program: Program, reference: Floats) -> None:
-        self.program, self.reference = program, reference
+    def __init__(
+        self, program: Program, reference: Floats, is_late: Callable[[], bool] = bool
+    ) -> None:
+        self.program, self.reference, self._is_late = program, reference, is_late
         self._reference_moments = weighted_moments(
             program.design, lambda rows: reference[:, rows] * program.mass[rows]
         )
         n_rows = program.design.n_rows
         clusters = np.arange(n_rows)
-        if n_rows > _UNPOOLED_ROWS:
+        self._most = max(_MOST_CELLS, 20 * program.design.size) // program.design.n_classes
+        if n_rows > self._most:
             clusters[np.argsort(reference[-1])] = np.arange(n_rows) * _FIRST_CLUSTERS // n_rows
         self._pool(clusters)
 
@@ -94,11 +98,27 @@ class LabelSets:
             )
             if bound < low or (best - pooled <= _CLOSE and abs(bound - answer.value) <= _AGREEMENT):
                 return float(bound)
-            count = self._members.shape[0]
-            self._pool(self._clusters * len(scores) + scores.argmax(axis=0))
-            if self._members.shape[0] == count:
+            keys = self._clusters * len(scores) + scores.argmax(axis=0)
+            if self._is_late() or len(np.unique(keys)) == self._members.shape[0]:
                 break
+            self._pool(self._merged(keys, scores, answer.shares))
         raise _unsolved()
+
+    def _merged(self, keys: Ints, scores: Floats, shares: Floats) -> Ints:
+        """Merge the clusters whose choice is least in doubt, so that the problem stays small."""
+        clusters = np.unique(keys, return_inverse=True)[1]
+        if clusters.max() < self._most:
+            return clusters
+        chosen = shares.argmax(axis=0)[self._clusters]
+        ordered = np.sort(scores, axis=0)
+        lead = np.bincount(clusters, ordered[-1] - ordered[-2]) / np.bincount(clusters)
+        rank = np.argsort(np.argsort(lead))[clusters]
+        # Only rows that wholly take their best class are merged, so the last answer stays possible.
+        whole = shares.max(axis=0) >= (1 - 1e-7) * shares.sum(axis=0)
+        merged = (
+            (rank >= self._most // 2) & whole[self._clusters] & (chosen == scores.argmax(axis=0))
+        )
+        return np.where(merged, -1 - chosen - len(scores) * (rank // 64), clusters)
 
     def _solve(self, gain: Floats, names: Sequence[str], steps: Mapping[str, Floats]) -> _Answer:
         program, count = self.program, self._members.shape[0]
@@ -127,7 +147,9 @@ class LabelSets:
             raise _unsolved()
         theta = -matching.dual_value / program.unit
         theta = program.admissible(program.joined(lambda t, s: theta[s] * (t.name in names)))
-        return _Answer(problem.value / count, theta, residual.value / scale)
+        return _Answer(
+            problem.value / count, theta, residual.value / scale, np.array([p.value for p in proba])
+        )
 
 
 def _unsolved() -> NotCertifiedError:

@@ -30,7 +30,7 @@ class InfeasibleError(MaxentShiftError):
     Attributes:
         conflict: Names of a smallest set of constraints that cannot hold together.
         moves: For each of them, how far its means would have to move, in their own units, to
-            end that conflict alone. Infinite where no move of it is enough.
+            end that conflict alone. A name is absent if its figure could not be computed.
     """
 
     def __init__(

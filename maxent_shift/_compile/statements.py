@@ -16,12 +16,11 @@ from .._declare.features import FittedFeature
 from .._declare.groups import fit_groups
 from .._declare.populations import FittedPopulation, Setting
 from .._declare.region import BaseSet, Layout
-from .._declare.sets import per_entry
 from .._table.calling import check_row_by_row
 from .._table.table import Table
 from .design import ConstraintRows
 from .fitted import ByClass, FittedConstraint, WeightedRows, feature_values
-from .sizes import standard_errors, typical_sizes
+from .sizes import nearly_constant_entry, standard_errors, typical_sizes
 
 _ROUNDING = 1e-7
 
@@ -93,10 +92,16 @@ def fit_statement(
     if isinstance(declared, Expect):
         fitted = _with_groups(fitted, declared, setting, support, support is target)
     rows = fitted.on(support.rows, classes, values)
+    if (entry := nearly_constant_entry(rows)) is not None:
+        raise DataError(
+            f"The feature {fitted.moment_names(classes)[entry]!r} varies by less than 0.002% of "
+            "its size, so rounding would hide its effect. Subtract a typical value from it, or "
+            "use scale=True."
+        )
     layout = _layout(fitted, rows, support, len(classes))
     value = None
     if isinstance(declared, Expect):
-        value = per_entry(0.0 if declared.value is None else declared.value, rows.size, "value")
+        value = layout.per_entry(0.0 if declared.value is None else declared.value, "value")
         if np.isinf(value).any():
             raise SpecError("value must be finite. For an open bound, use Box(lower, None).")
     region = _region(declared, layout)
@@ -157,13 +162,13 @@ def _layout(
     if not np.isfinite(unit).all():
         raise DataError("The features are too large to square. Rescale them.")
     masses = fitted.group_masses
-    if masses is None:
+    if masses is None or fitted.groups is None:
         errors = partial(standard_errors, rows, support.mass, support.counts, n_classes)
-        return Layout(rows.size, 1, np.where(unit > 0, unit, 1.0), errors)
+        return Layout(rows.size, ("",), np.where(unit > 0, unit, 1.0), errors)
     # A mean's size is its root mean square within the group, however small the group is.
     total = support.mass.sum() if rows.rho is None else support.mass @ rows.rho
     unit *= np.repeat(np.sqrt(masses / total), rows.size // len(masses))
-    return Layout(rows.size, len(masses), np.where(unit > 0, unit, 1.0), None)
+    return Layout(rows.size, fitted.groups.names, np.where(unit > 0, unit, 1.0), None)
 
 
 def _region(declared: Constraint, layout: Layout) -> BaseSet:

@@ -78,15 +78,16 @@ class Expect(Constraint):
 
     Args:
         features: The statistics, in their own units. Standardised ones are refused.
-        value: The stated mean: one number, or one for each entry. `Exact`, `Ball` and `Ridge`
-            need it, and `Box` refuses it, since its bounds are the mean's own.
+        value: The stated mean: one number, one for each entry, or a mapping from the levels of
+            `by`. `Exact`, `Ball` and `Ridge` need it,
+             and `Box` refuses it, since its bounds are the mean's own.
         within: The set for mean less value. None means `Exact()`.
         over: Whose mean it is. None means `Target()`, where it holds on the target rows. For any
             other population it holds on the reweighted source rows.
         where: The rows that it is about: a function of the rows, or a mapping from columns to a
             value, a list of values, or a range `(lower, upper)` that excludes its upper end.
-        by: A column or `Bins`, for one mean in each group. Groups are in sorted order, or in an
-            ordered category's own.
+        by: A column or `Bins`, for one mean in each group. Groups are in sorted order, or in a
+            categorical type's own.
         name: Its key in results and grid searches. By default `expect0`, `expect1`, by position.
     """
 

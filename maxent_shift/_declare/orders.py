@@ -22,13 +22,13 @@ class _Ordered(BaseSet):
     _width = 1  # features in each group
 
     def _resolve(self, layout: Layout) -> BaseSet:
-        if layout.n_groups < 2:
+        if len(layout.groups) < 2:
             raise SpecError(
                 f"{self!r} orders the means of groups, so it needs an Expect whose by= gives at "
                 "least two. Bins with k + 1 edges give k groups."
             )
         resolved = type(self)()
-        resolved._width = layout.size // layout.n_groups
+        resolved._width = layout.size // len(layout.groups)
         return resolved
 
     def _steps(self, size: int) -> sp.csr_array:

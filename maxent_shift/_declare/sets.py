@@ -18,22 +18,6 @@ from .region import BaseSet, Jacobian, Layout
 _DUAL_NORM = {1: math.inf, 2: 2, math.inf: 1}
 
 
-def per_entry(values: Any, size: int, what: str) -> Floats:
-    """One number, or one for each entry, as a vector."""
-    try:
-        array = np.array(values, dtype=np.float64).ravel()
-    except (TypeError, ValueError) as error:
-        raise SpecError(f"{what} must be a number or an array of numbers: {error}") from error
-    if np.isnan(array).any():
-        raise SpecError(f"{what} holds NaN or None. Give numbers.")
-    if len(array) not in (1, size):
-        raise SpecError(
-            f"{what} has {len(array)} entries, but the constraint has {size} moments. "
-            "Give one number, or one for each."
-        )
-    return np.broadcast_to(array, size).copy()
-
-
 class Exact(BaseSet):
     """The moments equal their centre."""
 
@@ -173,15 +157,14 @@ class Box(BaseSet):
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"Box({describe(self.lower)}, {describe(self.upper)})"
 
-    def _ends(self, size: int) -> tuple[Floats, Floats]:
-        def end(values: Any, unbounded: float, name: str) -> Floats:
-            given = np.array(values, dtype=object).ravel()
-            return per_entry([unbounded if v is None else v for v in given], size, f"Box's {name}")
-
-        return end(self.lower, -math.inf, "lower"), end(self.upper, math.inf, "upper")
+    def _ends(self, layout: Layout) -> tuple[Floats, Floats]:
+        return (
+            layout.per_entry(self.lower, "Box's lower", -math.inf),
+            layout.per_entry(self.upper, "Box's upper", math.inf),
+        )
 
     def constraints(self, residual: Any) -> list[Any]:
-        lower, upper = self._ends(residual.size)
+        lower, upper = self._ends(Layout.plain(residual.size))
         fixed = np.flatnonzero(lower == upper)
         above, below = (np.flatnonzero(np.isfinite(e) & (lower < upper)) for e in (lower, upper))
         found = [residual[fixed] == lower[fixed]] if len(fixed) else []
@@ -189,7 +172,7 @@ class Box(BaseSet):
         return found + ([residual[below] <= upper[below]] if len(below) else [])
 
     def _resolve(self, layout: Layout) -> BaseSet:
-        lower, upper = self._ends(layout.size)
+        lower, upper = self._ends(layout)
         if (lower > upper).any() or np.isposinf(lower).any() or np.isneginf(upper).any():
             raise SpecError(f"{self!r} is empty: lower is above upper. Swap them.")
         return Box(lower, upper)

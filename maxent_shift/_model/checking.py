@@ -83,12 +83,11 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
 
 
 def _contains_zero(within: BaseSet) -> bool:
-    ones = np.ones(3)
     try:
-        region = within._resolve(Layout(3, 1, ones, lambda: ones))
+        region = within._resolve(Layout.plain(3))
     except SpecError:
         return False  # the Expect will say what is wrong, if anything is
-    return bool(np.abs(region._project(0 * ones)).max() <= 1e-7)
+    return bool(np.abs(region._project(np.zeros(3))).max() <= 1e-7)
 
 
 def _check(spec: Spec, X: Any, y: Any, X_target: Any) -> Comparison:

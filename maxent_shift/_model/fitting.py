@@ -9,12 +9,14 @@ from .._base.arrays import Floats
 from .._base.errors import NotCertifiedError, listed, warn
 from .._compile.compiler import Compilation
 from .._declare.diagnostics import WeightDiagnostics
-from .._solve.directions import diverging_terms
+from .._solve.directions import diverging_terms, newly_certain_share
 from .._solve.driver import Options, Solvable
 from .._solve.limits import Limits, Outcome
 from .predictor import Predictor
 from .report import constraint_reports, input_notes
 from .solution import Solution
+
+_STRAINED_SHARE = 0.05
 
 
 class Fitting:
@@ -77,6 +79,9 @@ class Fitting:
             else [(self.on_source(), first), (solvable, outcome)]
         )
         doubt = next(filter(None, (_divergence(*step, options) for step in steps)), None)
+        separable = doubt is not None
+        if first is not None and not separable and not failure:
+            doubt = _strain(solvable, outcome)
         notes = (*input_notes(compilation.samples), *filter(None, [doubt]))
         solution = Solution(
             predictor,
@@ -87,7 +92,7 @@ class Fitting:
             outcome.form,
             outcome.iterations,
             outcome.polished,
-            doubt is not None,
+            separable,
             notes,
         )
         message = " ".join(filter(None, [doubt, failure]))
@@ -102,9 +107,9 @@ def _run(solvable: Solvable, options: Options, start: Floats | None) -> Outcome:
     outcome = solvable.solve(options, start)
     if outcome.certificate.certified:
         return outcome
-    if solvable.program.may_be_infeasible and options.limits.seconds_left() != 0:
+    if solvable.program.may_be_infeasible and not options.limits.is_late():
         try:
-            conflict = find_conflict(solvable.program)
+            conflict = find_conflict(solvable.program, options.limits.is_late)
         except NotCertifiedError:
             conflict = None  # undecided, so the solver's own failure is what gets reported
         if conflict is not None:
@@ -125,8 +130,19 @@ def _failure(outcome: Outcome) -> str:
     )
 
 
+def _strain(solvable: Solvable, outcome: Outcome) -> str | None:
+    share = newly_certain_share(solvable.program, outcome.theta)
+    if share < _STRAINED_SHARE:
+        return None
+    return (
+        f"The statements about the target nearly conflict with the other constraints: meeting "
+        f"them all takes {share:.0%} of the target rows to near certainty. Widen a set or raise a "
+        "Ridge's strength; problem.influence() shows which."
+    )
+
+
 def _divergence(solvable: Solvable, outcome: Outcome, options: Options) -> str | None:
-    if options.limits.seconds_left() == 0 and not outcome.certificate.certified:
+    if options.limits.is_late() and not outcome.certificate.certified:
         return None
     names = diverging_terms(solvable.program, outcome.theta)
     if not names:

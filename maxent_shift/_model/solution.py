@@ -118,7 +118,8 @@ def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = No
 
     Raises:
         DataError: The file is cut short, altered or of a newer format.
-        SpecError: An object is missing, or is not the one that was saved.
+        SpecError: An object is missing, or visibly differs from the one that was saved.
+            Functions cannot be compared, so take care to pass the same ones.
     """
     solution = files.read(path, {} if objects is None else objects)
     if not isinstance(solution, Solution):

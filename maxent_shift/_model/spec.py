@@ -109,6 +109,8 @@ class Spec(Declaration):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A constraint's name replaces that constraint, and keeps the name."""
         self.constraints = params.pop("constraints", self.constraints)
+        if self.weighting is None and any(key.startswith("weighting__") for key in params):
+            self.weighting = Discriminator()
         for position, name in enumerate(self._names()):
             if name in params and name != "weighting":
                 constraints, new = self._listed(), copy.copy(params.pop(name))

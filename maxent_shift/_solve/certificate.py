@@ -31,7 +31,8 @@ class Certificate(Printable):
         violation: The furthest that any moment lies outside its set, as a share of that
             feature's root mean square.
         newton_step: The most that one more Newton step would move any probability. With many
-            rows it is an overestimate, from the curvature of a part of them.
+            rows it is an overestimate, from the curvature of a part of them. NaN if it was not
+            computed.
         tol: The tolerance for the violation, and for the gap over `max(1, |dual_value|)`.
         certified: Gap and violation are within it, and `newton_step` is at most 1e-4.
     """
@@ -102,6 +103,9 @@ def certify(program: Program, theta: Floats, tol: float) -> Certificate:
         abs(slope + penalty + payment),
     )
     violation = max((violation_of(t, at.residual[s]) for t, s in program.each()), default=0.0)
-    step = _newton_step(program, at)
-    certified = gap <= tol * max(1.0, abs(dual)) and violation <= tol and step <= LARGEST_STEP
-    return Certificate(primal, dual, gap, violation, step, tol, bool(certified))
+    close = gap <= tol * max(1.0, abs(dual)) and violation <= tol
+    # Without a Hessian the step is costly, and by then it could not change the verdict.
+    step = _newton_step(program, at) if close or has_dense_hessian(program) else math.nan
+    return Certificate(
+        primal, dual, gap, violation, step, tol, bool(close and step <= LARGEST_STEP)
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ from .._declare.region import Jacobian
 MOST_DENSE = 1200
 _MOST_DENSE_FOR_CVXPY = 5000
 _CG_STEPS = 2000
+_MOST_PRODUCTS = 20_000  # for one Newton step
 Extra: TypeAlias = Sequence[tuple[slice, Floats, Jacobian]]  # adds weights * Jacobian on a span
 
 
@@ -79,8 +80,16 @@ class DenseCurvature:
 class ImplicitCurvature:
     """Each product is one pass over the rows, and systems go to conjugate gradients."""
 
-    def __init__(self, program: Program, theta: Floats, accuracy: float) -> None:
-        self._program, self._accuracy = program, accuracy
+    def __init__(
+        self,
+        program: Program,
+        theta: Floats,
+        accuracy: float,
+        damping: float = 0.0,
+        is_late: Callable[[], bool] = bool,
+    ) -> None:
+        self._program, self._accuracy, self._is_late = program, accuracy, is_late
+        self._products_left = _MOST_PRODUCTS
         self._proba = proba = softmax(margins(program.design, theta))
         self._chunks = {}
         if program.design.is_sparse:  # cutting sparse blocks costs as much as using them
@@ -91,7 +100,8 @@ class ImplicitCurvature:
             [p * np.delete(proba, k, axis=0).sum(axis=0) for k, p in enumerate(proba)]
         )
         diagonal = squared_columns(program, spread * program.mass)
-        self._added = _added_diagonal(program, diagonal)
+        # Damping spares conjugate gradients the directions in which the rows give no curvature.
+        self._added = _added_diagonal(program, diagonal) + damping * diagonal * (program.ridge == 0)
         self.diagonal = diagonal + self._added
 
     def times(self, vector: Floats) -> Floats:
@@ -117,6 +127,9 @@ class ImplicitCurvature:
         scale = diagonal**-0.5
 
         def product(scaled: Floats) -> Floats:
+            self._products_left -= 1
+            if self._products_left < 0 or self._is_late():
+                raise TimeoutError
             direction = scale * scaled
             result = self.times(direction)
             for span, weights, jacobian in extra:
@@ -124,8 +137,10 @@ class ImplicitCurvature:
             return scale * result
 
         operator = LinearOperator((len(vector),) * 2, matvec=product, dtype=np.float64)
-        scaled, _ = cg(operator, scale * vector, rtol=self._accuracy, maxiter=_CG_STEPS)
-        return scale * scaled
+        try:
+            return scale * cg(operator, scale * vector, rtol=self._accuracy, maxiter=_CG_STEPS)[0]
+        except TimeoutError:
+            return np.full(len(vector), np.nan)
 
 
 def squared_columns(program: Program, weights: Floats) -> Floats:
@@ -152,9 +167,15 @@ def has_dense_hessian(program: Program) -> bool:
     return True
 
 
-def curvature_at(program: Program, theta: Floats, accuracy: float) -> tuple[Evaluation, Curvature]:
-    """The exact curvature. `accuracy` is the relative residual for iterative solves."""
+def curvature_at(
+    program: Program,
+    theta: Floats,
+    accuracy: float,
+    damping: float = 0.0,
+    is_late: Callable[[], bool] = bool,
+) -> tuple[Evaluation, Curvature]:
+    """The curvature at theta. The other arguments are for iterative solves alone."""
     evaluation = program.evaluate(theta, hessian=has_dense_hessian(program))
     if evaluation.hessian is None:
-        return evaluation, ImplicitCurvature(program, theta, accuracy)
+        return evaluation, ImplicitCurvature(program, theta, accuracy, damping, is_late)
     return evaluation, DenseCurvature.of(program, evaluation.hessian)

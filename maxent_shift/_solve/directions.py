@@ -88,6 +88,14 @@ def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
     return moved if np.isfinite(moved).all() else theta
 
 
+def newly_certain_share(program: Program, theta: Floats) -> float:
+    """The share of rows on which theta all but rules out a class that the anchor allowed."""
+    if np.array_equal(theta, program.anchor):
+        return 0.0
+    before, after = (softmax(margins(program.design, at)) for at in (program.anchor, theta))
+    return float(((after < 1e-6) & (before > _CERTAIN)).any(axis=0).mean())
+
+
 def diverging_terms(program: Program, theta: Floats) -> list[str]:
     """The constraints whose multipliers have no finite optimum, as with separable labels.
 

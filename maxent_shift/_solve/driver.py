@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,9 @@ class Solvable:
     def __init__(self, program: Program) -> None:
         self.program = program
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Solvable, (self.program,)  # a solved cvxpy problem cannot be pickled
+
     @cached_property
     def primal(self) -> ConicForm:
         return build_primal(self.program)
@@ -85,7 +89,7 @@ class Solvable:
         return _canonical(program, outcome)
 
     def can_fall_back(self, options: Options) -> bool:
-        limited = options.limits.max_iter is not None or options.limits.seconds_left() == 0
+        limited = options.limits.max_iter is not None or options.limits.is_late()
         return options.solver is None and not limited and fits_conic_solvers(self.program.design)
 
     def by_cvxpy(self, options: Options) -> Outcome:

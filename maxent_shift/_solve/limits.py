@@ -26,12 +26,15 @@ class Limits:
             return None
         return max(self.time_limit - (time.perf_counter() - self.started), 0.0)
 
+    def is_late(self) -> bool:
+        return self.seconds_left() == 0
+
     def reached(self, iterations: int, usual_most: int) -> str | None:
         """Why a solver must stop now, if it must."""
         most = usual_most if self.max_iter is None else self.max_iter
         if iterations >= most:
             return f"it reached max_iter={most}"
-        return f"it reached time_limit={self.time_limit}" if self.seconds_left() == 0 else None
+        return f"it reached time_limit={self.time_limit}" if self.is_late() else None
 
     @contextmanager
     def progress(self, solver: str) -> Iterator[Callable[[float], None]]:

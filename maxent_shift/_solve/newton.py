@@ -49,6 +49,7 @@ class _Descent:
     def __init__(self, program: Program, limits: Limits, advance: Callable[[float], None]) -> None:
         self.program, self.limits, self.advance = program, limits, advance
         self.iterations, self.decrement, self.is_approximate = 0, math.inf, False
+        self.separated = 0.0 if program.ridge.any() else limits.tol * float(program.mass.min())
         # No feasible program has an optimum below the most that its ridges could charge.
         soft = program.ridge > 0
         reach = 2 * program.design.n_classes * program.unit + np.abs(program.centre)
@@ -77,7 +78,9 @@ class _Descent:
 
     def _refresh(self, theta: Floats) -> None:
         accuracy = min(max(math.sqrt(self.decrement), 1e-3), 0.1)
-        self.at, self.curvature = curvature_at(self.program, theta, accuracy)
+        self.at, self.curvature = curvature_at(
+            self.program, theta, accuracy, 0.1 * min(self.decrement, 0.1), self.limits.is_late
+        )
         self.is_approximate = False
 
     def run(self, accuracy: float) -> str | None:
@@ -87,7 +90,7 @@ class _Descent:
             previous, point = self.decrement, newton_point(program, self.at, self.curvature)
             step = point - self.at.theta
             if not np.isfinite(step).all():
-                return "its Newton step could not be computed"
+                return self.limits.reached(0, 1) or "its Newton step could not be computed"
             squared = max(float(step @ self.curvature.times(step)), 0.0)
             self.decrement = math.sqrt(squared / min(program.total_mass, 1.0))
             if self.decrement <= accuracy:
@@ -110,6 +113,8 @@ class _Descent:
             self.advance(self.objective)
             if program.may_be_infeasible and self.objective < self.floor:
                 return "the dual has no minimum"
+            if 0 <= self.objective < self.separated:
+                return None  # no entropy is left: the labels are separable, and theta only grows
             stalls = 0 if gain or self.decrement < 0.9 * previous else stalls + 1
             if stalls >= 3:
                 return None  # rounding error is all that is left; the certificate decides

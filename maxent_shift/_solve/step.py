@@ -71,6 +71,8 @@ class _Multipliers:
         step, pushed = np.zeros((2, len(self.theta)))  # pushed = H @ step
         for _ in range(_ROUNDS):
             step, pushed, settled = self._minimise(step, pushed)
+            if not np.isfinite(step).all():
+                break
             if not settled:  # softer sets have milder kinks
                 self.stiffness = self.stiffness / 100
                 continue
@@ -98,7 +100,7 @@ class _Multipliers:
             direction = -self.curvature.solve(slope, extra)
             descent, change = float(slope @ direction), self.curvature.times(direction)
             if not np.isfinite(descent):
-                break
+                return direction, change, False
             if descent >= 0:
                 return step, pushed, True
             length = self._line_minimum(probe, direction, self.gradient + pushed, change, descent)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Matrix
 from .._base.errors import DataError, MaxentShiftError, SpecError
 from .table import Table
+
+_PROBED_ROWS = 200
 
 
 def call_user(function: Callable[..., Any], what: str, *arguments: Any) -> Any:
@@ -76,17 +79,28 @@ def check_row_by_row(
     evaluate: Callable[[Table], Matrix], table: Table, values: Matrix, what: str
 ) -> None:
     """Refuse a function whose value for a row depends on the other rows, as `x - x.mean()` does."""
-    if table.n_rows < 4:
-        return
-    rows = np.array([table.n_rows - 1, table.n_rows // 2, 0])
-    try:
-        with np.errstate(all="ignore"):
-            alone = evaluate(table.take(rows))
-    except MaxentShiftError:
-        return  # no evidence either way; predicting would raise this error, not mislead
-    alone, together = (m.toarray() if sp.issparse(m) else m for m in (alone, values[rows]))
-    size = np.abs(together[np.isfinite(together)]).max(initial=0)
-    if alone.shape != together.shape or not np.allclose(alone, together, 1e-4, 1e-5 * size):
+
+    def dense(matrix: Matrix) -> Floats:
+        cells = matrix.toarray() if sp.issparse(matrix) else np.asarray(matrix, dtype=np.float64)
+        return np.nan_to_num(cells.reshape(len(cells), -1), posinf=0, neginf=0)
+
+    head = dense(values[:_PROBED_ROWS])
+    size = np.abs(head).max(axis=0)
+    # A row alone is its own mean, median and maximum, so the extreme rows show it most.
+    score = (head / np.where(size > 0, size, 1)).sum(axis=1)
+    extremes = [np.array([score.argmax()]), np.array([score.argmin()])]
+    for rows in (*extremes, np.arange(min(3, len(head)))):
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                alone = dense(evaluate(table.take(rows)))
+        except MaxentShiftError:
+            continue  # no evidence either way; predicting would raise this error, not mislead
+        if (
+            alone.shape == head[rows].shape
+            and (np.abs(alone - head[rows]) <= 1e-4 * size + 1e-12).all()
+        ):
+            continue
         raise SpecError(
             f"{what} gives a row different values depending on the other rows in the call, so "
             "predictions would too. Compute any mean, scale or list of levels once, outside it."

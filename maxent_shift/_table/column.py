@@ -23,10 +23,11 @@ class Categories:
     """Row i holds `levels[codes[i]]`, or nothing where the code is -1."""
 
     codes: Ints
-    levels: tuple[str, ...]  # in their declared order, or else sorted
+    levels: tuple[str, ...]
+    declared: bool = False  # the levels are in the order of a categorical type; otherwise sorted
 
     def __getitem__(self, rows: Any) -> Categories:
-        return Categories(self.codes[rows], self.levels)
+        return Categories(self.codes[rows], self.levels, self.declared)
 
     def recoded(self, levels: Sequence[str], *, unknown: int = -1, missing: int = -1) -> Ints:
         """Each row's position among other levels."""
@@ -49,6 +50,11 @@ def is_missing(value: Any) -> bool:
     return isinstance(value, _NUMBERS) and bool(value != value)
 
 
+def is_date(value: Any) -> bool:
+    """Whether a cell is a date, a duration or one of pandas' periods."""
+    return isinstance(value, _DATES) or type(value).__name__ == "Period"
+
+
 def missing_count(column: Column) -> int:
     gaps = column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
     return int(gaps.sum())
@@ -63,6 +69,8 @@ def level_name(value: Any) -> str:
 
 def as_number(value: Any) -> float:
     """A number as a float; a date as seconds since 1970 (UTC), a duration as seconds."""
+    if type(value).__name__ == "Period":
+        value = value.to_timestamp()
     if isinstance(value, dt.datetime) and value.tzinfo is not None:
         return value.timestamp()
     if isinstance(value, dt.timedelta):
@@ -88,7 +96,7 @@ def read_column(values: np.ndarray, name: Name, what: str) -> Column:
     if kind in "mM":
         return _seconds(values)
     cells = values.tolist()
-    if all(isinstance(cell, _NUMBERS) or is_missing(cell) for cell in cells):
+    if all(isinstance(cell, _NUMBERS) or is_missing(cell) or is_date(cell) for cell in cells):
         return np.array([np.nan if is_missing(cell) else as_number(cell) for cell in cells])
     return categories_of(cells)
 
@@ -105,7 +113,7 @@ def categories_of(cells: list[Any], order: Sequence[Any] | None = None) -> Categ
     position = {level: index for index, level in enumerate(levels)}
     lookup = {cell: position[names[cell]] if cell in names else -1 for cell in distinct}
     codes = np.fromiter(map(lookup.__getitem__, cells), dtype=np.intp, count=len(cells))
-    return Categories(codes, tuple(levels))
+    return Categories(codes, tuple(levels), order is not None)
 
 
 def non_numbers(levels: Sequence[str]) -> list[str]:

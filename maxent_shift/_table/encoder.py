@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,14 +14,14 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Ints, Name, Rows
 from .._base.errors import warn
 from .._base.records import record
-from .column import Categories, Column, non_numbers
+from .column import Categories, Column
 from .numeric import LazyRows, Numeric
 from .statistics import mean_and_deviation
 from .table import Table
 
 _FAR = 30  # a mean this many deviations from 0 is subtracted from the cells, to keep their digits
 _DENSE_CELLS = 5_000_000
-_IDENTIFIER_LEVELS = 15
+_IDENTIFIER_LEVELS = 10
 
 
 def display_name(name: Name) -> str:
@@ -140,7 +141,7 @@ def fit_encoder(
 
     Identifiers are dropped, and with `scale` so are constant columns.
     """
-    source, weights = parts[0]
+    source = parts[0][0]
     numeric = [name for name in columns if not source.is_categorical(name)]
     statistics = dict(
         zip(numeric, zip(*mean_and_deviation(parts, numeric), strict=True), strict=True)
@@ -154,7 +155,7 @@ def fit_encoder(
                 kept.append((name, None, mean, 0.0, 1.0))
             elif deviation > 0:
                 kept.append((name, None, mean, mean, deviation))
-        elif _is_usable(name, column, weights):
+        elif not _is_identifier(name, [table.column(name) for table, _ in parts]):
             counts = _level_counts(parts, name)
             levels = tuple(sorted(counts))
             if len(levels) > (1 if scale else 0):
@@ -174,24 +175,16 @@ def _level_counts(parts: Sequence[tuple[Table, Floats | None]], name: Name) -> C
     return counts
 
 
-def _is_usable(name: Name, column: Categories, weights: Floats | None) -> bool:
-    """Warn about text that is not really categories. An identifier is not usable."""
-    levels = column.present()
-    if len(levels) < _IDENTIFIER_LEVELS:
-        return True
-    stray = non_numbers([level.replace(",", ".") for level in levels])
-    if len(stray) <= 0.2 * len(levels):
-        example = f" (such as {stray[0]!r})" if stray else ""
-        warn(
-            f"Column {name!r} looks like numbers stored as text{example}, and is read as "
-            f"{len(levels)} categories. If it is a quantity, convert it to numbers first."
-        )
-    known = column.codes >= 0
-    n_rows = known.sum() if weights is None else np.maximum(weights[known], 1).sum()
-    if len(levels) <= 0.9 * n_rows:
-        return True
-    warn(
-        f"Column {name!r} looks like an identifier ({len(levels)} values in {n_rows:.0f} rows) "
-        "and is dropped. Remove it from the rows to silence this."
-    )
+def _is_identifier(name: Name, columns: Sequence[Any]) -> bool:
+    """Whether nearly every source row has its own value, or every target row a new one."""
+    seen: set[str] = set()
+    for column in columns:
+        new, n_rows = set(column.present()) - seen, int((column.codes >= 0).sum())
+        if len(new) >= _IDENTIFIER_LEVELS and len(new) > 0.9 * n_rows:
+            warn(
+                f"Column {name!r} looks like an identifier ({len(new)} values in {n_rows} rows) "
+                "and is dropped. Remove it from the rows to silence this."
+            )
+            return True
+        seen |= new
     return False

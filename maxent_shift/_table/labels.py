@@ -90,7 +90,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Floats:
     """Check frequency weights; None means one for each row."""
     if sample_weight is None:
         return np.ones(n_rows)
-    if isinstance(sample_weight, int | float):
+    if isinstance(sample_weight, int | float | np.number):
         sample_weight = np.full(n_rows, sample_weight)
     values = _one_per_row(sample_weight, n_rows, "sample_weight")
     try:

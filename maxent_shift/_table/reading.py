@@ -12,9 +12,17 @@ import scipy.sparse as sp
 
 from .._base.arrays import Matrix, Name
 from .._base.blocks import row_blocks, sum_blocks
-from .._base.errors import DataError, listed
+from .._base.errors import DataError, listed, warn
 from .._base.records import record
-from .column import Categories, Column, categories_of, missing_count, non_numbers, read_column
+from .column import (
+    Categories,
+    Column,
+    categories_of,
+    level_name,
+    missing_count,
+    non_numbers,
+    read_column,
+)
 from .table import Table, as_frame, select_native
 
 
@@ -29,6 +37,9 @@ def read_table(rows: Any, what: str, *, names: Sequence[Name] | None = None) -> 
         return _from_columns(columns, len(frame), rows, what)
     array = rows if sp.issparse(rows) else _as_array(rows, what)
     _check_shape(array.shape, what)
+    if not sp.issparse(array):
+        array = array.view()
+        array.flags.writeable = False  # so that no feature function can change the others' rows
     found = names or range(array.shape[1])
     if array.dtype.kind not in "biuf":
         if sp.issparse(array):
@@ -126,11 +137,16 @@ def _from_columns(columns: dict[Name, Column], n_rows: int, native: Any, what: s
 
 def _read_series(series: Any, name: Name, what: str) -> Column:
     dtype, native = series.dtype, series.to_native()
-    if dtype.is_numeric() and not dtype.is_decimal():
+    if dtype.is_decimal() or dtype in (nw.Int128, nw.UInt128):
+        return read_column(np.fromiter(series.to_list(), dtype=object), name, what)
+    if dtype.is_numeric():
         return read_column(series.to_numpy(), name, what)
+    if hasattr(getattr(native, "dtype", None), "ordered"):  # a pandas categorical
+        levels = tuple(map(level_name, native.cat.categories))
+        return Categories(native.cat.codes.to_numpy().astype(np.intp), levels, True)
     if dtype == nw.Enum:
         return categories_of(series.to_list(), dtype.categories)
-    if hasattr(native, "factorize") and dtype in (nw.String, nw.Categorical):
+    if hasattr(native, "factorize") and dtype == nw.String:
         codes, distinct = native.factorize()  # far faster than a Python loop over pandas' cells
         coded = categories_of(list(distinct))
         return Categories(np.append(coded.codes, -1)[codes], coded.levels)
@@ -178,6 +194,11 @@ class Schema:
         else:
             rows = rows if frame is not None or sp.issparse(rows) else _as_array(rows, what)
             _check_shape(rows.shape, what)
+            if frame is not None and all(isinstance(name, str) for name in frame.columns):
+                warn(
+                    f"{what} has column names, but the source rows had none, so its columns are "
+                    "matched by position. Fit on a frame to have them matched by name."
+                )
             if rows.shape[1] != len(self.names):
                 raise DataError(
                     f"{what} has {rows.shape[1]} columns, but the source rows have "

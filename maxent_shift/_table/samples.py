@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Ints, Name
-from .._base.errors import DataError, warn
-from .column import Categories, missing_count
+from .._base.errors import DataError
+from .column import missing_count
 from .encoder import Encoder, fit_encoder
 from .labels import Labels, read_labels, read_weights
 from .reading import Schema, kind_mismatch, read_table
 from .table import Table
+from .text import check_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ def read_samples(
         target = schema.read_columns(X_target, "X_target")
         schema = _agree_on_kinds(schema, given, target)
         given, target = schema.conform(given, "X"), schema.conform(target, "X_target")
-        _warn_of_spellings(schema, given, target)
+    check_text(given, target, schema.categorical)
     if kept is None:
         return Samples(given, weights, labels, target, schema, given, None)
     return Samples(given.take(kept), weights[kept], labels, target, schema, given, kept)
@@ -109,25 +110,3 @@ def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:
         elif source.is_categorical(name) and missing_count(target.column(name)) < target.n_rows:
             raise kind_mismatch(name, source.column(name), "X", "X_target")
     return replace(schema, categorical=tuple(n for n in schema.names if n in categorical))
-
-
-def _warn_of_spellings(schema: Schema, source: Table, target: Table) -> None:
-    def plain(level: str) -> str:
-        return "".join(level.split()).casefold()
-
-    for name in schema.categorical:
-        ours, theirs = source.column(name), target.column(name)
-        assert isinstance(ours, Categories)
-        assert isinstance(theirs, Categories)
-        known = set(ours.present())
-        spelled = {plain(level): level for level in sorted(known)}
-        pairs = [
-            f"{spelled[plain(level)]!r} and {level!r}"
-            for level in theirs.present()
-            if level not in known and plain(level) in spelled
-        ]
-        if pairs:
-            warn(
-                f"Column {name!r} has categories that differ only by case or spaces between X and "
-                f"X_target: {'; '.join(pairs[:5])}. They count as different. Spell them alike."
-            )
