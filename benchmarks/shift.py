@@ -65,7 +65,8 @@ def by_skada(name, X, y, X_target):
 
 def methods(peers):
     """For each name, a function that fits, and whether it needs encoded columns."""
-    rba = ms.Spec([ms.Match(ms.Intercept() + ms.Moments(2), within=ms.Ball(0.05))])
+    # With one constraint, ridges and the 2-norm balls of the paper give the same solutions.
+    rba = ms.Spec([ms.Match(ms.Intercept() + ms.Moments(2), within=ms.Ridge(0.01))])
     tuned = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
     table = {
         OURS: (partial(using_target, ms.RobustClassifier()), False),
