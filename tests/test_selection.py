@@ -65,7 +65,7 @@ def test_one_factor_scales_every_match_and_no_statement():
         ms.Match(ms.Intercept() + ms.Linear([0]), within=ms.Ridge(3)),
         ms.Match(ms.Linear([1]), within=ms.Ball(2, np.inf)),
         ms.Match(ms.Ranks(), within=ms.Box([-1, -2], None)),
-        ms.Expect(ms.Label(1), value=0.8, within=ms.Ball(0.01)),
+        ms.Expect(ms.Label(1), value=0.65, within=ms.Ball(0.01)),
     )
     exact, ridge, ball, box, expert = (c.within for c in model.spec_.constraints)
     factor = model.selection_.factor
@@ -73,7 +73,7 @@ def test_one_factor_scales_every_match_and_no_statement():
     assert (exact, ball.norm, box.upper, expert.radius) == (None, np.inf, None, 0.01)
     assert ridge.strength == pytest.approx(3 * factor)
     assert [ball.radius, *box.lower] == pytest.approx(np.sqrt(factor) * np.array([2, -1, -2]))
-    assert model.predict_proba(Shifted().T)[:, 1].mean() == pytest.approx(0.79, abs=1e-5)
+    assert model.predict_proba(Shifted().T)[:, 1].mean() == pytest.approx(0.66, abs=1e-5)
     assert model.spec.constraints[1].within.strength == 3
 
 
