@@ -67,7 +67,7 @@ def test_a_sparse_source_with_a_dense_target():
 def test_sparse_input_in_the_cvxpy_forms(form):
     problem = usual_spec().compile(sp.csr_array(A), y, X_target=sp.csr_array(B))
     expected = usual_spec().compile(A, y, X_target=B).solve().theta
-    assert_allclose(problem.solve(form=form, polish=False).theta, expected, atol=1e-6)
+    assert_allclose(problem.solve(form=form, polish=False, tol=1e-8).theta, expected, atol=1e-6)
 
 
 def dated(frame):
@@ -332,6 +332,10 @@ def test_names_that_cannot_be_matched_get_a_warning():
         solve(A, y, B).predict(pd.DataFrame(B, columns=["c", "b", "a"]))
 
 
+def test_one_wild_target_cell_does_not_stop_standardised_features():
+    assert solve(X, y, T.assign(dose=T.dose.mask(T.index == 0, 1e9))).certificate.certified
+
+
 def test_a_feature_function_cannot_write_into_the_rows():
     with pytest.raises(ms.SpecError, match="read-only"):
         Shifted().compile(ms.Match(ms.Feature(lambda M: np.clip(M, 0, None, out=M))))
@@ -339,7 +343,7 @@ def test_a_feature_function_cannot_write_into_the_rows():
 
 @pytest.mark.parametrize("change", [np.asarray, sp.csr_array])
 def test_an_unscaled_column_lost_in_its_offset_is_refused(change):
-    with pytest.raises(ms.DataError, match=r"'x0 .*scale=True"):
+    with pytest.raises(ms.DataError, match=r"'x0'.*scale=True"):
         ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(
             change(A + np.array([1e9, 0, 0])), y
         )

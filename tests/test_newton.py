@@ -11,6 +11,7 @@ from helpers import Shifted, logistic, raw, usual_spec, with_ones
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 
 import maxent_shift as ms
 from maxent_shift._compile.design import Chunk
@@ -210,3 +211,14 @@ def test_wide_sparse_labels_that_are_separable_need_few_iterations(within):
     with warnings.catch_warnings(action="ignore"):
         solution = problem.solve(solver="NEWTON", max_iter=40)
     assert solution.separable == isinstance(within, ms.Exact)
+
+
+def test_a_ball_with_more_moments_than_rows_and_many_classes():
+    X, y = load_digits(return_X_y=True)
+    spec = ms.Spec([ms.Match(ms.Intercept() + ms.Linear(range(16, 48)), within=ms.Ball(0.05))])
+    with warnings.catch_warnings(action="ignore"):
+        problem = spec.compile(X[:100], y[:100], X_target=X[X[:, 20] > 8])
+    solution = problem.solve(solver="NEWTON")
+    # At the optimum the residual is on the ball, opposite to theta.
+    direction = -solution.theta / np.linalg.norm(solution.theta)
+    assert_allclose(solution.constraints["match0"].residual, 0.05 * direction, atol=1e-8)

@@ -7,8 +7,9 @@ from itertools import groupby
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
+from .._table.numeric import Numeric
 from .design import ConstraintRows, Piece
 
 _ENOUGH_ROWS = 10_000
@@ -32,21 +33,15 @@ def typical_sizes(rows: ConstraintRows, mass: Floats) -> Floats:
     return np.sqrt(squares) * weights.sum()
 
 
-def nearly_constant_entry(rows: ConstraintRows) -> int | None:
-    """An entry whose column varies by less than rounding lets a solver tell from a constant."""
-    for piece in rows.pieces:
-        values = piece.values
-        if values.is_constant or values.offset.any():  # only standardising leaves an offset
-            continue
-        some = values.take(slice(None, None, max(values.n_rows // _PROBED_ROWS, 1))).uncentred()
-        high, low = (
-            np.ravel(e.toarray() if values.is_sparse else e) for e in (some.max(0), some.min(0))
-        )
-        size = np.maximum(np.abs(high), np.abs(low))
-        found = np.flatnonzero((high - low < 2e-5 * size) & (high - low > 1e-13 * size))
-        if len(found):
-            return int(piece.entries[0, found[0]])
-    return None
+def nearly_constant_columns(values: Numeric) -> Ints:
+    """The columns that vary by less than rounding lets a solver tell from a constant."""
+    some = values.take(slice(None, None, max(values.n_rows // _PROBED_ROWS, 1)))
+    cells = some.uncentred()
+    high, low = (
+        np.ravel(e.toarray() if some.is_sparse else e) for e in (cells.max(0), cells.min(0))
+    )
+    size = np.maximum(np.abs(high + some.offset), np.abs(low + some.offset))
+    return np.flatnonzero((high - low < 2e-5 * size) & (high - low > 1e-13 * size))
 
 
 def standard_errors(rows: ConstraintRows, mass: Floats, counts: Floats, n_classes: int) -> Floats:

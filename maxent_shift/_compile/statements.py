@@ -20,7 +20,7 @@ from .._table.calling import check_row_by_row
 from .._table.table import Table
 from .design import ConstraintRows
 from .fitted import ByClass, FittedConstraint, WeightedRows, feature_values
-from .sizes import nearly_constant_entry, standard_errors, typical_sizes
+from .sizes import nearly_constant_columns, standard_errors, typical_sizes
 
 _ROUNDING = 1e-7
 
@@ -82,6 +82,9 @@ def fit_statement(
 
     features = tuple(declared.features._fit(samples))
     values = [_checked_values(feature, support.rows.table, classes) for feature in features]
+    for feature, by_class in zip(features, values, strict=True):
+        if feature.from_user or not declared.features._is_standardised():
+            _check_variation(feature, by_class)
     widths = tuple(next(iter(by_class.values())).width for by_class in values)
     if not sum(widths):
         raise SpecError(
@@ -92,12 +95,6 @@ def fit_statement(
     if isinstance(declared, Expect):
         fitted = _with_groups(fitted, declared, setting, support, support is target)
     rows = fitted.on(support.rows, classes, values)
-    if (entry := nearly_constant_entry(rows)) is not None:
-        raise DataError(
-            f"The feature {fitted.moment_names(classes)[entry]!r} varies by less than 0.002% of "
-            "its size, so rounding would hide its effect. Subtract a typical value from it, or "
-            "use scale=True."
-        )
     layout = _layout(fitted, rows, support, len(classes))
     value = None
     if isinstance(declared, Expect):
@@ -140,6 +137,16 @@ def _checked_values(feature: FittedFeature, table: Table, classes: np.ndarray) -
             "A feature function",
         )
     return values
+
+
+def _check_variation(feature: FittedFeature, by_class: ByClass) -> None:
+    for values in by_class.values():
+        if len(lost := nearly_constant_columns(values)):
+            raise DataError(
+                f"The feature {feature.names(values.width)[lost[0]]!r} varies by less than 0.002% "
+                "of its size, so rounding would hide its effect. Subtract a typical value from "
+                "it, or use scale=True."
+            )
 
 
 def _with_groups(

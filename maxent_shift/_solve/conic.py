@@ -95,9 +95,10 @@ def _attempt(
             # Clarabel would keep the last attempt's options under a warm start.
             problem.solve(solver=solver, verbose=limits.verbose, warm_start=False, **options)
     except cp.SolverError as error:
-        if "cannot solve" in str(error) or "does not support" in str(error):
+        if "failed" not in str(error):
             raise SpecError(
-                f"{solver} cannot solve this problem, which has exponential cones. Use CLARABEL."
+                f"{solver} cannot take this problem, which has exponential cones. Use CLARABEL. "
+                f"cvxpy says: {error}"
             ) from error
         status = "failed"  # the problem's own status and values are still the last solve's
     else:

@@ -33,12 +33,14 @@ class Curvature(Protocol):
     def solve(self, vector: Floats, extra: Extra = ()) -> Floats: ...
 
 
-def _added_diagonal(program: Program, diagonal: Floats) -> Floats:
-    """The ridge, and a damping just above rounding for collinear or empty columns."""
+def _added_diagonal(program: Program, diagonal: Floats, damping: float) -> Floats:
+    """The ridge, and a damping that is at least above rounding, for collinear or empty columns."""
     empty = diagonal <= 0
     floor = np.where(empty, 1e-10, 1e-20) * program.unit**2 / program.total_mass
     return (
-        program.ridge + np.where(empty & (program.ridge > 0), 0, floor) + 1e-13 * np.abs(diagonal)
+        program.ridge
+        + np.where(empty & (program.ridge > 0), 0, floor)
+        + (1e-13 + damping * (program.ridge == 0)) * np.abs(diagonal)
     )
 
 
@@ -47,8 +49,8 @@ class DenseCurvature:
         self.matrix, self.diagonal = matrix, matrix.diagonal()
 
     @classmethod
-    def of(cls, program: Program, hessian: Floats) -> DenseCurvature:
-        return cls(hessian + np.diag(_added_diagonal(program, hessian.diagonal())))
+    def of(cls, program: Program, hessian: Floats, damping: float = 0.0) -> DenseCurvature:
+        return cls(hessian + np.diag(_added_diagonal(program, hessian.diagonal(), damping)))
 
     def times(self, vector: Floats) -> Floats:
         return self.matrix @ vector
@@ -100,8 +102,7 @@ class ImplicitCurvature:
             [p * np.delete(proba, k, axis=0).sum(axis=0) for k, p in enumerate(proba)]
         )
         diagonal = squared_columns(program, spread * program.mass)
-        # Damping spares conjugate gradients the directions in which the rows give no curvature.
-        self._added = _added_diagonal(program, diagonal) + damping * diagonal * (program.ridge == 0)
+        self._added = _added_diagonal(program, diagonal, damping)
         self.diagonal = diagonal + self._added
 
     def times(self, vector: Floats) -> Floats:
@@ -174,8 +175,8 @@ def curvature_at(
     damping: float = 0.0,
     is_late: Callable[[], bool] = bool,
 ) -> tuple[Evaluation, Curvature]:
-    """The curvature at theta. The other arguments are for iterative solves alone."""
+    """The curvature at theta. `accuracy` and `is_late` say when an iterative solve ends."""
     evaluation = program.evaluate(theta, hessian=has_dense_hessian(program))
     if evaluation.hessian is None:
         return evaluation, ImplicitCurvature(program, theta, accuracy, damping, is_late)
-    return evaluation, DenseCurvature.of(program, evaluation.hessian)
+    return evaluation, DenseCurvature.of(program, evaluation.hessian, damping)

@@ -84,7 +84,7 @@ def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
     stretched = basis * scale[:, None]
     pull[np.ix_(free, free)] = _FAINT / program.counts.sum() * stretched @ stretched.T
     pulled = replace(at, residual=at.residual + pull @ away)
-    moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull))
+    moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull), accuracy=1e-6)
     return moved if np.isfinite(moved).all() else theta
 
 

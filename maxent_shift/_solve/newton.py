@@ -49,6 +49,7 @@ class _Descent:
     def __init__(self, program: Program, limits: Limits, advance: Callable[[float], None]) -> None:
         self.program, self.limits, self.advance = program, limits, advance
         self.iterations, self.decrement, self.is_approximate = 0, math.inf, False
+        self.damping = 0.0  # Levenberg-Marquardt, and only after a step has run off
         self.separated = 0.0 if program.ridge.any() else limits.tol * float(program.mass.min())
         # No feasible program has an optimum below the most that its ridges could charge.
         soft = program.ridge > 0
@@ -78,8 +79,10 @@ class _Descent:
 
     def _refresh(self, theta: Floats) -> None:
         accuracy = min(max(math.sqrt(self.decrement), 1e-3), 0.1)
+        # Conjugate gradients are spared the directions in which the rows give no curvature.
+        least = 0.0 if has_dense_hessian(self.program) else 0.1 * min(self.decrement, 0.1)
         self.at, self.curvature = curvature_at(
-            self.program, theta, accuracy, 0.1 * min(self.decrement, 0.1), self.limits.is_late
+            self.program, theta, accuracy, max(self.damping, least), self.limits.is_late
         )
         self.is_approximate = False
 
@@ -87,13 +90,20 @@ class _Descent:
         """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
         program, stalls = self.program, 0
         while True:
-            previous, point = self.decrement, newton_point(program, self.at, self.curvature)
+            previous, point = (
+                self.decrement,
+                newton_point(program, self.at, self.curvature, self.limits.is_late),
+            )
             step = point - self.at.theta
             if not np.isfinite(step).all():
-                return self.limits.reached(0, 1) or "its Newton step could not be computed"
+                if self.damping >= 1e4 or self.limits.is_late():
+                    return self.limits.reached(0, 1) or "its Newton step could not be computed"
+                self.damping = max(100 * self.damping, 1e-4)
+                self._refresh(self.at.theta)
+                continue
             squared = max(float(step @ self.curvature.times(step)), 0.0)
             self.decrement = math.sqrt(squared / min(program.total_mass, 1.0))
-            if self.decrement <= accuracy:
+            if self.decrement <= accuracy and self.damping <= 1e-12:
                 return None
             if stopped := self.limits.reached(self.iterations, _USUAL_MOST):
                 return stopped
@@ -104,6 +114,7 @@ class _Descent:
             if length == 0 and not self.is_approximate:
                 return None if self.decrement < 1e-6 else "its line search made no progress"
             self.iterations += 1
+            self.damping *= min(0.1, self.decrement) if length == 1 else 1 if length > 0.1 else 10
             if self.is_approximate and length == 1 and self.at.hessian is None:
                 assert isinstance(self.curvature, DenseCurvature)
                 change = self.at.residual - before.residual + program.ridge * step

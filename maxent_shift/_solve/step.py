@@ -7,6 +7,8 @@ It has as many unknowns as there are moments, whatever the number of rows.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import cvxpy as cp
 import numpy as np
 from scipy.optimize import brentq
@@ -23,14 +25,27 @@ _INNER_STEPS = 25
 _STIFFEST = 1e5
 
 
-def newton_point(program: Program, at: Evaluation, curvature: Curvature) -> Floats:
-    """Where a full Newton step from `at` lands."""
+def newton_point(
+    program: Program,
+    at: Evaluation,
+    curvature: Curvature,
+    is_late: Callable[[], bool] = bool,
+    accuracy: float = 0.03,
+) -> Floats:
+    """Where a full Newton step from `at` lands, or NaN if it runs off or takes too long.
+
+    `accuracy` is the error to allow, as a share of the step.
+    """
     gradient = at.residual + program.ridge * at.theta
     sets = [(s, t.region) for t, s in program.each() if not isinstance(t.region, Exact | Ridge)]
     if not sets:
         return at.theta - curvature.solve(gradient) if len(gradient) else at.theta
     if program.is_native:
-        return _Multipliers(sets, at.theta, gradient, curvature).solve()
+        # A step that promises far more than all the entropy there is has left the model's range.
+        most = 100 * program.total_mass
+        return _Multipliers(
+            sets, at.theta, gradient, curvature, accuracy, lambda gain: gain > most or is_late()
+        ).solve()
     assert isinstance(curvature, DenseCurvature)
     return program.admissible(_through_cvxpy(program, at.theta, gradient, curvature))
 
@@ -48,13 +63,16 @@ class _Multipliers:
         theta: Floats,
         gradient: Floats,
         curvature: Curvature,
+        accuracy: float,
+        gives_up: Callable[[float], bool],
     ) -> None:
+        self.accuracy, self.gives_up = accuracy, gives_up
         self.sets, self.theta, self.gradient, self.curvature = sets, theta, gradient, curvature
         self.metric = curvature.diagonal.copy()
         for span, region in sets:
             if not region._is_separable:  # its projection is Euclidean, so one weight serves all
                 self.metric[span] = np.mean(self.metric[span])
-        self.stiffness = self.metric * 10
+        self.stiffness = self.metric
         self.residual = self._project(gradient - self.metric * theta)
 
     def _project(self, point: Floats) -> Floats:
@@ -81,16 +99,16 @@ class _Multipliers:
             for span, _ in self.sets:  # this form is exactly 0 where a constraint is slack
                 point[span] = (residual[span] - probe[span]) / self.stiffness[span]
             mismatch = (point - self.theta - step) ** 2 @ self.metric
-            if mismatch <= 1e-10 * (step @ pushed) + self._noise(step):
+            if mismatch <= self._tolerance(step, pushed):
                 return point
             self.residual = residual
-            self.stiffness = np.minimum(self.stiffness * 10, self.metric * _STIFFEST)
+            self.stiffness = np.minimum(self.stiffness * 5, self.metric * _STIFFEST)
         return np.full(len(step), np.nan)
 
-    def _noise(self, step: Floats) -> float:
-        """The squared length, in the Hessian's norm, below which rounding decides."""
+    def _tolerance(self, step: Floats, pushed: Floats) -> float:
+        """The squared error to allow, in the Hessian's norm: a share of the step, and rounding."""
         size = (self.theta**2 + step**2) @ self.metric + self.gradient**2 @ (1 / self.metric)
-        return 1e-26 * float(size)
+        return self.accuracy**2 * float(step @ pushed) + 1e-26 * float(size)
 
     def _minimise(self, step: Floats, pushed: Floats) -> tuple[Floats, Floats, bool]:
         for _ in range(_INNER_STEPS):
@@ -99,13 +117,13 @@ class _Multipliers:
             extra = [(s, self.stiffness[s], region._jacobian(probe[s])) for s, region in self.sets]
             direction = -self.curvature.solve(slope, extra)
             descent, change = float(slope @ direction), self.curvature.times(direction)
-            if not np.isfinite(descent):
-                return direction, change, False
+            if not np.isfinite(descent) or self.gives_up(float(step @ pushed)):
+                return np.full_like(step, np.nan), pushed, False
             if descent >= 0:
                 return step, pushed, True
             length = self._line_minimum(probe, direction, self.gradient + pushed, change, descent)
             step, pushed = step + length * direction, pushed + length * change
-            if -descent <= 1e-10 * (step @ pushed) + self._noise(step) + 1e-22:
+            if -descent <= 0.1 * self._tolerance(step, pushed) + 1e-22:
                 return step, pushed, True
         return step, pushed, False
 
