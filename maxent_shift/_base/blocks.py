@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import ContextDecorator
+from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from .arrays import Floats, Matrix
+
 _Result = TypeVar("_Result")
-BLOCK_CELLS = 500000
+BLOCK_CELLS = 500_000
 _LEAST_ROWS = 256
 _MOST_ROWS = 32_768
 _MOST_THREADS = 8
@@ -22,9 +27,43 @@ def row_blocks(n_rows: int, width: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+class _OwnThreads(ContextDecorator):
+    """While entered, BLAS runs on one thread and its share of the cores goes to blocks of rows.
+
+    Threads over blocks also cover NumPy's element-wise work. And BLAS's own threads spin for a
+    while after each call, which would take the cores from ours; so a whole solve holds this.
+    """
+
+    def __init__(self) -> None:
+        self.allowed, self._depth, self._lock = 1, 0, threading.Lock()
+
+    @cached_property
+    def _blas(self) -> Any:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> int:
+        with self._lock:  # counted, so that solves in several threads restore the limit once
+            if self._depth == 0:
+                # The most, since SCS ships a BLAS of its own that never has threads.
+                self.allowed = max((p.num_threads for p in self._blas.lib_controllers), default=1)
+                self._limit = self._blas.limit(limits=1)
+            self._depth += 1
+            return min(self.allowed, _MOST_THREADS)
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if self._depth == 0:
+                self._limit.restore_original_limits()
+
+
+own_threads = _OwnThreads()
+
+
+def weighted_rows(weights: Floats, block: Matrix) -> Floats:
+    """`weights @ block`. For a result this small, only `dot` lets other threads run meanwhile."""
+    contiguous = isinstance(block, np.ndarray) and block.flags.c_contiguous  # or dot would copy it
+    return np.dot(weights, block) if contiguous else weights @ block
 
 
 def sum_blocks(work: Callable[[slice], tuple[Any, ...]], blocks: list[slice]) -> tuple[Any, ...]:
@@ -45,11 +84,8 @@ def sum_blocks(work: Callable[[slice], tuple[Any, ...]], blocks: list[slice]) ->
 
 def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
     """Apply `work` to each item, in order, on as many threads as BLAS is allowed."""
-    if len(items) < 2:
-        return [work(item) for item in items]
-    allowed = min((pool.num_threads for pool in _blas().lib_controllers), default=1)
-    if allowed < 2:
-        return [work(item) for item in items]
-    # Threads over blocks also cover NumPy's element-wise work, which BLAS's own threads do not.
-    with _blas().limit(limits=1), ThreadPoolExecutor(min(allowed, _MOST_THREADS)) as pool:
-        return list(pool.map(work, items))
+    with own_threads as count:
+        if count < 2 or len(items) < 2:
+            return [work(item) for item in items]
+        with ThreadPoolExecutor(count) as pool:
+            return list(pool.map(work, items))

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix, Rows
-from .._base.blocks import row_blocks
+from .._base.blocks import row_blocks, weighted_rows
 from .._table.numeric import Numeric
 
 _DENSE_LIFT = 40_000
@@ -99,7 +99,7 @@ class Chunk:
             scaled = weights if band.rho is None else weights * band.rho
             sums[:, band.ones] = scaled.sum(axis=1)
             for span, block in band.panels:
-                sums[:, span] = scaled @ block
+                sums[:, span] = weighted_rows(scaled, block)
         return sums
 
     def matrix(self, scale: Floats | None = None, *, by_column: bool = False) -> Matrix:
@@ -142,8 +142,7 @@ class Chunk:
 
 
 def _gram(rows: Matrix) -> Floats:
-    product = rows.T @ rows
-    return product.toarray() if sp.issparse(product) else product
+    return (rows.T @ rows).toarray() if sp.issparse(rows) else np.dot(rows.T, rows)
 
 
 def _block_of(stored: Matrix, rows: slice) -> Matrix:

@@ -17,7 +17,7 @@ from .._base.arrays import Bools, Floats, Ints
 from .._base.blocks import map_blocks, sum_blocks
 from .._declare.region import BaseSet
 from .design import Design
-from .softmax import softmax, softmax_and_partition
+from .softmax import second_class_and_partition, softmax, softmax_and_partition
 
 _SAMPLE_SHARE = 16
 _ROWS_PER_COLUMN = 60
@@ -112,6 +112,9 @@ class Program:
 
         def sums(rows: slice) -> tuple[Any, ...]:
             chunk, mass = design.chunk(rows), self.mass[rows]
+            if design.n_classes == 2 and design.first_class == 1 and not hessian:
+                second, partition = second_class_and_partition(chunk.forward(contrasts))
+                return mass @ partition, chunk.backward(np.multiply(second, mass, out=second)), 0.0
             proba, partition = softmax_and_partition(chunk.forward(contrasts))
             columns = chunk.backward(proba[design.first_class :] * mass)
             return mass @ partition, columns, chunk.covariance(proba, mass) if hessian else 0.0

@@ -12,7 +12,7 @@ from .._base.blocks import row_blocks
 from .._table.numeric import Numeric
 from .design import ConstraintRows, Piece
 
-_ENOUGH_ROWS = 10_000
+_ENOUGH_ROWS = 2000
 _PROBED_ROWS = 200
 
 

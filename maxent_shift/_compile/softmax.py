@@ -22,6 +22,16 @@ def softmax_and_partition(margins: Floats) -> tuple[Floats, Floats]:
     return proba, np.add(np.log(total, out=total), top, out=total)
 
 
+def second_class_and_partition(margins: Floats) -> tuple[Floats, Floats]:
+    """For two classes, all that a gradient needs, in few passes. Overwrites `margins`."""
+    if margins.max() > -_LOWEST:
+        proba, partition = softmax_and_partition(margins)
+        return proba[1:], partition
+    odds = np.exp(margins, out=margins)
+    total = odds[0] + 1
+    return np.divide(odds, total, out=odds), np.log(total, out=total)
+
+
 def log_softmax(margins: Floats) -> Floats:
     return scipy.special.log_softmax(np.vstack([np.zeros(margins.shape[1]), margins]), axis=0)
 

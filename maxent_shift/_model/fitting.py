@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from .._analysis.conflicts import find_conflict
 from .._base.arrays import Floats
+from .._base.blocks import own_threads
 from .._base.errors import NotCertifiedError, listed, warn
 from .._compile.compiler import Compilation
 from .._declare.diagnostics import WeightDiagnostics
@@ -52,6 +53,7 @@ class Fitting:
     def final(self) -> Solvable:
         return self.on_target() if self.compilation.has_two_steps else self.on_source()
 
+    @own_threads
     def solve(
         self, options: Options, *, strict: bool = True, start: Floats | None = None
     ) -> Solution:

@@ -68,6 +68,7 @@ def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
         assert hessian is not None
         if not _null_space(hessian[np.ix_(free, free)], _scale(hessian)[free]).size:
             return theta  # the usual case, known without another pass over the rows
+    assert hessian is not None
     gram = _full_gram(program)[np.ix_(free, free)]
     scale = _scale(gram)
     basis = _null_space(gram, scale)
@@ -85,6 +86,9 @@ def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
     pull[np.ix_(free, free)] = _FAINT / program.counts.sum() * stretched @ stretched.T
     pulled = replace(at, residual=at.residual + pull @ away)
     moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull), accuracy=1e-6)
+    # Where a corner blocks it, the pull has strained theta a little. A step without it lets go.
+    released = replace(at, theta=moved, residual=at.residual + hessian @ (moved - theta))
+    moved = newton_point(program, released, DenseCurvature.of(program, hessian), accuracy=1e-6)
     return moved if np.isfinite(moved).all() else theta
 
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._base.arrays import Floats
+from .._base.blocks import own_threads
 from .._compile.program import Evaluation, Program
 from .certificate import Certificate, certify
 from .curvature import Curvature, DenseCurvature, curvature_at, has_dense_hessian
@@ -24,12 +25,13 @@ _USUAL_MOST = 500
 _ROUNDING = 64 * np.finfo(float).eps
 
 
+@own_threads
 def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Outcome:
     with limits.progress("NEWTON") as advance:
         descent = _Descent(program, limits, advance)
         descent.begin(start)
         # The decrement is a root mean square over rows, and the certificate looks at the worst.
-        accuracy = limits.tol / (1e4 if program.is_native and not descent.is_approximate else 30)
+        accuracy = limits.tol / (1e4 if program.is_native and not descent.is_approximate else 15)
         found: list[tuple[Certificate, Floats]] = []
         for _ in range(5):
             stopped = descent.run(accuracy)

@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Matrix, Name
+from .._base.arrays import Floats, Matrix, Name
 from .._base.blocks import row_blocks, sum_blocks
 from .._base.errors import DataError, listed, warn
 from .._base.records import record
@@ -23,6 +23,7 @@ from .column import (
     non_numbers,
     read_column,
 )
+from .statistics import column_sums
 from .table import Table, as_frame, select_native
 
 
@@ -47,8 +48,8 @@ def read_table(rows: Any, what: str, *, names: Sequence[Name] | None = None) -> 
         columns = {name: read_column(array[:, i], name, what) for i, name in enumerate(found)}
         return _from_columns(columns, len(array), array, what)
     matrix = _canonical_sparse(array) if sp.issparse(array) else array
-    complete = _is_complete(matrix, found, what)
-    return Table(found, array.shape[0], lambda: array, matrix=matrix, complete=complete)
+    complete, sums = _scan(matrix, found, what)
+    return Table(found, array.shape[0], lambda: array, matrix=matrix, complete=complete, sums=sums)
 
 
 def _plain_name(name: Any) -> Name:
@@ -99,25 +100,26 @@ def _canonical_sparse(rows: Any) -> Matrix:
     return matrix
 
 
-def _is_complete(matrix: Matrix, names: Sequence[Name], what: str) -> bool:
-    """Whether no cell is missing. Infinite cells are an error."""
+def _scan(matrix: Matrix, names: Sequence[Name], what: str) -> tuple[bool, Floats | None]:
+    """Whether no cell is missing, and if so perhaps the column sums. Infinite cells are refused."""
     if matrix.dtype.kind != "f":
-        return True
+        return True, None
     if sp.issparse(matrix):
         _refuse_infinite([names[i] for i in np.unique(matrix.indices[np.isinf(matrix.data)])], what)
-        return not np.isnan(matrix.data).any()
+        return not np.isnan(matrix.data).any(), None
 
     def scan(rows: slice) -> tuple[Any, ...]:
-        block = matrix[rows]
+        block = np.asarray(matrix[rows], dtype=np.float64)
         with np.errstate(invalid="ignore", over="ignore"):
-            # A sum is finite only if every cell is, and BLAS makes it the cheapest test.
-            if np.isfinite(np.ones(len(block), block.dtype) @ block).all():
-                return 0, np.zeros(len(names))
-        return np.isnan(block).sum(), np.isinf(block).sum(axis=0)
+            sums = column_sums(block)
+        # A sum is finite only if every cell is, and standardising needs these sums anyway.
+        if np.isfinite(sums).all():
+            return 0, np.zeros(len(names)), sums
+        return np.isnan(block).sum(), np.isinf(block).sum(axis=0), np.full_like(sums, np.nan)
 
-    missing, infinite = sum_blocks(scan, row_blocks(*matrix.shape))
+    missing, infinite, sums = sum_blocks(scan, row_blocks(*matrix.shape))
     _refuse_infinite([name for name, count in zip(names, infinite, strict=True) if count], what)
-    return bool(missing == 0)
+    return bool(missing == 0), sums if np.isfinite(sums).all() else None
 
 
 def _refuse_infinite(names: list[Name], what: str) -> None:

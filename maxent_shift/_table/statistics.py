@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Name
-from .._base.blocks import row_blocks, sum_blocks
+from .._base.blocks import row_blocks, sum_blocks, weighted_rows
 from .table import Table
 
 _ROUNDING = 4 * np.finfo(float).eps
@@ -50,6 +50,9 @@ def _sums(table: Table, weights: Floats | None, names: Sequence[Name], pivot: Fl
         return np.hstack([np.zeros((3, 0)), *sums])
     where = slice(None) if tuple(names) == table.names else table.positions(names)
 
+    if table.sums is not None and weights is None and not pivot.any():
+        return table.sums[:, where]
+
     def block_sums(rows: slice) -> tuple[Floats]:
         block = np.asarray(table.matrix[rows][:, where], dtype=np.float64)
         part = None if weights is None else weights[rows]
@@ -58,15 +61,22 @@ def _sums(table: Table, weights: Floats | None, names: Sequence[Name], pivot: Fl
     return sum_blocks(block_sums, row_blocks(*table.matrix.shape))[0]
 
 
-def _dense_sums(block: Floats, weights: Floats | None, pivot: Floats, complete: bool) -> Floats:
+def column_sums(block: Floats, weights: Floats | None = None) -> Floats:
+    """Each column's count, sum and sum of squares."""
     row_weights = np.ones(len(block)) if weights is None else weights
-    block = block - pivot if pivot.any() else block
-    count = np.full(block.shape[1], row_weights.sum())
-    if not complete:
-        known = ~np.isnan(block)
-        count, block = row_weights @ known, np.where(known, block, 0.0)
     squares = np.einsum("ij,ij->j", block, block) if weights is None else weights @ block**2
-    return np.array([count, row_weights @ block, squares])
+    count = np.full(block.shape[1], row_weights.sum())
+    return np.array([count, weighted_rows(row_weights, block), squares])
+
+
+def _dense_sums(block: Floats, weights: Floats | None, pivot: Floats, complete: bool) -> Floats:
+    block = block - pivot if pivot.any() else block
+    if complete:
+        return column_sums(block, weights)
+    known = ~np.isnan(block)
+    sums = column_sums(np.where(known, block, 0.0), weights)
+    sums[0] = known.sum(axis=0) if weights is None else weights @ known
+    return sums
 
 
 def _sparse_sums(matrix: Any, weights: Floats | None, pivot: Floats) -> Floats:

@@ -30,11 +30,13 @@ class Table:
         matrix: Matrix = None,
         columns: Mapping[Name, Column] | None = None,
         complete: bool = False,
+        sums: Floats | None = None,
     ) -> None:
         self.names = tuple(names)
         self.n_rows = n_rows
         self.matrix = matrix
         self.complete = complete  # known to have no missing cell
+        self.sums = sums  # the matrix's unweighted `column_sums`, if reading it gave them
         self._columns = dict(columns or {})
         self._make_native = native
 
