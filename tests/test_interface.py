@@ -1,0 +1,89 @@
+"""The promises to users: public names and arguments, and files saved by every release."""
+
+import dataclasses
+import inspect
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import maxent_shift as ms
+from maxent_shift._base.records import RECORDS
+
+FIXTURES = Path(__file__).parent / "fixtures"
+SAVED = sorted(FIXTURES.glob("format-*/*.zip"))
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def interface():
+    for module in (ms, ms.datasets, ms.plot):
+        for name in module.__all__:
+            item, title = getattr(module, name), f"{module.__name__}.{name}"
+            if not inspect.isclass(item):
+                yield title + signature(item)
+                continue
+            if dataclasses.is_dataclass(item):
+                yield from (f"{title}.{f.name}" for f in dataclasses.fields(item) if f.name[0] != "_")
+            elif item is not ms.Problem and inspect.isfunction(item.__init__):
+                yield title + signature(item.__init__)
+            else:
+                yield title
+            ours = [base for base in item.__mro__ if base.__module__.startswith("maxent_shift")]
+            for member in {key for base in ours for key in vars(base) if key[0] != "_"}:
+                value = inspect.getattr_static(item, member)
+                if not member.endswith("_request"):  # scikit-learn generates those
+                    yield f"{title}.{member}" + (signature(value) if inspect.isfunction(value) else "")
+
+
+def record_fields():
+    return {tag: [f.name.lstrip("_") for f in dataclasses.fields(cls) if f.init] for tag, cls in RECORDS.items()}
+
+
+def test_the_public_interface_is_the_recorded_one():
+    assert sorted(set(interface())) == (FIXTURES / "interface.txt").read_text().splitlines()
+
+
+def test_the_saved_records_are_the_recorded_ones():
+    assert record_fields() == json.loads((FIXTURES / "records.json").read_text())
+
+
+def test_importing_changes_nothing_and_needs_no_matplotlib():
+    script = (
+        "import sys, numpy, sklearn; before = numpy.geterr(), sklearn.get_config();"
+        "import maxent_shift;"
+        "assert before == (numpy.geterr(), sklearn.get_config());"
+        "print('matplotlib' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def squash(rows):
+    return np.tanh(np.asarray(rows["dose"]))
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_file_of_every_format_version_opens_whole(path):
+    expected = json.loads(path.with_name("expected.json").read_text())
+    solution = ms.load(path, objects={"squash": squash})
+    saved = expected["solutions"][path.stem]
+    assert_allclose(solution.predict_proba(pd.DataFrame(expected["rows"])), saved["proba"], atol=1e-9)
+    assert solution.theta.tolist() == saved["theta"]
+    assert solution.certificate.certified
+    assert solution.certificate.gap == saved["gap"]
+    assert all(name in str(solution) for name in saved["constraints"])
+
+
+def test_each_format_version_has_fixtures():
+    from maxent_shift._model.files import VERSION
+
+    assert {path.parent.name for path in SAVED} == {f"format-{v + 1}" for v in range(VERSION)}
