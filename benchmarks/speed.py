@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import time
+import timeit
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -29,13 +30,21 @@ import maxent_shift as ms
 ACCURACY, STRENGTH = 1e-6, 1e-3
 
 
+def best_times(works: list[Callable[[], Any]], budget: float) -> list[float]:
+    """The works take turns, so that a machine's slow spells fall on all of them alike."""
+    rounds: list[list[float]] = []
+    while len(rounds) < 3 or (len(rounds) < 20 and np.sum(rounds) < budget):
+        rounds.append([_rested_time(work) for work in works])
+    return np.min(rounds, axis=0).tolist()
+
+
+def _rested_time(work: Callable[[], Any]) -> float:
+    time.sleep(0.15)  # the last work's BLAS threads are still spinning
+    return timeit.timeit(work, number=1)
+
+
 def best_time(work: Callable[[], Any], budget: float = 4.0) -> float:
-    times: list[float] = []
-    while len(times) < 30 and (sum(times) < budget or (len(times) < 3 and sum(times) < 30)):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return best_times([work], budget)[0]
 
 
 def source_over_target(X: np.ndarray) -> np.ndarray:
@@ -116,13 +125,15 @@ class Work:
         penalty = self.n_rows * STRENGTH / 2 * cp.sum_squares(theta)
         cp.Problem(cp.Minimize(loss + penalty)).solve(solver="CLARABEL")
 
-    def peer(self, fit: Callable[[float], Callable[[], np.ndarray]]) -> tuple[float, float]:
-        """The time and error at the loosest tolerance that is accurate enough, or the tightest."""
+    def peer(
+        self, fit: Callable[[float], Callable[[], np.ndarray]]
+    ) -> tuple[Callable[[], Any], float]:
+        """The fit and its error at the loosest tolerance that will do, or else the tightest."""
         for tol in 10.0 ** np.arange(-4, -11, -1):
             error = float(np.abs(fit(tol)() - self.optimum).max())
             if error <= ACCURACY:
                 break
-        return best_time(lambda: fit(tol)), error
+        return lambda: fit(tol), error
 
 
 def table(*header: str) -> None:
@@ -154,12 +165,17 @@ def peers(shrink: int) -> None:
         fits = [
             lambda tol, s=s, w=work: w.scikit_learn(s, tol) for s in ("newton-cholesky", "lbfgs")
         ]
-        results = [work.peer(fit) for fit in fits + [work.glum] * (work.n_classes == 2)]
+        rivals, errors = zip(
+            *map(work.peer, fits + [work.glum] * (work.n_classes == 2)), strict=True
+        )
+        X = work.data[0]
+        works = [lambda w=work: w.compile().solve(), *rivals, lambda X=X: X.T @ X]
+        ours, *times, yardstick = best_times(works, budget=30)
+        results = list(zip(times, errors, strict=True))
         cells = [f"{t:.3g}" + (f" (error {e:.0e})" if e > ACCURACY else "") for t, e in results]
         error = np.abs(work.compile().solve().predict_proba(work.data[0]) - work.optimum).max()
-        ours = work.seconds()
         speed_up = f"{min(results)[0] / ours:.1f}x"
-        row(work, work.yardstick(), ours, *[*cells, "-"][:3], speed_up, f"{error:.0e}")
+        row(work, yardstick, ours, *[*cells, "-"][:3], speed_up, f"{error:.0e}")
 
 
 def sets(shrink: int) -> None:

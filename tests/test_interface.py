@@ -33,7 +33,9 @@ def interface():
                 yield title + signature(item)
                 continue
             if dataclasses.is_dataclass(item):
-                yield from (f"{title}.{f.name}" for f in dataclasses.fields(item) if f.name[0] != "_")
+                yield from (
+                    f"{title}.{f.name}" for f in dataclasses.fields(item) if f.name[0] != "_"
+                )
             elif item is not ms.Problem and inspect.isfunction(item.__init__):
                 yield title + signature(item.__init__)
             else:
@@ -42,11 +44,16 @@ def interface():
             for member in {key for base in ours for key in vars(base) if key[0] != "_"}:
                 value = inspect.getattr_static(item, member)
                 if not member.endswith("_request"):  # scikit-learn generates those
-                    yield f"{title}.{member}" + (signature(value) if inspect.isfunction(value) else "")
+                    yield f"{title}.{member}" + (
+                        signature(value) if inspect.isfunction(value) else ""
+                    )
 
 
 def record_fields():
-    return {tag: [f.name.lstrip("_") for f in dataclasses.fields(cls) if f.init] for tag, cls in RECORDS.items()}
+    return {
+        tag: [f.name.lstrip("_") for f in dataclasses.fields(cls) if f.init]
+        for tag, cls in RECORDS.items()
+    }
 
 
 def test_the_public_interface_is_the_recorded_one():
@@ -76,7 +83,9 @@ def test_a_file_of_every_format_version_opens_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())
     solution = ms.load(path, objects={"squash": squash})
     saved = expected["solutions"][path.stem]
-    assert_allclose(solution.predict_proba(pd.DataFrame(expected["rows"])), saved["proba"], atol=1e-9)
+    assert_allclose(
+        solution.predict_proba(pd.DataFrame(expected["rows"])), saved["proba"], atol=1e-9
+    )
     assert solution.theta.tolist() == saved["theta"]
     assert solution.certificate.certified
     assert solution.certificate.gap == saved["gap"]

@@ -80,7 +80,7 @@ def _newton_step(program: Program, at: Evaluation) -> float:
         assert hessian is not None
         part = DenseCurvature.of(program, hessian * (sample.counts.sum() / program.counts.sum()))
         overstated = program.largest_shift(newton_point(program, at, part) - at.theta)
-        if overstated <= LARGEST_STEP / 10:
+        if overstated <= LARGEST_STEP / 5:
             return overstated
     at, curvature = curvature_at(program, at.theta, accuracy=1e-4)
     return program.largest_move(at.theta, newton_point(program, at, curvature))

@@ -37,7 +37,7 @@ def solve_newton(program: Program, limits: Limits, start: Floats | None = None) 
             stopped = descent.run(accuracy)
             certificate = certify(program, descent.at.theta, limits.tol)
             found.append((certificate, descent.at.theta))
-            if stopped or (certificate.certified and certificate.newton_step <= 10 * limits.tol):
+            if stopped or (certificate.certified and certificate.newton_step <= 20 * limits.tol):
                 break
             accuracy = min(accuracy, descent.decrement) / 100
     certificate, theta = min(found, key=lambda pair: pair[0]._shortfall)
