@@ -14,6 +14,7 @@ check: $(VENV)/has-test $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/has-test $(VENV)/has-dev

@@ -185,3 +185,11 @@ def test_a_solved_problem_can_be_pickled():
     problem = Shifted().compile(ms.Match(raw(), within=ms.Ball(0.02)))
     expected = problem.compare().dual.theta
     assert_allclose(pickle.loads(pickle.dumps(problem)).solve().theta, expected, atol=1e-6)
+
+
+def test_a_users_own_solve_inherits_no_limit():
+    problem = Shifted().compile(ms.Match(raw()))
+    with pytest.raises(ms.NotCertifiedError):
+        problem.solve(form="dual", max_iter=1)
+    value = problem.dual.solve(solver="CLARABEL") / problem.scale
+    assert value == pytest.approx(problem.solve().certificate.dual_value, abs=1e-6)

@@ -25,6 +25,7 @@ EXAMPLES = {
     "reproduce_rba.py": "bits",
     "reproduce_iwsvm.py": "IWSVM",
 }
+ARGUMENTS = {"reproduce_iwsvm.py": ["--runs", "2"]}
 
 
 @pytest.fixture(autouse=True)
@@ -47,8 +48,8 @@ def test_a_pages_blocks_run_in_order(page, capsys):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_runs_without_arguments(name, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [name])
+def test_an_example_runs(name, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, *ARGUMENTS.get(name, [])])
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     assert EXAMPLES[name] in capsys.readouterr().out

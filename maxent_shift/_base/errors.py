@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+_WRAPPERS = ("contextlib", "functools")
 _PACKAGE = str(Path(__file__).parents[1])
 
 
@@ -63,7 +64,7 @@ def warn(message: str) -> None:
     level = 1
     while frame is not None and (
         frame.f_code.co_filename.startswith(_PACKAGE)
-        or frame.f_globals.get("__name__") == "functools"
+        or frame.f_globals.get("__name__") in _WRAPPERS
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ShiftWarning, stacklevel=level)

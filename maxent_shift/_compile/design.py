@@ -14,7 +14,7 @@ from itertools import combinations
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Ints, Matrix, Rows
+from .._base.arrays import Floats, Ints, Matrix
 from .._base.blocks import row_blocks, weighted_rows
 from .._table.numeric import Numeric
 
@@ -39,13 +39,14 @@ class ConstraintRows:
     size: int
 
 
-def take_all(constraints: Sequence[ConstraintRows], rows: Rows) -> list[ConstraintRows]:
+def take_all(constraints: Sequence[ConstraintRows], rows: Ints) -> list[ConstraintRows]:
     """Some rows of each constraint. Arrays that were shared stay shared."""
     taken: dict[int, Matrix] = {}
 
     def cut(array: Matrix) -> Matrix:
         if array is not None and id(array) not in taken:
-            taken[id(array)] = array[rows]
+            whole = isinstance(array, np.ndarray) and array.flags.c_contiguous
+            taken[id(array)] = array.take(rows, axis=0) if whole else array[rows]  # take is faster
         return taken.get(id(array))
 
     def cut_piece(piece: Piece) -> Piece:

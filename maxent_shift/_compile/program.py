@@ -197,15 +197,20 @@ def _products(design: Design, coefficients: Floats) -> Floats:
 
 
 def weighted_moments(design: Design, weights: Callable[[slice], Floats]) -> Floats:
-    """The moments under given masses for each class and row, supplied by block."""
+    """The moments under masses for each class and row, supplied by block.
+
+    A first class that has no features may be left out.
+    """
 
     def sums(rows: slice) -> tuple[Floats]:
-        return (design.chunk(rows).backward(weights(rows)[design.first_class :]),)
+        return (
+            design.chunk(rows).backward(weights(rows)[design.first_class - design.n_classes :]),
+        )
 
     return design.moments(sum_blocks(sums, design.blocks)[0])
 
 
 def observed_moments(design: Design, mass: Floats, labels: Ints) -> Floats:
     """The labelled rows' own moments."""
-    classes = np.arange(design.n_classes)[:, None]
+    classes = np.arange(design.first_class, design.n_classes)[:, None]
     return weighted_moments(design, lambda rows: (labels[rows] == classes) * mass[rows])

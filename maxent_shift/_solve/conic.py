@@ -105,6 +105,8 @@ def _attempt(
         status, iterations = problem.status, problem.solver_stats.num_iters or 0
         value = None if problem.value is None else float(problem.value) / program.design.n_rows
         theta = conic.theta() if value is not None and np.isfinite(value) else None
+    # Or a user's own solve of this problem would inherit these options, limits included.
+    getattr(problem, "_solver_cache", {}).clear()
     if theta is None or not np.isfinite(theta).all():
         theta = program.anchor
     theta = program.admissible(theta)

@@ -80,7 +80,8 @@ def _code(values: np.ndarray) -> tuple[np.ndarray, Ints]:
         return (classes.astype(object) if classes.dtype.kind == "U" else classes), codes
     # The first rows nearly always show every class, which saves sorting them all.
     classes = np.unique(values[:4096])
-    codes = np.searchsorted(classes, values)
+    two = len(classes) == 2
+    codes = (values == classes[1]).astype(np.intp) if two else np.searchsorted(classes, values)
     if (classes.take(codes, mode="clip") != values).any():
         return np.unique(values, return_inverse=True)
     return classes, codes
