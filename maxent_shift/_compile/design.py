@@ -133,6 +133,8 @@ class Chunk:
             return _gram(self.matrix(np.sqrt(mass * proba[0] * proba[1])))
         total = np.zeros((count, width, count, width))
         rows, roots = self.matrix(np.sqrt(mass), by_column=True), np.sqrt(proba)
+        if sp.issparse(rows) and self.n_rows * width <= max(10 * rows.nnz, 100_000):
+            rows = rows.toarray()  # one small block; a sparse product for each pair costs far more
         for a, b in combinations(range(count + 1), 2):
             pair = _gram(rows * (roots[a] * roots[b])[:, None])
             total[b - 1, :, b - 1] += pair

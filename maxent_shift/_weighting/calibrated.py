@@ -18,6 +18,7 @@ from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
 from .._declare.declaration import check_count, describe
 from .._declare.ratio import RatioModel
+from .._declare.transformed import seeded_clone
 from .._table.calling import call_user, one_value_a_row
 from .._table.samples import Samples
 from .._table.table import Table
@@ -83,12 +84,7 @@ def _seeded(classifier: Any, seed: int) -> Any:
             "Discriminator: classifier must be a scikit-learn classifier such as "
             f"HistGradientBoostingClassifier(), or None; got {describe(classifier)}."
         )
-    unseeded = [
-        name
-        for name, value in classifier.get_params().items()
-        if name.rpartition("__")[2] == "random_state" and value is None
-    ]
-    return clone(classifier).set_params(**dict.fromkeys(unseeded, seed))
+    return seeded_clone(classifier, seed)
 
 
 def _examples(rows: Counts) -> tuple[Ints, Ints, Floats]:
@@ -153,9 +149,10 @@ def _calibrate(scores: Floats, is_source: Ints, counts: Floats) -> tuple[float, 
     spread = np.sqrt(np.average((scores - centre) ** 2, weights=weights))
     if not spread > 1e-12 * abs(centre):
         return 0.0, 0.0
-    # The slight penalty keeps the slope finite where the samples do not overlap.
-    line = LogisticRegression(C=100, solver="newton-cholesky", tol=1e-10)
-    line.fit(((scores - centre) / spread)[:, None], is_source, sample_weight=weights)
+    # A slight penalty keeps the slope finite where the samples do not overlap. Heavier weights
+    # make it slight, since scikit-learn's versions name its strength differently.
+    line = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    line.fit(((scores - centre) / spread)[:, None], is_source, sample_weight=100 * weights)
     slope = float(line.coef_[0, 0] / spread)
     if slope <= 0:  # worse than chance on new rows, so it has found no shift
         return 0.0, 0.0

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, scale
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PolynomialFeatures, scale
 from sklearn.svm import LinearSVC
 
 import maxent_shift as ms
@@ -209,7 +209,11 @@ def test_entropy_balance_refuses_a_feature_that_reads_other_rows():
     "classifier",
     [
         GaussianNB(),
-        make_pipeline(PolynomialFeatures(2), LogisticRegression(C=1e-3)),
+        make_pipeline(
+            PolynomialFeatures(2),
+            FunctionTransformer(lambda X: X * 1e-3**0.5),
+            LogisticRegression(),
+        ),
         make_pipeline(PolynomialFeatures(2), LinearSVC()),
         KNeighborsClassifier(150),
         GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9, 1e-3]}, cv=2),
