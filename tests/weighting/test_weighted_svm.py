@@ -104,6 +104,7 @@ def test_wide_sparse_rows_stay_sparse_and_agree_with_svc(kernel):
     rng = np.random.default_rng(0)
     cells = (rng.random(6000), (np.arange(6000) % 300, rng.zipf(1.3, 6000) % 20_000))
     X, y = sp.csr_matrix(cells, shape=(300, 20_000)), np.arange(300) % 2
+    X.sum_duplicates()  # SciPy 1.13.0 leaves them in, and SVC would misread them
     ours = ms.WeightedSVM(ms.NoShift(), kernel=kernel).fit(X, y)
     assert ours._form.sparse
     expected = SVC(kernel=kernel, tol=1e-8).fit(X, y).decision_function(X)
