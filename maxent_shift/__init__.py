@@ -3,6 +3,9 @@
 import importlib as _importlib
 import typing as _typing
 
+from ._api.checking import check_declaration
+from ._api.problem import Problem
+from ._api.spec import Spec
 from ._base.errors import (
     DataError,
     InfeasibleError,
@@ -11,28 +14,25 @@ from ._base.errors import (
     ShiftWarning,
     SpecError,
 )
-from ._declare.constraints import Expect, Match
-from ._declare.features import BaseFeature, Feature, Intercept, JointFeature, Label, Linear
-from ._declare.generalization import Generalization
-from ._declare.groups import Bins
-from ._declare.kernel import Kernel
-from ._declare.moments import Moments
-from ._declare.orders import Decreasing, Increasing
-from ._declare.populations import BasePopulation, Between, Overlap, Source, Target
-from ._declare.ranks import Ranks
-from ._declare.region import BaseSet
-from ._declare.sets import Ball, Box, Convex, Exact, Ridge, SamplingError
-from ._declare.transformed import Transformed
-from ._declare.weighting import BaseWeighting
+from ._constraints.groups import Bins
+from ._constraints.kinds import Expect, Match
 from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier
 from ._estimators.scoring import shift_scorer
 from ._estimators.svm.estimator import WeightedSVM
-from ._model.checking import check_declaration
-from ._model.problem import Problem
-from ._model.solution import Solution, load
-from ._model.spec import Spec
+from ._features.base import BaseFeature, Feature, Intercept, JointFeature, Label, Linear
+from ._features.kernel import Kernel
+from ._features.moments import Moments
+from ._features.ranks import Ranks
+from ._features.transformed import Transformed
+from ._populations.base import BasePopulation, Between, Overlap, Source, Target
+from ._populations.generalization import Generalization
+from ._results.solution import Solution, load
+from ._sets.base import BaseSet
+from ._sets.orders import Decreasing, Increasing
+from ._sets.sets import Ball, Box, Convex, Exact, Ridge, SamplingError
 from ._solve.certificate import Certificate
+from ._weighting.base import BaseWeighting
 from ._weighting.discriminator import Discriminator
 from ._weighting.entropy_balance import EntropyBalance
 from ._weighting.gaussian import GaussianFit

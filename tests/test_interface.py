@@ -93,6 +93,6 @@ def test_a_file_of_every_format_version_opens_whole(path):
 
 
 def test_each_format_version_has_fixtures():
-    from maxent_shift._model.files import VERSION
+    from maxent_shift._results.files import VERSION
 
     assert {path.parent.name for path in SAVED} == {f"format-{v + 1}" for v in range(VERSION)}

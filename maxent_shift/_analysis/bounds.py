@@ -12,13 +12,13 @@ from .._base.arrays import Floats
 from .._base.errors import DataError
 from .._base.printing import Printable, Section
 from .._compile.compiler import Compilation
-from .._compile.design import Design
-from .._compile.program import Program, logits, margins
-from .._compile.softmax import softmax
 from .._compile.statements import fit_statement
-from .._declare.constraints import Expect
-from .._declare.features import BaseFeature
-from .._declare.sets import Ball, Box
+from .._constraints.kinds import Expect
+from .._features.base import BaseFeature
+from .._outcomes.softmax import softmax
+from .._program.design import Design
+from .._program.program import Program, logits, margins
+from .._sets.sets import Ball, Box
 from .linear import LabelSets
 
 _CAVEAT = "only as true as the assumptions and the estimated ratio"

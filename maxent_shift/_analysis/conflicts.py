@@ -11,8 +11,8 @@ from itertools import combinations
 import numpy as np
 
 from .._base.errors import InfeasibleError, NotCertifiedError, listed
-from .._compile.program import Program, margins
-from .._compile.softmax import softmax
+from .._outcomes.softmax import softmax
+from .._program.program import Program, margins
 from .linear import LabelSets
 
 _TOLERANCE = 1e-6

@@ -16,10 +16,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints
+from .._base.conic import solve_small
 from .._base.errors import NotCertifiedError
-from .._compile.conic_form import moment_expression
-from .._compile.program import Program, logits, weighted_moments
-from .._declare.region import solve_small
+from .._program.conic_form import moment_expression
+from .._program.program import Program, logits, weighted_moments
 
 _FIRST_CLUSTERS = 64
 _MOST_CELLS = 4000  # clusters times classes

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, array types, saved records, row blocks and printed tables."""
+"""What every layer uses: errors, checks, printing, saved state, threads and the cvxpy driver."""

@@ -1,1 +1,1 @@
-"""Declarations and rows become one numeric program, and from it two cvxpy problems."""
+"""Declarations and samples become stages."""

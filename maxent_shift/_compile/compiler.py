@@ -13,13 +13,13 @@ from functools import cached_property
 import numpy as np
 
 from .._base.arrays import Floats
-from .._declare.constraints import Constraint
-from .._declare.declaration import blaming
-from .._declare.populations import Setting
-from .._table.samples import Samples
-from .design import ConstraintRows, Design
+from .._base.checks import blaming
+from .._constraints.kinds import Constraint
+from .._data.samples import Samples
+from .._populations.base import Setting
+from .._program.design import ConstraintRows, Design
+from .._program.program import Program, Term, observed_moments
 from .fitted import FittedConstraint, WeightedRows
-from .program import Program, Term, observed_moments
 from .statements import Statement, Support, fit_statement
 
 

@@ -12,13 +12,13 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Ints
 from .._base.errors import DataError
 from .._base.records import record
-from .._declare.features import FittedFeature
-from .._declare.groups import Groups
-from .._declare.populations import FittedPopulation
-from .._declare.ratio import Ratio
-from .._table.numeric import Numeric
-from .._table.table import Table
-from .design import ConstraintRows, Piece
+from .._constraints.groups import Groups
+from .._data.numeric import Numeric
+from .._data.table import Table
+from .._features.base import FittedFeature
+from .._populations.base import FittedPopulation
+from .._program.design import ConstraintRows, Piece
+from .._weighting.ratio import Ratio
 
 _DENSE_GROUPS = 16
 ByClass = dict[tuple[int, ...], Numeric]  # a feature's values, by the classes that they serve

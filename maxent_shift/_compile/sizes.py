@@ -9,8 +9,8 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
-from .._table.numeric import Numeric
-from .design import ConstraintRows, Piece
+from .._data.numeric import Numeric
+from .._program.design import ConstraintRows, Piece
 
 _ENOUGH_ROWS = 2000
 _PROBED_ROWS = 200

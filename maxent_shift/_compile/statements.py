@@ -9,16 +9,17 @@ from functools import partial
 import numpy as np
 
 from .._base.arrays import Floats, Matrix
+from .._base.checks import require
+from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
-from .._declare.constraints import Constraint, Expect, require
-from .._declare.declaration import describe
-from .._declare.features import FittedFeature
-from .._declare.groups import fit_groups
-from .._declare.populations import FittedPopulation, Setting
-from .._declare.region import BaseSet, Layout
-from .._table.calling import check_row_by_row
-from .._table.table import Table
-from .design import ConstraintRows
+from .._constraints.groups import fit_groups
+from .._constraints.kinds import Constraint, Expect
+from .._data.calling import check_row_by_row
+from .._data.table import Table
+from .._features.base import FittedFeature, fit_feature, is_standardised
+from .._populations.base import FittedPopulation, Setting
+from .._program.design import ConstraintRows
+from .._sets.base import BaseSet, Layout
 from .fitted import ByClass, FittedConstraint, WeightedRows, feature_values
 from .sizes import nearly_constant_columns, standard_errors, typical_sizes
 
@@ -80,10 +81,10 @@ def fit_statement(
         support = target
     _check_population(population, setting, support.rows)
 
-    features = tuple(declared.features._fit(samples))
+    features = fit_feature(declared.features, samples)
     values = [_checked_values(feature, support.rows.table, classes) for feature in features]
     for feature, by_class in zip(features, values, strict=True):
-        if feature.from_user or not declared.features._is_standardised():
+        if feature.from_user or not is_standardised(declared.features):
             _check_variation(feature, by_class)
     widths = tuple(next(iter(by_class.values())).width for by_class in values)
     if not sum(widths):

@@ -12,12 +12,12 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arrays import Floats
+from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, warn
-from .._declare.declaration import describe
-from .._declare.weighting import BaseWeighting
-from .._table.encoder import Encoder
-from .._table.samples import Samples, read_samples
-from .._table.table import Table, as_frame
+from .._data.encoder import Encoder
+from .._data.samples import Samples, read_samples
+from .._data.table import Table, as_frame
+from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
 

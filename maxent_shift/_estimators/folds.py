@@ -14,11 +14,12 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from .._base.arrays import Floats, Ints
+from .._base.checks import check_count
+from .._base.declaration import describe
 from .._base.errors import SpecError
-from .._declare.declaration import check_count, describe
-from .._table.distinct import row_ranks
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.distinct import row_ranks
+from .._data.samples import Samples
+from .._data.table import Table
 
 MOST_DISTINCT = 10_000  # more rows would cost time and hardly change the choice
 _COMMON = 0.01

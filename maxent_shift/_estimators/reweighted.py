@@ -15,11 +15,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from .._base.arrays import Floats
+from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
-from .._declare.declaration import describe
-from .._declare.weighting import BaseWeighting
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.samples import Samples
+from .._data.table import Table
+from .._weighting.base import BaseWeighting
 from .._weighting.handover import (
     RowForm,
     contains,

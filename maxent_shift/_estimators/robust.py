@@ -9,19 +9,19 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
+from .._api.fitting import Fitting
+from .._api.spec import Spec
 from .._base.arrays import Floats
+from .._base.declaration import describe
 from .._base.errors import SpecError
-from .._declare.constraints import Match
-from .._declare.declaration import describe
-from .._declare.features import Intercept, Linear
-from .._declare.kernel import Kernel
-from .._declare.populations import Overlap
-from .._declare.ranks import Ranks
-from .._declare.sets import Ridge
-from .._model.fitting import Fitting
-from .._model.spec import Spec
+from .._constraints.kinds import Match
+from .._data.samples import Samples
+from .._features.base import Intercept, Linear
+from .._features.kernel import Kernel
+from .._features.ranks import Ranks
+from .._populations.base import Overlap
+from .._sets.sets import Ridge
 from .._solve.driver import Options
-from .._table.samples import Samples
 from .._weighting.discriminator import Discriminator
 from .base import ShiftEstimator
 from .folds import make_folds

@@ -10,11 +10,11 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._base.arrays import Floats
+from .._base.checks import require
+from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
-from .._declare.constraints import require
-from .._declare.declaration import describe
-from .._declare.weighting import BaseWeighting
-from .._table.labels import read_weights
+from .._data.labels import read_weights
+from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
 from .base import flat_labels
 

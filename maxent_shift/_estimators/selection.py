@@ -18,12 +18,12 @@ from .._base.arrays import Floats
 from .._base.errors import NotCertifiedError, SpecError
 from .._base.printing import Printable, Section
 from .._compile.compiler import Compilation
-from .._compile.program import Evaluation, Program, margins
-from .._compile.softmax import softmax
 from .._compile.statements import Statement
-from .._declare.constraints import Constraint, Match
-from .._declare.region import BaseSet
-from .._declare.sets import Ball, Box, Exact, Ridge
+from .._constraints.kinds import Constraint, Match
+from .._outcomes.softmax import softmax
+from .._program.program import Evaluation, Program, margins
+from .._sets.base import BaseSet
+from .._sets.sets import Ball, Box, Exact, Ridge
 from .._solve.curvature import Curvature, DenseCurvature, ImplicitCurvature, has_dense_hessian
 from .._solve.step import newton_point
 from .folds import Folds

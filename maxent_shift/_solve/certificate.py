@@ -10,7 +10,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._compile.program import Evaluation, Program, Term
+from .._program.program import Evaluation, Program, Term
 from .curvature import DenseCurvature, curvature_at, has_dense_hessian
 from .step import newton_point
 

@@ -10,10 +10,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from .._base.conic import TIGHT_CLARABEL
 from .._base.errors import SpecError, listed
-from .._compile.conic_form import ConicForm
-from .._compile.program import Program
-from .._declare.region import TIGHT_CLARABEL
+from .._program.conic_form import ConicForm
+from .._program.program import Program
 from .certificate import certify
 from .limits import Limits, Outcome
 from .newton import solve_newton

@@ -12,9 +12,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 from .._base.arrays import Floats
 from .._base.blocks import sum_blocks
 from .._base.errors import SpecError
-from .._compile.program import Evaluation, Program, margins
-from .._compile.softmax import softmax
-from .._declare.region import Jacobian
+from .._outcomes.softmax import softmax
+from .._program.program import Evaluation, Program, margins
+from .._sets.base import Jacobian
 
 MOST_DENSE = 1200
 _MOST_DENSE_FOR_CVXPY = 5000

@@ -9,9 +9,9 @@ import numpy as np
 
 from .._base.arrays import Bools, Floats
 from .._base.blocks import sum_blocks
-from .._compile.program import Program, margins
-from .._compile.softmax import softmax
-from .._declare.sets import Exact
+from .._outcomes.softmax import softmax
+from .._program.program import Program, margins
+from .._sets.sets import Exact
 from .curvature import DenseCurvature, has_dense_hessian, squared_columns
 from .step import newton_point
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
+from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
-from .._compile.conic_form import ConicForm, fits_conic_solvers
-from .._compile.dual import build_dual
-from .._compile.primal import build_primal
-from .._compile.program import Program
-from .._declare.declaration import check_count, check_number
+from .._program.conic_form import ConicForm, fits_conic_solvers
+from .._program.dual import build_dual
+from .._program.primal import build_primal
+from .._program.program import Program
 from .certificate import certify
 from .conic import check_solver, solve_conic
 from .directions import nearest_to_anchor

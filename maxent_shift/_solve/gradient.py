@@ -15,8 +15,8 @@ from typing import TypeAlias
 import numpy as np
 
 from .._base.arrays import Floats
-from .._compile.program import Evaluation, Program
-from .._declare.declaration import check_number
+from .._base.checks import check_number
+from .._program.program import Evaluation, Program
 from .certificate import certify
 from .curvature import DenseCurvature
 from .limits import Limits, Outcome

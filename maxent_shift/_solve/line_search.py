@@ -12,8 +12,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from .._base.arrays import Floats
-from .._compile.program import Program, margins
-from .._compile.softmax import softmax
+from .._outcomes.softmax import softmax
+from .._program.program import Program, margins
 
 _SHORTEST = 1e-40
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.blocks import own_threads
-from .._compile.program import Evaluation, Program
+from .._program.program import Evaluation, Program
 from .certificate import Certificate, certify
 from .curvature import Curvature, DenseCurvature, curvature_at, has_dense_hessian
 from .limits import Limits, Outcome

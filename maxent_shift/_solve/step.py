@@ -14,10 +14,11 @@ import numpy as np
 from scipy.optimize import brentq
 
 from .._base.arrays import Floats
-from .._compile.program import Evaluation, Program
-from .._declare.declaration import blaming
-from .._declare.region import BaseSet, solve_small
-from .._declare.sets import Exact, Ridge
+from .._base.checks import blaming
+from .._base.conic import solve_small
+from .._program.program import Evaluation, Program
+from .._sets.base import BaseSet
+from .._sets.sets import Exact, Ridge
 from .curvature import Curvature, DenseCurvature
 
 _ROUNDS = 60

@@ -14,17 +14,17 @@ from sklearn.metrics import roc_auc_score
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
+from .._base.checks import check_count
+from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
-from .._declare.declaration import check_count, describe
-from .._declare.ratio import RatioModel
-from .._declare.transformed import seeded_clone
-from .._table.calling import call_user, one_value_a_row
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.calling import call_user, one_value_a_row
+from .._data.samples import Samples
+from .._data.table import Table
 from .handover import RowForm, contains, fit_weighted, is_estimator, takes_sparse, weight_argument
 from .known import UnitRatio
 from .pooled import N_FOLDS, Counts, Pooled
+from .ratio import RatioModel
 
 _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1

@@ -11,18 +11,18 @@ from .._base.arrays import Floats
 from .._base.blocks import map_blocks, row_blocks
 from .._base.errors import NotCertifiedError
 from .._base.records import record
-from .._compile.design import ConstraintRows, Design, Piece
-from .._compile.program import Program, Term, observed_moments
-from .._declare.ratio import RatioModel
-from .._declare.sets import Exact, Ridge
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
+from .._data.encoder import Encoder
+from .._data.numeric import Numeric, stack_numeric
+from .._data.samples import Samples
+from .._data.table import Table
+from .._program.design import ConstraintRows, Design, Piece
+from .._program.program import Program, Term, observed_moments
+from .._sets.sets import Exact, Ridge
 from .._solve.limits import Limits
 from .._solve.newton import solve_newton
-from .._table.encoder import Encoder
-from .._table.numeric import Numeric, stack_numeric
-from .._table.samples import Samples
-from .._table.table import Table
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .calibrated import fit_calibrated
+from .ratio import RatioModel
 
 
 @record("linear_ratio")

@@ -9,14 +9,15 @@ from scipy.special import logsumexp, softmax
 
 from .._base.arrays import Floats
 from .._base.blocks import row_blocks
+from .._base.checks import check_count, check_number
+from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.records import record
-from .._declare.declaration import check_count, check_number, describe
-from .._declare.features import BaseFeature, FittedFeature, Linear
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.calling import check_row_by_row
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.calling import check_row_by_row
+from .._data.samples import Samples
+from .._data.table import Table
+from .._features.base import BaseFeature, FittedFeature, Linear, fit_feature
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .known import UnitRatio
 from .newton import minimise
 from .pooled import MOST_CELLS, Counts, Pooled
@@ -112,7 +113,7 @@ class EntropyBalance(BaseWeighting):
                 "EntropyBalance: features must be a feature such as Linear(['age']) or Moments(2), "
                 f"not {describe(features)}. Wrap a function in Feature(fn)."
             )
-        fitted = tuple(features._fit(samples))
+        fitted = fit_feature(features, samples)
         if not all(feature.crossed for feature in fitted):
             raise SpecError(
                 "EntropyBalance: the target rows have no labels, so Label and JointFeature cannot "

@@ -10,13 +10,13 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from .._base.arrays import Floats
+from .._base.checks import check_number
 from .._base.errors import DataError
 from .._base.records import record
-from .._declare.declaration import check_number
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.encoder import Encoder
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.encoder import Encoder
+from .._data.samples import Samples
+from .._data.table import Table
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .known import UnitRatio
 from .pooled import Counts, Pooled, dense_rows
 from .tuning import by_blocks, generator

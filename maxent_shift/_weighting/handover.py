@@ -14,8 +14,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from .._base.arrays import Floats
 from .._base.records import record
-from .._table.encoder import Encoder
-from .._table.table import Table
+from .._data.encoder import Encoder
+from .._data.table import Table
 
 _DENSE_CELLS = 5_000_000
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
+from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
-from .._declare.declaration import describe
-from .._declare.ratio import SourceWeights
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.calling import call_user, one_value_a_row
-from .._table.encoder import fit_encoder
-from .._table.numeric import Numeric
-from .._table.samples import Samples
+from .._data.calling import call_user, one_value_a_row
+from .._data.encoder import fit_encoder
+from .._data.numeric import Numeric
+from .._data.samples import Samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
+from .ratio import SourceWeights
 
 _TIE = 1e-9  # dissimilarities this close, relative to their size, differ by rounding alone
 _LEAST_WEIGHT = 1e-12  # of the mean weight: stands for 0, whose logarithm is not finite

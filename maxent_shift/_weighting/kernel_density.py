@@ -8,13 +8,13 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
+from .._base.checks import check_number
 from .._base.errors import DataError
 from .._base.records import record
-from .._declare.declaration import check_number
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.encoder import Encoder
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.encoder import Encoder
+from .._data.samples import Samples
+from .._data.table import Table
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .gaussian import Gaussian, check_width, density_in_own_units, fit_gaussians
 from .known import UnitRatio
 from .pooled import Counts, Pooled, dense_rows, is_common

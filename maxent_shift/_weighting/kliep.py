@@ -8,9 +8,9 @@ from scipy.optimize import nnls
 
 from .._base.arrays import Floats
 from .._base.blocks import row_blocks, sum_blocks
-from .._declare.declaration import check_count
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.samples import Samples
+from .._base.checks import check_count
+from .._data.samples import Samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .known import UnitRatio
 from .landmarks import (
     KernelExpansion,

@@ -6,16 +6,16 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.blocks import row_blocks
+from .._base.checks import check_count, check_number
 from .._base.errors import DataError
-from .._declare.declaration import check_count, check_number
-from .._declare.diagnostics import overlap_by_scores, warn_of_little_overlap
-from .._declare.ratio import SourceWeights
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.samples import Samples
+from .._data.samples import Samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
+from .diagnostics import overlap_by_scores, warn_of_little_overlap
 from .landmarks import pick_landmarks
 from .least_squares import KernelBasis, choose_settings
 from .newton import minimise
 from .pooled import Pooled, dense_rows
+from .ratio import SourceWeights
 from .tuning import generator, not_converged, positive_or_none
 
 MOST_ROWS = 50_000

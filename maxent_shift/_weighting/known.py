@@ -11,11 +11,11 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError
 from .._base.records import UserObject, record
-from .._declare.densities import Density, log_quotient
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.calling import call_user, one_value_a_row
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.calling import call_user, one_value_a_row
+from .._data.samples import Samples
+from .._data.table import Table
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
+from .densities import Density, log_quotient
 
 
 @record("unit_ratio")

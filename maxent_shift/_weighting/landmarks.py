@@ -8,8 +8,8 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.records import record
-from .._table.encoder import Encoder
-from .._table.table import Table
+from .._data.encoder import Encoder
+from .._data.table import Table
 from .pooled import thin
 from .tuning import by_blocks
 

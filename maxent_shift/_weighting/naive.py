@@ -11,14 +11,14 @@ from scipy.special import ndtri
 
 from .._base.arrays import Floats, Ints, Name
 from .._base.blocks import row_blocks
+from .._base.checks import check_number
 from .._base.errors import SpecError
 from .._base.records import record
-from .._declare.declaration import check_number
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.column import Categories, Column, level_name
-from .._table.encoder import Encoder
-from .._table.samples import Samples
-from .._table.table import Table
+from .._data.column import Categories, Column, level_name
+from .._data.encoder import Encoder
+from .._data.samples import Samples
+from .._data.table import Table
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .pooled import Counts, Pooled
 from .tuning import generator
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from .._base.arrays import Bools, Floats, Ints, Rows
 from .._base.errors import DataError
-from .._table.distinct import distinct_rows
-from .._table.encoder import Encoder
-from .._table.samples import Samples
-from .._table.table import Table, stack
+from .._data.distinct import distinct_rows
+from .._data.encoder import Encoder
+from .._data.samples import Samples
+from .._data.table import Table, stack
 
 N_FOLDS = 5
 _COMMON_SHARE = 0.01

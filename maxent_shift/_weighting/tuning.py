@@ -9,10 +9,10 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.blocks import map_blocks, row_blocks
+from .._base.checks import check_count, check_number
 from .._base.errors import NotCertifiedError
-from .._declare.declaration import check_count, check_number
-from .._table.encoder import Encoder
-from .._table.table import Table
+from .._data.encoder import Encoder
+from .._data.table import Table
 
 
 def generator(scheme: Any) -> np.random.Generator:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
-from .._declare.declaration import check_count, check_number
-from .._declare.weighting import DEFAULT_CLIP, BaseWeighting, Clip
-from .._table.samples import Samples
+from .._data.samples import Samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .known import UnitRatio
 from .landmarks import KernelExpansion, pick_landmarks
 from .least_squares import LEAST_WEIGHT, KernelBasis, choose_settings, fit_least_squares

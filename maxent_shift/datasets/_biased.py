@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Ints
+from .._base.checks import check_count, check_number
 from .._base.errors import DataError
-from .._declare.declaration import check_count, check_number
-from .._table.column import Categories, Column
-from .._table.labels import read_labels
-from .._table.reading import Schema, read_table
-from .._table.table import Table
+from .._data.column import Categories, Column
+from .._data.labels import read_labels
+from .._data.reading import Schema, read_table
+from .._data.table import Table
 from .._weighting.known import KnownDensities
 from ._sample import ShiftedSample, seeded
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.stats import multivariate_normal
 
 from .._base.arrays import Floats
+from .._base.checks import check_count, check_number
 from .._base.errors import SpecError, listed
-from .._declare.declaration import check_count, check_number
 from .._weighting.known import KnownDensities
 from ._sample import ShiftedSample, seeded
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from .._base.arrays import Floats, Name
 from .._base.errors import DataError, SpecError
-from .._table.column import Categories, Column
-from .._table.labels import read_labels
-from .._table.reading import Schema, read_table
-from .._table.table import Table
+from .._data.column import Categories, Column
+from .._data.labels import read_labels
+from .._data.reading import Schema, read_table
+from .._data.table import Table
 from ._canvas import PLAIN, add_legend, canvas
 from ._classifier import class_probability
 from ._outline import Outline

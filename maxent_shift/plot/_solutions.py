@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.arrays import Floats
+from .._base.checks import check_count, require
 from .._base.errors import SpecError, listed
-from .._declare.constraints import require
-from .._declare.declaration import check_count
-from .._declare.sets import Ball, Ridge
-from .._model.report import ConstraintReport
-from .._model.solution import Solution
-from .._model.studies import Comparison, Path
+from .._results.report import ConstraintReport
+from .._results.solution import Solution
+from .._results.studies import Comparison, Path
+from .._sets.sets import Ball, Ridge
 from ._canvas import (
     BLUE,
     COLOURS,

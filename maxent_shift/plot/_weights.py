@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.arrays import Floats
+from .._base.checks import check_count, require
 from .._base.errors import SpecError
-from .._declare.constraints import require
-from .._declare.declaration import check_count
-from .._declare.diagnostics import Balance
-from .._declare.weighting import BaseWeighting
+from .._weighting.base import BaseWeighting
+from .._weighting.diagnostics import Balance
 from ._canvas import BLUE, GREY, ORANGE, PALE, add_legend, add_summary, canvas, named_rows
 
 if TYPE_CHECKING:

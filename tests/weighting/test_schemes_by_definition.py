@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, Polynomial
 from sklearn.svm import LinearSVC
 
 import maxent_shift as ms
-from maxent_shift._table.reading import read_table
+from maxent_shift._data.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

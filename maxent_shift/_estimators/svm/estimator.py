@@ -11,11 +11,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._base.arrays import Floats, Ints, Matrix
+from ..._base.checks import check_number
 from ..._base.errors import NotCertifiedError, warn
-from ..._declare.declaration import check_number
-from ..._declare.weighting import BaseWeighting
-from ..._table.distinct import row_ranks
-from ..._table.samples import Samples, read_samples
+from ..._data.distinct import row_ranks
+from ..._data.samples import Samples, read_samples
+from ..._weighting.base import BaseWeighting
 from ..._weighting.handover import RowForm
 from ..._weighting.pooled import dense_rows
 from ..base import ShiftEstimator, flat_labels, usable_encoder

@@ -12,9 +12,10 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from ..._base.arrays import Floats, Matrix
 from ..._base.blocks import row_blocks
+from ..._base.checks import check_count, check_number
+from ..._base.declaration import describe
 from ..._base.errors import DataError, SpecError
-from ..._declare.declaration import check_count, check_number, describe
-from ..._table.calling import call_user, checked_matrix
+from ..._data.calling import call_user, checked_matrix
 
 _NAMES = ("linear", "rbf", "poly", "sigmoid")
 MOST_FACTORED_ROWS = 5_000

@@ -1,0 +1,106 @@
+"""A check that users can run on their own feature, set, population or weighting."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .._base.errors import MaxentShiftError, ShiftWarning, SpecError
+from .._constraints.groups import Bins
+from .._constraints.kinds import Expect, Match
+from .._features.base import BaseFeature, Intercept, Label, Linear
+from .._populations.base import BasePopulation, Target
+from .._results.studies import Comparison
+from .._sets.base import BaseSet, Layout
+from .._sets.sets import Ridge
+from .._weighting.base import BaseWeighting
+from .spec import Spec
+
+_AGREEMENT = 1e-3
+
+
+def check_declaration(
+    declaration: Any, X: Any = None, y: Any = None, *, X_target: Any = None
+) -> Comparison:
+    """Check a feature, set, population, weighting, constraint or spec of your own.
+
+    It is put in a small spec, which must be convex. The primal, the dual and the native solver
+    must each certify and agree, and a row's prediction must not depend on the other rows.
+
+    Args:
+        declaration: What to check. A set is tried on three moments. If yours needs others, pass
+            the `Match` or `Expect` that uses it.
+        X: Source rows. By default 120 seeded rows of 3 numeric columns.
+        y: Their labels. By default 0 and 1.
+        X_target: Target rows.
+
+    Returns:
+        The primal beside the dual.
+
+    Raises:
+        SpecError: A check failed. The message names the declaration.
+    """
+    if X is None:
+        rng = np.random.default_rng(0)
+        X, X_target = rng.normal(size=(120, 3)), rng.normal(0.3, 1, size=(120, 3))
+        y = (X @ [1.5, -1.0, 0.5] + rng.logistic(size=120) > 0).astype(int)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ShiftWarning)
+            return _check(_spec_around(declaration, y), X, y, X if X_target is None else X_target)
+    except MaxentShiftError as error:
+        raise SpecError(f"{declaration!r} fails the check. {error}") from error
+
+
+def _spec_around(declaration: Any, y: Any) -> Spec:
+    usual, loose = Intercept() + Linear(), Ridge(0.02)
+    if isinstance(declaration, Spec):
+        return declaration
+    if isinstance(declaration, BaseWeighting):
+        return Spec([Match(usual, within=loose, over=Target())], weighting=declaration)
+    if isinstance(declaration, BasePopulation):
+        return Spec([Match(usual, within=loose, over=declaration)])
+    if isinstance(declaration, BaseFeature):
+        return Spec([Match(declaration, within=loose)])
+    if isinstance(declaration, Match):
+        return Spec([declaration])
+    if isinstance(declaration, BaseSet):
+        # As an Expect, the set need not contain 0. Thirds of the rows give three free means.
+        label = Label(np.unique(np.asarray(y))[-1])
+        value = 0.5 if declaration._takes_value else None
+        if _contains_zero(declaration):
+            return Spec([Match(Linear([0, 1, 2]), within=declaration)])
+        declaration = Expect(
+            label, value=value, within=declaration, by=Bins(0, [None, -0.2, 0.7, None])
+        )
+    if isinstance(declaration, Expect):
+        return Spec([Match(usual, within=loose), declaration])
+    raise SpecError(
+        "Pass an instance of a feature, set, population, weighting, constraint or spec."
+    )
+
+
+def _contains_zero(within: BaseSet) -> bool:
+    try:
+        region = within._resolve(Layout.plain(3))
+    except SpecError:
+        return False  # the Expect will say what is wrong, if anything is
+    return bool(np.abs(region._project(np.zeros(3))).max() <= 1e-7)
+
+
+def _check(spec: Spec, X: Any, y: Any, X_target: Any) -> Comparison:
+    problem = spec.compile(X, y, X_target=X_target)
+    native, comparison = problem.solve(solver="NEWTON"), problem.compare()
+    for solution in (comparison.primal, comparison.dual):
+        if not solution.certificate.certified:
+            raise SpecError(f"Its {solution.form} does not certify:\n{solution.certificate}")
+    table = native._predictor.read(X_target)
+    together = native._predictor.proba(table)
+    apart = np.abs(together - comparison.dual._predictor.proba(table)).max()
+    if max(apart, comparison.max_probability_difference, comparison.gap) > _AGREEMENT:
+        raise SpecError(f"The primal, the dual and the native solver disagree:\n{comparison}")
+    if not np.allclose(native._predictor.proba(table.take(slice(1))), together[:1], atol=1e-9):
+        raise SpecError("A row's prediction depends on the other rows in the call.")
+    return comparison

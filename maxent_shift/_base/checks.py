@@ -1,0 +1,61 @@
+"""Checks of arguments, whose errors name the argument and its owner."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .errors import DataError, SpecError
+
+
+def require(value: Any, base: type, argument: str, example: str) -> Any:
+    """The value, if it is a declaration of the right kind."""
+    if not isinstance(value, base):
+        hint = " Call it to make one." if isinstance(value, type) else ""
+        raise SpecError(f"{argument} must be {example}, not {value!r}.{hint}")
+    return value
+
+
+def check_number(
+    owner: Any,
+    name: str,
+    value: Any,
+    *,
+    least: float = -math.inf,
+    most: float = math.inf,
+    exclusive: bool = False,
+) -> float:
+    """A finite number within limits, or an error that names the argument."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        if least < number < most or (not exclusive and number in (least, most)):
+            return number
+    limits = [
+        f" {words[exclusive]} {limit:g}"
+        for limit, words in ((least, ("at least", "above")), (most, ("at most", "below")))
+        if math.isfinite(limit)
+    ]
+    who = owner if isinstance(owner, str) else type(owner).__name__
+    raise SpecError(f"{who}: {name} must be a finite number{' and'.join(limits)}, not {value!r}.")
+
+
+def check_count(owner: Any, name: str, value: Any, *, least: int = 1) -> int:
+    """A whole number of at least `least`, or an error that names the argument."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least:
+        return int(value)
+    who = owner if isinstance(owner, str) else type(owner).__name__
+    raise SpecError(f"{who}: {name} must be a whole number of at least {least}, not {value!r}.")
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Put a constraint's name in front of any error about it."""
+    try:
+        yield
+    except (DataError, SpecError) as error:
+        if not str(error).startswith("Constraint "):
+            error.args = (f"Constraint {name!r}: {error}",)
+        raise

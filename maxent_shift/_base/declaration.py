@@ -1,0 +1,83 @@
+"""What all declarations share: scikit-learn's parameter protocol, and a short printed form."""
+
+from __future__ import annotations
+
+import inspect
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build
+
+
+class Declaration(BaseEstimator):
+    """Holds its constructor's arguments unchanged, so that `clone` and `set_params` work.
+
+    Each base names its public methods in `_protocol`, and in `_shortcut` the private one through
+    which the compiler reads it. The base's shortcut calls the protocol. A built-in has its own,
+    which gives the same numbers faster and as plain arrays. That holds only for the methods that
+    it was written beside, so a class that overrides one of them gets the base's shortcut back,
+    much as overriding `__eq__` takes away an inherited `__hash__`.
+    """
+
+    _protocol: ClassVar[tuple[str, ...]] = ()
+    _shortcut: ClassVar[str] = ""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        owners = [base for base in cls.__mro__ if cls._shortcut in vars(base)]
+        later = cls.__mro__[: cls.__mro__.index(owners[0])] if owners else ()
+        if any(name in vars(base) for base in later for name in cls._protocol):
+            setattr(cls, cls._shortcut, vars(owners[-1])[cls._shortcut])
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        """The call that would build it, without the arguments left at their defaults."""
+        try:
+            values = self.get_params(deep=False)
+        except (AttributeError, RuntimeError):  # a user's class that stores its arguments otherwise
+            return f"{type(self).__name__}(...)"
+        shown, by_position = [], True
+        for name, parameter in _arguments(type(self).__init__):
+            if name not in values:
+                continue
+            value = values[name]
+            if parameter.default is not parameter.empty and repr(value) == repr(parameter.default):
+                by_position = False
+            elif by_position and parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                shown.append(describe(value))
+            else:
+                shown.append(f"{name}={describe(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@cache
+def _arguments(constructor: Any) -> list[tuple[str, inspect.Parameter]]:
+    return list(inspect.signature(constructor).parameters.items())
+
+
+def describe(value: Any) -> str:
+    """A short form of an argument, without addresses or whole tables."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return repr(float(f"{value:.6g}"))
+    if inspect.isroutine(value):
+        return str(getattr(value, "__name__", "function"))
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        value = value.tolist()
+    if isinstance(value, list):
+        return f"[{', '.join(map(describe, value[:12]))}{', ...' if len(value) > 12 else ''}]"
+    if hasattr(value, "shape"):
+        return f"<{' x '.join(map(str, value.shape))} values>"
+    text = " ".join(repr(value).split())
+    return f"<{type(value).__name__}>" if " at 0x" in text else text
+
+
+def seeded_clone(estimator: Any, seed: int = 0) -> Any:
+    """A clone in which every `random_state` left at None is set, so that fits repeat."""
+    estimator = clone(estimator, safe=False)
+    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    unset = [k for k, v in parameters.items() if k.split("__")[-1] == "random_state" and v is None]
+    return estimator.set_params(**dict.fromkeys(unset, seed)) if unset else estimator

@@ -1,0 +1,261 @@
+"""Which rows a statement is about (`where`), and how they are grouped (`by`)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Bools, Floats, Ints, Name
+from .._base.declaration import Declaration
+from .._base.errors import DataError, SpecError, listed, warn
+from .._base.records import UserObject, record
+from .._data.calling import check_row_by_row, row_values
+from .._data.column import Categories, is_missing, level_name, non_numbers
+from .._data.encoder import display_name
+from .._data.samples import Samples
+from .._data.table import Table
+from .._data.units import ColumnUnits
+
+_MOST_GROUPS = 500
+
+
+class Bins(Declaration):
+    """Bands of a numeric column, for `by=`. k + 1 edges give k bands.
+
+    A band includes its lower edge and excludes its upper one. Rows outside all bands, or missing
+    in that column, are in no group.
+
+    Args:
+        column: A name or position.
+        edges: Increasing numbers or dates. None, or an infinity, leaves an end open.
+    """
+
+    def __init__(self, column: Name, edges: Sequence[Any]) -> None:
+        self.column = column
+        self.edges = edges
+
+
+def _snapped(values: Floats, marks: Sequence[float]) -> Floats:
+    """Read a float32 column's 0.7, which is 0.69999999, as the 0.7 that the user compares with."""
+    for mark in marks:
+        if 0 < abs(mark) < 1e6 and float(str(narrow := np.float32(mark))) == mark:
+            values = np.where(values == float(narrow), mark, values)
+    return values
+
+
+@record("interval")
+@dataclass(frozen=True)
+class Interval:
+    column: Name
+    lower: float
+    upper: float
+
+    def holds(self, table: Table) -> Bools:
+        values = _snapped(np.asarray(table.column(self.column)), (self.lower, self.upper))
+        return (values >= self.lower) & (values < self.upper)
+
+
+@record("one_of")
+@dataclass(frozen=True)
+class OneOf:
+    column: Name
+    values: tuple[Any, ...]
+
+    def holds(self, table: Table) -> Bools:
+        column = table.column(self.column)
+        if isinstance(column, Categories):
+            return column.recoded(self.values) >= 0
+        return np.isin(_snapped(column, self.values), self.values)
+
+
+@record("user_condition")
+@dataclass(frozen=True, eq=False)
+class UserCondition:
+    function: UserObject
+
+    def holds(self, table: Table) -> Bools:
+        def decided(rows: Any) -> Any:
+            answers = np.asarray(self.function.value(rows))
+            if answers.dtype.kind == "O":  # a comparison with a missing cell has no answer
+                return np.where(np.vectorize(is_missing, [bool])(answers), False, answers)
+            return answers
+
+        values = row_values(decided, table, "The where function")
+        if values.shape[1] != 1 or not np.isin(values, (0, 1)).all():
+            raise DataError("The where function must return one True or False for each row.")
+        return values[:, 0] == 1
+
+
+Condition = Interval | OneOf | UserCondition
+
+
+@record("groups")
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The rows that meet every `where` condition, split by the `by` conditions if there are any."""
+
+    where: tuple[Condition, ...]
+    by: tuple[Condition, ...]
+    names: tuple[str, ...]
+
+    def codes(self, table: Table) -> Ints:
+        """Each row's group, or -1."""
+        codes = np.full(table.n_rows, -1 if self.by else 0, dtype=np.intp)
+        for index, condition in enumerate(self.by):
+            codes[condition.holds(table)] = index
+        for condition in self.where:
+            codes[~condition.holds(table)] = -1
+        return codes
+
+
+def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -> Groups:
+    """Read `where` and `by`, and check that every group has some of these rows."""
+    groups = Groups(_conditions(where, rows, samples), (), ("",))
+    chosen = np.flatnonzero(groups.codes(rows) == 0)
+    if not len(chosen):
+        raise DataError(f"where= selects none of the {whose} rows, so it is empty. Widen it.")
+    if by is None:
+        return groups
+    named = _bands(by, rows) if isinstance(by, Bins) else _levels(by, rows.take(chosen), samples)
+    groups = replace(groups, by=tuple(c for _, c in named), names=tuple(n for n, _ in named))
+    counts = np.bincount(groups.codes(rows)[chosen] + 1, minlength=len(named) + 1)
+    empty = [name for name, count in zip(groups.names, counts[1:], strict=True) if not count]
+    if empty or not named:
+        raise DataError(
+            f"Group {listed(empty or [by])} is empty: none of the {whose} rows is in it. "
+            "Merge it with a neighbour, or drop it."
+        )
+    if counts[0]:
+        warn(
+            f"by={by!r} leaves {counts[0]} of {len(chosen)} {whose} rows in no group: they are "
+            "missing in that column, or outside the edges. None as an edge leaves an end open."
+        )
+    return groups
+
+
+def _conditions(where: Any, rows: Table, samples: Samples) -> tuple[Condition, ...]:
+    if where is None:
+        return ()
+    if callable(where):
+        condition = UserCondition(UserObject("where", where))
+        check_row_by_row(condition.holds, rows, condition.holds(rows), "The where function")
+        return (condition,)
+    if not isinstance(where, Mapping):
+        raise SpecError(
+            'where must be a function of the rows, or a mapping such as {"age": (60, None)}, '
+            f"not {type(where).__name__}. A mask would not serve new rows."
+        )
+    return tuple(
+        _condition(rows.resolve(k, "where")[0], v, rows, samples) for k, v in where.items()
+    )
+
+
+def _condition(name: Name, wanted: Any, rows: Table, samples: Samples) -> Condition:
+    many = isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes)
+    values = list(wanted) if many else [wanted]
+    if isinstance(wanted, tuple) and len(values) != 2:
+        raise SpecError(f"where[{name!r}]: a tuple is (lower, upper). Use a list for a choice.")
+    if rows.is_categorical(name):
+        return _category_condition(name, values, isinstance(wanted, tuple), samples)
+    units = ColumnUnits(rows, name)
+    if isinstance(wanted, tuple):
+        return Interval(name, *_edges(name, values, units))
+    return OneOf(name, tuple(map(units.number, values)))
+
+
+def _category_condition(name: Name, values: list[Any], is_range: bool, samples: Samples) -> OneOf:
+    known, ordered = _ordered_levels(name, samples)
+    if is_range and not ordered:
+        raise SpecError(
+            f"where[{name!r}]: a tuple is a range, but this column's categories have no order. "
+            "Use a list for a choice, or make the column a categorical with its levels in order."
+        )
+    levels = [None if value is None and is_range else level_name(value) for value in values]
+    if unknown := [level for level in levels if level is not None and level not in known]:
+        raise DataError(
+            f"where asks for {listed(unknown)} in column {name!r}, which no row has, so that "
+            f"group is empty. Choose from {listed(known, 20)}."
+        )
+    if is_range:
+        return OneOf(
+            name, tuple(known[slice(*(v if v is None else known.index(v) for v in levels))])
+        )
+    return OneOf(name, tuple(level for level in known if level in levels))
+
+
+def _ordered_levels(name: Name, samples: Samples) -> tuple[list[str], bool]:
+    """A column's categories in order, and whether that order is more than the alphabet's."""
+    columns: list[Any] = [t.column(name) for t in (samples.target, samples.source) if t is not None]
+    levels = sorted({level for column in columns for level in column.levels})
+    # pandas sorts the levels of a type that it infers, so such an order tells nothing.
+    declared = [
+        list(c.levels) for c in columns if c.declared and list(c.levels) != sorted(c.levels)
+    ]
+    for order in declared:
+        if set(order) >= {level for column in columns for level in column.present()}:
+            return order, True
+    if not non_numbers(levels):
+        return sorted(levels, key=float), True
+    if declared:
+        raise DataError(
+            f"Column {name!r} has ordered categories that differ between X and X_target. "
+            "Give both the same categorical type."
+        )
+    return levels, any(column.declared for column in columns)
+
+
+def _edges(name: Name, edges: Sequence[Any], units: ColumnUnits) -> list[float]:
+    ends = {0: -math.inf, len(edges) - 1: math.inf}
+    numbers = [
+        ends[index] if edge is None and index in ends else units.number(edge)
+        for index, edge in enumerate(edges)
+    ]
+    if len(numbers) < 2 or not all(a < b for a, b in pairwise(numbers)):
+        raise SpecError(
+            f"The edges for column {name!r} must be two or more increasing values, not {edges!r}: "
+            "otherwise a group is empty."
+        )
+    return numbers
+
+
+def _bands(bins: Bins, rows: Table) -> list[tuple[str, Condition]]:
+    name = rows.resolve(bins.column, "Bins")[0]
+    if rows.is_categorical(name):
+        raise SpecError(f"Bins needs numbers, but column {name!r} is text. Use by={name!r}.")
+    if np.ndim(bins.edges) != 1:
+        raise SpecError(
+            f"Bins takes a list of edges, such as [0, 40, 60, None], not {bins.edges!r}."
+        )
+    units = ColumnUnits(rows, name)
+    return [
+        (
+            f"{display_name(name)} in [{units.text(low)}, {units.text(high)})",
+            Interval(name, low, high),
+        )
+        for low, high in pairwise(_edges(name, list(bins.edges), units))
+    ]
+
+
+def _levels(by: Any, rows: Table, samples: Samples) -> list[tuple[str, Condition]]:
+    if not isinstance(by, str | int | np.integer):
+        raise SpecError(f"by must be one column's name, or Bins(column, edges), not {by!r}.")
+    name = rows.resolve(by if isinstance(by, str) else int(by), "by")[0]
+    column: Categories | Floats = rows.column(name)
+    values: list[Any]
+    text: Callable[[Any], str]
+    if isinstance(column, Categories):
+        present = set(column.present())
+        values, text = [v for v in _ordered_levels(name, samples)[0] if v in present], str
+    else:
+        values, text = np.unique(column[~np.isnan(column)]).tolist(), ColumnUnits(rows, name).text
+    if len(values) > _MOST_GROUPS:
+        raise SpecError(
+            f"by={by!r} gives {len(values)} groups, and the limit is {_MOST_GROUPS}. "
+            "Use Bins(column, edges)."
+        )
+    return [(f"{display_name(name)}={text(v)}", OneOf(name, (v,))) for v in values]

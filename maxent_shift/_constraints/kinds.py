@@ -1,0 +1,123 @@
+"""Constraints: a feature's moments over a population must lie in a set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._base.arrays import Name
+from .._base.checks import require
+from .._base.declaration import Declaration
+from .._base.errors import SpecError
+from .._features.base import BaseFeature, is_standardised
+from .._populations.base import BasePopulation, Source, Target
+from .._sets.base import BaseSet
+from .._sets.sets import Exact
+from .groups import Bins
+
+
+class Constraint(Declaration):
+    """What `Match` and `Expect` share."""
+
+    features: BaseFeature
+    within: BaseSet | None
+    over: BasePopulation | None
+    name: str | None
+
+    def _set(self) -> BaseSet:
+        within = Exact() if self.within is None else self.within
+        return require(within, BaseSet, "within", "a set, such as Ball(0.05)")
+
+    def _population(self) -> BasePopulation:
+        default = Source() if isinstance(self, Match) else Target()
+        over = default if self.over is None else self.over
+        return require(over, BasePopulation, "over", "a population, such as Target()")
+
+    def _check(self) -> None:
+        """Refuse what can be seen to be wrong without any rows."""
+        require(
+            self.features, BaseFeature, "features", "a feature, such as Linear() or Feature(fn)"
+        )
+        self._set()
+        self._population()
+
+
+class Match(Constraint):
+    """The model's moments match those of the labelled sample.
+
+    Args:
+        features: The statistics to match.
+        within: The set for model less sample. It must contain 0. None means `Exact()`.
+        over: The population for which they are trusted to hold. None means `Source()`.
+        name: Its key in results and grid searches. By default `match0`, `match1`, by position.
+    """
+
+    def __init__(
+        self,
+        features: BaseFeature,
+        *,
+        within: BaseSet | None = None,
+        over: BasePopulation | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.features = features
+        self.within = within
+        self.over = over
+        self.name = name
+
+
+class Expect(Constraint):
+    """An expert's statement about the mean of some features.
+
+    Args:
+        features: The statistics, in their own units. Standardised ones are refused.
+        value: The stated mean: one number, one for each entry, or a mapping from the levels of
+            `by`. `Exact`, `Ball` and `Ridge` need it,
+             and `Box` refuses it, since its bounds are the mean's own.
+        within: The set for mean less value. None means `Exact()`.
+        over: Whose mean it is. None means `Target()`, where it holds on the target rows. For any
+            other population it holds on the reweighted source rows.
+        where: The rows that it is about: a function of the rows, or a mapping from columns to a
+            value, a list of values, or a range `(lower, upper)` that excludes its upper end.
+        by: A column or `Bins`, for one mean in each group. Groups are in sorted order, or in a
+            categorical type's own.
+        name: Its key in results and grid searches. By default `expect0`, `expect1`, by position.
+    """
+
+    def __init__(
+        self,
+        features: BaseFeature,
+        *,
+        value: Any = None,
+        within: BaseSet | None = None,
+        over: BasePopulation | None = None,
+        where: Callable[[Any], Any] | Mapping[Any, Any] | None = None,
+        by: Name | Bins | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.features = features
+        self.value = value
+        self.within = within
+        self.over = over
+        self.where = where
+        self.by = by
+        self.name = name
+
+    def _check(self) -> None:
+        super()._check()
+        within = self._set()
+        if within._takes_value is True and self.value is None:
+            raise SpecError(
+                f"{within!r} needs the mean that you expect. Give value=, or bound the mean with "
+                "within=Box(lower, upper)."
+            )
+        if within._takes_value is False and self.value is not None:
+            raise SpecError(
+                "A Box's bounds are the mean's own, so it takes no value. Drop value=, or use "
+                "within=Ball(radius) around it."
+            )
+        if is_standardised(self.features):
+            raise SpecError(
+                "A stated mean is in the columns' own units, but these features are standardised. "
+                "Give them scale=False."
+            )

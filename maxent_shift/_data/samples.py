@@ -1,0 +1,118 @@
+"""The source and target samples, read and checked together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints, Name
+from .._base.errors import DataError
+from .column import missing_count
+from .encoder import Encoder, fit_encoder
+from .labels import Labels, read_labels, read_weights
+from .reading import Schema, kind_mismatch, read_table
+from .table import Table
+from .text import check_text
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Checked input. Source rows of zero weight are gone from it."""
+
+    source: Table
+    weights: Floats  # positive frequency weights
+    labels: Labels | None
+    target: Table | None
+    schema: Schema
+    given: Table  # the source rows as passed, with those of zero weight
+    kept: Ints | None  # where `source` lies in `given`; None if it is all of it
+    _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def target_weights(self) -> Floats:
+        """How many rows each target row stands for. Every sum over the target goes by these."""
+        return np.ones(0 if self.target is None else self.target.n_rows)
+
+    def required_target(self, asker: str) -> Table:
+        if self.target is None:
+            raise DataError(
+                f"{asker} needs unlabelled rows of the target population. Pass them as X_target="
+                "..., or declare weighting=NoShift() if the source sample is not biased."
+            )
+        return self.target
+
+    def encoder(self, columns: Sequence[Name] | None = None, *, scale: bool = True) -> Encoder:
+        """The encoding of some columns, fitted once on source and target rows together."""
+        key = (self.source.names if columns is None else tuple(columns), scale)
+        if key not in self._encoders:
+            parts: list[tuple[Table, Floats | None]] = [(self.source, self.weights)]
+            if self.target is not None:
+                parts.append((self.target, None))
+            self._encoders[key] = fit_encoder(parts, key[0], scale=scale)
+        return self._encoders[key]
+
+    def encoded_levels(self) -> dict[Name, tuple[str, ...]]:
+        """The categories of each column that has been encoded so far."""
+        return {
+            name: levels
+            for encoder in self._encoders.values()
+            for name, levels in zip(encoder.columns, encoder.levels, strict=True)
+            if levels is not None
+        }
+
+    def with_source(self, source: Table, weights: Floats | None = None) -> Samples:
+        """The same target against other, unlabelled rows, on the columns that those have."""
+        return replace(
+            self,
+            source=source,
+            weights=np.ones(source.n_rows) if weights is None else weights,
+            labels=None,
+            target=None if self.target is None else self.target.select(source.names),
+            schema=self.schema.select(source.names),
+            given=source,
+            kept=None,
+        )
+
+
+def read_samples(
+    X: Any, y: Any, sample_weight: Any, X_target: Any, *, labelled: bool = True
+) -> Samples:
+    """The one way in for fitting. `y` is read only if `labelled`."""
+    given = read_table(X, "X")
+    weights = read_weights(sample_weight, given.n_rows)
+    kept = None if weights.all() else np.flatnonzero(weights)
+    labels = read_labels(y, given.n_rows, kept) if labelled else None
+    schema, target = Schema.of(given), None
+    X_target = unwrap_target(X_target)
+    if X_target is not None:
+        target = schema.read_columns(X_target, "X_target")
+        schema = _agree_on_kinds(schema, given, target)
+        given, target = schema.conform(given, "X"), schema.conform(target, "X_target")
+    check_text(given, target, schema.categorical)
+    if kept is None:
+        return Samples(given, weights, labels, target, schema, given, None)
+    return Samples(given.take(kept), weights[kept], labels, target, schema, given, kept)
+
+
+def unwrap_target(X_target: Any) -> Any:
+    """Open `(X_target,)`, the form that scikit-learn's cross-validation does not slice."""
+    if isinstance(X_target, tuple) and len(X_target) == 1 and np.ndim(X_target[0]) != 1:
+        return X_target[0]
+    return X_target
+
+
+def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:
+    """A column that is empty in the source takes its kind from the target."""
+    categorical = set(schema.categorical)
+    for name in schema.names:
+        if source.is_categorical(name) == target.is_categorical(name):
+            continue
+        if missing_count(source.column(name)) == source.n_rows:
+            categorical ^= {name}
+        elif source.is_categorical(name) and missing_count(target.column(name)) < target.n_rows:
+            raise kind_mismatch(name, source.column(name), "X", "X_target")
+    return replace(schema, categorical=tuple(n for n in schema.names if n in categorical))

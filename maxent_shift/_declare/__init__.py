@@ -1,1 +1,0 @@
-"""What users declare: features, sets, populations, constraints and the weighting base."""

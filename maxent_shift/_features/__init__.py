@@ -1,0 +1,1 @@
+"""Feature functions f(x, y): the statistics that a constraint is about."""

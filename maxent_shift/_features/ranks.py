@@ -1,0 +1,159 @@
+"""Numeric columns as their ranks, which no skew or outlier can stretch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats, Ints, Name
+from .._base.blocks import map_blocks
+from .._base.errors import SpecError, listed
+from .._base.records import record
+from .._data.encoder import display_name
+from .._data.numeric import Numeric
+from .._data.samples import Samples
+from .._data.table import Table
+from .base import BaseFeature, FittedFeature
+
+_Result = TypeVar("_Result")
+_LEVELS = np.arange(1, 32) / 32
+_SPAN = math.sqrt(12)  # a uniform variable of this range has variance 1
+_Cells = tuple[Floats, Floats | None]  # values, and their weights unless all are 1
+
+
+@record("rank_columns")
+@dataclass(frozen=True, eq=False)
+class RankColumns(FittedFeature):
+    """One piecewise-linear curve for each column. Their knots lie end to end."""
+
+    columns: tuple[Name, ...]
+    starts: Ints
+    knots: Floats
+    heights: Floats
+    at_zero: Floats
+    at_missing: Floats
+
+    def _curve(self, index: int, cells: Floats) -> Floats:
+        span = slice(self.starts[index], self.starts[index + 1])
+        ranks = np.interp(cells, self.knots[span], self.heights[span])
+        ranks[np.isnan(cells)] = self.at_missing[index]
+        return ranks
+
+    def values(self, table: Table) -> Numeric:
+        width = len(self.columns)
+        if table.is_sparse and width:
+            # Measured from the rank of 0, the cells that were not stored need not be now.
+            stored = sp.csc_array(table.select(self.columns).matrix, dtype=np.float64, copy=True)
+            for index in np.flatnonzero(np.diff(stored.indptr)).tolist():
+                cells = stored.data[stored.indptr[index] : stored.indptr[index + 1]]
+                cells[:] = self._curve(index, cells) - self.at_zero[index]
+            return Numeric(stored.tocsr(), np.arange(width), np.ones(width), self.at_zero)
+        ranks = np.empty((table.n_rows, width), order="F")
+
+        def fill(index: int) -> None:
+            ranks[:, index] = self._curve(index, np.asarray(table.column(self.columns[index])))
+
+        _for_each_column(fill, width, table)
+        return Numeric.plain(ranks)
+
+    def names(self, width: int) -> Sequence[str]:
+        return tuple(f"rank({display_name(name)})" for name in self.columns)
+
+
+class Ranks(BaseFeature):
+    """Each numeric column's rank among the source and target rows together.
+
+    The rank is exact at 33 quantiles, linear between them and flat beyond the extremes. Ties share
+    their middle rank. It is centred and scaled so that a column without ties has variance 1. A
+    missing cell counts as the column's mean, as in `Linear`, and constant columns are dropped.
+
+    Args:
+        columns: Names or positions; None means all the numeric ones.
+    """
+
+    def __init__(self, columns: Sequence[Name] | Name | None = None) -> None:
+        self.columns = columns
+
+    def _fit(self, samples: Samples) -> list[FittedFeature]:
+        source = samples.source
+        names = source.resolve(self.columns, "Ranks")
+        text = [name for name in names if source.is_categorical(name)]
+        if text and self.columns is not None:
+            raise SpecError(
+                f"Ranks needs numbers, but columns {listed(text)} hold categories. Use Linear "
+                "for those."
+            )
+        encoder = samples.encoder(names)
+        numeric = [index for index, levels in enumerate(encoder.levels) if levels is None]
+        kept = tuple(encoder.columns[index] for index in numeric)
+        means, spreads = encoder.fill[numeric], encoder.spread[numeric]
+        readers = [_reader(source, None if (samples.weights == 1).all() else samples.weights, kept)]
+        if samples.target is not None:
+            readers.append(_reader(samples.target, None, kept))
+
+        def fit_column(index: int) -> tuple[Floats, ...]:
+            parts = [cells for read in readers for cells in read(index)]
+            return _fit_curve(parts, means[index], spreads[index])
+
+        curves = _for_each_column(fit_column, len(kept), source)
+        starts = np.cumsum([0, *(len(curve[0]) for curve in curves)])
+        joined = (np.concatenate([np.zeros(0), *(curve[i] for curve in curves)]) for i in range(4))
+        return [RankColumns(kept, starts, *joined)]
+
+    def _is_standardised(self) -> bool:
+        return True
+
+
+def _for_each_column(work: Callable[[int], _Result], width: int, table: Table) -> list[_Result]:
+    """Threads repay their cost on long columns only."""
+    if table.is_sparse or table.n_rows < 20_000:
+        return [work(index) for index in range(width)]
+    return map_blocks(work, list(range(width)))
+
+
+def _reader(
+    table: Table, weights: Floats | None, names: Sequence[Name]
+) -> Callable[[int], Iterator[_Cells]]:
+    """A function from a column's position to its cells. A sparse column's zeros come as one."""
+    if not (table.is_sparse and names):
+        return lambda index: iter([(np.asarray(table.column(names[index])), weights)])
+    stored = sp.csc_array(table.select(names).matrix, dtype=np.float64)
+    counts = np.ones(table.n_rows) if weights is None else weights
+    total = counts.sum()
+
+    def read(index: int) -> Iterator[_Cells]:
+        span = slice(stored.indptr[index], stored.indptr[index + 1])
+        present = counts[stored.indices[span]]
+        yield stored.data[span], present
+        if len(present) < table.n_rows:
+            yield np.zeros(1), np.array([total - present.sum()])
+
+    return read
+
+
+def _fit_curve(parts: Sequence[_Cells], mean: float, spread: float) -> tuple[Floats, ...]:
+    """A column's quantiles, their scaled middle ranks, and those of 0 and of a missing cell."""
+    values = np.concatenate([cells for cells, _ in parts])
+    if (missing := np.isnan(values)).any():
+        # Rounding must not decide whether filled cells tie with those that equal the mean.
+        nearest = values[np.nanargmin(np.abs(values - mean))]
+        values[missing] = mean = nearest if abs(nearest - mean) < 1e-5 * spread else mean
+    if all(weights is None for _, weights in parts):
+        values.sort()  # several times faster than finding the order
+        below = np.arange(len(values) + 1.0)
+    else:
+        order = values.argsort()
+        counts = np.concatenate([np.ones(len(v)) if w is None else w for v, w in parts])
+        values, below = values[order], np.append(0.0, counts[order].cumsum())
+    # The margin keeps rounding in the sums from deciding a level that falls between two rows.
+    places = below.searchsorted(_LEVELS * below[-1] * (1 - 1e-10)) - 1
+    knots = np.unique(values[np.append(places, (0, -1))])
+    middle = (below[values.searchsorted(knots)] + below[values.searchsorted(knots, "right")]) / 2
+    heights = _SPAN * (middle / below[-1] - 0.5)
+    special = np.interp((0.0, mean), knots, heights)
+    return knots, heights, special[:1], special[1:]

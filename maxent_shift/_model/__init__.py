@@ -1,1 +1,0 @@
-"""Spec, Problem and Solution, with their reports and saved files."""

@@ -1,0 +1,1 @@
+"""Populations: whose rows a constraint's statistics are taken over."""

@@ -1,0 +1,142 @@
+"""A third population, given by a density or a sample, to which statistics generalize."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Name
+from .._base.errors import DataError, SpecError
+from .._base.records import record
+from .._data.calling import call_user
+from .._data.reading import read_table
+from .._data.samples import Samples
+from .._data.table import Table, as_frame
+from .._weighting.base import estimate_ratio
+from .._weighting.densities import Density, log_quotient
+from .._weighting.ratio import Ratio
+from .base import BasePopulation, FittedPopulation, Setting
+
+_DRAWN_ROWS = 5000
+
+
+@record("density_population")
+@dataclass(frozen=True, eq=False)
+class DensityPopulation(FittedPopulation):
+    density: Density
+    ratio: Ratio  # its model knows the target's density
+
+    def log_over_target(self, table: Table, log_ratio: Callable[[], Floats]) -> Floats:
+        model: Any = self.ratio.model
+        raw = log_quotient(self.density.logpdf(table), model.log_target_density(table))
+        return self.ratio.bounded(raw)
+
+
+@record("sampled_population")
+@dataclass(frozen=True, eq=False)
+class SampledPopulation(FittedPopulation):
+    columns: tuple[Name, ...]
+    estimate: Ratio  # this population over the target, or else over the source
+    over_source: bool
+    ratio: Ratio
+
+    def log_over_target(self, table: Table, log_ratio: Callable[[], Floats]) -> Floats:
+        raw = self.estimate.raw(table.select(self.columns))
+        return self.ratio.bounded(raw + self.ratio.raw(table) if self.over_source else raw)
+
+
+class Generalization(BasePopulation):
+    """The statistics hold for another population, between or beside source and target.
+
+    Its ratio to the target is tempered and clipped as the weighting's is. With `KnownDensities`
+    or `GaussianFit` it comes from the densities. Otherwise the weighting estimates it from a
+    sample; for `NoShift` and `KnownRatio`, `Discriminator()` does.
+
+    Args:
+        density: An object with `logpdf`, and with `rvs` if a sample has to be drawn.
+        sample: Or unlabelled rows of the population.
+        columns: The columns that the density or sample is about; None means all. Given those,
+            the population is taken to be like the target.
+    """
+
+    def __init__(
+        self,
+        density: Any = None,
+        *,
+        sample: Any = None,
+        columns: Sequence[Name] | Name | None = None,
+    ) -> None:
+        self.density = density
+        self.sample = sample
+        self.columns = columns
+
+    def _fit(self, setting: Setting) -> FittedPopulation:
+        if (self.density is None) == (self.sample is None):
+            raise SpecError("Generalization takes either a density or sample=rows. Give one.")
+        samples, ratio = setting.samples, setting.ratio
+        first = samples.source.take(slice(1))
+        ratio.raw(first)  # a scheme for the source rows alone is refused here
+        columns = samples.source.resolve(self.columns, "Generalization")
+        if self.density is not None:
+            density = Density.of(self.density, "generalization_density")
+            if columns == samples.source.names and hasattr(ratio.model, "log_target_density"):
+                with contextlib.suppress(NotImplementedError):
+                    ratio.model.log_target_density(first)  # type: ignore[union-attr]
+                    return DensityPopulation(density, ratio)
+        rows = (
+            self._given(samples, columns) if self.density is None else self._drawn(samples, columns)
+        )
+        if samples.target is not None:
+            estimate = estimate_ratio(setting.estimator, samples.with_source(rows))
+            return SampledPopulation(columns, estimate, False, ratio)
+        if columns != samples.source.names:
+            samples.required_target("Generalization with columns=")
+        # Only a target sample cannot carry weights, so the source stays on its side.
+        against_source = replace(samples, target=rows, labels=None)
+        estimate = estimate_ratio(setting.estimator, against_source)
+        return SampledPopulation(columns, replace(estimate, model=Inverse(estimate)), True, ratio)
+
+    def _given(self, samples: Samples, columns: tuple[Name, ...]) -> Table:
+        what = "Generalization's sample"
+        by_name = samples.schema.named and as_frame(self.sample) is not None
+        if not by_name and np.shape(self.sample)[1:] == (len(samples.source.names),):
+            return samples.schema.read(self.sample, what).select(columns)
+        return samples.schema.select(columns).read(self.sample, what)
+
+    def _drawn(self, samples: Samples, columns: tuple[Name, ...]) -> Table:
+        if not hasattr(self.density, "rvs"):
+            raise SpecError(
+                "This weighting knows no densities, so it needs rows of the population, and the "
+                "density has no rvs method to draw them. Give Generalization(sample=rows)."
+            )
+        samples.source.take(slice(1)).select(columns).numbers()  # refuses categories
+        what = "rvs of the generalization density"
+        drawn = call_user(lambda: self.density.rvs(size=_DRAWN_ROWS, random_state=0), what)
+        drawn = np.asarray(drawn).reshape(_DRAWN_ROWS, -1)
+        if drawn.shape[1] != len(columns):
+            raise DataError(
+                f"The generalization density has {drawn.shape[1]} dimensions, but the rows have "
+                f"{len(columns)} columns. Name the columns that it is about with columns=."
+            )
+        return samples.source.with_columns(dict(read_table(drawn, what, names=columns).items()))
+
+    def _own_rows(self, samples: Samples) -> Table | None:
+        if self.sample is None:
+            return None
+        try:
+            return samples.schema.read(self.sample, "Generalization's sample")
+        except DataError:
+            return None  # it holds only some columns, so the model cannot predict for it
+
+
+@record("inverse_ratio")
+@dataclass(frozen=True, eq=False)
+class Inverse:
+    ratio: Ratio
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        return -self.ratio.raw(table)

@@ -1,0 +1,1 @@
+"""Numbers only: blocks of rows, the design, the program and its two cvxpy forms."""

@@ -1,0 +1,1 @@
+"""Solutions, their reports, comparisons of them, and saved files."""

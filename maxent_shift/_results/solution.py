@@ -1,0 +1,127 @@
+"""A solved problem: parameters, predictions and diagnostics."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import DataError
+from .._base.printing import Printable, Section
+from .._base.records import record
+from .._outcomes.softmax import log_softmax
+from .._solve.certificate import Certificate
+from .._weighting.diagnostics import WeightDiagnostics
+from . import files
+from .predictor import Predictor
+from .report import ConstraintReport
+
+_SHOWN_MOMENTS = 12
+
+
+@record("solution")
+@dataclass(frozen=True, repr=False, eq=False)
+class Solution(Printable):
+    """The result of `Problem.solve`. Print it for a report.
+
+    Attributes:
+        certificate: The recomputed gap and violation.
+        constraints: For each constraint's name, its moments, residual and multipliers.
+        weights: The importance weights' effective sample size, clipped share and overlap.
+        solver: The solver that found theta.
+        form: "primal" or "dual".
+        iterations: How many that solver took.
+        polished: Whether Newton steps had to mend a conic solver's answer.
+        separable: Whether theta has no finite optimum, so that some rows are falsely certain.
+        notes: What was done about the input, and any doubts about the result.
+    """
+
+    _predictor: Predictor
+    certificate: Certificate
+    constraints: Mapping[str, ConstraintReport]
+    weights: WeightDiagnostics
+    solver: str
+    form: str
+    iterations: int
+    polished: bool
+    separable: bool
+    notes: tuple[str, ...]
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The sorted labels, in the order of `predict_proba`'s columns."""
+        return self._predictor.classes.copy()
+
+    @property
+    def theta(self) -> Floats:
+        """All multipliers, joined in the order of the constraints."""
+        return self._predictor.theta.copy()
+
+    @property
+    def parameters(self) -> dict[str, Floats]:
+        """One flat array of multipliers for each constraint's name."""
+        return {name: report.multipliers.copy() for name, report in self.constraints.items()}
+
+    @property
+    def user_objects(self) -> dict[str, Any]:
+        """The functions and third-party objects that `load` will need again, by name."""
+        return files.user_objects(self)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Class probabilities. A row's answer never depends on the other rows."""
+        return self._predictor.proba(self._predictor.read(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Their natural logarithms, exact even where a probability is too small to store."""
+        return self._predictor.proba(self._predictor.read(X), log_softmax)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label of each row."""
+        return self._predictor.classes[self.predict_proba(X).argmax(axis=1)]
+
+    def evidence(self, X: Any) -> Floats:
+        """How much source evidence stands behind each row's prediction.
+
+        It is the estimated P_source(x) / P_target(x), before tempering and clipping. At 1, rows
+        like this one are as common among the labelled rows as in the target. At 0.01 they are a
+        hundred times rarer, and a confident prediction rests on the assumptions, not on labels.
+        """
+        with np.errstate(over="ignore"):
+            return np.exp(self._predictor.ratio.raw(self._predictor.read(X)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, atomically, that `load` reads without running any code from it."""
+        files.write(self, path)
+
+    def _sections(self) -> list[Section]:
+        how = f"{self.solver} on the {self.form}, {self.iterations} iterations"
+        if self.polished:
+            how += ", then polished by Newton steps"
+        classes = ", ".join(map(str, self._predictor.classes))
+        sections = [Section(f"Solution by {how}", notes=[f"Classes: {classes}", *self.notes])]
+        for report in self.constraints.values():
+            sections += report._sections(_SHOWN_MOMENTS)
+        return sections + self.weights._sections() + self.certificate._sections()
+
+
+def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = None) -> Solution:
+    """Read a file that `Solution.save` wrote.
+
+    Args:
+        path: The file.
+        objects: The functions and third-party objects that the file stores by name only, as
+            `Solution.user_objects` lists them.
+
+    Raises:
+        DataError: The file is cut short, altered or of a newer format.
+        SpecError: An object is missing, or visibly differs from the one that was saved.
+            Functions cannot be compared, so take care to pass the same ones.
+    """
+    solution = files.read(path, {} if objects is None else objects)
+    if not isinstance(solution, Solution):
+        raise DataError(f"{os.fspath(path)!r} holds no solution. Load a file from Solution.save.")
+    return solution

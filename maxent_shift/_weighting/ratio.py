@@ -1,0 +1,89 @@
+"""The fitted density ratio r = P_source / P_target, kept as a logarithm throughout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import DataError, SpecError
+from .._base.records import UserObject, record
+from .._data.calling import call_user, one_value_a_row
+from .._data.table import Table
+
+LARGEST_LOG = 300.0  # the ratio and its square stay finite
+
+
+class RatioModel(Protocol):
+    """What a weighting fits: a record that gives the log ratio before tempering and clipping."""
+
+    def log_source_over_target(self, table: Table) -> Floats: ...
+
+
+@record("ratio")
+@dataclass(frozen=True, eq=False)
+class Ratio:
+    """A ratio model with its tempering and clipping."""
+
+    scheme: str
+    model: RatioModel | None  # None where a scheme weights the source rows only
+    temper: float
+    log_lower: float | None
+    log_upper: float | None
+
+    def raw(self, table: Table) -> Floats:
+        """log r before tempering and clipping."""
+        if self.model is None:
+            raise SpecError(
+                f"{self.scheme} gives weights for the source rows only, and no ratio for other "
+                "rows. Use it with constraints over=Target(), Reweighted or WeightedSVM, or "
+                "choose a weighting such as Discriminator()."
+            )
+        return self.model.log_source_over_target(table)
+
+    def tempered(self, raw: Floats) -> Floats:
+        return raw * self.temper if self.temper else np.zeros_like(raw)
+
+    def bounded(self, raw: Floats) -> Floats:
+        """Temper a raw log ratio, then clip it."""
+        lower = -LARGEST_LOG if self.log_lower is None else self.log_lower
+        upper = LARGEST_LOG if self.log_upper is None else self.log_upper
+        return np.clip(self.tempered(raw), lower, upper)
+
+    def __call__(self, table: Table) -> Floats:
+        """log r as the model uses it."""
+        return self.bounded(self.raw(table))
+
+    def on_source(self, raw: Floats) -> Floats:
+        """`bounded` for the labelled rows, whose masses 1 / r must be usable numbers."""
+        log_ratio = self.bounded(raw)
+        if max(-log_ratio.min(), log_ratio.max()) >= LARGEST_LOG:
+            count = int((np.abs(log_ratio) >= LARGEST_LOG).sum())
+            raise DataError(
+                f"{self.scheme} gives a ratio of 0 or infinity on {count} source rows. "
+                "Bound it with clip=(lower, upper)."
+            )
+        return log_ratio
+
+
+@dataclass(frozen=True, eq=False)
+class SourceWeights:
+    """What a scheme fits when it has no function of x: a raw log ratio for each source row."""
+
+    log_source_over_target: Floats
+
+
+@record("user_ratio")
+@dataclass(frozen=True, eq=False)
+class UserRatio:
+    """A fitted weighting of the user's own class."""
+
+    weighting: UserObject
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        scheme = self.weighting.value
+        what = f"{type(scheme).__name__}.raw_log_source_over_target"
+        result = call_user(scheme.raw_log_source_over_target, what, table.native)
+        return one_value_a_row(result, table.n_rows, what)
