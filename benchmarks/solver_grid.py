@@ -6,12 +6,16 @@ python benchmarks/solver_grid.py [--seeds 3] [--solvers CLARABEL ECOS ...]
 from __future__ import annotations
 
 import argparse
+import sys
 import time
 import warnings
 from itertools import product
+from pathlib import Path
 
 import numpy as np
-from grid_cases import SETS, Case
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from oracles.grid import SETS, Case
 
 SOLVERS = ["NEWTON", "CLARABEL", "ECOS", "SCS", "GRADIENT"]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import CONIC, WAYS, Shifted, logistic, raw, with_ones
 from numpy.testing import assert_allclose
-from scipy.special import entr, expit, softmax
+from scipy.special import entr, expit
 
 import maxent_shift as ms
 
@@ -97,36 +97,3 @@ def test_each_constraint_has_its_own_population(way):
     model = logistic(data.X * np.column_stack([r, np.ones(data.n)]), data.y, 1 / r, 0.01)
     assert_allclose(solution.parameters["stays"], model.coef_[:, 0], atol=1e-5)
     assert_allclose(solution.parameters["match1"], model.coef_[:, 1], atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "within", [ms.Exact(), ms.Ridge(0.01), ms.Ball(0.03), ms.Ball(0.02, np.inf)]
-)
-def test_algorithm_1_reaches_the_optimum(within):
-    data = Shifted(n_classes=3)
-    problem = data.compile(ms.Match(raw(), within=within))
-    solution = problem.solve(solver="GRADIENT")
-    expected = problem.solve(form="primal").predict_proba(data.T)
-    assert_allclose(solution.predict_proba(data.T), expected, atol=1e-4)
-
-
-def test_algorithm_1_with_a_schedule_takes_the_papers_steps():
-    data = Shifted()
-    phi, r, theta = with_ones(data.X), data.ratio(data.X), np.zeros(3)
-    for t in range(1, 6):
-        theta += 0.1 / np.sqrt(t) * phi.T @ (data.y - expit(r * (phi @ theta))) / data.n
-    with pytest.warns(ms.ShiftWarning, match="max_iter=5"):
-        solution = data.compile(ms.Match(raw())).solve(
-            solver="GRADIENT", learning_rate=lambda t: 0.1 / np.sqrt(t), max_iter=5, strict=False
-        )
-    assert_allclose(solution.theta, theta, atol=1e-12)
-
-
-def test_log_probabilities_stay_exact_far_from_the_source():
-    data = Shifted()
-    solution = data.compile(ms.Match(raw(), over=ms.Target())).solve()
-    far = np.array([[4000.0, 0.0], [0.3, 0.1]])
-    logits = np.outer(with_ones(far) @ solution.theta, [0, 1])
-    found = solution.predict_log_proba(far)
-    assert found[0].min() == pytest.approx(-abs(logits[0, 1]))
-    assert_allclose(np.exp(found), softmax(logits, axis=1), atol=1e-12)

@@ -241,18 +241,6 @@ def test_an_identifier_is_dropped_with_a_warning():
     assert_allclose(found, predict(X, y, T), atol=1e-10)
 
 
-def test_a_small_effective_sample_gets_a_warning_with_the_figure():
-    weights = np.array([100.0] + [1.0] * 99)
-    with pytest.warns(ms.ShiftWarning, match=r"effective sample size is 3\.9 of 100"):
-        ms.KnownRatio(target_over_source=lambda rows: rows[:, 0]).fit(weights[:, None])
-
-
-def test_an_inverted_ratio_gets_a_warning():
-    data = Shifted(shift=1)
-    with pytest.warns(ms.ShiftWarning, match="inverted"):
-        ms.KnownRatio(target_over_source=data.ratio).fit(data.X, X_target=data.T)
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -285,16 +273,6 @@ def test_an_inverted_ratio_gets_a_warning():
 def test_bad_input_names_its_cause(arguments, words):
     with pytest.raises(ms.DataError, match=words):
         solve(*arguments)
-
-
-def test_programs_too_large_are_refused_with_the_way_round():
-    wide = Shifted(width=100)
-    with pytest.raises(ms.SpecError, match=r"limit is.*Lower the order"):
-        wide.compile(ms.Match(ms.Moments(6, mixed=True)))
-    rows = np.arange(1_000_000)[:, None] % 3
-    problem = ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(rows, rows[:, 0] == 1)
-    with pytest.raises(ms.SpecError, match=r"limits are.*NEWTON"):
-        problem.solve(form="primal")
 
 
 def test_the_input_is_left_unchanged():
@@ -334,11 +312,6 @@ def test_names_that_cannot_be_matched_get_a_warning():
 
 def test_one_wild_target_cell_does_not_stop_standardised_features():
     assert solve(X, y, T.assign(dose=T.dose.mask(T.index == 0, 1e9))).certificate.certified
-
-
-def test_a_feature_function_cannot_write_into_the_rows():
-    with pytest.raises(ms.SpecError, match="read-only"):
-        Shifted().compile(ms.Match(ms.Feature(lambda M: np.clip(M, 0, None, out=M))))
 
 
 @pytest.mark.parametrize("change", [np.asarray, sp.csr_array])

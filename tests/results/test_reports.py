@@ -1,6 +1,8 @@
 """What people read."""
 
 import numpy as np
+import pytest
+from clinic import SICK, X, problem_with, risk, y
 from helpers import Shifted, patients, raw, usual_spec
 
 import maxent_shift as ms
@@ -36,3 +38,12 @@ def test_users_names_stay_text_in_a_notebook():
         assert "<table>" in html
         assert "&lt;script&gt;" in html
         assert tag not in html
+
+
+def test_the_report_shows_each_constraint_on_its_own_rows():
+    solution = problem_with(ms.Expect(SICK, value=0.2)).solve()
+    source = solution.constraints["source"]
+    assert source.moments[0] == pytest.approx(1 - risk(solution, X).mean())
+    assert source.centre[0] == pytest.approx((y == "well").mean())
+    assert "drift" in str(source)
+    assert solution.constraints["expect1"].rows == "the target rows"

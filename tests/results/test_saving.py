@@ -9,8 +9,8 @@ import zipfile
 import numpy as np
 import pytest
 from helpers import Shifted, patients, raw, usual_spec
+from own_classes import Centred, Halfway, MeanShift
 from sklearn.preprocessing import SplineTransformer
-from test_extending import Centred, Halfway, MeanShift
 
 import maxent_shift as ms
 

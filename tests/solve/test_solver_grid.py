@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from grid_cases import SETS, Case
+from oracles.grid import SETS, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
 

@@ -1,4 +1,4 @@
-"""Bounds, worst cases, paths, influence and evidence."""
+"""Bounds and worst cases, against linear programs written out for SciPy."""
 
 import numpy as np
 import pytest
@@ -90,54 +90,3 @@ def test_questions_about_the_target_check_their_input():
         ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(data.X, data.y).bounds(
             ms.Label(1)
         )
-
-
-@pytest.mark.parametrize("stated", [[], [ms.Expect(ms.Label(1), value=0.3, where={0: (0, 0.4)})]])
-def test_a_path_equals_separate_solves_without_reading_the_rows_again(stated):
-    data, calls = Shifted(), []
-    feature = ms.Feature(lambda X: calls.append(1) or with_ones(X))
-    problem = data.compile(ms.Match(feature, within=ms.Ball(1, 1)), *stated)
-    calls.clear()
-    path = problem.path("match0", [0.3, 0.05, ms.Ridge(0.1), ms.Box(-0.02, 0.01)])
-    assert len(calls) == 5 * len(stated)  # two steps read the target once, and report on the source
-    sets = [ms.Ball(0.3, 1), ms.Ball(0.05, 1), ms.Ridge(0.1), ms.Box(-0.02, 0.01)]
-    for solution, within in zip(path, sets, strict=True):
-        expected = data.compile(ms.Match(raw(), within=within), *stated).solve(form="primal")
-        assert_allclose(solution.theta, expected.theta, atol=1e-5)
-    assert "Ball(0.05, 1)" in str(path)
-    with pytest.raises(ms.SpecError, match=r"'nope'.*'match0'"):
-        problem.path("nope", [0.1])
-
-
-def test_influence_is_what_dropping_each_constraint_changes():
-    data = Shifted()
-    constraints = {
-        "match0": ms.Match(raw(), within=ms.Ridge(0.02)),
-        "expect1": ms.Expect(ms.Label(1), value=0.25),
-        "expect2": ms.Expect(ms.Label(0), within=ms.Box(0.01, 0.99), where={0: (0, None)}),
-    }
-    problem = data.compile(*constraints.values())
-    influence, kept = problem.influence(), problem.solve().predict_proba(data.T)
-    assert [effect.binding for effect in influence.values()] == [True, True, False]
-    for name, effect in influence.items():
-        others = (c for other, c in constraints.items() if other != name)
-        dropped = data.compile(*others).solve().predict_proba(data.T)
-        assert effect.max_probability_change == pytest.approx(
-            np.abs(dropped - kept).max(), abs=1e-7
-        )
-        assert effect.entropy_change == pytest.approx(
-            (entr(dropped) - entr(kept)).sum() / data.n, abs=1e-7
-        )
-
-
-def test_dropping_the_only_constraint_leaves_the_uniform_distribution():
-    data = Shifted()
-    problem = data.compile(ms.Match(raw()))
-    entropy = entr(problem.solve().predict_proba(data.T)).sum() / data.n
-    assert problem.influence()["match0"].entropy_change == pytest.approx(np.log(2) - entropy)
-
-
-def test_evidence_is_the_ratio_before_tempering():
-    data = Shifted()
-    data.weighting.temper = 0.2
-    assert_allclose(data.compile(ms.Match(raw())).solve().evidence(data.T), data.ratio(data.T))

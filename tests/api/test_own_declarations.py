@@ -5,39 +5,9 @@ import numpy as np
 import pytest
 from helpers import WAYS, Shifted, raw
 from numpy.testing import assert_allclose
+from own_classes import Centred, Diamond, Halfway, MeanShift
 
 import maxent_shift as ms
-
-
-class Centred(ms.BaseFeature):
-    def fit(self, X, sample_weight, X_target):
-        self.mean_ = np.average(X, axis=0, weights=sample_weight)
-
-    def values(self, X):
-        return X - self.mean_
-
-
-class Diamond(ms.BaseSet):
-    def __init__(self, radius):
-        self.radius = radius
-
-    def constraints(self, residual):
-        size = cp.Variable(residual.size)
-        return [residual <= size, -residual <= size, cp.sum(size) <= self.radius]
-
-
-class Halfway(ms.BasePopulation):
-    def log_over_target(self, X, log_source_over_target):
-        return log_source_over_target / 2
-
-
-class MeanShift(ms.BaseWeighting):
-    def estimate(self, X, y, sample_weight, X_target):
-        self.means_ = np.average(X, axis=0, weights=sample_weight), X_target.mean(axis=0)
-
-    def raw_log_source_over_target(self, X):
-        source, target = (((X - mean) ** 2).sum(axis=1) for mean in self.means_)
-        return (target - source) / 2
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -58,15 +28,6 @@ def test_own_classes_equal_their_built_in_counterparts(way):
     assert_allclose(found.predict_proba(data.T), expected.predict_proba(data.T), atol=1e-6)
     assert not hasattr(own.weighting, "means_")
     assert not hasattr(own.constraints[0].features, "mean_")
-
-
-def test_an_own_weighting_can_be_fitted_alone_and_again():
-    data = Shifted()
-    weighting = MeanShift(temper=0.5).fit(data.T, X_target=data.X).fit(data.X, X_target=data.T)
-    assert_allclose(weighting.means_[1], data.T.mean(axis=0))
-    assert_allclose(
-        weighting.importance_weights_, np.exp(-weighting.raw_log_source_over_target(data.X) / 2)
-    )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,4 @@
-"""Seeded programs with wide ratio spans, and answers to them that do not use the package.
-
-The solver grid and the tests share these.
-"""
+"""Seeded programs with wide ratio spans, and answers to them that do not use the package."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""Answers found without the package, which the tests and the benchmarks share."""

@@ -1,0 +1,73 @@
+"""The built-in sets agree with their formulas, and with the same sets written in cvxpy."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from helpers import WAYS, Shifted, raw
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.stats import norm
+
+import maxent_shift as ms
+from maxent_shift._sets.base import Layout
+
+
+@pytest.mark.parametrize("feature", ["crossed", "joint"])
+def test_sampling_error_has_the_stated_width(feature):
+    data = Shifted(n_classes=3)
+    joint = ms.JointFeature(lambda X, label: X * label)
+    match = ms.Match(
+        ms.Linear(scale=False) if feature == "crossed" else joint,
+        within=ms.SamplingError(0.9),
+        over=ms.Target(),
+    )
+    report = data.compile(match).solve().constraints["match0"]
+    ranges = np.tile(data.X, 3) if feature == "crossed" else 2 * data.X
+    spread = np.linalg.norm(ranges / data.ratio(data.X)[:, None], axis=0) / (2 * data.n)
+    assert_allclose(report.upper - report.centre, norm.ppf(1 - 0.05 / len(spread)) * spread)
+
+
+NATIVE = [
+    ms.Ball(0.7, 1),
+    ms.Ball(0.7),
+    ms.Ball(0.7, np.inf),
+    ms.Box([-1, None, 0, -2, 0.5, None], [1, 0.2, 0, None, 0.6, None]),
+    ms.Increasing(),
+    ms.Decreasing(),
+]
+
+
+@given(st.sampled_from(NATIVE), st.integers(0, 10_000))
+def test_each_native_operator_agrees_with_cvxpy(declared, seed):
+    region = declared._resolve(Layout(6, ("a", "b", "c"), np.ones(6), None))
+    point, x = np.random.default_rng(seed).normal(size=6), cp.Variable(6)
+    cp.Problem(cp.Minimize(cp.sum_squares(x - point)), region.constraints(x)).solve("CLARABEL")
+    assert_allclose(region._project(point), x.value, atol=1e-3)
+    slopes = [
+        (region._project(point + h) - region._project(point - h)) / 2e-7 for h in 1e-7 * np.eye(6)
+    ]
+    assert_allclose(region._jacobian(point).dense(), slopes, atol=1e-6)
+    direction = region._admissible(point)
+    most = cp.Problem(cp.Maximize(direction @ x), [*region.constraints(x), cp.abs(x) <= 9]).solve(
+        "CLARABEL"
+    )
+    assert region._support(direction, point) == pytest.approx(most, abs=1e-6)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("built_in", "written"),
+    [
+        (ms.Exact(), lambda e: [e == 0]),
+        (ms.Ball(0.05), lambda e: [cp.norm(e) <= 0.05]),
+        (ms.Ball(0.05, 1), lambda e: [cp.norm1(e) <= 0.05]),
+        (ms.Box(-0.01, 0.02), lambda e: [e >= -0.01, e <= 0.02]),
+        (ms.Box(None, 0.01), lambda e: e <= 0.01),
+    ],
+)
+def test_convex_reproduces_the_built_in_sets(way, built_in, written):
+    data = Shifted(n_classes=3)
+    expected = data.compile(ms.Match(raw(), within=built_in)).solve()
+    found = data.compile(ms.Match(raw(), within=ms.Convex(written))).solve(**way)
+    assert_allclose(found.predict_proba(data.T), expected.predict_proba(data.T), atol=1e-5)
