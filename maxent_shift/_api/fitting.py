@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from .._analysis.conflicts import find_conflict
 from .._base.arrays import Floats
-from .._base.blocks import own_threads
 from .._base.errors import NotCertifiedError, listed, warn
+from .._base.process import own_threads
 from .._compile.compiler import Compilation
 from .._results.predictor import Predictor
 from .._results.report import constraint_reports, input_notes
@@ -53,7 +53,7 @@ class Fitting:
     def final(self) -> Solvable:
         return self.on_target() if self.compilation.has_two_steps else self.on_source()
 
-    @own_threads
+    @own_threads()
     def solve(
         self, options: Options, *, strict: bool = True, start: Floats | None = None
     ) -> Solution:

@@ -1,14 +1,21 @@
 """The one place that runs a cvxpy problem."""
 
-import warnings
+import threading
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import clarabel
 import cvxpy as cp
+import scipy.sparse as sp
+from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
 
 from .errors import SpecError
+from .process import quietly
 
 TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
+_INTERRUPTED = {"ECOS": ("exitFlag", -4), "SCS": ("status_val", -5)}
+_SIGNAL_HANDLER = threading.Lock()
 
 
 class Attempt(NamedTuple):
@@ -35,15 +42,45 @@ def attempts(
             f"{solver} cannot take this problem's cones. Use CLARABEL. cvxpy says: {error}"
         ) from error
     for options in settings:
-        # Without the problem's cache, a user's own solve of it cannot inherit these options.
-        raw = chain.solver.solve_via_data(data, False, verbose, dict(options))
+        if solver == "CLARABEL":
+            raw = _by_clarabel(data, verbose, dict(options))
+        else:
+            raw = _by_another(chain.solver, data, verbose, dict(options))
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with quietly(UserWarning, r"\s*(Solution may be inaccurate|The problem is either)"):
                 problem.unpack_results(raw, chain, inverse)
         except cp.SolverError:
             yield Attempt("failed")
         else:
             yield Attempt(problem.status, problem.solver_stats.num_iters or 0)
+
+
+def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
+    """Clarabel looks for no signal, so it runs in a thread while this one waits for Ctrl-C."""
+    squares = sp.triu(data.get("P", sp.csc_array((data["c"].size,) * 2)), format="csc")
+    cones = dims_to_solver_cones(data["dims"])
+    settings = CLARABEL.parse_solver_opts(verbose, options)
+    solver = clarabel.DefaultSolver(squares, data["c"], data["A"], data["b"], cones, settings)
+    stop = threading.Event()
+    solver.set_termination_callback(lambda _: stop.is_set())
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(solver.solve).result()
+        finally:
+            stop.set()
+
+
+def _by_another(solver: Any, data: Any, verbose: bool, options: dict[str, Any]) -> Any:
+    """ECOS and SCS borrow the handler of Ctrl-C, so they take turns, and give it as a status."""
+    name = solver.name()
+    try:
+        with _SIGNAL_HANDLER:
+            raw = solver.solve_via_data(data, False, verbose, options)
+    except Exception as error:  # each solver has errors of its own, as for a missing licence
+        raise SpecError(f"{name} cannot run: {error}. Check it, or use CLARABEL.") from error
+    if name in _INTERRUPTED and raw["info"][_INTERRUPTED[name][0]] == _INTERRUPTED[name][1]:
+        raise KeyboardInterrupt
+    return raw
 
 
 def solve_small(problem: Any) -> bool:

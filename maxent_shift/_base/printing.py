@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,19 +23,25 @@ class Section:
 
 
 class Printable:
-    """Gives a result `print` and notebook forms from its `_sections`."""
+    """Gives a result `print` and notebook forms from its `_sections`, which may be results too."""
 
-    def _sections(self) -> list[Section]:
+    def _sections(self) -> Sequence[Section | Printable]:
         raise NotImplementedError
 
     def __str__(self) -> str:
-        return "\n\n".join(_as_text(section) for section in self._sections())
+        return "\n\n".join(_as_text(section) for section in _flat(self))
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return "<div>" + "".join(_as_html(section) for section in self._sections()) + "</div>"
+        return "<div>" + "".join(_as_html(section) for section in _flat(self)) + "</div>"
+
+
+def _flat(item: Section | Printable) -> list[Section]:
+    if isinstance(item, Section):
+        return [item]
+    return [section for part in item._sections() for section in _flat(part)]
 
 
 def _cell(value: Any) -> str:
@@ -57,12 +64,17 @@ def _as_text(section: Section) -> str:
     return "\n".join(lines)
 
 
+def _as_literal(text: str) -> str:
+    """A notebook typesets what lies between two dollar signs, unless a tag parts them."""
+    return re.sub(r"[$\\]", r"<span>\g<0></span>", escape(text))
+
+
 def _as_html(section: Section) -> str:
     def line(tag: str, row: Sequence[Any]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(_cell(v))}</{tag}>" for v in row) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{_as_literal(_cell(v))}</{tag}>" for v in row) + "</tr>"
 
-    html = f"<p><strong>{escape(section.title)}</strong></p>"
+    html = f"<p><strong>{_as_literal(section.title)}</strong></p>"
     if section.rows:
         head = line("th", section.header) if section.header else ""
         html += f"<table>{head}{''.join(line('td', row) for row in section.rows)}</table>"
-    return html + "".join(f"<p>{escape(note)}</p>" for note in section.notes)
+    return html + "".join(f"<p>{_as_literal(note)}</p>" for note in section.notes)

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.blocks import own_threads
+from .._base.process import own_threads
 from .._program.program import Evaluation, Program
 from .certificate import Certificate, certify
 from .curvature import Curvature, DenseCurvature, curvature_at, has_dense_hessian
@@ -25,7 +25,7 @@ _USUAL_MOST = 500
 _ROUNDING = 64 * np.finfo(float).eps
 
 
-@own_threads
+@own_threads()
 def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Outcome:
     with limits.progress("NEWTON") as advance:
         descent = _Descent(program, limits, advance)
