@@ -10,10 +10,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Matrix, Name
-from .._base.blocks import row_blocks, sum_blocks
+from .._base.arrays import Floats, Name
+from .._base.blocks import BLOCK_CELLS, row_blocks, sum_blocks
 from .._base.errors import DataError, listed, warn
 from .._base.records import record
+from .borrowed import block_checksum, side_by_side
 from .column import (
     Categories,
     Column,
@@ -27,29 +28,37 @@ from .statistics import column_sums
 from .table import Table, as_frame, select_native
 
 
-def read_table(rows: Any, what: str, *, names: Sequence[Name] | None = None) -> Table:
-    """Check rows of any supported type. `names` replaces the column names, by position."""
+def read_table(
+    rows: Any, what: str, *, names: Sequence[Name] | None = None, detach: bool = False
+) -> Table:
+    """Check rows of any supported type. `names` replaces the column names, by position.
+
+    `detach` puts them out of reach of the user's later edits, wherever that is cheap.
+    """
     frame = _open_frame(rows, what)
     if frame is not None:
         _check_shape(frame.shape, what)
+        if detach:  # `assign` copies only on a write where pandas can, and `clone` at once
+            rows = rows.assign() if frame.implementation.is_pandas() else frame.clone().to_native()
+            frame = as_frame(rows)
         found = names or [_plain_name(name) for name in frame.columns]
-        series = (frame.get_column(name) for name in frame.columns)
-        columns = {n: _read_series(s, n, what) for n, s in zip(found, series, strict=True)}
-        return _from_columns(columns, len(frame), rows, what)
+        series = zip(found, frame.iter_columns(), strict=True)
+        return _from_columns({n: _read_series(s, n, what) for n, s in series}, rows, what)
     array = rows if sp.issparse(rows) else _as_array(rows, what)
     _check_shape(array.shape, what)
-    if not sp.issparse(array):
-        array = array.view()
-        array.flags.writeable = False  # so that no feature function can change the others' rows
-    found = names or range(array.shape[1])
-    if array.dtype.kind not in "biuf":
-        if sp.issparse(array):
+    found, numeric = names or range(array.shape[1]), array.dtype.kind in "biuf"
+    if sp.issparse(array):
+        if not numeric:
             raise DataError(f"Complex data not supported in {what}. Pass real parts.")
-        columns = {name: read_column(array[:, i], name, what) for i, name in enumerate(found)}
-        return _from_columns(columns, len(array), array, what)
-    matrix = _canonical_sparse(array) if sp.issparse(array) else array
-    complete, sums = _scan(matrix, found, what)
-    return Table(found, array.shape[0], lambda: array, matrix=matrix, complete=complete, sums=sums)
+        return _from_sparse(array.copy() if detach else array, found, what)
+    array = (
+        array.copy("K") if detach and (array.size <= BLOCK_CELLS or not numeric) else array.view()
+    )
+    array.flags.writeable = False  # so that no feature function can change the others' rows
+    if numeric:
+        return _from_array(array, found, what)
+    columns = {name: read_column(array[:, i], name, what) for i, name in enumerate(found)}
+    return _from_columns(columns, array, what)
 
 
 def _plain_name(name: Any) -> Name:
@@ -92,34 +101,36 @@ def _check_shape(shape: tuple[int, ...], what: str) -> None:
         )
 
 
-def _canonical_sparse(rows: Any) -> Matrix:
+def _from_sparse(rows: Any, names: Sequence[Name], what: str) -> Table:
     matrix = sp.csr_array(rows, dtype=np.float64)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()  # the user's arrays stay as they are
         matrix.sum_duplicates()
-    return matrix
+    _refuse_infinite([names[i] for i in np.unique(matrix.indices[np.isinf(matrix.data)])], what)
+    complete = not np.isnan(matrix.data).any()
+    return Table(names, rows.shape[0], lambda: rows, matrix=matrix, complete=complete)
 
 
-def _scan(matrix: Matrix, names: Sequence[Name], what: str) -> tuple[bool, Floats | None]:
-    """Whether no cell is missing, and if so perhaps the column sums. Infinite cells are refused."""
-    if matrix.dtype.kind != "f":
-        return True, None
-    if sp.issparse(matrix):
-        _refuse_infinite([names[i] for i in np.unique(matrix.indices[np.isinf(matrix.data)])], what)
-        return not np.isnan(matrix.data).any(), None
+def _from_array(array: np.ndarray, names: Sequence[Name], what: str) -> Table:
+    """One pass finds missing and infinite cells, the sums that standardise, and the checksum."""
+    table = Table(names, len(array), lambda: array, matrix=array, complete=True)
+    if array.dtype.kind != "f":
+        return table
 
-    def scan(rows: slice) -> tuple[Any, ...]:
-        block = np.asarray(matrix[rows], dtype=np.float64)
+    def scan(rows: slice) -> tuple[int, Floats, Any]:
+        block = side_by_side(array[rows])
+        checksum = block_checksum(block, rows)
         with np.errstate(invalid="ignore", over="ignore"):
-            sums = column_sums(block)
-        # A sum is finite only if every cell is, and standardising needs these sums anyway.
-        if np.isfinite(sums).all():
-            return 0, np.zeros(len(names)), sums
-        return np.isnan(block).sum(), np.isinf(block).sum(axis=0), np.full_like(sums, np.nan)
+            sums = column_sums(block).reshape(3, -1, len(names)).sum(axis=1)
+        finite = np.isfinite(sums).all()  # a sum is finite only if every cell is
+        return checksum, sums, 0 if finite else np.isinf(array[rows]).sum(axis=0)
 
-    missing, infinite, sums = sum_blocks(scan, row_blocks(*matrix.shape))
-    _refuse_infinite([name for name, count in zip(names, infinite, strict=True) if count], what)
-    return bool(missing == 0), sums if np.isfinite(sums).all() else None
+    with np.errstate(invalid="ignore", over="ignore"):
+        table.checksum, sums, infinite = sum_blocks(scan, row_blocks(*array.shape))
+    _refuse_infinite([names[i] for i in np.flatnonzero(infinite).tolist()], what)
+    table.complete = not np.isnan(sums).any()
+    table.sums = sums if np.isfinite(sums).all() else None
+    return table
 
 
 def _refuse_infinite(names: list[Name], what: str) -> None:
@@ -130,11 +141,11 @@ def _refuse_infinite(names: list[Name], what: str) -> None:
         )
 
 
-def _from_columns(columns: dict[Name, Column], n_rows: int, native: Any, what: str) -> Table:
+def _from_columns(columns: dict[Name, Column], native: Any, what: str) -> Table:
     numeric = ((n, c) for n, c in columns.items() if not isinstance(c, Categories))
     _refuse_infinite([name for name, column in numeric if np.isinf(column).any()], what)
     complete = not any(missing_count(column) for column in columns.values())
-    return Table(list(columns), n_rows, lambda: native, columns=columns, complete=complete)
+    return Table(list(columns), len(native), lambda: native, columns=columns, complete=complete)
 
 
 def _read_series(series: Any, name: Name, what: str) -> Column:
@@ -180,7 +191,7 @@ class Schema:
         """Check rows against the source's columns."""
         return self.conform(self.read_columns(rows, what), what)
 
-    def read_columns(self, rows: Any, what: str) -> Table:
+    def read_columns(self, rows: Any, what: str, *, detach: bool = False) -> Table:
         """The source's columns of these rows, in its order. Other columns are never read."""
         frame = _open_frame(rows, what)
         if frame is not None and self.named:
@@ -206,7 +217,7 @@ class Schema:
                     f"{what} has {rows.shape[1]} columns, but the source rows have "
                     f"{len(self.names)}. Pass the same columns, or use frames to match by name."
                 )
-        return read_table(rows, what, names=self.names)
+        return read_table(rows, what, names=self.names, detach=detach)
 
     def conform(self, table: Table, what: str) -> Table:
         """Give each column the source's kind. Only an empty column can change kind."""

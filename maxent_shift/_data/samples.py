@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, Name
 from .._base.errors import DataError
+from .borrowed import Borrowed
 from .column import missing_count
 from .encoder import Encoder, fit_encoder
 from .labels import Labels, read_labels, read_weights
@@ -30,12 +31,18 @@ class Samples:
     schema: Schema
     given: Table  # the source rows as passed, with those of zero weight
     kept: Ints | None  # where `source` lies in `given`; None if it is all of it
+    borrowed: tuple[Borrowed, ...] = ()
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
 
     @cached_property
     def target_weights(self) -> Floats:
         """How many rows each target row stands for. Every sum over the target goes by these."""
         return np.ones(0 if self.target is None else self.target.n_rows)
+
+    def check_unchanged(self) -> None:
+        """Refuse to go on if the user has edited rows that were not copied. It reads them once."""
+        for rows in self.borrowed:
+            rows.check()
 
     def required_target(self, asker: str) -> Table:
         if self.target is None:
@@ -51,7 +58,7 @@ class Samples:
         if key not in self._encoders:
             parts: list[tuple[Table, Floats | None]] = [(self.source, self.weights)]
             if self.target is not None:
-                parts.append((self.target, None))
+                parts.append((self.target, self.target_weights))
             self._encoders[key] = fit_encoder(parts, key[0], scale=scale)
         return self._encoders[key]
 
@@ -82,20 +89,22 @@ def read_samples(
     X: Any, y: Any, sample_weight: Any, X_target: Any, *, labelled: bool = True
 ) -> Samples:
     """The one way in for fitting. `y` is read only if `labelled`."""
-    given = read_table(X, "X")
+    given = read_table(X, "X", detach=True)
     weights = read_weights(sample_weight, given.n_rows)
     kept = None if weights.all() else np.flatnonzero(weights)
     labels = read_labels(y, given.n_rows, kept) if labelled else None
     schema, target = Schema.of(given), None
+    borrowed: tuple[Borrowed, ...] = (Borrowed(given, "X"),)
     X_target = unwrap_target(X_target)
     if X_target is not None:
-        target = schema.read_columns(X_target, "X_target")
+        target = schema.read_columns(X_target, "X_target", detach=True)
+        borrowed += (Borrowed(target, "X_target"),)
         schema = _agree_on_kinds(schema, given, target)
         given, target = schema.conform(given, "X"), schema.conform(target, "X_target")
     check_text(given, target, schema.categorical)
     if kept is None:
-        return Samples(given, weights, labels, target, schema, given, None)
-    return Samples(given.take(kept), weights[kept], labels, target, schema, given, kept)
+        return Samples(given, weights, labels, target, schema, given, None, borrowed)
+    return Samples(given.take(kept), weights[kept], labels, target, schema, given, kept, borrowed)
 
 
 def unwrap_target(X_target: Any) -> Any:

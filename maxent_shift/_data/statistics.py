@@ -36,6 +36,13 @@ def mean_and_deviation(
     return mean, np.where(deviation > _ROUNDING * np.abs(mean), deviation, 0.0)
 
 
+def array_mean_and_deviation(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The same for each column of a plain array with no missing cell."""
+    names = range(values.shape[1])
+    table = Table(names, len(values), lambda: values, matrix=values, complete=True)
+    return mean_and_deviation([(table, weights)], names)
+
+
 def _sums(table: Table, weights: Floats | None, names: Sequence[Name], pivot: Floats) -> Any:
     """Weighted count, sum and sum of squares about the pivot, one column each."""
     if weights is not None and (weights == 1).all():

@@ -30,13 +30,13 @@ class Table:
         matrix: Matrix = None,
         columns: Mapping[Name, Column] | None = None,
         complete: bool = False,
-        sums: Floats | None = None,
     ) -> None:
         self.names = tuple(names)
         self.n_rows = n_rows
         self.matrix = matrix
         self.complete = complete  # known to have no missing cell
-        self.sums = sums  # the matrix's unweighted `column_sums`, if reading it gave them
+        self.sums: Floats | None = None  # the matrix's `column_sums`, if reading it gave them
+        self.checksum: int | None = None  # likewise
         self._columns = dict(columns or {})
         self._make_native = native
 
