@@ -20,8 +20,11 @@ from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier
 from ._estimators.scoring import shift_scorer
 from ._estimators.svm.estimator import WeightedSVM
-from ._features.base import BaseFeature, Feature, Intercept, JointFeature, Label, Linear
+from ._features.base import BaseFeature
+from ._features.function import Feature
 from ._features.kernel import Kernel
+from ._features.labelled import JointFeature, Label
+from ._features.linear import Intercept, Linear
 from ._features.moments import Moments
 from ._features.ranks import Ranks
 from ._features.transformed import Transformed

@@ -10,7 +10,9 @@ import numpy as np
 from .._base.errors import MaxentShiftError, ShiftWarning, SpecError
 from .._constraints.groups import Bins
 from .._constraints.kinds import Expect, Match
-from .._features.base import BaseFeature, Intercept, Label, Linear
+from .._features.base import BaseFeature
+from .._features.labelled import Label
+from .._features.linear import Intercept, Linear
 from .._populations.base import BasePopulation, Target
 from .._results.studies import Comparison
 from .._sets.base import BaseSet, Layout

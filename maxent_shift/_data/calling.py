@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Matrix
 from .._base.errors import DataError, MaxentShiftError, SpecError
+from .._base.process import quietly
 from .table import Table
 
 _PROBED_ROWS = 200
@@ -91,8 +91,7 @@ def check_row_by_row(
     extremes = [np.array([score.argmax()]), np.array([score.argmin()])]
     for rows in (*extremes, np.arange(min(3, len(head)))):
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with np.errstate(all="ignore"), quietly():
                 alone = dense(evaluate(table.take(rows)))
         except MaxentShiftError:
             continue  # no evidence either way; predicting would raise this error, not mislead

@@ -13,11 +13,11 @@ from .._base.arrays import Floats, Ints, Name
 from .._base.errors import DataError
 from .borrowed import Borrowed
 from .column import missing_count
+from .doubts import check_text
 from .encoder import Encoder, fit_encoder
 from .labels import Labels, read_labels, read_weights
 from .reading import Schema, kind_mismatch, read_table
 from .table import Table
-from .text import check_text
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ from .._base.declaration import describe
 from .._base.errors import SpecError
 from .._constraints.kinds import Match
 from .._data.samples import Samples
-from .._features.base import Intercept, Linear
 from .._features.kernel import Kernel
+from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
 from .._populations.base import Overlap
 from .._sets.sets import Ridge

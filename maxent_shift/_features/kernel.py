@@ -18,7 +18,8 @@ from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import BaseFeature, FittedFeature
+from .base import FittedFeature
+from .built_in import BuiltInFeature
 
 _JITTER = 1e-4  # landmarks that nearly coincide must not amplify rounding error
 
@@ -49,7 +50,7 @@ class KernelColumns(FittedFeature):
         return tuple(f"kernel[{index}]" for index in range(width))
 
 
-class Kernel(BaseFeature):
+class Kernel(BuiltInFeature):
     """Nystroem features of a Gaussian kernel, on the columns as `Linear` encodes them.
 
     They let the model bend and combine columns near the landmarks, and fade to 0 far from them.
@@ -77,7 +78,7 @@ class Kernel(BaseFeature):
         self.bandwidth = bandwidth
         self.random_state = random_state
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         count = check_count(self, "landmarks", self.landmarks)
         bandwidth = check_number(self, "bandwidth", self.bandwidth, least=0, exclusive=True)
         seed = check_count(self, "random_state", self.random_state, least=0)

@@ -20,7 +20,8 @@ from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import EncodedColumns, FittedFeature, Linear
+from .base import FittedFeature
+from .linear import EncodedColumns, Linear
 
 _MOST_PRODUCTS = 200_000
 
@@ -105,7 +106,7 @@ class Moments(Linear):
         self.order = order
         self.mixed = mixed
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         order, encoder = check_count(self, "order", self.order), self._encoder(samples)
         width, indicator, origin = len(encoder.names), encoder.is_indicator, encoder.origin
         count = math.comb(width + order, order) - 1 if self.mixed else width * order

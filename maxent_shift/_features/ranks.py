@@ -18,7 +18,8 @@ from .._data.encoder import display_name
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import BaseFeature, FittedFeature
+from .base import FittedFeature
+from .built_in import BuiltInFeature
 
 _Result = TypeVar("_Result")
 _LEVELS = np.arange(1, 32) / 32
@@ -65,7 +66,7 @@ class RankColumns(FittedFeature):
         return tuple(f"rank({display_name(name)})" for name in self.columns)
 
 
-class Ranks(BaseFeature):
+class Ranks(BuiltInFeature):
     """Each numeric column's rank among the source and target rows together.
 
     The rank is exact at 33 quantiles, linear between them and flat beyond the extremes. Ties share
@@ -79,7 +80,7 @@ class Ranks(BaseFeature):
     def __init__(self, columns: Sequence[Name] | Name | None = None) -> None:
         self.columns = columns
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         source = samples.source
         names = source.resolve(self.columns, "Ranks")
         text = [name for name in names if source.is_categorical(name)]
@@ -92,9 +93,9 @@ class Ranks(BaseFeature):
         numeric = [index for index, levels in enumerate(encoder.levels) if levels is None]
         kept = tuple(encoder.columns[index] for index in numeric)
         means, spreads = encoder.fill[numeric], encoder.spread[numeric]
-        readers = [_reader(source, None if (samples.weights == 1).all() else samples.weights, kept)]
+        readers = [_reader(source, samples.weights, kept)]
         if samples.target is not None:
-            readers.append(_reader(samples.target, None, kept))
+            readers.append(_reader(samples.target, samples.target_weights, kept))
 
         def fit_column(index: int) -> tuple[Floats, ...]:
             parts = [cells for read in readers for cells in read(index)]
@@ -117,18 +118,18 @@ def _for_each_column(work: Callable[[int], _Result], width: int, table: Table) -
 
 
 def _reader(
-    table: Table, weights: Floats | None, names: Sequence[Name]
+    table: Table, weights: Floats, names: Sequence[Name]
 ) -> Callable[[int], Iterator[_Cells]]:
     """A function from a column's position to its cells. A sparse column's zeros come as one."""
     if not (table.is_sparse and names):
-        return lambda index: iter([(np.asarray(table.column(names[index])), weights)])
+        counts = None if (weights == 1).all() else weights
+        return lambda index: iter([(np.asarray(table.column(names[index])), counts)])
     stored = sp.csc_array(table.select(names).matrix, dtype=np.float64)
-    counts = np.ones(table.n_rows) if weights is None else weights
-    total = counts.sum()
+    total = weights.sum()
 
     def read(index: int) -> Iterator[_Cells]:
         span = slice(stored.indptr[index], stored.indptr[index + 1])
-        present = counts[stored.indices[span]]
+        present = weights[stored.indices[span]]
         yield stored.data[span], present
         if len(present) < table.n_rows:
             yield np.zeros(1), np.array([total - present.sum()])

@@ -10,11 +10,11 @@ import numpy as np
 
 from .._base.arrays import Floats, Name
 from .._base.checks import blaming
-from .._base.errors import DataError, listed, warn
+from .._base.errors import DataError
 from .._base.records import record
 from .._compile.compiler import Compilation
 from .._compile.fitted import FittedConstraint, WeightedRows
-from .._data.column import Categories
+from .._data.doubts import check_new_rows
 from .._data.reading import Schema
 from .._data.table import Table
 from .._outcomes.softmax import softmax
@@ -45,15 +45,7 @@ class Predictor:
 
     def read(self, rows: Any) -> Table:
         table = self.schema.read(rows, "X")
-        for name, known in self.levels:
-            column = table.column(name)
-            assert isinstance(column, Categories)
-            if unseen := sorted(set(column.present()) - set(known)):
-                warn(
-                    f"Column {name!r} has categories that were not seen in fitting: "
-                    f"{listed(unseen)}. They add nothing to a prediction. Check their spelling, "
-                    "or include such rows in X_target."
-                )
+        check_new_rows(table, self.levels)
         return table
 
     def proba(self, table: Table, link: Callable[[Floats], Floats] = softmax) -> Floats:

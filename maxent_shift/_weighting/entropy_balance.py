@@ -16,7 +16,8 @@ from .._base.records import record
 from .._data.calling import check_row_by_row
 from .._data.samples import Samples
 from .._data.table import Table
-from .._features.base import BaseFeature, FittedFeature, Linear, fit_feature
+from .._features.base import BaseFeature, FittedFeature, fit_feature
+from .._features.linear import Linear
 from .base import DEFAULT_CLIP, BaseWeighting, Clip
 from .known import UnitRatio
 from .newton import minimise

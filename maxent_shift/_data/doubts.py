@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._base.arrays import Name
@@ -58,3 +58,16 @@ def _warn_of_spellings(name: Name, source: Categories, target: Categories) -> No
             f"Column {name!r} has categories that differ only by case or spaces between X and "
             f"X_target: {'; '.join(pairs[:5])}. They count as different. Spell them alike."
         )
+
+
+def check_new_rows(table: Table, fitted: Iterable[tuple[Name, Sequence[str]]]) -> None:
+    """Name the categories of new rows that are not among each column's fitted levels."""
+    for name, known in fitted:
+        column = table.column(name)
+        assert isinstance(column, Categories)
+        if unseen := sorted(set(column.present()) - set(known)):
+            warn(
+                f"Column {name!r} has categories that were not seen in fitting: "
+                f"{listed(unseen)}. They add nothing to a prediction. Check their spelling, "
+                "or include such rows in X_target."
+            )

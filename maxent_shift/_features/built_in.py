@@ -1,0 +1,87 @@
+"""The public protocol, written once for every built-in feature and for sums."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats
+from .._base.errors import SpecError
+from .._data.doubts import check_new_rows
+from .._data.samples import Samples, read_samples
+from .base import BaseFeature, FittedFeature, UserColumns
+
+
+class BuiltInFeature(BaseFeature):
+    """A subclass implements `_fit_parts`, which the compiler and the protocol both go through."""
+
+    _names: tuple[str, ...] | None = None  # set by `fit`
+
+    def fit(self, X: Any, sample_weight: Floats | None, X_target: Any) -> None:
+        """Fit as `compile` would. `sample_weight` and `X_target` may be None."""
+        samples = read_samples(X, None, sample_weight, X_target, labelled=False)
+        parts, first = self._fit_parts(samples), samples.source.take(slice(3))
+        if not all(part.crossed for part in parts):
+            raise SpecError(f"{self!r} depends on the label, so it has no values for rows alone.")
+        names = tuple(name for part in parts for name in part.names(part.values(first).width))
+        self._parts, self._names = parts, names
+        self._schema, self._levels = samples.schema, samples.encoded_levels()
+
+    def values(self, X: Any) -> Any:
+        """The columns that `compile` uses. Before `fit`, they are fitted to these rows alone.
+
+        They are sparse if they are stored so and need no centring.
+        """
+        fitted = self
+        if self._names is None:
+            fitted = copy.copy(self)
+            BuiltInFeature.fit(fitted, X, None, None)  # an override might call `values`
+        table = fitted._schema.read(X, "X")
+        check_new_rows(table, fitted._levels.items())
+        parts = [part.values(table) for part in fitted._parts]
+        if any(p.is_sparse for p in parts) and not any(
+            p.is_sparse and p.offset.any() for p in parts
+        ):
+            return sp.hstack([p.uncentred() if p.is_sparse else p.dense() for p in parts], "csr")
+        return np.hstack([part.dense() for part in parts])
+
+    def names(self) -> Sequence[str] | None:
+        """A name for each column of `values`, or None before `fit`."""
+        return None if self._names is None else list(self._names)
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        raise NotImplementedError
+
+    def _fit(self, samples: Samples) -> list[FittedFeature]:
+        return self._fit_parts(samples)
+
+    def _through_protocol(self, samples: Samples) -> UserColumns:
+        # Inherited names no longer fit a `values` that adds or drops columns.
+        columns = super()._through_protocol(samples)
+        names = columns.source.value._names
+        if names is None or columns.column_names != names:
+            return columns
+        width = columns.values(samples.source).width
+        return columns if width == len(names) else replace(columns, column_names=None)
+
+
+class Joined(BuiltInFeature):
+    """The result of `left + right`."""
+
+    def __init__(self, left: BaseFeature, right: BaseFeature) -> None:
+        self.left = left
+        self.right = right
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"{self.left!r} + {self.right!r}"
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        return self.left._fit(samples) + self.right._fit(samples)
+
+    def _is_standardised(self) -> bool:
+        return self.left._is_standardised() or self.right._is_standardised()
