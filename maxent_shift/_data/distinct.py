@@ -41,9 +41,3 @@ def distinct_rows(table: Table) -> tuple[Ints, Ints]:
     """One row number for each distinct row, sorted by content, and every row's rank among them."""
     ranks = row_ranks(table)
     return np.unique(ranks, return_index=True)[1], ranks
-
-
-def assign_folds(table: Table, n_folds: int, seed: int) -> Ints:
-    """A fold for each row. Equal rows share a fold."""
-    ranks = row_ranks(table)
-    return (np.random.default_rng(seed).permutation(ranks.max() + 1) % n_folds)[ranks]

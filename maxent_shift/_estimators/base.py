@@ -17,7 +17,7 @@ from .._base.errors import DataError, SpecError, warn
 from .._data.encoder import Encoder
 from .._data.samples import Samples, read_samples
 from .._data.table import Table, as_frame
-from .._weighting.base import BaseWeighting
+from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
 from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
 
@@ -89,10 +89,9 @@ class ShiftEstimator(BaseEstimator):
 
     def _fit_weighting(self, weighting: Any, samples: Samples, y: Any) -> tuple[Any, Floats]:
         """The fitted weighting, and the total weight of each row of `samples.source`."""
-        fitted = self._usable_weighting(weighting, samples)._keep(samples, y)
-        importance = fitted.importance_weights_
-        kept = importance if samples.kept is None else importance[samples.kept]
-        return fitted, samples.weights * kept
+        weighting = self._usable_weighting(weighting, samples)
+        fitted = fit_weighting(weighting, samples, y)
+        return fitted_copy(weighting, fitted, samples), samples.weights * np.exp(-fitted.log_ratio)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_schema")

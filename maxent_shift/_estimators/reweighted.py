@@ -20,8 +20,8 @@ from .._base.errors import DataError, SpecError
 from .._data.samples import Samples
 from .._data.table import Table
 from .._weighting.base import BaseWeighting
-from .._weighting.handover import (
-    RowForm,
+from .._weighting.user_estimators import (
+    EstimatorInput,
     contains,
     fit_weighted,
     is_estimator,
@@ -67,7 +67,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         self._form = None
         if self._encodes():
             encoder = usable_encoder(samples, scale=False)
-            self._form = RowForm.of(encoder, samples.source, takes_sparse(estimator))
+            self._form = EstimatorInput.of(encoder, samples.source, takes_sparse(estimator))
         self.weighting_, weights = self._fit_weighting(self.weighting, samples, y)
         counts = _counts_for_early_steps(estimator, samples.weights)
         rows = self._rows(samples.source)

@@ -15,6 +15,7 @@ from .._base.arrays import Floats
 from .._base.declaration import describe
 from .._base.errors import SpecError
 from .._constraints.kinds import Match
+from .._data.folds import make_folds
 from .._data.samples import Samples
 from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
@@ -24,7 +25,6 @@ from .._sets.sets import Ridge
 from .._solve.driver import Options
 from .._weighting.discriminator import Discriminator
 from .base import ShiftEstimator
-from .folds import make_folds
 from .selection import Selection, loosen, select_strength
 
 _DEFAULT_FOLDS = 3

@@ -51,7 +51,7 @@ def shift_scorer(
             f"scoring={scoring!r} is unknown. Choose from sklearn.metrics.get_scorer_names()."
         ) from error
     fitted = clone(weighting).fit(X, None, sample_weight, X_target=X_target)
-    if fitted._fitted_ratio().model is None:
+    if fitted.diagnostics_.overlap is None:
         raise SpecError(
             f"{weighting!r} gives weights for the source rows only, and a scorer needs a ratio "
             "for any rows. Use a scheme such as Discriminator()."
@@ -60,11 +60,14 @@ def shift_scorer(
 
 
 class ShiftScorer:
-    """The result of `shift_scorer`.
+    """A scikit-learn scorer that weights rows by P_target / P_source. `shift_scorer` makes one.
+
+    Call it as `scorer(estimator, X, y, sample_weight=None)`; higher is better. A `sample_weight`
+    multiplies the importance weights.
 
     Attributes:
         weighting: The fitted scheme, with its `diagnostics_`.
-        scoring: The score that is weighted.
+        scoring: The scorer that is weighted, or its name.
     """
 
     def __init__(self, weighting: BaseWeighting, scoring: Any) -> None:

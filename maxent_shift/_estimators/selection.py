@@ -20,13 +20,13 @@ from .._base.printing import Printable, Section
 from .._compile.compiler import Compilation
 from .._compile.statements import Statement
 from .._constraints.kinds import Constraint, Match
+from .._data.folds import Folds
 from .._outcomes.softmax import softmax
 from .._program.program import Evaluation, Program, margins
 from .._sets.base import BaseSet
 from .._sets.sets import Ball, Box, Exact, Ridge
 from .._solve.curvature import Curvature, DenseCurvature, ImplicitCurvature, has_dense_hessian
 from .._solve.step import newton_point
-from .folds import Folds
 
 _STEP = math.log(10) / 2  # between the logarithms of the factors that are tried
 _FIRST, _FURTHEST = 2, 12  # in steps

@@ -21,6 +21,7 @@ from .._data.table import Table
 from .base import FittedFeature
 from .built_in import BuiltInFeature
 
+_LEAST_EIGENVALUE = 1e-8  # as a share of the largest
 _JITTER = 1e-4  # landmarks that nearly coincide must not amplify rounding error
 
 
@@ -36,12 +37,13 @@ class KernelColumns(FittedFeature):
         encoded = self.encoder.encode(table)
         # Distances do not depend on the origin, so sparse rows can stay uncentred.
         landmarks = self.landmarks - encoded.offset if encoded.is_sparse else self.landmarks
-        columns = np.ascontiguousarray(landmarks.T)
+        landmarks = np.asfortranarray(landmarks)  # or each sparse product would copy it
         result = np.empty((table.n_rows, len(landmarks)))
 
         def fill(rows: slice) -> None:
             points = encoded.take(rows).uncentred() if encoded.is_sparse else encoded.dense(rows)
-            result[rows] = _gaussian(points, columns, self.gamma) @ self.whitening
+            kernel = gaussian_kernel(squared_distances(points, landmarks), self.gamma)
+            result[rows] = kernel @ self.whitening
 
         map_blocks(fill, _blocks(encoded, len(landmarks)))
         return Numeric.plain(result)
@@ -96,21 +98,37 @@ class Kernel(BuiltInFeature):
         drawn = np.random.default_rng(seed).choice(distinct, count, replace=False)
         landmarks = encoder.dense(table.take(drawn))
         gamma = 0.5 / (bandwidth**2 * _total_variance(encoder, samples))
-        values, vectors = np.linalg.eigh(_gaussian(landmarks, landmarks.T, gamma))
-        # The symmetric root does not depend on the signs that the eigenvectors came with.
-        whitening = (vectors / np.sqrt(np.maximum(values, 0) + _JITTER)) @ vectors.T
+        whitening = nystroem(landmarks, gamma, jitter=_JITTER, symmetric=True)
         return [KernelColumns(encoder, landmarks, gamma, whitening)]
 
     def _is_standardised(self) -> bool:
         return True
 
 
-def _gaussian(points: Matrix, landmark_columns: Floats, gamma: float) -> Floats:
-    squares = -2 * (points @ landmark_columns)
-    squares += (points * points).sum(axis=1)[:, None]
-    squares += np.einsum("ij,ij->j", landmark_columns, landmark_columns)
-    # Smaller values, once squared, would be subnormal numbers, which are very slow.
-    return np.exp(np.clip(-gamma * squares, -100, 0))
+def squared_distances(points: Matrix, landmarks: Floats) -> Floats:
+    squares = points @ (-2 * landmarks.T)
+    dense = isinstance(points, np.ndarray)
+    squares += (np.einsum("ij,ij->i", points, points) if dense else (points**2).sum(1))[:, None]
+    squares += np.einsum("ij,ij->i", landmarks, landmarks)
+    return np.maximum(squares, 0, out=squares)
+
+
+def gaussian_kernel(squares: Floats, gamma: float) -> Floats:
+    exponent = squares * -gamma
+    # Smaller values, or their squares, would be subnormal numbers, which are very slow.
+    return np.exp(np.maximum(exponent, -100, out=exponent), out=exponent)
+
+
+def nystroem(landmarks: Floats, gamma: float, jitter: float = 0, symmetric: bool = False) -> Floats:
+    """The map from kernel values to features whose inner products approximate the kernel.
+
+    The `symmetric` one may be wider, but does not depend on the eigenvectors' arbitrary signs.
+    """
+    gram = gaussian_kernel(squared_distances(landmarks, landmarks), gamma)
+    values, vectors = np.linalg.eigh(gram + jitter * np.eye(len(gram)))
+    kept = values > _LEAST_EIGENVALUE * values[-1]
+    rotation = vectors[:, kept] / np.sqrt(values[kept])
+    return rotation @ vectors[:, kept].T if symmetric else rotation
 
 
 def _blocks(encoded: Numeric, landmarks: int = 0) -> list[slice]:
@@ -129,6 +147,6 @@ def _total_variance(encoder: Encoder, samples: Samples) -> float:
 
     parts = [sums(samples.source, samples.weights)]
     if samples.target is not None:
-        parts.append(sums(samples.target, np.ones(samples.target.n_rows)))
+        parts.append(sums(samples.target, samples.target_weights))
     count, first, second = (sum(values) for values in zip(*parts, strict=True))
     return float(np.sum(second / count - (first / count) ** 2))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -18,7 +19,8 @@ from .._base.records import UserObject
 from .._data.calling import call_user, check_row_by_row
 from .._data.samples import Samples, read_samples
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance
-from .ratio import Ratio, RatioModel, SourceWeights, UserRatio
+from .ratio import Ratio, RatioModel, UserRatio
+from .source_only import RowWeights, serves_other_rows
 
 Clip: TypeAlias = tuple[float | None, float | None] | None
 DEFAULT_CLIP = (1e-4, 1e4)
@@ -29,19 +31,10 @@ _CHECKED_ROWS = 2000
 class FittedWeighting:
     """A weighting fitted to samples; the declaration itself is left as it was."""
 
+    model: RatioModel  # also where `ratio` has none, as it serves the source rows only
     ratio: Ratio
     log_ratio: Floats  # on `samples.source`, tempered and clipped
     diagnostics: WeightDiagnostics
-
-    def importance_weights(self, samples: Samples) -> Floats:
-        """1 / r for every row that was passed. Without a ratio model, a dropped row gets 0."""
-        if samples.kept is None:
-            return np.exp(-self.log_ratio)
-        if self.ratio.model is not None:
-            return np.exp(-self.ratio(samples.given))
-        weights = np.zeros(samples.given.n_rows)
-        weights[samples.kept] = np.exp(-self.log_ratio)
-        return weights
 
 
 class BaseWeighting(Declaration):
@@ -49,6 +42,7 @@ class BaseWeighting(Declaration):
 
     A scheme of your own implements `raw_log_source_over_target`, and `estimate` if it learns
     from the rows. If it has its own `__init__`, that takes `temper` and `clip` and passes them on.
+    The built-in schemes have the same two methods, which a subclass may override or extend.
 
     Args:
         temper: r becomes `r ** temper`. 0 ignores the shift.
@@ -62,6 +56,9 @@ class BaseWeighting(Declaration):
 
     needs_target: ClassVar[bool] = True
     _needs_labels: ClassVar[bool] = False
+    _is_given: ClassVar[bool] = False  # by the user, and so checked against the samples
+    _protocol = ("estimate", "raw_log_source_over_target")
+    _shortcut = "_fit_model"
 
     def __init__(self, *, temper: float = 1.0, clip: Clip = DEFAULT_CLIP) -> None:
         self.temper = temper
@@ -72,16 +69,14 @@ class BaseWeighting(Declaration):
 
     def raw_log_source_over_target(self, X: Any) -> Any:
         """log r for each row, before tempering and clipping."""
-        if type(self)._estimate is BaseWeighting._estimate:
-            raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
-        return self._fitted_ratio().raw(self._schema.read(X, "X"))
+        raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, X_target: Any = None
     ) -> Self:
         """Estimate the ratio between the source rows `X` and the target rows."""
-        labelled = self._needs_labels and y is not None
-        return self._keep(read_samples(X, y, sample_weight, X_target, labelled=labelled), y)
+        samples = self._read(X, y, sample_weight, X_target)
+        return self._keep(fit_weighting(self, samples, y), samples)
 
     def source_over_target(self, X: Any) -> Floats:
         """r for any rows, tempered and clipped."""
@@ -90,66 +85,24 @@ class BaseWeighting(Declaration):
     def balance(self, X: Any, sample_weight: Any = None, *, X_target: Any) -> Balance:
         """Each column's standardised mean difference, before and after weighting the rows `X`.
 
-        For a scheme that weights the source rows only, `X` must be the rows that it was fitted on.
+        For a scheme that weights the source rows only, `X` must be among the rows that it was
+        fitted on, in any order.
         """
         ratio = self._fitted_ratio()
         samples = read_samples(X, None, sample_weight, X_target, labelled=False)
-        if ratio.model is None and samples.given.n_rows == len(self.importance_weights_):
-            weights = self.importance_weights_
-        else:
-            weights = np.exp(-ratio(self._schema.read(X, "X")))
-        return measure_balance(samples, weights if samples.kept is None else weights[samples.kept])
+        table = self._schema.read(X, "X")
+        if ratio.model is None:
+            return measure_balance(samples, self._row_weights.look_up(table, samples.kept))
+        rows = table if samples.kept is None else table.take(samples.kept)
+        return measure_balance(samples, np.exp(-ratio(rows)))
 
-    def _estimate(self, samples: Samples) -> RatioModel | SourceWeights:
-        """Built-in schemes override this, and work on checked columns."""
-        raise NotImplementedError
+    def _read(self, X: Any, y: Any, sample_weight: Any, X_target: Any) -> Samples:
+        labelled = self._needs_labels and y is not None
+        return read_samples(X, y, sample_weight, X_target, labelled=labelled)
 
-    def _keep(self, samples: Samples, y: Any = None) -> Self:
-        """Fit to checked samples, and keep the result on this object."""
-        return self._adopt(self._fit(samples, y), samples)
-
-    def _adopt(self, fitted: FittedWeighting, samples: Samples) -> Self:
-        if isinstance(fitted.ratio.model, UserRatio):
-            self.__dict__.update(vars(fitted.ratio.model.weighting.value))
-        self._ratio, self._schema = fitted.ratio, samples.schema
-        self.importance_weights_ = fitted.importance_weights(samples)
-        self.diagnostics_ = fitted.diagnostics
-        return self
-
-    def _fit(self, samples: Samples, y: Any = None) -> FittedWeighting:
-        """Fit to checked samples, leaving this object unchanged."""
-        ratio, raw = self._fit_ratio(samples, y)
-        log_ratio = ratio.on_source(raw)
-        return FittedWeighting(
-            ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples.weights, samples.target)
-        )
-
-    def _fit_ratio(self, samples: Samples, y: Any = None) -> tuple[Ratio, Floats]:
-        """The ratio, and its raw logarithm on the source rows."""
-        temper = check_number(self, "temper", self.temper, least=0)
-        bounds = self._log_bounds()
-        if self.needs_target:
-            samples.required_target(type(self).__name__)
-        own = type(self)._estimate is BaseWeighting._estimate
-        model = self._estimate_as_user(samples, y) if own else self._estimate(samples)
-        if isinstance(model, SourceWeights):
-            return Ratio(repr(self), None, temper, *bounds), model.log_source_over_target
-        ratio = Ratio(repr(self), model, temper, *bounds)
-        raw = ratio.raw(samples.source)
-        if self._is_users_word():
-            check_row_by_row(ratio.raw, samples.source, raw, ratio.scheme)
-            _warn_if_inverted(ratio, raw, samples)
-        return ratio, raw
-
-    def _is_users_word(self) -> bool:
-        """Whether the ratio comes from the user's code, and so is checked against the samples."""
-        return type(self)._estimate is BaseWeighting._estimate
-
-    def _estimate_as_user(self, samples: Samples, y: Any) -> UserRatio:
-        scheme = copy.copy(self)
-        for name in [name for name in vars(scheme) if name.endswith("_") or name == "_ratio"]:
-            delattr(scheme, name)  # nothing is left over from an earlier fit
-        scheme = copy.deepcopy(scheme)
+    def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
+        """Run the public protocol on a copy."""
+        scheme = copy.deepcopy(copy.copy(self)._forget())
         if samples.labels is not None:
             y = samples.labels.classes[samples.labels.codes]
         elif y is not None and samples.kept is not None:
@@ -159,7 +112,32 @@ class BaseWeighting(Declaration):
         call_user(scheme.estimate, what, samples.source.native, y, samples.weights, target)
         return UserRatio(UserObject("weighting", scheme))
 
-    def _log_bounds(self) -> tuple[float | None, float | None]:
+    def _keep(self, fitted: FittedWeighting, samples: Samples) -> Self:
+        """Become the fitted scheme. Without a ratio for it, a row of no weight gets 0."""
+        self._forget()
+        if isinstance(fitted.model, UserRatio):
+            self.__dict__.update(vars(fitted.model.weighting.value))
+        else:
+            self._estimated = fitted.model, samples.schema
+        self._ratio, self._schema = fitted.ratio, samples.schema
+        weights = np.exp(-fitted.log_ratio)
+        if fitted.ratio.model is None:
+            self._row_weights = RowWeights.of(samples, weights, fitted.ratio.scheme)
+            weights = self._row_weights.weights.copy()
+        elif samples.kept is not None:
+            weights = np.exp(-fitted.ratio(samples.given))
+        self.importance_weights_, self.diagnostics_ = weights, fitted.diagnostics
+        return self
+
+    def _forget(self) -> Self:
+        for name in vars(self).keys() - inspect.signature(type(self)).parameters.keys():
+            if name.endswith("_") or name in ("_ratio", "_estimated", "_row_weights"):
+                delattr(self, name)
+        return self
+
+    def _unfitted_ratio(self) -> Ratio:
+        """The checked `temper` and `clip`, as a ratio that has no model yet."""
+        temper = check_number(self, "temper", self.temper, least=0)
         clip = (None, None) if self.clip is None else self.clip
         if not isinstance(clip, tuple | list) or len(clip) != 2:
             raise SpecError(f"{type(self).__name__}: clip must be (lower, upper) or None.")
@@ -171,7 +149,7 @@ class BaseWeighting(Declaration):
         )
         if lower is not None and upper is not None and lower > upper:
             raise SpecError(f"{type(self).__name__}: clip={clip} has lower above upper. Swap them.")
-        return lower, upper
+        return Ratio(repr(self), None, temper, lower, upper)
 
     def _fitted_ratio(self) -> Ratio:
         if not hasattr(self, "_ratio"):
@@ -179,32 +157,53 @@ class BaseWeighting(Declaration):
         return self._ratio
 
 
-def fit_weighting(weighting: BaseWeighting, samples: Samples) -> FittedWeighting:
-    """The ratio and its diagnostics. The declaration is left as it was."""
-    return weighting._fit(samples)
+def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> FittedWeighting:
+    """The ratio and its diagnostics. The declaration is left as it was.
+
+    `y` is a regressor's outcome as it was passed, for a user's `estimate`.
+    """
+    model, ratio, raw = _estimate(weighting, samples, y)
+    log_ratio = ratio.on_source(raw)
+    return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples))
 
 
 def estimate_ratio(weighting: BaseWeighting, samples: Samples) -> Ratio:
     """The ratio alone, with no diagnostics or their warnings."""
-    return weighting._fit_ratio(samples)[0]
+    return _estimate(weighting, samples, None)[1]
 
 
 def fitted_copy(
     weighting: BaseWeighting, fitted: FittedWeighting, samples: Samples
 ) -> BaseWeighting:
     """A copy of the declaration, as its own `fit` would have left it."""
-    return copy.copy(weighting)._adopt(fitted, samples)
+    return copy.copy(weighting)._keep(fitted, samples)
+
+
+def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioModel, Ratio, Floats]:
+    """The model, the ratio, and its raw logarithm on the source rows."""
+    ratio = scheme._unfitted_ratio()
+    if scheme.needs_target:
+        samples.required_target(type(scheme).__name__)
+    model = scheme._fit_model(samples, y)
+    raw = model.log_source_over_target(samples.source)
+    if serves_other_rows(model, samples.source):
+        ratio = replace(ratio, model=model)
+        if scheme._is_given or isinstance(model, UserRatio):
+            check_row_by_row(ratio.raw, samples.source, raw, ratio.scheme)
+            _warn_if_inverted(ratio, raw, samples)
+    return model, ratio, raw
 
 
 def _warn_if_inverted(ratio: Ratio, raw: Floats, samples: Samples) -> None:
     """A true log ratio is higher, on average, on source rows than on target rows."""
     if samples.target is None:
         return
-    stride = -(-samples.target.n_rows // _CHECKED_ROWS)
-    theirs = np.clip(ratio.raw(samples.target.take(slice(None, None, stride))), -30, 30)
+    some = slice(None, None, -(-samples.target.n_rows // _CHECKED_ROWS))
+    theirs = np.clip(ratio.raw(samples.target.take(some)), -30, 30)
     stride = -(-len(raw) // _CHECKED_ROWS)
     ours = np.clip(raw[::stride], -30, 30)
-    difference = np.average(ours, weights=samples.weights[::stride]) - theirs.mean()
+    difference = np.average(ours, weights=samples.weights[::stride])
+    difference -= np.average(theirs, weights=samples.target_weights[some])
     if difference < -3 * math.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs)) - 1e-9:
         warn(
             f"{ratio.scheme} looks inverted: source over target is {math.exp(-difference):.3g} "

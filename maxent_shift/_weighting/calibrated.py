@@ -14,17 +14,21 @@ from sklearn.metrics import roc_auc_score
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
-from .._base.checks import check_count
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
 from .._data.calling import call_user, one_value_a_row
-from .._data.samples import Samples
 from .._data.table import Table
-from .handover import RowForm, contains, fit_weighted, is_estimator, takes_sparse, weight_argument
-from .known import UnitRatio
 from .pooled import N_FOLDS, Counts, Pooled
-from .ratio import RatioModel
+from .ratio import RatioModel, UnitRatio
+from .user_estimators import (
+    EstimatorInput,
+    contains,
+    fit_weighted,
+    is_estimator,
+    takes_sparse,
+    weight_argument,
+)
 
 _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
@@ -35,7 +39,7 @@ _MOST_REPEATS = 100_000
 @dataclass(frozen=True, eq=False)
 class CalibratedRatio:
     classifier: UserObject
-    rows: RowForm
+    rows: EstimatorInput
     slope: float
     offset: float
 
@@ -43,17 +47,15 @@ class CalibratedRatio:
         return self.slope * _scores(self.classifier.value, self.rows, table) + self.offset
 
 
-def fit_calibrated(classifier: Any, samples: Samples, random_state: int) -> RatioModel:
+def fit_calibrated(classifier: Any, pooled: Pooled, seed: int) -> RatioModel:
     """Fit a copy of the classifier, and turn its scores into log ratios on held-out folds."""
-    seed = check_count("Discriminator", "random_state", random_state, least=0)
     template = _seeded(classifier, seed)
-    pooled = Pooled.of(samples, "Discriminator")
-    encoder = None if contains(template, ColumnTransformer) else samples.encoder()
+    encoder = None if contains(template, ColumnTransformer) else pooled.encoder
     if encoder is not None and not encoder.columns:
         return UnitRatio()
-    rows = RowForm.of(encoder, pooled.table, takes_sparse(template))
+    rows = EstimatorInput.of(encoder, pooled.table, takes_sparse(template))
 
-    folds = pooled.counts.folds(np.random.default_rng(seed))
+    folds = pooled.counts.folds(pooled.rng)
     if not folds:
         raise DataError(
             f"Discriminator cannot calibrate a classifier on {N_FOLDS} folds of so few distinct "
@@ -100,7 +102,7 @@ def _balanced(is_source: Ints, counts: Floats) -> Floats:
     return counts * (totals.mean() / totals)[is_source]
 
 
-def _train(model: Any, rows: RowForm, table: Table, train: Counts) -> Any:
+def _train(model: Any, rows: EstimatorInput, table: Table, train: Counts) -> Any:
     where, is_source, counts = _examples(train)
     if weight_argument(model):
         # Merged rows are spread out again, since options such as min_samples_leaf count rows.
@@ -124,7 +126,7 @@ def _train(model: Any, rows: RowForm, table: Table, train: Counts) -> Any:
     return model
 
 
-def _scores(classifier: Any, rows: RowForm, table: Table) -> Floats:
+def _scores(classifier: Any, rows: EstimatorInput, table: Table) -> Floats:
     """Higher for rows that look more like the source's."""
     parts = []
     for block in map(table.take, row_blocks(table.n_rows, len(table.names))):

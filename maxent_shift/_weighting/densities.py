@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.stats import gaussian_kde
 
 from .._base.arrays import Floats
 from .._base.errors import SpecError
@@ -32,11 +33,12 @@ class Density:
     def logpdf(self, table: Table) -> Floats:
         distribution = self.distribution.value
         what = f"logpdf of the {self.distribution.role.replace('_', ' ')}"
-        # scipy.stats wants an array; a user's own class gets the rows as they were passed.
-        from_scipy = type(distribution).__module__.startswith("scipy.")
-        rows = table.numbers() if from_scipy else table.native
-        if type(distribution).__name__ == "gaussian_kde":
-            rows = rows.T  # it alone takes one column for each point
+        if isinstance(distribution, gaussian_kde):
+            rows = table.numbers().T  # it alone takes one column for each point
+        elif type(distribution).__module__.startswith("scipy."):  # they share no public base
+            rows = table.numbers()
+        else:
+            rows = table.native
         return one_value_a_row(call_user(distribution.logpdf, what, rows), table.n_rows, what)
 
 

@@ -13,7 +13,6 @@ from .._base.printing import Printable, Section
 from .._base.records import record
 from .._data.numeric import Numeric
 from .._data.samples import Samples
-from .._data.table import Table
 from .ratio import Ratio
 
 _LITTLE_OVERLAP = 0.1
@@ -56,15 +55,13 @@ class WeightDiagnostics(Printable):
         return [Section(f"Weights: {self.scheme}", rows=rows)]
 
 
-def diagnose(
-    ratio: Ratio, raw: Floats, log_ratio: Floats, counts: Floats, target: Table | None = None
-) -> WeightDiagnostics:
+def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> WeightDiagnostics:
     """Summarise the weights, and warn where they are too uneven to rely on."""
-    size = float(counts.sum())
+    counts, size = samples.weights, float(samples.weights.sum())
     weights = np.exp(log_ratio.min() - log_ratio)
     effective = float((counts @ weights) ** 2 / (counts @ weights**2))
     clipped = float(counts[ratio.tempered(raw) != log_ratio].sum() / size)
-    overlap = None if ratio.model is None else _overlap(ratio, raw, counts, target)
+    overlap = None if ratio.model is None else _overlap(ratio, raw, samples)
     troubles = _overlap_troubles(overlap)
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
@@ -74,13 +71,14 @@ def diagnose(
     return WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
 
 
-def _overlap(ratio: Ratio, raw: Floats, counts: Floats, target: Table | None) -> float:
+def _overlap(ratio: Ratio, raw: Floats, samples: Samples) -> float:
     ours = _some_rows(len(raw))
-    raw, counts = raw[ours], counts[ours]
-    if target is None:
+    raw, counts = raw[ours], samples.weights[ours]
+    if samples.target is None:
         return float(counts @ np.exp(-np.maximum(raw, 0)) / counts.sum())
-    theirs = ratio.raw(target.take(_some_rows(target.n_rows)))
-    return overlap_by_scores(raw, counts, theirs, np.ones(len(theirs)))
+    theirs = _some_rows(samples.target.n_rows)
+    scores = ratio.raw(samples.target.take(theirs))
+    return overlap_by_scores(raw, counts, scores, samples.target_weights[theirs])
 
 
 def _some_rows(n_rows: int) -> Rows:
@@ -156,9 +154,9 @@ def measure_balance(samples: Samples, importance: Floats) -> Balance:
 
     target, encoder = samples.required_target("balance"), samples.encoder()
     source = encoder.encode(samples.source)
-    goal = mean(encoder.encode(target), np.ones(target.n_rows))
+    goal = mean(encoder.encode(target), samples.target_weights)
     plain, weighted = mean(source, samples.weights), mean(source, samples.weights * importance)
-    source_share = samples.weights.sum() / (samples.weights.sum() + target.n_rows)
+    source_share = samples.weights.sum() / (samples.weights.sum() + samples.target_weights.sum())
     pooled = source_share * plain + (1 - source_share) * goal
     deviation = np.sqrt(np.where(encoder.is_indicator, pooled * (1 - pooled), 1.0))
     return Balance(encoder.names, (plain - goal) / deviation, (weighted - goal) / deviation)

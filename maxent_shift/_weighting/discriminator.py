@@ -20,8 +20,10 @@ from .._program.program import Program, Term, observed_moments
 from .._sets.sets import Exact, Ridge
 from .._solve.limits import Limits
 from .._solve.newton import solve_newton
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
+from .base import DEFAULT_CLIP, Clip
+from .builtin import BuiltInWeighting
 from .calibrated import fit_calibrated
+from .pooled import Pooled
 from .ratio import RatioModel
 
 
@@ -39,7 +41,7 @@ class LinearRatio:
         return np.concatenate(parts) + self.intercept
 
 
-class Discriminator(BaseWeighting):
+class Discriminator(BuiltInWeighting):
     """The odds that a row is from the source, with the two samples given equal weight.
 
     Args:
@@ -62,7 +64,7 @@ class Discriminator(BaseWeighting):
 
     def _estimate(self, samples: Samples) -> RatioModel:
         if self.classifier is not None:
-            return fit_calibrated(self.classifier, samples, self.random_state)
+            return fit_calibrated(self.classifier, Pooled(samples, self), self.random_state)
         target, encoder = samples.required_target("Discriminator"), samples.encoder()
         if not encoder.columns:
             return LinearRatio(encoder, np.zeros(0), 0.0)

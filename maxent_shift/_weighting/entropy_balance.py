@@ -18,15 +18,14 @@ from .._data.samples import Samples
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import Linear
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
-from .known import UnitRatio
-from .newton import minimise
+from .base import DEFAULT_CLIP, Clip
+from .builtin import BuiltInWeighting
+from .newton import SmallProblem
 from .pooled import MOST_CELLS, Counts, Pooled
-from .tuning import generator, not_converged
+from .ratio import UnitRatio
 
 _TOWARDS_EXACT = 10.0 ** np.arange(0, -11, -2)
 _PENALTIES = 10.0 ** np.arange(1, -3.1, -0.5)
-_TOLERANCE = 1e-9
 _BALANCED = 1e-6  # in standard deviations
 _TUNING_ROWS = 5_000
 _MOST_FEATURES = 2_000
@@ -50,7 +49,7 @@ class ExponentialTilt:
         return self.offset - np.concatenate(parts)
 
 
-class EntropyBalance(BaseWeighting):
+class EntropyBalance(BuiltInWeighting):
     """The weights of highest entropy under which the source has the target's feature means.
 
     After Hainmueller, "Entropy Balancing for Causal Effects". The log weight is linear in the
@@ -86,10 +85,9 @@ class EntropyBalance(BaseWeighting):
             0.0 if self.penalty is None else check_number(self, "penalty", self.penalty, least=0)
         )
         check_count(self, "max_iter", self.max_iter)
-        rng, features = generator(self), self._fit_features(samples)
-        values, counts = _checked_values(features, samples)
-        shares = counts.shares()
-        centre, spread = _standardise(values, (shares.source + shares.target) / 2)
+        pooled, features = Pooled(samples, self), self._fit_features(samples)
+        values, counts = _checked_values(features, pooled), pooled.counts
+        centre, spread = _standardise(values, counts.mixture)
         if not np.isfinite(spread).any():
             return UnitRatio()
         dual = _Dual(values, counts)
@@ -102,10 +100,10 @@ class EntropyBalance(BaseWeighting):
             )
             if self.penalty is not None:
                 raise DataError(f"{trouble} Use fewer features, or a penalty above 0.")
-            penalty = self._best_penalty(values, counts, rng)
+            penalty = self._best_penalty(values, counts, pooled.rng)
             warn(f"{trouble} It balances them loosely, with penalty={penalty:.3g}.")
             point = self._solve(dual, penalty)
-        return ExponentialTilt(features, centre, point / spread, dual.log_normaliser(point))
+        return ExponentialTilt(features, centre, point / spread, dual.log_normaliser())
 
     def _fit_features(self, samples: Samples) -> tuple[FittedFeature, ...]:
         features = Linear() if self.features is None else self.features
@@ -129,8 +127,8 @@ class EntropyBalance(BaseWeighting):
         return self._step(dual, penalty)
 
     def _step(self, dual: _Dual, penalty: float) -> Floats:
-        if (error := dual.solve(penalty, self.max_iter)) > _TOLERANCE:
-            raise not_converged(self, error, "raise penalty")
+        dual.penalty = penalty
+        dual.solve(self, "raise penalty")
         return dual.point
 
     def _balance(self, dual: _Dual) -> Floats | None:
@@ -148,11 +146,11 @@ class EntropyBalance(BaseWeighting):
             dual = _Dual(values, train)
             for index, penalty in enumerate(_PENALTIES):
                 point = self._step(dual, penalty)
-                losses[index] += test.loss(dual.log_normaliser(point) - values @ point, counts)
+                losses[index] += test.loss(dual.log_normaliser() - values @ point, counts)
         return float(_PENALTIES[np.argmin(losses.round(9))])
 
 
-class _Dual:
+class _Dual(SmallProblem):
     """log E_source exp(point . (features - target means)), plus the penalty."""
 
     def __init__(self, values: Floats, counts: Counts) -> None:
@@ -160,29 +158,21 @@ class _Dual:
         self.goal = shares.target @ values
         self.gaps = values[shares.source > 0] - self.goal
         self.log_shares = np.log(shares.source[shares.source > 0])
-        self.point = np.zeros(values.shape[1])
+        self.point, self.penalty = np.zeros(values.shape[1]), 0.0
 
-    def solve(self, penalty: float, max_iter: int) -> float:
-        """Move `point` to the minimum, and give the gradient left there."""
+    def evaluate(self, point: Floats) -> tuple[float, Floats]:
+        logits = self.gaps @ point + self.log_shares
+        value = logsumexp(logits) + self.penalty * point @ point / 2
+        return value, softmax(logits) @ self.gaps + self.penalty * point
 
-        def evaluate(point: Floats) -> tuple[float, Floats]:
-            logits = self.gaps @ point + self.log_shares
-            value = logsumexp(logits) + penalty * point @ point / 2
-            return value, softmax(logits) @ self.gaps + penalty * point
+    def hessian(self) -> Floats:
+        masses = softmax(self.gaps @ self.point + self.log_shares)
+        rows = masses > 1e-100
+        scaled = (self.gaps[rows] - masses @ self.gaps) * np.sqrt(masses[rows, None])
+        return scaled.T @ scaled + self.penalty * np.eye(len(self.point))
 
-        def hessian(point: Floats) -> Floats:
-            masses = softmax(self.gaps @ point + self.log_shares)
-            rows = masses > 1e-100
-            scaled = (self.gaps[rows] - masses @ self.gaps) * np.sqrt(masses[rows, None])
-            return scaled.T @ scaled + penalty * np.eye(len(point))
-
-        self.point, error = minimise(
-            evaluate, hessian, self.point, tol=_TOLERANCE, max_iter=max_iter
-        )
-        return error
-
-    def log_normaliser(self, point: Floats) -> float:
-        return float(logsumexp(self.gaps @ point + self.log_shares) + self.goal @ point)
+    def log_normaliser(self) -> float:
+        return float(logsumexp(self.gaps @ self.point + self.log_shares) + self.goal @ self.point)
 
     def is_out_of_reach(self) -> bool:
         """Whether `point` gives a plane with every source row on one side of the target's mean."""
@@ -203,9 +193,9 @@ def _names(features: tuple[FittedFeature, ...], table: Table) -> list[str]:
     return [name for f in features for name in f.names(f.values(first).width)]
 
 
-def _checked_values(features: tuple[FittedFeature, ...], samples: Samples) -> tuple[Floats, Counts]:
-    """The features of the distinct rows, and those rows' counts."""
-    pooled = Pooled.of(samples, "EntropyBalance")
+def _checked_values(features: tuple[FittedFeature, ...], pooled: Pooled) -> Floats:
+    """The features of the distinct rows."""
+    samples = pooled.samples
     width = len(_names(features, samples.source))
     if width > _MOST_FEATURES or width * pooled.table.n_rows > MOST_CELLS:
         raise DataError(
@@ -221,7 +211,7 @@ def _checked_values(features: tuple[FittedFeature, ...], samples: Samples) -> tu
             check_row_by_row(
                 lambda t: _values(features, t), table, found, "EntropyBalance's feature"
             )
-    return values, pooled.counts
+    return values
 
 
 def _standardise(values: Floats, shares: Floats) -> tuple[Floats, Floats]:

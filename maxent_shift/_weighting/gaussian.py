@@ -14,12 +14,10 @@ from .._base.checks import check_number
 from .._base.errors import DataError
 from .._base.records import record
 from .._data.encoder import Encoder
-from .._data.samples import Samples
 from .._data.table import Table
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
-from .known import UnitRatio
-from .pooled import Counts, Pooled, dense_rows
-from .tuning import by_blocks, generator
+from .base import DEFAULT_CLIP, Clip
+from .builtin import PooledWeighting
+from .pooled import Counts, Pooled, by_blocks
 
 _POOLINGS = (0.0, 0.1, 0.3, 0.6, 0.85, 1.0)
 _SHRINKAGES = (0.0, 0.01, 0.1, 0.5, 1.0)
@@ -72,7 +70,7 @@ def density_in_own_units(
     return by_blocks(logpdf, encoder, table, width) - np.log(encoder.spread).sum()
 
 
-class GaussianFit(BaseWeighting):
+class GaussianFit(PooledWeighting):
     """Fits a Gaussian to each sample, and takes the ratio of the two.
 
     The covariances are regularised as in Friedman, "Regularized Discriminant Analysis". With
@@ -99,40 +97,26 @@ class GaussianFit(BaseWeighting):
         self.shrinkage = shrinkage
         self.random_state = random_state
 
-    def _estimate(self, samples: Samples) -> GaussianRatio | UnitRatio:
+    def _compare(self, pooled: Pooled) -> GaussianRatio:
         poolings = self._candidates("pooling", _POOLINGS)
         shrinkages = self._candidates("shrinkage", _SHRINKAGES)
-        rng, encoder = generator(self), samples.encoder()
-        if not encoder.columns:
-            return UnitRatio()
-        check_width(encoder, "GaussianFit")
-        pooled = Pooled.of(samples, "GaussianFit")
-        points = dense_rows(encoder, pooled.table, "GaussianFit")
-        return GaussianRatio(
-            encoder, *fit_gaussians(points, pooled.counts, rng, poolings, shrinkages)
-        )
+        return GaussianRatio(pooled.encoder, *fit_gaussians(pooled, poolings, shrinkages))
 
     def _candidates(self, name: str, grid: Sequence[float]) -> Sequence[float]:
         value = getattr(self, name)
         return grid if value is None else [check_number(self, name, value, least=0, most=1)]
 
 
-def check_width(encoder: Encoder, asker: str) -> None:
-    if len(encoder.names) > _MOST_COLUMNS:
-        raise DataError(
-            f"{asker} estimates covariances, and takes at most {_MOST_COLUMNS:,} encoded columns; "
-            f"these rows have {len(encoder.names):,}. Pass fewer, or use Discriminator()."
-        )
-
-
 def fit_gaussians(
-    points: Floats,
-    counts: Counts,
-    rng: np.random.Generator,
-    poolings: Sequence[float] = _POOLINGS,
-    shrinkages: Sequence[float] = _SHRINKAGES,
+    pooled: Pooled, poolings: Sequence[float] = _POOLINGS, shrinkages: Sequence[float] = _SHRINKAGES
 ) -> tuple[Gaussian, Gaussian]:
     """The source's and the target's, regularised as best tells held-out rows apart."""
+    if (width := len(pooled.encoder.names)) > _MOST_COLUMNS:
+        raise DataError(
+            f"{pooled.asker} estimates covariances, and takes at most {_MOST_COLUMNS:,} encoded "
+            f"columns; these rows have {width:,}. Pass fewer, or use Discriminator()."
+        )
+    points, counts, rng = pooled.points, pooled.counts, pooled.rng
     # Strongest first, which is then the choice where there are too few rows for any fold.
     settings = list(itertools.product(poolings, shrinkages))[::-1]
     losses = np.zeros(len(settings))

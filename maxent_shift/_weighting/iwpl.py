@@ -15,14 +15,15 @@ from .._data.calling import call_user, one_value_a_row
 from .._data.encoder import fit_encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
-from .ratio import SourceWeights
+from .base import DEFAULT_CLIP, Clip
+from .builtin import BuiltInWeighting
+from .source_only import SourceWeights
 
 _TIE = 1e-9  # dissimilarities this close, relative to their size, differ by rounding alone
 _LEAST_WEIGHT = 1e-12  # of the mean weight: stands for 0, whose logarithm is not finite
 
 
-class IWPL(BaseWeighting):
+class IWPL(BuiltInWeighting):
     """Weights each row by its distance from its class's mean, over log(1 + that distance's rank).
 
     From Wang, Xi and Yin, "Importance Weighted Passive Learning". It reads no target rows and
@@ -74,7 +75,7 @@ class IWPL(BaseWeighting):
                 counts = samples.weights[rows]
                 distances = _distances(values.take(rows), counts, measure)
                 weights[rows] = self._weights(distances, counts)
-        return SourceWeights(-np.log(weights))
+        return SourceWeights(repr(self), source, -np.log(weights))
 
     def _measure(self) -> Callable[[Floats, Floats], Floats]:
         chosen = self.dissimilarity

@@ -12,13 +12,11 @@ from .._base.checks import check_number
 from .._base.errors import DataError
 from .._base.records import record
 from .._data.encoder import Encoder
-from .._data.samples import Samples
 from .._data.table import Table
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
-from .gaussian import Gaussian, check_width, density_in_own_units, fit_gaussians
-from .known import UnitRatio
-from .pooled import Counts, Pooled, dense_rows, is_common
-from .tuning import by_blocks, generator, is_past_the_best, positive_or_none
+from .base import DEFAULT_CLIP, Clip
+from .builtin import PooledWeighting
+from .gaussian import Gaussian, density_in_own_units, fit_gaussians
+from .pooled import Pooled, by_blocks, is_common
 
 MOST_ROWS = 20_000
 _BANDWIDTHS = (1.0, 0.9, 0.75, 0.6, 0.45, 0.33, 0.24, 0.17, 0.12, 0.08, 0.05, 0.03)
@@ -66,7 +64,7 @@ class KernelDensityRatio:
         return density_in_own_units(self.target.logpdf, self.encoder, table, len(self.target.rows))
 
 
-class KernelDensity(BaseWeighting):
+class KernelDensity(PooledWeighting):
     """The ratio of two Gaussian kernel density estimates, for a few columns.
 
     Kernels have the shape of their sample's covariance, and their centres are drawn towards its
@@ -91,14 +89,9 @@ class KernelDensity(BaseWeighting):
         self.bandwidth = bandwidth
         self.random_state = random_state
 
-    def _estimate(self, samples: Samples) -> KernelDensityRatio | UnitRatio:
-        bandwidth = positive_or_none(self, "bandwidth")
+    def _compare(self, pooled: Pooled) -> KernelDensityRatio:
+        bandwidth = self._positive_or_none("bandwidth")
         check_number(self, "bandwidth", bandwidth or 1, most=1)
-        rng, encoder = generator(self), samples.encoder()
-        if not encoder.columns:
-            return UnitRatio()
-        check_width(encoder, "KernelDensity")
-        pooled = Pooled.of(samples, "KernelDensity")
         counts = pooled.counts
         size = max(np.count_nonzero(counts.source), np.count_nonzero(counts.target))
         if size > MOST_ROWS:
@@ -107,29 +100,22 @@ class KernelDensity(BaseWeighting):
                 f"distinct rows in each sample; got {size:,}. Use ULSIF(), KLIEP() or "
                 "Discriminator(), which take any number."
             )
-        points = dense_rows(encoder, pooled.table, "KernelDensity")
+        shapes, points = fit_gaussians(pooled), pooled.points
         source, target = (
             KernelMixture(shape, shape.whitened(points[own > 0]), own[own > 0] / own.sum(), 1.0)
-            for shape, own in zip(
-                fit_gaussians(points, counts, rng), (counts.source, counts.target), strict=True
-            )
+            for shape, own in zip(shapes, (counts.source, counts.target), strict=True)
         )
-        bandwidth = bandwidth or _best_bandwidth(source, target, points, counts, rng)
+        width = bandwidth or _best_bandwidth(source, target, pooled)
         return KernelDensityRatio(
-            encoder, replace(source, bandwidth=bandwidth), replace(target, bandwidth=bandwidth)
+            pooled.encoder, replace(source, bandwidth=width), replace(target, bandwidth=width)
         )
 
 
-def _best_bandwidth(
-    source: KernelMixture,
-    target: KernelMixture,
-    points: Floats,
-    counts: Counts,
-    rng: np.random.Generator,
-) -> float:
+def _best_bandwidth(source: KernelMixture, target: KernelMixture, pooled: Pooled) -> float:
     if min(len(source.rows), len(target.rows)) < 2:
         return _BANDWIDTHS[0]
-    rows, tested = counts.thinned(_TESTED_ROWS, rng)
+    points, counts = pooled.points, pooled.counts
+    rows, tested = counts.thinned(_TESTED_ROWS, pooled.rng)
     scores: list[float] = []
     for bandwidth in _BANDWIDTHS:
         above, below = (
@@ -139,7 +125,7 @@ def _best_bandwidth(
         seen, unseen = tested.loss(above - below, tested)
         # The weights are read on the fitted rows themselves, so flattering those counts against.
         scores.append(round(unseen + abs(unseen - seen) / 2, 10))
-        if is_past_the_best(scores, tested.luck):
+        if tested.is_past_the_best(scores):
             break
     return _BANDWIDTHS[int(np.argmin(scores))]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from .._base.arrays import Floats
@@ -9,21 +11,21 @@ from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError
 from .._data.samples import Samples
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
+from .._features.kernel import nystroem
+from .base import DEFAULT_CLIP, Clip
+from .builtin import PooledWeighting
 from .diagnostics import overlap_by_scores, warn_of_little_overlap
-from .landmarks import pick_landmarks
-from .least_squares import KernelBasis, choose_settings
-from .newton import minimise
-from .pooled import Pooled, dense_rows
-from .ratio import SourceWeights
-from .tuning import generator, not_converged, positive_or_none
+from .landmarks import kernel_values
+from .least_squares import choose_settings
+from .newton import SmallProblem
+from .pooled import Pooled
+from .source_only import SourceWeights
 
 MOST_ROWS = 50_000
 _TUNING_LANDMARKS = 100
-_TOLERANCE = 1e-9
 
 
-class KMM(BaseWeighting):
+class KMM(PooledWeighting):
     """Weights the source rows so that their mean in a Gaussian kernel's space is the target's.
 
     After Huang, Smola, Gretton, Borgwardt and Schoelkopf, "Correcting Sample Selection Bias by
@@ -61,63 +63,53 @@ class KMM(BaseWeighting):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def _estimate(self, samples: Samples) -> SourceWeights:
-        bandwidth, penalty = positive_or_none(self, "bandwidth"), positive_or_none(self, "penalty")
+    def _without_shift(self, samples: Samples) -> SourceWeights:
+        return SourceWeights(repr(self), samples.source, np.zeros(samples.source.n_rows))
+
+    def _compare(self, pooled: Pooled) -> SourceWeights | None:
+        bandwidth, penalty = map(self._positive_or_none, ("bandwidth", "penalty"))
         bound = check_number(self, "bound", self.bound, least=1, exclusive=True)
         size = check_count(self, "n_landmarks", self.n_landmarks)
-        max_iter = check_count(self, "max_iter", self.max_iter)
-        rng, encoder = generator(self), samples.encoder()
-        if not encoder.columns:
-            return SourceWeights(np.zeros(samples.source.n_rows))
-        pooled = Pooled.of(samples, "KMM")
-        shares = pooled.counts.shares()
-        ours = np.flatnonzero(shares.source)
+        check_count(self, "max_iter", self.max_iter)
+        shares, ours = pooled.counts.shares(), np.flatnonzero(pooled.counts.source)
         if len(ours) > MOST_ROWS:
             raise DataError(
                 f"KMM holds kernel features for every source row, and has a limit of {MOST_ROWS:,} "
                 f"distinct rows; got {len(ours):,}. Use ULSIF(), which takes any number."
             )
-        points, both = dense_rows(encoder, pooled.table, "KMM"), shares.source + shares.target
-        few = pick_landmarks(points, both, min(size, _TUNING_LANDMARKS), rng)
-        settings = choose_settings(
-            points, pooled.counts, few, rng, bandwidth=bandwidth, penalty=penalty
-        )
-        if settings is None:
-            return SourceWeights(np.zeros(samples.source.n_rows))
+        landmarks = pooled.landmarks(pooled.counts.mixture, min(size, _TUNING_LANDMARKS))
+        if (settings := choose_settings(pooled, landmarks, bandwidth, penalty)) is None:
+            return None
         bandwidth, penalty = settings
-        landmarks = few if size <= _TUNING_LANDMARKS else pick_landmarks(points, both, size, rng)
-        basis = KernelBasis.of(landmarks, bandwidth)
-        blocks = row_blocks(len(points), len(basis.landmarks))
-        goal = sum(shares.target[rows] @ basis.kernel(points[rows]) for rows in blocks)
-        features = (basis.kernel(points[ours]) - goal) @ basis.rotation
-        dual = _Dual(features, shares.source[ours], penalty, bound)
-        start = np.zeros(dual.features.shape[1])
-        point, error = minimise(
-            dual.evaluate, dual.hessian, start, tol=_TOLERANCE, max_iter=max_iter
-        )
-        if error > _TOLERANCE:
-            raise not_converged(self, error, "raise penalty")
+        if size > _TUNING_LANDMARKS:
+            landmarks = pooled.landmarks(pooled.counts.mixture, size)
+        kernel = partial(kernel_values, landmarks=landmarks, bandwidth=bandwidth)
+        points, rotation = pooled.points, nystroem(landmarks, 0.5 / bandwidth**2)
+        blocks = row_blocks(len(points), len(landmarks))
+        goal = sum(shares.target[rows] @ kernel(points[rows]) for rows in blocks)
+        dual = _Dual((kernel(points[ours]) - goal) @ rotation, shares.source[ours], penalty, bound)
+        dual.solve(self, "raise penalty")
         # Weights that must average 1 can look even where the samples do not meet at all.
-        coefficients = basis.rotation @ point[:-1]
-        scores = np.concatenate([basis.kernel(points[rows]) @ coefficients for rows in blocks])
+        coefficients = rotation @ dual.point[:-1]
+        scores = np.concatenate([kernel(points[rows]) @ coefficients for rows in blocks])
         warn_of_little_overlap(
             repr(self), overlap_by_scores(scores, shares.source, scores, shares.target)
         )
-        weights = np.ones(len(points))
-        weights[ours] = dual.weights(point)
-        return SourceWeights(-np.log(weights[pooled.source_rows]))
+        weights = dual.weights()[np.searchsorted(ours, pooled.source_rows)]
+        return SourceWeights(repr(self), pooled.samples.source, -np.log(weights))
 
 
-class _Dual:
+class _Dual(SmallProblem):
     """One multiplier for each feature's mean, and a last one for the weights' own mean."""
 
     def __init__(self, features: Floats, shares: Floats, penalty: float, bound: float) -> None:
         self.features = np.column_stack([features, np.ones(len(features))])
         self.shares, self.bound = shares, bound
         self.ridge = np.append(np.full(features.shape[1], penalty), 0.0)
+        self.point = np.zeros(len(self.ridge))
 
-    def weights(self, point: Floats) -> Floats:
-        return np.clip(1 + self.features @ point, 1 / self.bound, self.bound)
+    def weights(self) -> Floats:
+        return np.clip(1 + self.features @ self.point, 1 / self.bound, self.bound)
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         free = 1 + self.features @ point
@@ -127,8 +119,8 @@ class _Dual:
         gradient[-1] -= 1
         return float(value - point[-1]), gradient
 
-    def hessian(self, point: Floats) -> Floats:
-        weights = self.weights(point)
+    def hessian(self) -> Floats:
+        weights = self.weights()
         inside = (weights > 1 / self.bound) & (weights < self.bound)
         scaled = self.features[inside] * np.sqrt(self.shares[inside, None])
         return scaled.T @ scaled + np.diag(self.ridge + 1e-12)

@@ -14,18 +14,13 @@ from .._base.records import UserObject, record
 from .._data.calling import call_user, one_value_a_row
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
+from .base import DEFAULT_CLIP, Clip
+from .builtin import BuiltInWeighting
 from .densities import Density, log_quotient
+from .ratio import UnitRatio
 
 
-@record("unit_ratio")
-@dataclass(frozen=True)
-class UnitRatio:
-    def log_source_over_target(self, table: Table) -> Floats:
-        return np.zeros(table.n_rows)
-
-
-class NoShift(BaseWeighting):
+class NoShift(BuiltInWeighting):
     """Source and target are one population: r = 1."""
 
     needs_target = False
@@ -47,7 +42,7 @@ class DensityQuotient:
         return self.target.logpdf(table)
 
 
-class KnownDensities(BaseWeighting):
+class KnownDensities(BuiltInWeighting):
     """The ratio of two known densities.
 
     Args:
@@ -56,6 +51,7 @@ class KnownDensities(BaseWeighting):
     """
 
     needs_target = False
+    _is_given = True
 
     def __init__(
         self, *, source: Any, target: Any, temper: float = 1.0, clip: Clip = DEFAULT_CLIP
@@ -63,9 +59,6 @@ class KnownDensities(BaseWeighting):
         super().__init__(temper=temper, clip=clip)
         self.source = source
         self.target = target
-
-    def _is_users_word(self) -> bool:
-        return True
 
     def _estimate(self, samples: Samples) -> DensityQuotient:
         return DensityQuotient(
@@ -92,7 +85,7 @@ class FunctionRatio:
             return -np.log(values) if self.inverted else np.log(values)
 
 
-class KnownRatio(BaseWeighting):
+class KnownRatio(BuiltInWeighting):
     """A known ratio, given in either direction as a function of the rows.
 
     Args:
@@ -101,6 +94,7 @@ class KnownRatio(BaseWeighting):
     """
 
     needs_target = False
+    _is_given = True
 
     def __init__(
         self,
@@ -121,9 +115,6 @@ class KnownRatio(BaseWeighting):
     def set_params(self, **params: Any) -> KnownRatio:
         self._function = params.pop("source_over_target", self._function)
         return super().set_params(**params)
-
-    def _is_users_word(self) -> bool:
-        return True
 
     def _estimate(self, samples: Samples) -> FunctionRatio:
         inverted = self._function is None

@@ -10,27 +10,14 @@ from .._base.arrays import Floats
 from .._base.records import record
 from .._data.encoder import Encoder
 from .._data.table import Table
-from .pooled import thin
-from .tuning import by_blocks
+from .._features.kernel import gaussian_kernel, squared_distances
+from .pooled import by_blocks
 
 _WIDTHS = 2.0 ** np.arange(0.75, -4.6, -0.75)  # times the typical distance, widest first
 
 
-def pick_landmarks(points: Floats, counts: Floats, size: int, rng: np.random.Generator) -> Floats:
-    return points[thin(counts, size, rng) > 0]
-
-
-def squared_distances(points: Floats, landmarks: Floats) -> Floats:
-    squares = points @ (-2 * landmarks.T)
-    squares += np.einsum("ij,ij->i", points, points)[:, None]
-    squares += np.einsum("ij,ij->i", landmarks, landmarks)
-    return np.maximum(squares, 0, out=squares)
-
-
-def gaussian_kernel(squares: Floats, bandwidth: float) -> Floats:
-    exponent = squares * (-0.5 / bandwidth**2)
-    # Smaller values, or their squares, would be subnormal numbers, which are very slow.
-    return np.exp(np.maximum(exponent, -100, out=exponent), out=exponent)
+def kernel_values(points: Floats, landmarks: Floats, bandwidth: float) -> Floats:
+    return gaussian_kernel(squared_distances(points, landmarks), 0.5 / bandwidth**2)
 
 
 def bandwidths(squares: Floats, given: float | None) -> Floats:
@@ -59,5 +46,5 @@ class KernelExpansion:
         return by_blocks(self._log_ratio, self.encoder, table, len(self.landmarks))
 
     def _log_ratio(self, points: Floats) -> Floats:
-        kernel = gaussian_kernel(squared_distances(points, self.landmarks), self.bandwidth)
+        kernel = kernel_values(points, self.landmarks, self.bandwidth)
         return -np.log(np.clip(kernel @ self.coefficients + self.constant, self.least, self.most))

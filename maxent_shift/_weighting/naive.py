@@ -16,11 +16,10 @@ from .._base.errors import SpecError
 from .._base.records import record
 from .._data.column import Categories, Column, level_name
 from .._data.encoder import Encoder
-from .._data.samples import Samples
 from .._data.table import Table
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
+from .base import DEFAULT_CLIP, Clip
+from .builtin import PooledWeighting
 from .pooled import Counts, Pooled
-from .tuning import generator
 
 _BIN_WIDTH = 0.04  # in normal scores, as are the bandwidths
 _BANDWIDTHS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.12, 0.08, 1e-3)
@@ -57,7 +56,7 @@ class ProductRatio:
         return total
 
 
-class NaiveProduct(BaseWeighting):
+class NaiveProduct(PooledWeighting):
     """The product of each column's own ratio, as if the columns were independent.
 
     Categories use their frequencies, and numbers a kernel estimate on their ranks. Each column's
@@ -89,20 +88,17 @@ class NaiveProduct(BaseWeighting):
         self.known_share = known_share
         self.random_state = random_state
 
-    def _estimate(self, samples: Samples) -> ProductRatio:
+    def _compare(self, pooled: Pooled) -> ProductRatio:
         known_share = check_number(self, "known_share", self.known_share, least=0, most=1)
-        known, encoder = self._known(samples.source), samples.encoder()
-        pooled = Pooled.of(samples, "NaiveProduct")
-        folds = [
-            (test.present, test[test.present]) for _, test in pooled.counts.folds(generator(self))
-        ]
-        # The more columns, the more that one of them can gain by luck.
-        luck = pooled.counts.luck * (1 + np.log(max(len(encoder.columns), 1)) / 2)
+        known, encoder = self._known(pooled.samples.source), pooled.encoder
+        folds = [(test.present, test[test.present]) for _, test in pooled.counts.folds(pooled.rng)]
+        # The more columns, the more that one of them can gain by chance.
+        least = pooled.counts.chance_gain * (1 + np.log(len(encoder.columns)) / 2)
         factors = []
         for name, column in encoder.filled(pooled.table).items():
             if name in known:
                 factors.append(_known_factor(name, column, pooled.counts, known[name], known_share))
-            elif factor := _smoothed_factor(name, column, pooled.counts, folds, luck):
+            elif factor := _smoothed_factor(name, column, pooled.counts, folds, least):
                 factors.append(factor)
         return ProductRatio(encoder, tuple(factors))
 
@@ -155,7 +151,7 @@ def _known_factor(
 
 
 def _smoothed_factor(
-    name: Name, column: Column, counts: Counts, folds: list[tuple[Ints, Counts]], luck: float
+    name: Name, column: Column, counts: Counts, folds: list[tuple[Ints, Counts]], least: float
 ) -> ColumnRatio | None:
     """The smoothing that best tells held-out rows apart, or None if none beats chance."""
     at: Any
@@ -171,7 +167,7 @@ def _smoothed_factor(
         return None
     gains = sum(_gain(test, whole, kernels) for test in held)
     best = np.unravel_index(np.argmax(np.round(gains, 10)), np.shape(gains))
-    if np.max(gains) < luck:
+    if np.max(gains) < least:
         return None
     return ColumnRatio(name, at, _log_ratios(whole, kernels)[best])
 
@@ -184,10 +180,8 @@ def _gain(test: Counts, whole: Counts, kernels: Floats | None) -> Floats:
 
 def _rank_bins(values: Floats, counts: Counts) -> tuple[Floats, Ints, Floats]:
     """Narrow bins of the values' normal scores: their mean values, each row's bin, their scores."""
-    shares = counts.shares()
-    mass = (shares.source + shares.target) / 2
     distinct, which = np.unique(values, return_inverse=True)
-    masses = np.bincount(which, mass)
+    masses = np.bincount(which, counts.mixture)
     scores = ndtri(np.clip(np.cumsum(masses) - masses / 2, 1e-9, 1 - 1e-9))
     steps, first, bins = np.unique(np.round(scores / _BIN_WIDTH), True, True)
     # Offsets from each bin's first value keep a lone value exact.

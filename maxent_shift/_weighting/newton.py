@@ -1,39 +1,63 @@
-"""Newton's method for the small, strongly convex duals of the balancing schemes."""
+"""Newton's method for the schemes' small convex problems.
+
+SciPy's minimisers take two to ten times as long on them, and stall short of the tolerance.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from .._base.arrays import Floats
+from .._base.checks import check_count
+from .._base.errors import NotCertifiedError
 
+TOLERANCE = 1e-9
 _HALVINGS = 60
 
 
-def minimise(
-    evaluate: Callable[[Floats], tuple[float, Floats]],
-    hessian: Callable[[Floats], Floats],
-    start: Floats,
-    *,
-    tol: float,
-    max_iter: int,
-) -> tuple[Floats, float]:
-    """The point reached, and its gradient's largest entry. `evaluate` gives value and gradient."""
-    point = start
-    value, gradient = evaluate(point)
-    for _ in range(max_iter):
-        if np.abs(gradient).max() <= tol:
-            break
-        step = -cho_solve(cho_factor(hessian(point)), gradient)
-        rounding = 1e-14 * (1 + abs(value))
-        for _ in range(_HALVINGS):
-            trial_value, trial_gradient = evaluate(point + step)
-            if trial_value <= value + 1e-4 * gradient @ step + rounding:
+class SmallProblem:
+    """A subclass gives `evaluate`, and `hessian` or else a `step` and an `error` of its own."""
+
+    point: Floats
+
+    def evaluate(self, point: Floats) -> tuple[float, Floats]:
+        """The value and the gradient."""
+        raise NotImplementedError
+
+    def hessian(self) -> Floats:
+        raise NotImplementedError
+
+    def step(self, gradient: Floats) -> Floats:
+        return -cho_solve(cho_factor(self.hessian()), gradient)
+
+    def error(self, gradient: Floats) -> float:
+        return float(np.abs(gradient).max())
+
+    def descend(self, tol: float, max_iter: int) -> float:
+        """Move `point` towards the minimum, and give the error that is left."""
+        value, gradient = self.evaluate(self.point)
+        for _ in range(max_iter):
+            if self.error(gradient) <= tol:
                 break
-            step = step / 2
-        else:
-            break
-        point, value, gradient = point + step, trial_value, trial_gradient
-    return point, float(np.abs(gradient).max())
+            step, rounding = self.step(gradient), 1e-14 * (1 + abs(value))
+            for _ in range(_HALVINGS):
+                trial_value, trial_gradient = self.evaluate(self.point + step)
+                if trial_value <= value + 1e-4 * gradient @ step + rounding:
+                    break
+                step = step / 2
+            else:
+                break
+            self.point, value, gradient = self.point + step, trial_value, trial_gradient
+        return self.error(gradient)
+
+    def solve(self, scheme: Any, remedy: str) -> None:
+        """Reach the minimum within the scheme's `max_iter` steps, or raise."""
+        error = self.descend(TOLERANCE, check_count(scheme, "max_iter", scheme.max_iter))
+        if not error <= TOLERANCE:
+            raise NotCertifiedError(
+                f"{type(scheme).__name__} did not converge in max_iter={scheme.max_iter} steps: "
+                f"its optimality conditions are off by {error:.2g}. Raise max_iter, or {remedy}."
+            )

@@ -5,14 +5,20 @@ A scheme that works on these cannot depend on row order, or tell a weight of 2 f
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Bools, Floats, Ints, Rows
+from .._base.blocks import map_blocks, row_blocks
+from .._base.checks import check_count
 from .._base.errors import DataError
 from .._data.distinct import distinct_rows
 from .._data.encoder import Encoder
+from .._data.folds import deal, deal_copies
 from .._data.samples import Samples
 from .._data.table import Table, stack
 
@@ -35,14 +41,23 @@ class Counts:
     def present(self) -> Ints:
         return np.flatnonzero(self.source + self.target)
 
+    @property
+    def mixture(self) -> Floats:
+        """Each row's share when the two samples weigh the same."""
+        return (self.source / self.source.sum() + self.target / self.target.sum()) / 2
+
     def shares(self) -> Counts:
         """Each sample's counts, scaled to add up to 1."""
         return Counts(self.source / self.source.sum(), self.target / self.target.sum())
 
     @property
-    def luck(self) -> float:
+    def chance_gain(self) -> float:
         """A fall in held-out `loss` that the best of several fits can show without any shift."""
         return float(1 / self.source.sum() + 1 / self.target.sum()) / 2
+
+    def is_past_the_best(self, losses: Sequence[float] | Floats) -> bool:
+        """Whether narrower kernels have made held-out losses clearly worse, twice running."""
+        return len(losses) > 2 and min(losses[-2:]) > min(losses) + self.chance_gain
 
     def folds(self, rng: np.random.Generator) -> list[tuple[Counts, Counts]]:
         """The counts to train on and those held out, for each fold; none if rows are too few.
@@ -50,17 +65,11 @@ class Counts:
         Copies of a row stay together, or a model would be tested on what it has seen. A common
         row is a value of discrete data that new rows will show too, so it is shared out.
         """
-        order = rng.permutation(len(self.source))
-        kind = np.sign(self.source) - np.sign(self.target)
-        order = order[np.argsort(kind[order], kind="stable")]
-        home = np.zeros((N_FOLDS, len(order)))
-        home[np.arange(len(order)) % N_FOLDS, order] = 1
+        home, _ = deal(np.sign(self.source) - np.sign(self.target), N_FOLDS, rng)
         common = is_common(self.source) | is_common(self.target)
         source, target = home * self.source, home * self.target
         for held, counts in ((source, self.source), (target, self.target)):
-            whole = np.clip(np.round(counts[common]), 1, 1e15).astype(np.int64)
-            drawn = rng.multinomial(whole, np.full(N_FOLDS, 1 / N_FOLDS))
-            held[:, common] = drawn.T * (counts[common] / whole)
+            held[:, common] = deal_copies(counts[common], N_FOLDS, rng) * counts[common]
         if min(source.any(axis=1).sum(), target.any(axis=1).sum()) < 2:
             return []
         others = 1 - np.eye(N_FOLDS)
@@ -85,23 +94,40 @@ class Counts:
         return (as_target @ (source + target) - log_ratio @ source) / 2
 
 
-@dataclass(frozen=True, eq=False)
 class Pooled:
-    table: Table
-    counts: Counts
-    source_rows: Ints  # where each row of `Samples.source` lies in `table`
-    target_rows: Ints
+    """Both samples as a seeded scheme sees them."""
 
-    @classmethod
-    def of(cls, samples: Samples, asker: str) -> Pooled:
-        both = stack(samples.source, samples.required_target(asker))
+    def __init__(self, samples: Samples, scheme: Any) -> None:
+        self.samples, self.asker = samples, type(scheme).__name__
+        seed = check_count(scheme, "random_state", scheme.random_state, least=0)
+        self.rng = np.random.default_rng(seed)
+        both = stack(samples.source, samples.required_target(self.asker))
         first, ranks = distinct_rows(both)
-        ours, theirs = np.split(ranks, [samples.source.n_rows])
-        source = np.bincount(ours, samples.weights, minlength=len(first)).astype(np.float64)
-        target = np.bincount(theirs, minlength=len(first)).astype(np.float64)
-        # Weights that add up to 1 must not pass for a sample of one row.
-        source *= max(np.count_nonzero(source) / source.sum(), 1)
-        return cls(both.take(first), Counts(source, target), ours, theirs)
+        self.table = both.take(first)
+        # Where each sample's rows lie in `table`.
+        self.source_rows, self.target_rows = np.split(ranks, [samples.source.n_rows])
+        self.counts = Counts(
+            _tally(self.source_rows, samples.weights, len(first)),
+            _tally(self.target_rows, samples.target_weights, len(first)),
+        )
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return self.samples.encoder()
+
+    @cached_property
+    def points(self) -> Floats:
+        return dense_rows(self.encoder, self.table, self.asker)
+
+    def landmarks(self, counts: Floats, size: int) -> Floats:
+        """At most `size` of the encoded rows, drawn in proportion to their counts."""
+        return self.points[thin(counts, size, self.rng) > 0]
+
+
+def _tally(rows: Ints, weights: Floats, size: int) -> Floats:
+    counts = np.bincount(rows, weights, minlength=size)
+    # Weights that add up to 1 must not pass for a sample of one row.
+    return counts * max(np.count_nonzero(counts) / counts.sum(), 1)
 
 
 def is_common(counts: Floats) -> Bools:
@@ -129,3 +155,11 @@ def dense_rows(encoder: Encoder, table: Table, asker: str) -> Floats:
             "or columns. Discriminator() and RobustClassifier() keep sparse rows sparse."
         )
     return np.ascontiguousarray(encoder.dense(table))
+
+
+def by_blocks(
+    function: Callable[[Floats], Floats], encoder: Encoder, table: Table, width: int = 0
+) -> Floats:
+    """A function of the encoded rows, whose temporaries have `width` cells for each row."""
+    blocks = row_blocks(table.n_rows, max(width, len(encoder.names)))
+    return np.concatenate(map_blocks(lambda b: function(encoder.dense(table.take(b))), blocks))

@@ -22,6 +22,18 @@ class RatioModel(Protocol):
     def log_source_over_target(self, table: Table) -> Floats: ...
 
 
+class OtherRowsError(SpecError):
+    """A scheme that weights the source rows only was asked about others."""
+
+    @classmethod
+    def of(cls, scheme: str) -> OtherRowsError:
+        return cls(
+            f"{scheme} gives weights for the source rows only, and no ratio for other rows. Use "
+            "it with constraints over=Target(), Reweighted or WeightedSVM, or choose a weighting "
+            "such as Discriminator()."
+        )
+
+
 @record("ratio")
 @dataclass(frozen=True, eq=False)
 class Ratio:
@@ -36,11 +48,7 @@ class Ratio:
     def raw(self, table: Table) -> Floats:
         """log r before tempering and clipping."""
         if self.model is None:
-            raise SpecError(
-                f"{self.scheme} gives weights for the source rows only, and no ratio for other "
-                "rows. Use it with constraints over=Target(), Reweighted or WeightedSVM, or "
-                "choose a weighting such as Discriminator()."
-            )
+            raise OtherRowsError.of(self.scheme)
         return self.model.log_source_over_target(table)
 
     def tempered(self, raw: Floats) -> Floats:
@@ -68,11 +76,11 @@ class Ratio:
         return log_ratio
 
 
-@dataclass(frozen=True, eq=False)
-class SourceWeights:
-    """What a scheme fits when it has no function of x: a raw log ratio for each source row."""
-
-    log_source_over_target: Floats
+@record("unit_ratio")
+@dataclass(frozen=True)
+class UnitRatio:
+    def log_source_over_target(self, table: Table) -> Floats:
+        return np.zeros(table.n_rows)
 
 
 @record("user_ratio")

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
-from .._data.samples import Samples
-from .base import DEFAULT_CLIP, BaseWeighting, Clip
-from .known import UnitRatio
-from .landmarks import KernelExpansion, pick_landmarks
-from .least_squares import LEAST_WEIGHT, KernelBasis, choose_settings, fit_least_squares
-from .pooled import Pooled, dense_rows
-from .tuning import generator, positive_or_none
+from .base import DEFAULT_CLIP, Clip
+from .builtin import PooledWeighting
+from .landmarks import KernelExpansion
+from .least_squares import choose_settings, fit_least_squares
+from .pooled import Pooled
 
 
-class ULSIF(BaseWeighting):
+class ULSIF(PooledWeighting):
     """Fits the importance weight by least squares, as a constant plus Gaussian kernels.
 
     After Kanamori, Hido and Sugiyama, "A Least-squares Approach to Direct Importance Estimation",
@@ -47,28 +45,12 @@ class ULSIF(BaseWeighting):
         self.n_landmarks = n_landmarks
         self.random_state = random_state
 
-    def _estimate(self, samples: Samples) -> KernelExpansion | UnitRatio:
+    def _compare(self, pooled: Pooled) -> KernelExpansion | None:
         relative = check_number(self, "relative", self.relative, least=0, most=1)
         if relative == 1:
             raise SpecError("ULSIF: relative=1 makes every weight 1. Lower it, or use NoShift().")
-        bandwidth, penalty = positive_or_none(self, "bandwidth"), positive_or_none(self, "penalty")
+        bandwidth, penalty = map(self._positive_or_none, ("bandwidth", "penalty"))
         size = check_count(self, "n_landmarks", self.n_landmarks)
-        rng, encoder = generator(self), samples.encoder()
-        if not encoder.columns:
-            return UnitRatio()
-        pooled = Pooled.of(samples, "ULSIF")
-        points, counts = dense_rows(encoder, pooled.table, "ULSIF"), pooled.counts
-        shares = counts.shares()
-        landmarks = pick_landmarks(points, shares.source + shares.target, size, rng)
-        settings = choose_settings(
-            points, counts, landmarks, rng, bandwidth=bandwidth, penalty=penalty, relative=relative
-        )
-        if settings is None:
-            return UnitRatio()
-        bandwidth, penalty = settings
-        basis = KernelBasis.of(landmarks, bandwidth)
-        coefficients, constant = fit_least_squares(basis, points, counts, penalty, relative)
-        most = 1 / relative if relative else None
-        return KernelExpansion(
-            encoder, landmarks, bandwidth, coefficients, constant, LEAST_WEIGHT, most
-        )
+        landmarks = pooled.landmarks(pooled.counts.mixture, size)
+        settings = choose_settings(pooled, landmarks, bandwidth, penalty, relative)
+        return settings and fit_least_squares(pooled, landmarks, *settings, relative)

@@ -16,19 +16,19 @@ from ..._base.errors import NotCertifiedError, warn
 from ..._data.distinct import row_ranks
 from ..._data.samples import Samples, read_samples
 from ..._weighting.base import BaseWeighting
-from ..._weighting.handover import RowForm
 from ..._weighting.pooled import dense_rows
+from ..._weighting.user_estimators import EstimatorInput
 from ..base import ShiftEstimator, flat_labels, usable_encoder
 from .forms import HingeProblem
 from .hinge import Answer, Hinge, certify
-from .kernel import Kernel
+from .kernel import SVMKernel
 from .solve import solve
 
 
 @dataclass(frozen=True, eq=False)
 class _Compiled:
     weighting: BaseWeighting
-    form: RowForm
+    form: EstimatorInput
     origin: Floats | None  # subtracted from the rows, so that large offsets cost no digits
     hinges: list[Hinge]  # one for each pair of classes, the later class positive
 
@@ -37,8 +37,8 @@ class _Compiled:
 class _Machine:
     """The decision function for one pair of classes."""
 
-    kernel: Kernel
-    support: Matrix  # None for the linear kernel
+    kernel: SVMKernel
+    vectors: Matrix  # the support vectors; None for the linear kernel
     coefficients: Floats
     intercept: float
 
@@ -51,9 +51,9 @@ class _Machine:
         return cls(hinge.kernel, hinge.rows[used], signed, answer.intercept)
 
     def __call__(self, rows: Matrix) -> Floats:
-        if self.support is None:
+        if self.vectors is None:
             return rows @ self.coefficients + self.intercept
-        return self.kernel.times(rows, self.support, self.coefficients) + self.intercept
+        return self.kernel.times(rows, self.vectors, self.coefficients) + self.intercept
 
 
 class WeightedSVM(ClassifierMixin, ShiftEstimator):
@@ -115,13 +115,13 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         assert samples.labels is not None
         cost = check_number(self, "C", self.C, least=0, exclusive=True)
         encoder = usable_encoder(samples, scale=bool(self.scale))
-        form = RowForm.of(encoder, samples.source, allow_sparse=True)
+        form = EstimatorInput.of(encoder, samples.source, allow_sparse=True)
         # Merged and sorted, the rows give one answer whatever their order or repeats.
         keys = samples.labels.codes * samples.source.n_rows + row_ranks(samples.source)
         _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
         table, codes = samples.source.take(first), samples.labels.codes[first]
         rows = form(table) if form.sparse else dense_rows(encoder, table, "WeightedSVM")
-        kernel = Kernel.of(self, rows, np.bincount(merged, samples.weights).astype(np.float64))
+        kernel = SVMKernel.of(self, rows, np.bincount(merged, samples.weights).astype(np.float64))
         # The median keeps one-hot columns mostly zero, which Clarabel needs to be fast.
         origin = np.median(rows, axis=0) if kernel.ignores_origin and not form.sparse else None
         rows = rows if origin is None else rows - origin

@@ -44,6 +44,9 @@ class HingeProblem:
 
     Equal rows of one class are merged, and rows are sorted. With more than two classes, each form
     is the sum of the independent problems for the pairs of classes.
+
+    `WeightedSVM.compile` makes one. The primal's variables are `w`, `b` and `slack`, and the dual's
+    is `alpha`. With several pairs, each name ends in its pair's number, as `w_0` does.
     """
 
     def __init__(self, hinges: Sequence[Hinge]) -> None:

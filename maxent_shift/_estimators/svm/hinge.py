@@ -13,14 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._base.arrays import Floats, Matrix
-from .kernel import Kernel
+from .kernel import SVMKernel
 
 
 @dataclass(frozen=True)
 class HingeCertificate:
     """The evidence that a `WeightedSVM` is optimal, recomputed from the model that predicts.
 
-    With more than two classes, the values are sums over the pairs of classes.
+    It is a fitted model's `certificate_`. With more than two classes, the values are sums over
+    the pairs of classes.
 
     Attributes:
         primal_value: Half the squared norm, plus C times the weighted hinge loss.
@@ -66,7 +67,7 @@ class Hinge:
     rows: Matrix
     signs: Floats
     costs: Floats  # C times each row's weight
-    kernel: Kernel
+    kernel: SVMKernel
 
     def scores(self, multipliers: Floats) -> Floats:
         """w.phi_i for the w that these multipliers give."""

@@ -22,14 +22,14 @@ MOST_FACTORED_ROWS = 5_000
 
 
 @dataclass(frozen=True)
-class Kernel:
+class SVMKernel:
     kernel: str | Callable[[Any, Any], Any]
     gamma: float
     degree: int
     coef0: float
 
     @classmethod
-    def of(cls, svm: Any, rows: Matrix, counts: Floats) -> Kernel:
+    def of(cls, svm: Any, rows: Matrix, counts: Floats) -> SVMKernel:
         if not callable(svm.kernel) and not (isinstance(svm.kernel, str) and svm.kernel in _NAMES):
             raise SpecError(
                 f"WeightedSVM: kernel must be one of {', '.join(map(repr, _NAMES))} or a function "

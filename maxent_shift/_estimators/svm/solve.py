@@ -13,6 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
 from ..._base.arrays import Floats
+from ..._base.conic import TIGHT_CLARABEL, attempts
+from ..._base.errors import MaxentShiftError
 from .forms import primal_form
 from .hinge import Answer, Hinge
 
@@ -27,14 +29,14 @@ _TALL = 1_500, 100  # rows above and columns below which an interior point beats
 def solve(hinge: Hinge, tol: float) -> Answer:
     """The first answer within `tol`, or else the best."""
     best = hinge.answer(np.zeros(len(hinge.signs)))
-    for answer in _attempts(hinge):
+    for answer in _answers(hinge):
         best = min(best, answer, _polished(hinge, answer), key=lambda found: found.error)
         if best.error <= tol:
             break
     return best
 
 
-def _attempts(hinge: Hinge) -> Iterator[Answer]:
+def _answers(hinge: Hinge) -> Iterator[Answer]:
     n_rows, width = hinge.rows.shape
     if hinge.kernel.is_linear and not sp.issparse(hinge.rows):
         # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
@@ -64,9 +66,9 @@ def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> Answer:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         try:
             machine.fit(hinge.rows, hinge.signs, sample_weight=hinge.costs)
-        except ValueError as error:
-            if "not finite" not in str(error):  # an overflow is just an attempt that failed
-                raise
+        except MaxentShiftError:
+            raise
+        except ValueError:  # the input is checked, so this is an overflow: an attempt that failed
             return hinge.answer(multipliers)
     signed = machine.dual_coef_
     multipliers[machine.support_] = np.abs(signed.toarray() if sp.issparse(signed) else signed)[0]
@@ -76,14 +78,9 @@ def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> Answer:
 def _by_clarabel(hinge: Hinge) -> Iterator[Answer]:
     form = primal_form(hinge, sp.csr_array(hinge.kernel.factor(hinge.rows)))
     problem = cp.Problem(cp.Minimize(form.objective), form.constraints)
-    tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12)
-    for options in ({}, {"equilibrate_min_scaling": 1e-12, "equilibrate_max_scaling": 1e12}):
-        try:
-            with warnings.catch_warnings(action="ignore"):  # the certificate judges the answer
-                problem.solve(solver="CLARABEL", warm_start=False, **tight, **options)
-        except cp.SolverError:
-            continue
-        if form.variable.value is not None:
+    wide_scaling = {"equilibrate_min_scaling": 1e-12, "equilibrate_max_scaling": 1e12}
+    for attempt in attempts(problem, "CLARABEL", (TIGHT_CLARABEL, TIGHT_CLARABEL | wide_scaling)):
+        if attempt.has_answer:
             yield hinge.answer(form.constraints[0].dual_value, form.variable.value)
 
 

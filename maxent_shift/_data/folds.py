@@ -17,12 +17,32 @@ from .._base.arrays import Floats, Ints
 from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
-from .._data.distinct import row_ranks
-from .._data.samples import Samples
-from .._data.table import Table
+from .distinct import row_ranks
+from .samples import Samples
+from .table import Table
 
 MOST_DISTINCT = 10_000  # more rows would cost time and hardly change the choice
 _COMMON = 0.01
+
+
+def deal(
+    strata: np.ndarray, n_folds: int, rng: np.random.Generator, most: int | None = None
+) -> tuple[Floats, Ints]:
+    """Deal at most `most` shuffled rows round the folds, one stratum after another.
+
+    Gives each fold's share of each row, 0 or 1, and the rows in the order dealt.
+    """
+    order = rng.permutation(len(strata))[:most]
+    order = order[np.argsort(strata[order], kind="stable")]
+    shares = np.zeros((n_folds, len(strata)))
+    shares[np.arange(len(order)) % n_folds, order] = 1
+    return shares, order
+
+
+def deal_copies(counts: Floats, n_folds: int, rng: np.random.Generator) -> Floats:
+    """Each fold's share of rows whose copies go to the folds one by one."""
+    copies = np.clip(np.round(counts), 1, 1e15).astype(np.int64)
+    return rng.multinomial(copies, np.full(n_folds, 1 / n_folds)).T / copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +67,7 @@ def make_folds(cv: Any, samples: Samples, table: Table, seed: int) -> Folds:
     n_folds = check_count("RobustClassifier", "cv", cv, least=2)
     first = np.unique(groups, return_index=True)[1]
     counts = np.bincount(groups, samples.weights).astype(np.float64)
-    shares = _deal(rows[first], samples.labels.codes[first], counts, n_folds, seed)
+    shares = _held_out_shares(rows[first], samples.labels.codes[first], counts, n_folds, seed)
     taking_part = shares.sum(axis=0)
     return Folds(
         [(taking_part - share)[groups] for share in shares],
@@ -64,22 +84,18 @@ def _labelled_ranks(rows: Ints, labels: Ints, weights: Floats) -> Ints:
     return np.unique(place[labels] * (rows.max() + 1) + rows, return_inverse=True)[1]
 
 
-def _deal(rows: Ints, labels: Ints, counts: Floats, n_folds: int, seed: int) -> Floats:
+def _held_out_shares(rows: Ints, labels: Ints, counts: Floats, n_folds: int, seed: int) -> Floats:
     """The share of each distinct labelled row that each fold holds out."""
-    rng, size = np.random.default_rng(seed), len(counts)
+    rng = np.random.default_rng(seed)
     # Copies of a row stay together, or a large weight would reward learning rows by heart. But a
     # row that is common, or has several labels, is a cell of a discrete table. It will be met
     # again, and held out whole it would make a predictable label look like noise.
     is_cell = (counts > _COMMON * counts.sum() * (1 + 1e-9)) | (np.bincount(rows)[rows] > 1)
     is_cell &= counts >= 2
-    order = rng.permutation(size)[:MOST_DISTINCT]
     class_number = np.cumsum(np.append(0, labels[1:] != labels[:-1]))
-    order = order[np.argsort(class_number[order], kind="stable")]
-    shares = np.zeros((n_folds, size))
-    shares[np.arange(len(order)) % n_folds, order] = 1
+    shares, order = deal(class_number, n_folds, rng, MOST_DISTINCT)
     cells = order[is_cell[order]]
-    copies = np.minimum(np.round(counts[cells]), 1e15).astype(np.int64)
-    shares[:, cells] = rng.multinomial(copies, np.full(n_folds, 1 / n_folds)).T / copies
+    shares[:, cells] = deal_copies(counts[cells], n_folds, rng)
     return shares
 
 

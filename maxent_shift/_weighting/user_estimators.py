@@ -22,14 +22,14 @@ _DENSE_CELLS = 5_000_000
 
 @record("row_form")
 @dataclass(frozen=True, eq=False)
-class RowForm:
+class EstimatorInput:
     """The form in which an estimator gets its rows: the same at fitting and ever after."""
 
     encoder: Encoder | None  # None for an estimator that picks its own columns from a frame
     sparse: bool
 
     @classmethod
-    def of(cls, encoder: Encoder | None, table: Table, allow_sparse: bool) -> RowForm:
+    def of(cls, encoder: Encoder | None, table: Table, allow_sparse: bool) -> EstimatorInput:
         if encoder is None or not allow_sparse or table.n_rows * len(encoder.names) < _DENSE_CELLS:
             return cls(encoder, False)
         return cls(encoder, encoder.encode(table).is_sparse)

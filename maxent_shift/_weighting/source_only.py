@@ -1,0 +1,72 @@
+"""Weights for the source rows alone, from a scheme that fits no function of x."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints
+from .._base.errors import MaxentShiftError
+from .._data.distinct import row_ranks
+from .._data.samples import Samples
+from .._data.table import Table, stack
+from .ratio import OtherRowsError, RatioModel, UserRatio
+
+
+@dataclass(frozen=True, eq=False)
+class SourceWeights:
+    """A raw log ratio for each source row, and for no other."""
+
+    scheme: str
+    rows: Table
+    log_ratio: Floats
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        if table is not self.rows and not np.array_equal(*_ranks(self.rows, table)):
+            raise OtherRowsError.of(self.scheme)
+        return self.log_ratio
+
+
+def serves_other_rows(model: RatioModel, source: Table) -> bool:
+    """A user's class is asked about one row, since it may build on `SourceWeights`."""
+    if isinstance(model, UserRatio):
+        try:
+            model.log_source_over_target(source.take(slice(1)))
+        except MaxentShiftError as error:
+            return not isinstance(error, OtherRowsError)
+    return not isinstance(model, SourceWeights)
+
+
+@dataclass(frozen=True, eq=False)
+class RowWeights:
+    """The importance weight of each row that was passed, to be found again by its cells."""
+
+    scheme: str
+    rows: Table
+    counts: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, samples: Samples, weights: Floats, scheme: str) -> RowWeights:
+        every = np.arange(samples.given.n_rows)
+        full = np.zeros((2, len(every)))
+        full[:, every if samples.kept is None else samples.kept] = samples.weights, weights
+        return cls(scheme, samples.given.take(every), *full)  # a copy, safe from later edits
+
+    def look_up(self, table: Table, kept: Ints | None) -> Floats:
+        """The weights of the `kept` rows. Out of their order, equal rows share their mean."""
+        ours, theirs = _ranks(self.rows, table)
+        wanted = slice(None) if kept is None else kept
+        if np.array_equal(ours, theirs):
+            return self.weights[wanted]
+        if not np.isin(theirs[wanted], ours).all():
+            raise OtherRowsError.of(self.scheme)
+        totals, counts = (np.bincount(ours, self.counts * each) for each in (self.weights, 1))
+        return (totals / np.where(counts > 0, counts, 1))[theirs[wanted]]
+
+
+def _ranks(known: Table, other: Table) -> tuple[Ints, Ints]:
+    """Numbers for each table's rows, which agree where the rows do."""
+    ranks = row_ranks(stack(known, other))
+    return ranks[: known.n_rows], ranks[known.n_rows :]
