@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.arrays import Floats
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, warn
+from .._base.process import leaving_no_trace
 from .._data.encoder import Encoder
 from .._data.samples import Samples, read_samples
 from .._data.table import Table, as_frame
@@ -27,6 +28,7 @@ class ShiftEstimator(BaseEstimator):
 
     __metadata_request__fit = {"X_target": True}  # noqa: RUF012 (scikit-learn's own form)
 
+    @leaving_no_trace
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_target: Any = None) -> Self:
         """Fit to labelled source rows, for the population that the target rows come from.
 

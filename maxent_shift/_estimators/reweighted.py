@@ -17,6 +17,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._base.arrays import Floats
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
+from .._base.process import leaving_no_trace
 from .._data.samples import Samples
 from .._data.table import Table
 from .._weighting.base import BaseWeighting
@@ -99,6 +100,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
     def _rows(self, table: Table) -> Any:
         return table.native if self._form is None else self._form(table)
 
+    @leaving_no_trace
     def _call(self, method: str, X: Any) -> Any:
         rows = self._rows(self._table(X))
         return getattr(self.estimator_, method)(rows)
@@ -122,6 +124,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         """The fitted estimator's decision function."""
         return self._call("decision_function", X)
 
+    @leaving_no_trace
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a classifier and R squared for a regressor, without importance weights."""
         measure = accuracy_score if is_classifier(self) else r2_score

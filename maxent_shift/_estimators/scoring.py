@@ -13,6 +13,7 @@ from .._base.arrays import Floats
 from .._base.checks import require
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
+from .._base.process import leaving_no_trace
 from .._data.labels import read_weights
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
@@ -74,6 +75,7 @@ class ShiftScorer:
         self.weighting = weighting
         self.scoring = scoring
 
+    @leaving_no_trace
     def __call__(self, estimator: Any, X: Any, y: Any, *, sample_weight: Any = None) -> float:
         weights = 1 / self.weighting.source_over_target(X)
         weights *= read_weights(sample_weight, len(weights))

@@ -15,6 +15,7 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.declaration import Declaration
 from .._base.errors import SpecError, warn
+from .._base.process import leaving_no_trace
 from .._base.records import UserObject
 from .._data.calling import call_user, check_row_by_row
 from .._data.samples import Samples, read_samples
@@ -71,6 +72,7 @@ class BaseWeighting(Declaration):
         """log r for each row, before tempering and clipping."""
         raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
 
+    @leaving_no_trace
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, X_target: Any = None
     ) -> Self:
@@ -78,10 +80,12 @@ class BaseWeighting(Declaration):
         samples = self._read(X, y, sample_weight, X_target)
         return self._keep(fit_weighting(self, samples, y), samples)
 
+    @leaving_no_trace
     def source_over_target(self, X: Any) -> Floats:
         """r for any rows, tempered and clipped."""
         return np.exp(self._fitted_ratio()(self._schema.read(X, "X")))
 
+    @leaving_no_trace
     def balance(self, X: Any, sample_weight: Any = None, *, X_target: Any) -> Balance:
         """Each column's standardised mean difference, before and after weighting the rows `X`.
 

@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.process import leaving_no_trace
 from .._data.samples import Samples
 from .base import BaseWeighting
 from .pooled import Pooled
@@ -17,11 +18,13 @@ from .ratio import RatioModel, UnitRatio
 class BuiltInWeighting(BaseWeighting):
     """A scheme that implements `_estimate`, whose result is a record that saves unaided."""
 
+    @leaving_no_trace
     def estimate(self, X: Any, y: Any, sample_weight: Floats, X_target: Any) -> None:
         """Learn the ratio, and keep it on `self`. `y` may be None."""
         samples = self._read(X, y, sample_weight, X_target)
         self._estimated = self._estimate(samples), samples.schema
 
+    @leaving_no_trace
     def raw_log_source_over_target(self, X: Any) -> Any:
         """log r for each row, before tempering and clipping."""
         if not hasattr(self, "_estimated"):

@@ -18,6 +18,7 @@ from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
 from .._data.calling import call_user, one_value_a_row
+from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
 from .pooled import N_FOLDS, Counts, Pooled
 from .ratio import RatioModel, UnitRatio
@@ -147,8 +148,7 @@ def _best_output(classifier: Any, rows: Any) -> Any:
 def _calibrate(scores: Floats, is_source: Ints, counts: Floats) -> tuple[float, float]:
     """Slope and offset of Platt's scaling, with both samples weighted alike."""
     weights = _balanced(is_source, counts)
-    centre = np.average(scores, weights=weights)
-    spread = np.sqrt(np.average((scores - centre) ** 2, weights=weights))
+    (centre,), (spread,) = array_mean_and_deviation(scores[:, None], weights)
     if not spread > 1e-12 * abs(centre):
         return 0.0, 0.0
     # A slight penalty keeps the slope finite where the samples do not overlap. Heavier weights

@@ -15,6 +15,7 @@ from .._base.errors import DataError, SpecError, listed, warn
 from .._base.records import record
 from .._data.calling import check_row_by_row
 from .._data.samples import Samples
+from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import Linear
@@ -87,9 +88,12 @@ class EntropyBalance(BuiltInWeighting):
         check_count(self, "max_iter", self.max_iter)
         pooled, features = Pooled(samples, self), self._fit_features(samples)
         values, counts = _checked_values(features, pooled), pooled.counts
-        centre, spread = _standardise(values, counts.mixture)
-        if not np.isfinite(spread).any():
+        centre, spread = array_mean_and_deviation(values, counts.mixture)
+        if not spread.any():
             return UnitRatio()
+        spread[spread == 0] = np.inf  # a constant feature becomes 0
+        values -= centre
+        values /= spread
         dual = _Dual(values, counts)
         point = self._solve(dual, penalty) if penalty else self._balance(dual)
         if point is None:
@@ -212,13 +216,3 @@ def _checked_values(features: tuple[FittedFeature, ...], pooled: Pooled) -> Floa
                 lambda t: _values(features, t), table, found, "EntropyBalance's feature"
             )
     return values
-
-
-def _standardise(values: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    """Standardise in place. A constant feature has an infinite spread, and becomes 0."""
-    centre = shares @ values
-    values -= centre
-    spread = np.sqrt(np.einsum("i,ij,ij->j", shares, values, values))
-    spread[np.ptp(values, axis=0) <= 1e-14 * np.abs(centre)] = np.inf
-    values /= spread
-    return centre, spread

@@ -7,8 +7,8 @@ from scipy.special import softmax
 from sklearn.model_selection import GroupKFold, KFold
 
 import maxent_shift as ms
+from maxent_shift._data import folds
 from maxent_shift._data.samples import read_samples
-from maxent_shift._estimators import folds
 
 
 def fit(data, *constraints, cv=3, **options):

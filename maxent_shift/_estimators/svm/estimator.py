@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..._base.arrays import Floats, Ints, Matrix
 from ..._base.checks import check_number
 from ..._base.errors import NotCertifiedError, warn
+from ..._base.process import leaving_no_trace
 from ..._data.distinct import row_ranks
 from ..._data.samples import Samples, read_samples
 from ..._weighting.base import BaseWeighting
@@ -101,6 +102,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         self.scale = scale
         self.tol = tol
 
+    @leaving_no_trace
     def compile(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_target: Any = None
     ) -> HingeProblem:
@@ -193,6 +195,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         votes = self._votes(self._margins(X))
         return self.classes_[votes.argmax(axis=1)]
 
+    @leaving_no_trace
     def _margins(self, X: Any) -> Floats:
         table = self._table(X)
         rows = self._form(table) if self._origin is None else self._form(table) - self._origin

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 
 import cvxpy as cp
@@ -15,6 +14,7 @@ from sklearn.svm import SVC
 from ..._base.arrays import Floats
 from ..._base.conic import TIGHT_CLARABEL, attempts
 from ..._base.errors import MaxentShiftError
+from ..._base.process import quietly
 from .forms import primal_form
 from .hinge import Answer, Hinge
 
@@ -63,7 +63,7 @@ def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> Answer:
         random_state=0,  # unused, but None would draw from NumPy's global generator
     )
     multipliers = np.zeros(len(hinge.signs))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with quietly(ConvergenceWarning):
         try:
             machine.fit(hinge.rows, hinge.signs, sample_weight=hinge.costs)
         except MaxentShiftError:
