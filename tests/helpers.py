@@ -11,7 +11,12 @@ from sklearn.linear_model import LogisticRegression
 import maxent_shift as ms
 
 CONIC = ["CLARABEL", "ECOS", "SCS"]
-WAYS = [{"form": "primal"}, {"form": "dual"}, {"solver": "NEWTON"}]
+# Unpolished, or Newton's method would mend the answer of a form that was written wrongly.
+WAYS = [
+    {"form": "primal", "polish": False},
+    {"form": "dual", "polish": False},
+    {"solver": "NEWTON"},
+]
 
 
 @dataclass

@@ -24,6 +24,14 @@ def theta_tolerance(strength, *solutions):
     return np.sqrt(2 * gaps / strength).sum() + _REFERENCE_ERROR
 
 
+def tolerance_on(columns, strength, *solutions):
+    """The same bound for probabilities on any rows, whose logits are `columns @ theta`.
+
+    A probability's gradient in the logits is never longer than 1/2.
+    """
+    return np.linalg.norm(columns, axis=1).max() / 2 * theta_tolerance(strength, *solutions)
+
+
 def probability_tolerance(*solutions):
     """How far a probability on the program's rows, or a mean of them, may lie from the optimum's.
 

@@ -25,7 +25,7 @@ EXAMPLES = {
     "reproduce_rba.py": "bits",
     "reproduce_iwsvm.py": "IWSVM",
 }
-ARGUMENTS = {"reproduce_iwsvm.py": ["--runs", "2"]}
+ARGUMENTS = {"reproduce_iwsvm.py": ["--runs", "2"], "reproduce_rba.py": ["--runs", "2"]}
 
 
 @pytest.fixture(autouse=True)

@@ -4,35 +4,56 @@ import numpy as np
 import pytest
 from helpers import Shifted, raw, with_ones
 from numpy.testing import assert_allclose
-from scipy.optimize import linprog
-from scipy.special import entr
+from promised import probability_tolerance
+from scipy.optimize import linprog, root
+from scipy.special import entr, expit
 
 import maxent_shift as ms
 
+RADIUS = 0.01
 
-def extreme(data, solution, gain, radius):
-    """The most of gain . p over the target-row program, written out for SciPy."""
-    columns = (data.ratio(data.T)[:, None] * with_ones(data.T)).T / data.n
-    centre = (
-        columns @ solution.predict_proba(data.T)[:, 1] - solution.constraints["match0"].residual
-    )
-    limits = np.concatenate([centre + radius, radius - centre])
-    return -linprog(-gain, np.vstack([columns, -columns]), limits, bounds=(0, 1)).fun
+
+class ByHand:
+    """The two steps for one Match within Ball(RADIUS, inf), without the package."""
+
+    def __init__(self, data):
+        ratio, phi = data.ratio(data.X), with_ones(data.X)
+
+        def residual(theta):
+            return phi.T @ (expit(ratio * (phi @ theta)) - data.y) / data.n
+
+        def optimality(theta):
+            """Zero where a step down the slope, then shrunk by the radius, returns to theta."""
+            moved = theta - residual(theta)
+            return theta - moved + np.clip(moved, -RADIUS, RADIUS)
+
+        theta = root(optimality, np.zeros(3), tol=1e-13).x
+        assert np.abs(optimality(theta)).max() < 1e-12
+        columns = data.ratio(data.T)[:, None] * with_ones(data.T)
+        self.proba, self.means = expit(columns @ theta), columns.T / data.n
+        self.centre = self.means @ self.proba - residual(theta)
+
+    def most(self, gain):
+        """The most of gain . p over the target-row program."""
+        limits = np.concatenate([self.centre + RADIUS, RADIUS - self.centre])
+        return -linprog(-gain, np.vstack([self.means, -self.means]), limits, bounds=(0, 1)).fun
+
+
+def boxed(data):
+    problem = data.compile(ms.Match(raw(), within=ms.Ball(RADIUS, np.inf)))
+    return problem, ByHand(data)
 
 
 @pytest.mark.parametrize("n", [150, 5000])
 def test_bounds_match_a_linear_program(n):
     data = Shifted(n=n)
-    problem = data.compile(ms.Match(raw(), within=ms.Ball(0.01, np.inf)))
-    solution, inside = problem.solve(), data.T[:, 0] >= 0.5
+    (problem, oracle), inside = boxed(data), data.T[:, 0] >= 0.5
     found = problem.bounds(ms.Label(1), where={0: (0.5, None)})
-    assert found.upper == pytest.approx(
-        extreme(data, solution, inside / inside.sum(), 0.01), abs=1e-6
+    assert found.upper == pytest.approx(oracle.most(inside / inside.sum()), abs=1e-6)
+    assert found.lower == pytest.approx(-oracle.most(inside / -inside.sum()), abs=1e-6)
+    assert found.estimate == pytest.approx(
+        oracle.proba[inside].mean(), abs=probability_tolerance(problem.solve())
     )
-    assert found.lower == pytest.approx(
-        -extreme(data, solution, inside / -inside.sum(), 0.01), abs=1e-6
-    )
-    assert found.estimate == pytest.approx(solution.predict_proba(data.T)[inside, 1].mean())
     assert "only as true as the assumptions" in str(found)
 
 
@@ -48,9 +69,9 @@ def test_bounds_respect_a_statement():
 
 def test_the_worst_case_of_any_predictor_matches_a_linear_program():
     data = Shifted()
-    problem = data.compile(ms.Match(raw(), within=ms.Ball(0.01, np.inf)))
+    problem, oracle = boxed(data)
     loss = -np.log(data.truth(data.T)) / data.n
-    expected = loss[:, 0].sum() + extreme(data, problem.solve(), loss[:, 1] - loss[:, 0], 0.01)
+    expected = loss[:, 0].sum() + oracle.most(loss[:, 1] - loss[:, 0])
     found = problem.worst_case_loss(data.truth(data.T))
     assert found == pytest.approx(expected, abs=1e-6)
     assert "only as true as the assumptions" in str(found)
@@ -65,7 +86,7 @@ def test_the_worst_case_of_any_predictor_matches_a_linear_program():
 def test_the_solution_is_definition_1s_saddle_point(n_classes, within, stated):
     data, rng = Shifted(n_classes=n_classes), np.random.default_rng(0)
     problem = data.compile(ms.Match(raw(), within=within), *stated)
-    proba = problem.solve().predict_proba(data.T)
+    proba = problem.solve(tol=1e-10).predict_proba(data.T)
     value = problem.worst_case_loss(proba)
     assert value == pytest.approx(entr(proba).sum(axis=1).mean(), abs=1e-6)
     nudged = proba * np.exp(rng.normal(0, 0.05, proba.shape))

@@ -6,6 +6,8 @@ import pytest
 from helpers import WAYS, Shifted, raw
 from numpy.testing import assert_allclose
 from own_classes import Centred, Diamond, Halfway, MeanShift
+from promised import probability_tolerance
+from scipy.special import expit
 
 import maxent_shift as ms
 
@@ -24,8 +26,14 @@ def test_own_classes_equal_their_built_in_counterparts(way):
         ),
     )
     found = own.compile(data.X, data.y, X_target=data.T).solve(**way)
-    expected = built_in.compile(data.X, data.y).solve()
-    assert_allclose(found.predict_proba(data.T), expected.predict_proba(data.T), atol=1e-6)
+    expected = built_in.compile(data.X, data.y).solve(tol=1e-9)
+    assert_allclose(
+        found.predict_proba(data.X),
+        expected.predict_proba(data.X),
+        atol=probability_tolerance(found, expected),
+    )
+    logits = np.exp((data.T @ (a - b) + (b @ b - a @ a) / 2) / 2) * ((data.T - a) @ found.theta)
+    assert_allclose(found.predict_proba(data.T)[:, 1], expit(logits))
     assert not hasattr(own.weighting, "means_")
     assert not hasattr(own.constraints[0].features, "mean_")
 
@@ -45,7 +53,9 @@ def test_own_classes_equal_their_built_in_counterparts(way):
 )
 def test_the_check_passes_sound_declarations(declaration):
     comparison = ms.check_declaration(declaration)
-    assert comparison.gap < 1e-7
+    assert comparison.primal.certificate.certified
+    assert comparison.dual.certificate.certified
+    assert comparison.gap < 2e-6  # each value is within tol of the optimum
 
 
 class Ring(ms.BaseSet):
@@ -86,7 +96,12 @@ def test_the_check_names_an_unsound_declaration(declaration, words):
 def test_a_set_that_cvxpy_cannot_dualise_still_has_a_primal():
     data = Shifted()
     problem = data.compile(ms.Match(raw(), within=WithoutDual()))
-    expected = data.compile(ms.Match(raw(), within=ms.Ball(0.05))).solve().theta
-    assert_allclose(problem.solve(form="primal").theta, expected, atol=1e-5)
+    expected = data.compile(ms.Match(raw(), within=ms.Ball(0.05))).solve(tol=1e-9)
+    found = problem.solve(form="primal")
+    assert_allclose(
+        found.predict_proba(data.X),
+        expected.predict_proba(data.X),
+        atol=probability_tolerance(found, expected),
+    )
     with pytest.raises(ms.SpecError, match=r"'match0'.*primal"):
         problem.solve(form="dual")

@@ -6,6 +6,7 @@ import pytest
 from clinic import SICK, T, X, problem_with, risk, y
 from helpers import WAYS, usual_spec
 from numpy.testing import assert_allclose
+from promised import probability_tolerance
 from scipy.special import expit
 
 import maxent_shift as ms
@@ -19,8 +20,12 @@ def test_a_slack_statement_changes_nothing(way, within):
     alone = problem_with(within=within).solve()
     solution = problem_with(ms.Expect(SICK, within=ms.Box(0.05, 0.95)), within=within).solve(**way)
     assert not solution.constraints["expect1"].binding
-    for rows in (X, T):
-        assert_allclose(solution.predict_proba(rows), alone.predict_proba(rows), atol=1e-5)
+    # The first step is `alone`, whatever its error, so only the second step's error counts.
+    assert_allclose(
+        solution.predict_proba(T), alone.predict_proba(T), atol=probability_tolerance(solution)
+    )
+    if way == {"solver": "NEWTON"}:  # it starts at the first step's theta, and has no cause to move
+        assert_allclose(solution.predict_proba(X), alone.predict_proba(X), atol=1e-5)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -31,12 +36,12 @@ def test_binding_statements_hold_together_on_the_target_rows(way):
         ms.Expect(SICK, value=0.35, where={"sex": "F", "age": (60, None)}),
         ms.Expect(SICK, within=gap, by="sex"),
         ms.Expect(SICK, within=ms.Box(None, 0.2), where=lambda rows: rows["region"] == "east"),
-    ).solve(**way, polish=False)
-    p = risk(solution)
-    assert p.mean() == pytest.approx(0.3, abs=1e-6)
-    assert p[(T.sex == "F") & (T.age >= 60)].mean() == pytest.approx(0.35, abs=1e-6)
-    assert p[T.sex == "M"].mean() - p[T.sex == "F"].mean() == pytest.approx(0.05, abs=1e-6)
-    assert p[T.region == "east"].mean() == pytest.approx(0.2, abs=1e-6)
+    ).solve(**way)
+    p, near = risk(solution), probability_tolerance(solution)
+    assert p.mean() == pytest.approx(0.3, abs=near)
+    assert p[(T.sex == "F") & (T.age >= 60)].mean() == pytest.approx(0.35, abs=near)
+    assert p[T.sex == "M"].mean() - p[T.sex == "F"].mean() == pytest.approx(0.05, abs=2 * near)
+    assert p[T.region == "east"].mean() == pytest.approx(0.2, abs=near)
     assert_allclose(solution.constraints["expect3"].moments, p.groupby(T.sex).mean(), atol=1e-9)
 
 

@@ -31,7 +31,7 @@ y = rng.integers(2, size=200)
 
 def solve(source=F, target=F, **statement):
     spec = ms.Spec([ms.Expect(ms.Label(1), **statement)], weighting=ms.NoShift())
-    return spec.compile(source, y, X_target=target).solve()
+    return spec.compile(source, y, X_target=target).solve(tol=1e-10)
 
 
 @pytest.mark.parametrize(

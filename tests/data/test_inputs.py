@@ -15,7 +15,7 @@ from helpers import Shifted, logistic, patients, raw, usual_spec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from promised import TIGHT, theta_tolerance
+from promised import TIGHT, theta_tolerance, tolerance_on
 
 import maxent_shift as ms
 
@@ -173,11 +173,7 @@ def test_text_is_one_hot_and_numbers_are_standardised_on_both_samples():
     columns = pd.get_dummies(scaled).assign(ones=1).to_numpy(float)
     expected = logistic(columns[:120], y, None, 0.01).predict_proba(columns[120:])
     solution = usual_spec(weighting=ms.NoShift()).compile(X, y, X_target=T).solve(tol=TIGHT)
-    # A probability moves by at most a quarter of its logit's move.
-    reach = np.linalg.norm(columns, axis=1).max() / 4
-    assert_allclose(
-        solution.predict_proba(T), expected, atol=reach * theta_tolerance(0.01, solution)
-    )
+    assert_allclose(solution.predict_proba(T), expected, atol=tolerance_on(columns, 0.01, solution))
 
 
 def test_many_categories_are_stored_sparsely_with_the_same_answer(monkeypatch):

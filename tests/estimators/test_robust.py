@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import sklearn
 from helpers import Shifted, logistic, patients, raw, with_ones
+from promised import probability_tolerance, tolerance_on
 from sklearn.base import clone
 from sklearn.datasets import make_circles
 from sklearn.exceptions import NotFittedError
@@ -47,7 +48,9 @@ def test_a_given_spec_is_solved_as_written():
     expected = logistic(with_ones(data.X) * ratio[:, None], data.y, 1 / ratio, 0.02)
     columns = with_ones(data.T) * data.ratio(data.T)[:, None]
     np.testing.assert_allclose(
-        model.predict_proba(data.T), expected.predict_proba(columns), atol=1e-5
+        model.predict_proba(data.T),
+        expected.predict_proba(columns),
+        atol=tolerance_on(columns, 0.02, model.solution_),
     )
 
 
@@ -56,7 +59,12 @@ def test_the_default_is_an_ordinary_spec_that_prints_as_code(model):
     assert model.solution_.certificate.certified
     for spec in (model.spec_, eval(repr(model.spec_), vars(ms).copy())):
         solution = spec.compile(X, y, X_target=T).solve(solver="CLARABEL")
-        np.testing.assert_allclose(solution.predict_proba(T), model.predict_proba(T), atol=1e-4)
+        np.testing.assert_allclose(
+            solution.predict_proba(X),
+            model.predict_proba(X),
+            atol=probability_tolerance(solution, model.solution_),
+        )
+        np.testing.assert_array_equal(solution.evidence(T), model.solution_.evidence(T))
 
 
 def test_the_default_can_be_edited(model):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import WAYS, Shifted, logistic, patients, with_ones
 from numpy.testing import assert_allclose
+from promised import TIGHT, theta_tolerance, tolerance_on
 from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
@@ -37,11 +38,16 @@ def splines(data, rows):
 )
 def test_crossed_features_are_laid_out_like_coef(feature, columns, n_classes):
     data = Shifted(n_classes=n_classes)
-    solution = data.compile(ms.Match(feature, within=ms.Ridge(0.05), over=ms.Target())).solve()
+    solution = data.compile(ms.Match(feature, within=ms.Ridge(0.05), over=ms.Target())).solve(
+        tol=TIGHT
+    )
     model = logistic(columns(data, data.X), data.y, 1 / data.ratio(data.X), 0.05)
-    assert_allclose(solution.theta, model.coef_.ravel(), atol=1e-6)
+    assert_allclose(solution.theta, model.coef_.ravel(), atol=theta_tolerance(0.05, solution))
+    new = columns(data, data.T)
     assert_allclose(
-        solution.predict_proba(data.T), model.predict_proba(columns(data, data.T)), atol=1e-6
+        solution.predict_proba(data.T),
+        model.predict_proba(new),
+        atol=tolerance_on(new, 0.05, solution),
     )
 
 
@@ -52,7 +58,7 @@ def test_joint_features_and_labels_are_matched_uncrossed(way, n_classes):
         return np.cos(X + label)
 
     data = Shifted(n_classes=n_classes)
-    solution = data.compile(ms.Match(ms.JointFeature(wave) + ms.Label(0))).solve(**way)
+    solution = data.compile(ms.Match(ms.JointFeature(wave) + ms.Label(0))).solve(**way, tol=1e-7)
     proba = solution.predict_proba(data.X)
     model = sum(proba[:, k] @ wave(data.X, k) for k in range(n_classes)) / data.n
     assert_allclose(model, wave(data.X, data.y[:, None]).mean(axis=0), atol=1e-6)

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 from helpers import Shifted, logistic, patients, with_ones
 from hypothesis import given
 from hypothesis import strategies as st
+from promised import TIGHT, theta_tolerance
 from scipy.stats import rankdata
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
@@ -98,9 +99,11 @@ def test_ranks_store_no_more_cells_than_sparse_rows_do():
 def test_a_match_on_ranks_is_logistic_regression_on_them():
     data = Shifted(n=30)
     match = ms.Match(ms.Intercept() + ms.Ranks(), within=ms.Ridge(0.05))
-    solution = ms.Spec([match], weighting=ms.NoShift()).compile(data.X, data.y).solve()
+    solution = ms.Spec([match], weighting=ms.NoShift()).compile(data.X, data.y).solve(tol=TIGHT)
     expected = logistic(with_ones(scaled_ranks(data.X)), data.y, None, 0.05)
-    np.testing.assert_allclose(solution.theta, expected.coef_[0], atol=1e-5)
+    np.testing.assert_allclose(
+        solution.theta, expected.coef_[0], atol=theta_tolerance(0.05, solution)
+    )
 
 
 def test_ranks_pass_over_categories_unless_they_are_named():

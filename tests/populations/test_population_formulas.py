@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import Shifted, logistic, patients, raw, usual_spec, with_ones
 from numpy.testing import assert_allclose
+from promised import TIGHT, tolerance_on
 from scipy.stats import multivariate_normal, norm
 
 import maxent_shift as ms
@@ -24,12 +25,18 @@ THIRD = multivariate_normal([0.1, 0.4], 1.2)
 )
 def test_a_population_scales_the_columns_by_rho(population, rho):
     data = Shifted()
-    solution = data.compile(ms.Match(raw(), within=ms.Ridge(0.02), over=population)).solve()
+    solution = data.compile(ms.Match(raw(), within=ms.Ridge(0.02), over=population)).solve(
+        tol=TIGHT
+    )
     model = logistic(
         rho(data, data.X)[:, None] * with_ones(data.X), data.y, 1 / data.ratio(data.X), 0.02
     )
-    expected = model.predict_proba(rho(data, data.T)[:, None] * with_ones(data.T))
-    assert_allclose(solution.predict_proba(data.T), expected, atol=1e-7)
+    columns = rho(data, data.T)[:, None] * with_ones(data.T)
+    assert_allclose(
+        solution.predict_proba(data.T),
+        model.predict_proba(columns),
+        atol=tolerance_on(columns, 0.02, solution),
+    )
 
 
 def test_a_sample_of_the_source_or_target_gives_that_population():
@@ -38,7 +45,7 @@ def test_a_sample_of_the_source_or_target_gives_that_population():
     def predictions(over):
         match = ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(0.01), over=over)
         spec = ms.Spec([match], weighting=ms.Discriminator(temper=0.5, clip=(0.95, 1.2)))
-        return spec.compile(X, y, X_target=T).solve().predict_proba(T)
+        return spec.compile(X, y, X_target=T).solve(tol=TIGHT).predict_proba(T)
 
     with pytest.warns(ms.ShiftWarning, match="clipped"):
         assert_allclose(

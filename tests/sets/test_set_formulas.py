@@ -7,6 +7,7 @@ from helpers import WAYS, Shifted, raw
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from promised import probability_tolerance
 from scipy.stats import norm
 
 import maxent_shift as ms
@@ -68,6 +69,10 @@ def test_each_native_operator_agrees_with_cvxpy(declared, seed):
 )
 def test_convex_reproduces_the_built_in_sets(way, built_in, written):
     data = Shifted(n_classes=3)
-    expected = data.compile(ms.Match(raw(), within=built_in)).solve()
+    expected = data.compile(ms.Match(raw(), within=built_in)).solve(tol=1e-9)
     found = data.compile(ms.Match(raw(), within=ms.Convex(written))).solve(**way)
-    assert_allclose(found.predict_proba(data.T), expected.predict_proba(data.T), atol=1e-5)
+    assert_allclose(
+        found.predict_proba(data.X),
+        expected.predict_proba(data.X),
+        atol=probability_tolerance(found, expected),
+    )

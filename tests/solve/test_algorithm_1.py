@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import Shifted, raw, with_ones
 from numpy.testing import assert_allclose
+from promised import probability_tolerance
 from scipy.special import expit
 
 import maxent_shift as ms
@@ -16,8 +17,13 @@ def test_algorithm_1_reaches_the_optimum(within):
     data = Shifted(n_classes=3)
     problem = data.compile(ms.Match(raw(), within=within))
     solution = problem.solve(solver="GRADIENT")
-    expected = problem.solve(form="primal").predict_proba(data.T)
-    assert_allclose(solution.predict_proba(data.T), expected, atol=1e-4)
+    expected = problem.solve(form="primal", polish=False)
+    assert solution.solver == "GRADIENT"
+    assert_allclose(
+        solution.predict_proba(data.X),
+        expected.predict_proba(data.X),
+        atol=probability_tolerance(solution, expected),
+    )
 
 
 def test_algorithm_1_with_a_schedule_takes_the_papers_steps():

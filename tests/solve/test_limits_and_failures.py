@@ -6,6 +6,7 @@ import pytest
 from helpers import WAYS, Shifted, raw
 from numpy.testing import assert_allclose
 from oracles.grid import Case
+from promised import probability_tolerance
 
 import maxent_shift as ms
 from maxent_shift._solve import conic
@@ -33,7 +34,9 @@ def test_a_sloppy_conic_answer_is_polished_and_says_so(monkeypatch):
     solution = problem.solve(solver="SCS")
     assert solution.polished
     assert "polished" in str(solution)
-    assert_allclose(solution.predict_proba(case.data[0]), case.reference, atol=1e-6)
+    assert_allclose(
+        solution.predict_proba(case.data[0]), case.reference, atol=probability_tolerance(solution)
+    )
     with pytest.warns(ms.ShiftWarning, match="not certified"):
         assert not problem.compare(solver="SCS").dual.polished
 
@@ -63,7 +66,7 @@ def test_separable_labels_are_named(way, whole):
 
 def test_a_rare_class_is_not_called_separable():
     X, y = np.arange(6000)[:, None] % 2, np.arange(6000) < 2
-    solution = ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(X, y).solve()
+    solution = ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(X, y).solve(tol=1e-9)
     assert not solution.separable
     assert_allclose(solution.predict_proba([[0], [1]])[:, 1], 1 / 3000, rtol=1e-4)
 
@@ -71,9 +74,14 @@ def test_a_rare_class_is_not_called_separable():
 @pytest.mark.parametrize("way", WAYS)
 def test_every_solver_splits_duplicate_columns_evenly(way):
     data = Shifted()
-    single = data.compile(ms.Match(raw())).solve().theta
+    single = data.compile(ms.Match(raw())).solve(tol=1e-9)
     solution = data.compile(ms.Match(raw() + ms.Linear([1], scale=False))).solve(**way)
-    assert_allclose(solution.theta, [*single[:2], single[2] / 2, single[2] / 2], atol=1e-5)
+    assert solution.theta[2] == pytest.approx(solution.theta[3], abs=1e-8)
+    assert_allclose(
+        solution.predict_proba(data.X),
+        single.predict_proba(data.X),
+        atol=probability_tolerance(solution, single),
+    )
 
 
 @pytest.mark.parametrize(

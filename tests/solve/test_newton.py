@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from helpers import Shifted, logistic, raw, usual_spec, with_ones
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from promised import TIGHT, probability_tolerance, theta_tolerance
 from sklearn.datasets import load_digits
 
 import maxent_shift as ms
@@ -58,6 +59,7 @@ expects = st.sampled_from(
 )
 def test_it_agrees_with_clarabel_on_random_specs(matched, expected, n_classes, shift, seed):
     data = Shifted(n=70, n_classes=n_classes, shift=shift, seed=seed)
+    assume(not expected or len(set(np.digitize(data.T[:, 0], [-0.3, 0.5]))) == 3)  # no empty band
     problem = data.compile(*matched, *expected)
     try:
         ours = problem.solve(solver="NEWTON")
@@ -69,7 +71,11 @@ def test_it_agrees_with_clarabel_on_random_specs(matched, expected, n_classes, s
         return
     theirs = problem.solve(form="dual", polish=False)
     rows = data.T if expected and expected[0].over is None else data.X
-    assert_allclose(ours.predict_proba(rows), theirs.predict_proba(rows), atol=2e-4)
+    assert_allclose(
+        ours.predict_proba(rows),
+        theirs.predict_proba(rows),
+        atol=probability_tolerance(ours, theirs),
+    )
     assert ours.certificate.dual_value == pytest.approx(
         problem.dual.value / problem.scale, abs=1e-6
     )
@@ -78,11 +84,11 @@ def test_it_agrees_with_clarabel_on_random_specs(matched, expected, n_classes, s
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_many_rows_match_scikit_learn(n_classes):
     data = Shifted(n=70_000, width=5, n_classes=n_classes)
-    solution = data.compile(ms.Match(raw(), within=ms.Ridge(1e-4))).solve()
+    solution = data.compile(ms.Match(raw(), within=ms.Ridge(1e-4))).solve(tol=TIGHT)
     r = data.ratio(data.X)
     model = logistic(r[:, None] * with_ones(data.X), data.y, 1 / r, 1e-4)
     assert solution.solver == "NEWTON"
-    assert_allclose(solution.theta, model.coef_.ravel(), atol=1e-6)
+    assert_allclose(solution.theta, model.coef_.ravel(), atol=theta_tolerance(1e-4, solution))
 
 
 @pytest.mark.parametrize("within", [ms.Exact(), ms.Ball(0.002, np.inf), ms.Ball(0.01, 1)])
@@ -92,7 +98,9 @@ def test_rare_columns_that_a_subsample_misses(within):
     rare[np.arange(36), np.arange(36) % 3] = 30
     X = np.hstack([data.X, rare])
     solution = (
-        ms.Spec([ms.Match(raw(), within=within)], weighting=ms.NoShift()).compile(X, data.y).solve()
+        ms.Spec([ms.Match(raw(), within=within)], weighting=ms.NoShift())
+        .compile(X, data.y)
+        .solve(tol=1e-8)
     )
     residual = with_ones(X).T @ (solution.predict_proba(X)[:, 1] - data.y) / data.n
     assert solution.solver == "NEWTON"
@@ -124,8 +132,9 @@ def test_thousands_of_sparse_features_need_no_dense_hessian(monkeypatch):
     spec = ms.Spec(
         [ms.Match(ms.Linear(scale=False), within=ms.Ridge(1e-3))], weighting=ms.NoShift()
     )
+    solution = spec.compile(X, y).solve(tol=TIGHT)
     assert_allclose(
-        spec.compile(X, y).solve().theta, logistic(X, y, None, 1e-3).coef_[0], atol=1e-6
+        solution.theta, logistic(X, y, None, 1e-3).coef_[0], atol=theta_tolerance(1e-3, solution)
     )
 
 
@@ -137,10 +146,11 @@ def test_the_method_without_a_hessian_gives_the_same_answer(monkeypatch, within,
         ms.Match(ms.Intercept() + ms.Linear(), within=within),
         ms.Expect(ms.Label(1), value=0.45, where={0: (1, None)}),
     )
-    expected = data.compile(*constraints).solve(form="dual").predict_proba(data.T)
+    expected = data.compile(*constraints).solve(form="dual", tol=1e-9)
     monkeypatch.setattr(curvature, "MOST_DENSE", 0)
-    found = data.compile(*constraints).solve(solver="NEWTON").predict_proba(data.T)
-    assert_allclose(found, expected, atol=1e-5)
+    found = data.compile(*constraints).solve(solver="NEWTON", tol=1e-9)
+    # Each certificate covers its second step. The two first steps may differ by a little more.
+    assert_allclose(found.predict_proba(data.T), expected.predict_proba(data.T), atol=1e-5)
 
 
 def test_a_memory_map_is_never_copied(tmp_path):
@@ -192,12 +202,17 @@ def test_ctrl_c_leaves_the_problem_usable(monkeypatch):
 
 
 def test_cvxpy_is_the_fallback(monkeypatch):
-    problem = Shifted().compile(ms.Match(raw()))
-    expected = problem.solve().theta
+    data = Shifted()
+    problem = data.compile(ms.Match(raw()))
+    expected = problem.solve(tol=1e-9)
     monkeypatch.setattr(newton, "_USUAL_MOST", 1)
     solution = problem.solve()
     assert solution.solver == "CLARABEL"
-    assert_allclose(solution.theta, expected, atol=1e-6)
+    assert_allclose(
+        solution.predict_proba(data.X),
+        expected.predict_proba(data.X),
+        atol=probability_tolerance(solution, expected),
+    )
 
 
 @pytest.mark.parametrize("within", [ms.Exact(), ms.Ball(0.5, 1)])
@@ -218,7 +233,7 @@ def test_a_ball_with_more_moments_than_rows_and_many_classes():
     spec = ms.Spec([ms.Match(ms.Intercept() + ms.Linear(range(16, 48)), within=ms.Ball(0.05))])
     with warnings.catch_warnings(action="ignore"):
         problem = spec.compile(X[:100], y[:100], X_target=X[X[:, 20] > 8])
-    solution = problem.solve(solver="NEWTON")
+    solution = problem.solve(solver="NEWTON", tol=1e-10)
     # At the optimum the residual is on the ball, opposite to theta.
     direction = -solution.theta / np.linalg.norm(solution.theta)
     assert_allclose(solution.constraints["match0"].residual, 0.05 * direction, atol=1e-8)

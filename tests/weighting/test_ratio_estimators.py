@@ -7,7 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
+from helpers import logistic
 from numpy.testing import assert_allclose, assert_array_equal
+from promised import TIGHT, tolerance_on
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
@@ -169,10 +171,11 @@ def labelled():
 def test_over_the_target_a_spec_is_weighted_logistic_regression(scheme, tmp_path):
     X, y, T = labelled()
     match = ms.Match(ms.Linear(scale=False), within=ms.Ridge(0.01), over=ms.Target())
-    solution = ms.Spec([match], weighting=scheme).compile(X, y, X_target=T).solve()
-    reference = LogisticRegression(C=1 / (len(X) * 0.01), fit_intercept=False, tol=1e-10)
-    reference.fit(X, y, clone(scheme).fit(X, y, X_target=T).importance_weights_)
-    assert_allclose(solution.predict_proba(T), reference.predict_proba(T), atol=1e-5)
+    solution = ms.Spec([match], weighting=scheme).compile(X, y, X_target=T).solve(tol=TIGHT)
+    reference = logistic(X, y, clone(scheme).fit(X, y, X_target=T).importance_weights_, 0.01)
+    assert_allclose(
+        solution.predict_proba(T), reference.predict_proba(T), atol=tolerance_on(T, 0.01, solution)
+    )
     assert type(scheme).__name__ in str(solution)
     solution.save(tmp_path / "model")
     loaded = ms.load(tmp_path / "model", objects=solution.user_objects)
