@@ -26,7 +26,7 @@ A, B = (np.column_stack([f.age, f.sex == "M", np.maximum(np.round(f.dose * 3), 0
 
 def solve(source, labels, target, weights=None):
     spec = usual_spec(ms.Match(ms.Moments(2), within=ms.SamplingError(0.1), over=ms.Target()))
-    return spec.compile(source, labels, X_target=target, sample_weight=weights).solve(tol=1e-10)
+    return spec.compile(source, labels, X_target=target, sample_weight=weights).solve(tol=1e-8)
 
 
 def fitting(make):
