@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from ._analysis.bounds import Bounds, WorstCaseLoss
 from ._api.checking import check_declaration
 from ._api.problem import Problem
 from ._api.spec import Spec
@@ -18,8 +19,11 @@ from ._constraints.groups import Bins
 from ._constraints.kinds import Expect, Match
 from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier
-from ._estimators.scoring import shift_scorer
+from ._estimators.scoring import ShiftScorer, shift_scorer
+from ._estimators.selection import Selection
 from ._estimators.svm.estimator import WeightedSVM
+from ._estimators.svm.forms import HingeProblem
+from ._estimators.svm.hinge import HingeCertificate
 from ._features.base import BaseFeature
 from ._features.function import Feature
 from ._features.kernel import Kernel
@@ -28,14 +32,21 @@ from ._features.linear import Intercept, Linear
 from ._features.moments import Moments
 from ._features.ranks import Ranks
 from ._features.transformed import Transformed
-from ._populations.base import BasePopulation, Between, Overlap, Source, Target
+from ._populations.base import BasePopulation
+from ._populations.from_ratio import Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
+from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
-from ._sets.base import BaseSet
+from ._results.studies import Comparison, Effect, Influence, Path
+from ._sets.ball import Ball
+from ._sets.base import BaseSet, Convex
+from ._sets.box import Box, SamplingError
+from ._sets.exact import Exact
 from ._sets.orders import Decreasing, Increasing
-from ._sets.sets import Ball, Box, Convex, Exact, Ridge, SamplingError
+from ._sets.ridge import Ridge
 from ._solve.certificate import Certificate
 from ._weighting.base import BaseWeighting
+from ._weighting.diagnostics import Balance, WeightDiagnostics
 from ._weighting.discriminator import Discriminator
 from ._weighting.entropy_balance import EntropyBalance
 from ._weighting.gaussian import GaussianFit
@@ -54,6 +65,7 @@ __all__ = [
     "KLIEP",
     "KMM",
     "ULSIF",
+    "Balance",
     "Ball",
     "BaseFeature",
     "BasePopulation",
@@ -61,20 +73,27 @@ __all__ = [
     "BaseWeighting",
     "Between",
     "Bins",
+    "Bounds",
     "Box",
     "Certificate",
+    "Comparison",
+    "ConstraintReport",
     "Convex",
     "DataError",
     "Decreasing",
     "Discriminator",
+    "Effect",
     "EntropyBalance",
     "Exact",
     "Expect",
     "Feature",
     "GaussianFit",
     "Generalization",
+    "HingeCertificate",
+    "HingeProblem",
     "Increasing",
     "InfeasibleError",
+    "Influence",
     "Intercept",
     "JointFeature",
     "Kernel",
@@ -90,12 +109,15 @@ __all__ = [
     "NoShift",
     "NotCertifiedError",
     "Overlap",
+    "Path",
     "Problem",
     "Ranks",
     "Reweighted",
     "Ridge",
     "RobustClassifier",
     "SamplingError",
+    "Selection",
+    "ShiftScorer",
     "ShiftWarning",
     "Solution",
     "Source",
@@ -103,7 +125,9 @@ __all__ = [
     "SpecError",
     "Target",
     "Transformed",
+    "WeightDiagnostics",
     "WeightedSVM",
+    "WorstCaseLoss",
     "check_declaration",
     "load",
     "shift_scorer",

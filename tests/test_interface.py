@@ -17,6 +17,7 @@ from maxent_shift._base.records import RECORDS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SAVED = sorted(FIXTURES.glob("format-*/*.zip"))
+RETURNED_ONLY = (ms.Problem, ms.Influence, ms.HingeProblem, ms.ShiftScorer)  # never constructed
 
 
 def signature(function):
@@ -36,7 +37,7 @@ def interface():
                 yield from (
                     f"{title}.{f.name}" for f in dataclasses.fields(item) if f.name[0] != "_"
                 )
-            elif item is not ms.Problem and inspect.isfunction(item.__init__):
+            elif item not in RETURNED_ONLY and inspect.isfunction(item.__init__):
                 yield title + signature(item.__init__)
             else:
                 yield title

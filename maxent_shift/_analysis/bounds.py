@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,13 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import DataError
 from .._base.printing import Printable, Section
-from .._compile.compiler import Compilation
+from .._compile.stages import Compilation, Stage
 from .._compile.statements import fit_statement
-from .._constraints.kinds import Expect
+from .._constraints.kinds import Expect, checked
 from .._features.base import BaseFeature
-from .._outcomes.softmax import softmax
-from .._program.design import Design
-from .._program.program import Program, logits, margins
-from .._sets.sets import Ball, Box
-from .linear import LabelSets
+from .._program.program import Program
+from .._sets.box import Box
+from .linear import LabelSets, weighted_logits
 
 _CAVEAT = "only as true as the assumptions and the estimated ratio"
 
@@ -56,30 +54,23 @@ class WorstCaseLoss(float):
         return f"{float(self):.6g} nats ({self / math.log(2):.6g} bits) at worst; {_CAVEAT}"
 
 
-def allowed_labels(compilation: Compilation, program: Program, theta: Floats) -> LabelSets:
+def allowed_labels(program: Program, theta: Floats) -> LabelSets:
     """The target-row program, with each `Ridge` read as the ball that the solution touches."""
     residual = program.evaluate(theta).residual
-    terms = tuple(
-        replace(term, region=Ball(float(np.linalg.norm(residual[span])))._resolve(statement.layout))
-        if term.region._ridge()
-        else term
-        for statement, (term, span) in zip(compilation.statements, program.each(), strict=True)
-    )
-    return LabelSets(replace(program, terms=terms), softmax(margins(program.design, theta)))
+    hard = program.with_sets(term.set.hardened(residual[span]) for term, span in program.spans)
+    return LabelSets(hard, program.predicting(theta))
 
 
 def mean_bounds(
     compilation: Compilation, sets: LabelSets, feature: BaseFeature, where: Any
 ) -> Bounds:
-    question = Expect(feature, within=Box(), where=where)
-    question._check()
-    statement = fit_statement(
-        question, "", compilation.setting, compilation.source, compilation.target
-    )
-    design = Design([statement.rows], sets.program.design.n_rows, len(compilation.classes))
-    found = np.empty((3, design.size))
-    for index, entry in enumerate(np.eye(design.size)):
-        gain = logits(design, entry) * sets.program.mass
+    question, outcome = checked(Expect(feature, within=Box(), where=where)), compilation.outcome
+    statement = fit_statement(question, "", compilation.weighted, outcome)
+    asked = Stage(statement.sample, (statement,), outcome).program()
+    statement.sample.forget(statement.fitted)
+    found = np.empty((3, statement.layout.size))
+    for index, entry in enumerate(np.eye(statement.layout.size)):
+        gain = weighted_logits(asked, entry)
         estimate = (gain * sets.reference).sum()
         # Rounding must not carry a bound past the estimate, or past what any labels could give.
         lower = np.clip(-sets.maximum(-gain), gain.min(axis=0).sum(), estimate)
@@ -88,24 +79,24 @@ def mean_bounds(
             np.clip(sets.maximum(gain), estimate, gain.max(axis=0).sum()),
             estimate,
         )
-    lower, upper, estimate = found[:, 0].tolist() if design.size == 1 else found
-    return Bounds(lower, upper, estimate, statement.fitted.moment_names(compilation.classes))
+    lower, upper, estimate = found[:, 0].tolist() if found.size == 3 else found
+    return Bounds(lower, upper, estimate, statement.fitted.moment_names(outcome))
 
 
 def worst_case_loss(sets: LabelSets, proba: Any) -> WorstCaseLoss:
-    design, mass = sets.program.design, sets.program.mass
+    n_classes, n_rows = sets.reference.shape
     try:
         given = np.asarray(proba, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f"proba must hold probabilities: {error}") from error
-    if given.shape != (design.n_rows, design.n_classes):
+    if given.shape != (n_rows, n_classes):
         raise DataError(
-            f"proba has shape {given.shape}, but there are {design.n_rows} target rows and "
-            f"{design.n_classes} classes. Pass predict_proba(X_target)."
+            f"proba has shape {given.shape}, but there are {n_rows} target rows and "
+            f"{n_classes} classes. Pass predict_proba(X_target)."
         )
     if not ((given >= 0).all() and np.allclose(given.sum(axis=1), 1, rtol=0, atol=1e-5)):
         raise DataError("Each row of proba must be non-negative and sum to 1. Pass probabilities.")
     impossible = given.T == 0
     if impossible.any() and sets.maximum(impossible * 1.0) > 1e-5 * impossible.sum():
         return WorstCaseLoss(math.inf)
-    return WorstCaseLoss(sets.maximum(-np.log(np.where(impossible, 1.0, given.T)) * mass))
+    return WorstCaseLoss(sets.maximum(-np.log(np.where(impossible, 1.0, given.T)) * sets.mass))

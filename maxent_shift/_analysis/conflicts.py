@@ -11,22 +11,19 @@ from itertools import combinations
 import numpy as np
 
 from .._base.errors import InfeasibleError, NotCertifiedError, listed
-from .._outcomes.softmax import softmax
-from .._program.program import Program, margins
+from .._program.program import Program
 from .linear import LabelSets
 
 _TOLERANCE = 1e-6
 _MOST_TRIALS = 500
 
 
-def find_conflict(program: Program, is_late: Callable[[], bool]) -> InfeasibleError | None:
-    """The error to raise, if the program has no feasible point. A `Ridge` never conflicts."""
-    if program.labels is None:
-        reference = softmax(margins(program.design, program.anchor))
-    else:
-        reference = np.eye(program.design.n_classes)[:, program.labels]
+def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
+    """Raise `InfeasibleError` if the program has no feasible point. A `Ridge` never conflicts."""
+    outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
+    reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
     sets = LabelSets(program, reference, is_late)
-    terms = {term.name: term for term in program.terms if not term.region._ridge()}
+    terms = {term.name: term for term in program.terms if term.set.is_hard}
 
     @cache
     def conflicts(names: tuple[str, ...]) -> bool:
@@ -38,7 +35,7 @@ def find_conflict(program: Program, is_late: Callable[[], bool]) -> InfeasibleEr
     stated = tuple(name for name, term in terms.items() if not term.is_match)
     conflict = next(filter(conflicts, (stated, tuple(terms))), ())
     if not conflict:
-        return None
+        return
     for name in conflict:
         if conflicts(rest := tuple(other for other in conflict if other != name)):
             conflict = rest
@@ -59,7 +56,7 @@ def find_conflict(program: Program, is_late: Callable[[], bool]) -> InfeasibleEr
             moves[name] = step * sets.smallest_move(
                 conflict, {name: np.full_like(terms[name].unit, step)}
             )
-    return InfeasibleError(_message(conflict, moves), conflict, moves)
+    raise InfeasibleError(_message(conflict, moves), conflict, moves)
 
 
 def _message(conflict: Sequence[str], moves: dict[str, float]) -> str:

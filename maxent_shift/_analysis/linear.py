@@ -15,11 +15,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Floats, Ints, Matrix
 from .._base.conic import solve_small
 from .._base.errors import NotCertifiedError
-from .._program.conic_form import moment_expression
-from .._program.program import Program, logits, weighted_moments
+from .._program.forms import moment_expression
+from .._program.program import Program
+from .._program.rows import Block
 
 _FIRST_CLUSTERS = 64
 _MOST_CELLS = 4000  # clusters times classes
@@ -29,7 +30,7 @@ _AGREEMENT = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class _Answer:
+class _Pooled:
     value: float
     theta: Floats
     residual: Floats
@@ -40,28 +41,29 @@ class LabelSets:
     """The label distributions on a program's rows. `reference` is one that clusters keep."""
 
     def __init__(
-        self, program: Program, reference: Floats, is_late: Callable[[], bool] = bool
+        self,
+        program: Program,
+        reference: Callable[[Block], Floats],
+        is_late: Callable[[], bool] = bool,
     ) -> None:
-        self.program, self.reference, self._is_late = program, reference, is_late
-        self._reference_moments = weighted_moments(
-            program.design, lambda rows: reference[:, rows] * program.mass[rows]
-        )
-        n_rows = program.design.n_rows
+        self.program, self._is_late, n_rows = program, is_late, program.rows.n_rows
+        self.reference = np.hstack(program.rows.gather(reference))
+        self.mass = np.hstack(program.rows.gather(lambda block: block.mass))
+        self._reference_moments = program.moments(reference)
         clusters = np.arange(n_rows)
-        self._most = max(_MOST_CELLS, 20 * program.design.size) // program.design.n_classes
+        self._most = max(_MOST_CELLS, 20 * program.design.size) // program.design.n_logits
         if n_rows > self._most:
-            clusters[np.argsort(reference[-1])] = np.arange(n_rows) * _FIRST_CLUSTERS // n_rows
+            clusters[np.argsort(self.reference[-1])] = np.arange(n_rows) * _FIRST_CLUSTERS // n_rows
         self._pool(clusters)
 
     def _pool(self, keys: Ints) -> None:
-        design = self.program.design
         self._clusters = np.unique(keys, return_inverse=True)[1]
         self._members = sp.csc_array((np.ones(len(keys)), (self._clusters, np.arange(len(keys)))))
-        blocks = (
-            self._members[:, rows] @ design.chunk(rows).matrix(self.program.mass[rows])
-            for rows in design.blocks
-        )
-        self._wide = sp.csr_array(sum(blocks, next(blocks)))
+
+        def pooled(block: Block) -> tuple[Matrix]:
+            return (self._members[:, block.span] @ block.columns.matrix(block.mass),)
+
+        self._wide = sp.csr_array(self.program.rows.reduce(pooled)[0])
 
     def maximum(self, gain: Floats) -> float:
         """The most that `sum(gain * p)` can be under all the constraints. Classes run down."""
@@ -85,12 +87,12 @@ class LabelSets:
             answer = self._solve(gain, names, steps)
             if steps and answer.value > -_CLOSE:
                 return 0.0
-            scores = gain + program.mass * logits(program.design, answer.theta)
+            scores = gain + weighted_logits(program, answer.theta)
             best = scores.max(axis=0).sum()
             bound = best - answer.theta @ program.centre
             bound += sum(
-                term.region._support(-answer.theta[span], answer.residual[span])
-                for term, span in program.each()
+                term.set.dual_term(-answer.theta[span], answer.residual[span])
+                for term, span in program.spans
                 if term.name in names
             )
             pooled = max(
@@ -120,7 +122,7 @@ class LabelSets:
         )
         return np.where(merged, -1 - chosen - len(scores) * (rank // 64), clusters)
 
-    def _solve(self, gain: Floats, names: Sequence[str], steps: Mapping[str, Floats]) -> _Answer:
+    def _solve(self, gain: Floats, names: Sequence[str], steps: Mapping[str, Floats]) -> _Pooled:
         program, count = self.program, self._members.shape[0]
         proba = [cp.Variable(count, nonneg=True) for _ in gain]
         kept, move = cp.Variable(nonneg=True), cp.Variable(nonneg=True)
@@ -131,7 +133,7 @@ class LabelSets:
             moments + kept * (self._reference_moments * scale) - program.centre * scale == residual
         )
         constraints += [matching, sum(proba[1:], proba[0]) + kept * np.ones(count) == 1]
-        for term, span in program.each():
+        for term, span in program.spans:
             if term.name not in names:
                 continue
             inside: Any = cp.multiply(1 / scale[span], residual[span])
@@ -139,7 +141,7 @@ class LabelSets:
                 shift = cp.Variable(len(term.unit))
                 constraints.append(cp.abs(shift) <= move)
                 inside = inside + cp.multiply(steps[term.name], shift)
-            constraints += term.region.constraints(inside)
+            constraints += term.set.constraints(inside)
         total = sum(row @ p for row, p in zip(gain @ self._members.T, proba, strict=True))
         total += kept * float((gain * self.reference).sum()) - move
         problem = cp.Problem(cp.Maximize(count * total), constraints)
@@ -147,9 +149,15 @@ class LabelSets:
             raise _unsolved()
         theta = -matching.dual_value / program.unit
         theta = program.admissible(program.joined(lambda t, s: theta[s] * (t.name in names)))
-        return _Answer(
+        return _Pooled(
             problem.value / count, theta, residual.value / scale, np.array([p.value for p in proba])
         )
+
+
+def weighted_logits(program: Program, theta: Floats) -> Floats:
+    """Every row's logits times its mass. Classes run down."""
+    coefficients = program.design.for_logits(theta)
+    return np.hstack(program.rows.gather(lambda b: b.columns.forward(coefficients) * b.mass))
 
 
 def _unsolved() -> NotCertifiedError:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from .._base.errors import MaxentShiftError, ShiftWarning, SpecError
+from .._base.errors import MaxentShiftError, SpecError, unheard
 from .._constraints.groups import Bins
 from .._constraints.kinds import Expect, Match
 from .._features.base import BaseFeature
 from .._features.labelled import Label
 from .._features.linear import Intercept, Linear
-from .._populations.base import BasePopulation, Target
+from .._populations.base import BasePopulation
+from .._populations.from_ratio import Target
+from .._results.solution import proba_of, read_rows
 from .._results.studies import Comparison
-from .._sets.base import BaseSet, Layout
-from .._sets.sets import Ridge
+from .._sets.base import BaseSet, numeric_set, takes_value
+from .._sets.layout import Layout
+from .._sets.ridge import Ridge
 from .._weighting.base import BaseWeighting
 from .spec import Spec
 
@@ -49,8 +51,7 @@ def check_declaration(
         X, X_target = rng.normal(size=(120, 3)), rng.normal(0.3, 1, size=(120, 3))
         y = (X @ [1.5, -1.0, 0.5] + rng.logistic(size=120) > 0).astype(int)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ShiftWarning)
+        with unheard():
             return _check(_spec_around(declaration, y), X, y, X if X_target is None else X_target)
     except MaxentShiftError as error:
         raise SpecError(f"{declaration!r} fails the check. {error}") from error
@@ -71,7 +72,7 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
     if isinstance(declaration, BaseSet):
         # As an Expect, the set need not contain 0. Thirds of the rows give three free means.
         label = Label(np.unique(np.asarray(y))[-1])
-        value = 0.5 if declaration._takes_value else None
+        value = 0.5 if takes_value(declaration) else None
         if _contains_zero(declaration):
             return Spec([Match(Linear([0, 1, 2]), within=declaration)])
         declaration = Expect(
@@ -86,10 +87,11 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
 
 def _contains_zero(within: BaseSet) -> bool:
     try:
-        region = within._resolve(Layout.plain(3))
+        ones = np.ones(3)
+        numeric = numeric_set(within, Layout(3, ("",), ones, lambda: ones))
     except SpecError:
         return False  # the Expect will say what is wrong, if anything is
-    return bool(np.abs(region._project(np.zeros(3))).max() <= 1e-7)
+    return bool(np.abs(numeric.project(np.zeros(3))).max() <= 1e-7)
 
 
 def _check(spec: Spec, X: Any, y: Any, X_target: Any) -> Comparison:
@@ -98,11 +100,11 @@ def _check(spec: Spec, X: Any, y: Any, X_target: Any) -> Comparison:
     for solution in (comparison.primal, comparison.dual):
         if not solution.certificate.certified:
             raise SpecError(f"Its {solution.form} does not certify:\n{solution.certificate}")
-    table = native._predictor.read(X_target)
-    together = native._predictor.proba(table)
-    apart = np.abs(together - comparison.dual._predictor.proba(table)).max()
+    table = read_rows(native, X_target)
+    together = proba_of(native, table)
+    apart = np.abs(together - proba_of(comparison.dual, table)).max()
     if max(apart, comparison.max_probability_difference, comparison.gap) > _AGREEMENT:
         raise SpecError(f"The primal, the dual and the native solver disagree:\n{comparison}")
-    if not np.allclose(native._predictor.proba(table.take(slice(1))), together[:1], atol=1e-9):
+    if not np.allclose(proba_of(native, table.take(slice(1))), together[:1], atol=1e-9):
         raise SpecError("A row's prediction depends on the other rows in the call.")
     return comparison

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from .._analysis.bounds import Bounds, allowed_labels, mean_bounds, worst_case_loss
-from .._analysis.linear import LabelSets
+from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming
 from .._base.errors import MaxentShiftError, SpecError, listed
 from .._base.printing import Printable, Section
-from .._compile.compiler import Compilation
+from .._base.process import leaving_no_trace
+from .._compile.stages import Compilation
 from .._compile.statements import Statement
 from .._features.base import BaseFeature
-from .._results.solution import Solution
-from .._results.studies import Comparison, Effect, Influence, Path
-from .._sets.base import BaseSet
-from .._sets.sets import Ball, Ridge
+from .._results.solution import Solution, proba_of
+from .._results.studies import Comparison, Influence, Path, effect_of
+from .._sets.base import BaseSet, resized
+from .._sets.conic import values_of
 from .._solve.driver import Options, read_options
 from .._solve.limits import Limits
-from .._weighting.base import BaseWeighting, FittedWeighting, fitted_copy
-from .fitting import Fitting
+from .._weighting.base import BaseWeighting, fitted_copy
+from .fit import Fit
 
 
 class Problem(Printable):
@@ -34,35 +34,45 @@ class Problem(Printable):
     and `primal` and `dual` are the second step, on the target rows.
     """
 
-    def __init__(
-        self, compilation: Compilation, weighting: BaseWeighting, fitted: FittedWeighting
-    ) -> None:
-        self._compilation, self._weighting, self._fitted = compilation, weighting, fitted
-        self._fitting = Fitting(compilation, fitted.diagnostics)
+    def __init__(self, compilation: Compilation, weighting: BaseWeighting) -> None:
+        self._compilation, self._weighting = compilation, weighting
+        self._current: tuple[bytes, Fit] | None = None
+
+    @property
+    def _fit(self) -> Fit:
+        """Work is kept from call to call, for as long as no cvxpy Parameter changes."""
+        self._compilation.samples.check_unchanged()
+        statements = self._compilation.statements
+        key = values_of([parameter for s in statements for parameter in s.set.parameters])
+        if self._current is None or self._current[0] != key:
+            for statement in statements:
+                with blaming(statement.name):
+                    statement.check_set()
+            self._current = key, Fit(self._compilation)
+        return self._current[1]
 
     @property
     def primal(self) -> Any:
         """The maximum-entropy problem as a `cvxpy.Problem`, built on first use."""
-        return self._fitting.final().primal.problem
+        return self._fit.forms().primal.problem
 
     @property
     def dual(self) -> Any:
         """Its dual as a `cvxpy.Problem`, built on first use."""
-        return self._fitting.final().dual.problem
+        return self._fit.forms().dual.problem
 
     @property
     def scale(self) -> float:
         """Either cvxpy problem's value, divided by this, is the optimum in nats."""
-        compilation = self._compilation
-        support = compilation.target if compilation.has_two_steps else compilation.source
-        assert support is not None
-        return float(len(support.mass))
+        return float(self._compilation.stages()[-1].sample.table.n_rows)
 
     @cached_property
     def weighting(self) -> BaseWeighting:
         """A fitted copy of the spec's weighting."""
-        return fitted_copy(self._weighting, self._fitted, self._compilation.samples)
+        compilation = self._fit.compilation
+        return fitted_copy(self._weighting, compilation.weighting, compilation.samples)
 
+    @leaving_no_trace
     def solve(
         self,
         *,
@@ -98,7 +108,7 @@ class Problem(Printable):
         """
         limits = Limits(tol, max_iter, time_limit, verbose)
         options = read_options(form, solver, limits, polish, learning_rate)
-        return self._fitting.solve(options, strict=strict)
+        return self._fit.solve(options, strict=strict)[0]
 
     def compare(self, *, solver: str | None = None) -> Comparison:
         """Solve the primal and the dual apart, unpolished. An uncertified side gives a warning."""
@@ -110,13 +120,14 @@ class Problem(Printable):
         )
         samples = self._compilation.samples
         difference = max(
-            float(np.abs(primal._predictor.proba(table) - dual._predictor.proba(table)).max())
+            float(np.abs(proba_of(primal, table) - proba_of(dual, table)).max())
             for table in (samples.source, samples.target)
             if table is not None
         )
         gap = abs(dual.certificate.dual_value - primal.certificate.primal_value)
         return Comparison(primal, dual, gap, difference)
 
+    @leaving_no_trace
     def bounds(self, feature: BaseFeature, *, where: Any = None) -> Bounds:
         """The lowest and highest target mean over all label distributions that are allowed.
 
@@ -128,9 +139,10 @@ class Problem(Printable):
             where: A subgroup, as for `Expect`.
         """
         self._compilation.samples.required_target("bounds")
-        return mean_bounds(self._compilation, self._allowed, feature, where)
+        return mean_bounds(self._compilation, self._fit.allowed_labels, feature, where)
 
-    def worst_case_loss(self, proba: Any) -> float:
+    @leaving_no_trace
+    def worst_case_loss(self, proba: Any) -> WorstCaseLoss:
         """The largest target log loss, in nats, that the allowed labels give these predictions.
 
         It is only as true as the assumptions and the estimated ratio. The solution's own
@@ -140,8 +152,9 @@ class Problem(Printable):
             proba: Any predictor's probabilities for the target rows, classes in sorted order.
         """
         self._compilation.samples.required_target("worst_case_loss")
-        return worst_case_loss(self._allowed, proba)
+        return worst_case_loss(self._fit.allowed_labels, proba)
 
+    @leaving_no_trace
     def path(self, name: str, sets: Iterable[BaseSet | float]) -> Path:
         """Solutions as one constraint's set changes. Each solve starts from the one before.
 
@@ -156,70 +169,47 @@ class Problem(Printable):
             )
         if not isinstance(sets, Iterable):
             raise SpecError(f"path takes a list of sets or of numbers, not {sets!r}.")
-        changing = statements[name]
+        changing, fit = statements[name], self._fit
         with blaming(name):
             chosen = tuple(_as_set(changing, item) for item in sets)
             versions = [changing.with_set(within) for within in chosen]
         solutions: list[Solution] = []
-        first = None
         for within, version in zip(chosen, versions, strict=True):
-            fitting = self._variant(list({**statements, name: version}.values()), changing)
-            start = solutions[-1].theta if solutions else None
+            fit = fit.variant({**statements, name: version}.values())
             try:
-                if fitting.compilation.has_two_steps:
-                    first = fitting.first_step(Limits(), None if first is None else first.theta)
-                solutions.append(fitting.solve(Options(), start=start))
+                start = solutions[-1].theta if solutions else None
+                solutions.append(fit.solve(Options(), start=start)[0])
             except MaxentShiftError as error:
                 error.args = (f"With {name!r} within {within!r}: {error}",)
                 raise
         return Path(name, chosen, tuple(solutions))
 
+    @leaving_no_trace
     def influence(self) -> Influence:
         """Which constraints bind, and what dropping each one changes on the target rows."""
-        compilation, solution = self._compilation, self._solution
-        support = compilation.target or compilation.source
-        kept, effects = solution._predictor.proba(support.rows.table), {}
-        for statement in compilation.statements:
-            others = [other for other in compilation.statements if other is not statement]
-            without = self._variant(others, statement).solve(Options())
-            dropped = without._predictor.proba(support.rows.table)
-            effects[statement.name] = Effect.of(
-                solution, statement.name, kept, dropped, support.mass
-            )
-        return Influence(
-            effects, "the target rows" if compilation.target else "the reweighted source rows"
-        )
+        fit, statements, effects = self._fit, self._compilation.statements, {}
+        solution, sample = fit.by_default[0], self._compilation.weighted.in_order[-1]
+        kept = proba_of(solution, sample.table)
+        for statement in statements:
+            without, _ = fit.variant(s for s in statements if s is not statement).solve(Options())
+            dropped = proba_of(without, sample.table)
+            report = solution.constraints[statement.name]
+            effects[statement.name] = effect_of(report, kept, dropped, sample.mass)
+        reweighted = "" if sample.labels is None else "reweighted "
+        return Influence(effects, f"the {reweighted}{sample.name} rows")
 
-    def _variant(self, statements: Sequence[Statement], changed: Statement) -> Fitting:
-        first = self._fitting.first_step(Limits()) if changed.on_target else None
-        return Fitting(self._compilation.variant(statements), self._fitted.diagnostics, first)
-
-    @cached_property
-    def _solution(self) -> Solution:
-        return self.solve()
-
-    @cached_property
-    def _allowed(self) -> LabelSets:
-        theta = self._solution.theta
-        return allowed_labels(self._compilation, self._fitting.on_target().program, theta)
-
-    def _sections(self) -> list[Section]:
+    def _sections(self) -> list[Section | Printable]:
         compilation, samples = self._compilation, self._compilation.samples
         target = "no" if samples.target is None else f"{samples.target.n_rows:,}"
         title = (
             f"Problem: {samples.source.n_rows:,} source rows, {target} target rows, "
-            f"{len(compilation.classes)} classes"
+            f"{len(compilation.outcome.names)} classes"
         )
-        notes = [f"{s.name} (size {s.rows.size}): {s.description}" for s in compilation.statements]
-        return [Section(title, notes=notes), *self._fitted.diagnostics._sections()]
+        notes = [
+            f"{s.name} (size {s.layout.size}): {s.description}" for s in compilation.statements
+        ]
+        return [Section(title, notes=notes), compilation.weighting.diagnostics]
 
 
 def _as_set(statement: Statement, item: Any) -> BaseSet:
-    if not isinstance(item, numbers.Real):
-        return item
-    within = statement.declared._set()
-    if isinstance(within, Ball):
-        return Ball(float(item), within.norm)
-    if isinstance(within, Ridge):
-        return Ridge(float(item))
-    raise SpecError(f"{within!r} has no radius or strength for a number to replace. Pass sets.")
+    return resized(statement.within, float(item)) if isinstance(item, numbers.Real) else item

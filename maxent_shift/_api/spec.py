@@ -9,11 +9,11 @@ from typing import Any, Self
 from .._base.checks import blaming, require
 from .._base.declaration import Declaration
 from .._base.errors import SpecError
-from .._compile.compiler import compile_constraints
-from .._constraints.kinds import Constraint, Expect, Match
+from .._base.process import leaving_no_trace
+from .._compile.stages import Compilation, compile_constraints
+from .._constraints.kinds import Expect, Match, checked
 from .._data.samples import Samples, read_samples
-from .._populations.base import Setting
-from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting
+from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
 from .problem import Problem
 
@@ -34,6 +34,7 @@ class Spec(Declaration):
         self.constraints = constraints
         self.weighting = weighting
 
+    @leaving_no_trace
     def compile(
         self, X: Any, y: Any, *, X_target: Any = None, sample_weight: Any = None
     ) -> Problem:
@@ -45,64 +46,27 @@ class Spec(Declaration):
             X_target: Unlabelled rows of the population to predict for.
             sample_weight: How many rows each source row stands for.
         """
-        self._checked()  # before any work on the rows
-        return self._compile(read_samples(X, y, sample_weight, X_target))
-
-    def _compile(self, samples: Samples, fitted: FittedWeighting | None = None) -> Problem:
-        """Compile against checked samples, to which the weighting may have been fitted already."""
-        constraints, weighting = self._checked(), copy.copy(self._weighting())
-        fitted = fit_weighting(weighting, samples) if fitted is None else fitted
-        estimator = weighting if weighting.needs_target else Discriminator()
-        setting = Setting(samples, fitted.ratio, estimator)
-        return Problem(
-            compile_constraints(constraints, setting, fitted.log_ratio), weighting, fitted
-        )
+        checked_constraints(self)  # before any work on the rows
+        compilation = compile_spec(self, read_samples(X, y, sample_weight, X_target))
+        return Problem(compilation, copy.copy(self._weighting()))
 
     def _weighting(self) -> BaseWeighting:
         weighting = Discriminator() if self.weighting is None else self.weighting
         return require(weighting, BaseWeighting, "weighting", "a scheme, such as Discriminator()")
-
-    def _listed(self) -> list[Any]:
-        given: Any = self.constraints
-        return list(given) if isinstance(given, list | tuple) else [given]
 
     def _names(self) -> list[Any]:
         return [
             f"{'expect' if isinstance(constraint, Expect) else 'match'}{position}"
             if getattr(constraint, "name", None) is None
             else constraint.name
-            for position, constraint in enumerate(self._listed())
+            for position, constraint in enumerate(listed_constraints(self))
         ]
-
-    def _checked(self) -> dict[str, Constraint]:
-        """The constraints by name."""
-        self._weighting()
-        named: dict[str, Constraint] = {}
-        for name, constraint in zip(self._names(), self._listed(), strict=True):
-            require(constraint, Constraint, "Each constraint", "a Match(...) or an Expect(...)")
-            if (
-                not isinstance(name, str)
-                or "__" in name
-                or name in ("", "constraints", "weighting")
-            ):
-                raise SpecError(
-                    f"{name!r} cannot name a constraint, since a grid search could not reach it. "
-                    'Use text without "__", other than "constraints" and "weighting".'
-                )
-            if name in named:
-                raise SpecError(f"The name {name!r} is repeated. Give each constraint its own.")
-            with blaming(name):
-                constraint._check()
-            named[name] = constraint
-        if not named:
-            raise SpecError("A spec needs a constraint, such as Match(Intercept() + Linear()).")
-        return named
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, and with `deep` each constraint's under its name."""
         parameters = super().get_params(deep=deep)
-        for name, constraint in zip(self._names(), self._listed(), strict=True):
-            if deep and isinstance(constraint, Constraint):
+        for name, constraint in zip(self._names(), listed_constraints(self), strict=True):
+            if deep and isinstance(constraint, Match | Expect):
                 parameters.setdefault(name, constraint)
                 parameters |= {f"{name}__{k}": v for k, v in constraint.get_params().items()}
         return parameters
@@ -114,14 +78,43 @@ class Spec(Declaration):
             self.weighting = Discriminator()
         for position, name in enumerate(self._names()):
             if name in params and name != "weighting":
-                constraints, new = self._listed(), copy.copy(params.pop(name))
-                require(new, Constraint, repr(name), "a Match(...) or an Expect(...)")
+                constraints, new = listed_constraints(self), copy.copy(params.pop(name))
+                require(new, Match | Expect, repr(name), "a Match(...) or an Expect(...)")
                 new.name = name if new.name is None else new.name
                 constraints[position] = new
                 self.constraints = constraints
         return super().set_params(**params)
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        lines = "".join(f"        {constraint!r},\n" for constraint in self._listed())
+        lines = "".join(f"        {constraint!r},\n" for constraint in listed_constraints(self))
         weighting = "" if self.weighting is None else f"    weighting={self.weighting!r},\n"
         return f"Spec(\n    [\n{lines}    ],\n{weighting})"
+
+
+def listed_constraints(spec: Spec) -> list[Any]:
+    given: Any = spec.constraints
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
+    """The constraints by name."""
+    spec._weighting()
+    named: dict[str, Match | Expect] = {}
+    for name, constraint in zip(spec._names(), listed_constraints(spec), strict=True):
+        require(constraint, Match | Expect, "Each constraint", "a Match(...) or an Expect(...)")
+        if not isinstance(name, str) or "__" in name or name in ("", "constraints", "weighting"):
+            raise SpecError(
+                f"{name!r} cannot name a constraint, since a grid search could not reach it. "
+                'Use text without "__", other than "constraints" and "weighting".'
+            )
+        if name in named:
+            raise SpecError(f"The name {name!r} is repeated. Give each constraint its own.")
+        with blaming(name):
+            named[name] = checked(constraint)
+    if not named:
+        raise SpecError("A spec needs a constraint, such as Match(Intercept() + Linear()).")
+    return named
+
+
+def compile_spec(spec: Spec, samples: Samples) -> Compilation:
+    return compile_constraints(checked_constraints(spec), samples, spec._weighting())

@@ -11,7 +11,7 @@ import numpy as np
 from .errors import DataError, SpecError
 
 
-def require(value: Any, base: type, argument: str, example: str) -> Any:
+def require(value: Any, base: Any, argument: str, example: str) -> Any:
     """The value, if it is a declaration of the right kind."""
     if not isinstance(value, base):
         hint = " Call it to make one." if isinstance(value, type) else ""

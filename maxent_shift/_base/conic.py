@@ -39,7 +39,8 @@ def attempts(
         data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
     except cp.SolverError as error:
         raise SpecError(
-            f"{solver} cannot take this problem's cones. Use CLARABEL. cvxpy says: {error}"
+            f"{solver} cannot take this problem's exponential cones, or those of a set. Use "
+            f"CLARABEL. cvxpy says: {error}"
         ) from error
     for options in settings:
         if solver == "CLARABEL":
@@ -59,7 +60,7 @@ def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]
     """Clarabel looks for no signal, so it runs in a thread while this one waits for Ctrl-C."""
     squares = sp.triu(data.get("P", sp.csc_array((data["c"].size,) * 2)), format="csc")
     cones = dims_to_solver_cones(data["dims"])
-    settings = CLARABEL.parse_solver_opts(verbose, options)
+    settings = CLARABEL.parse_solver_opts(bool(verbose), options)
     solver = clarabel.DefaultSolver(squares, data["c"], data["A"], data["b"], cones, settings)
     stop = threading.Event()
     solver.set_termination_callback(lambda _: stop.is_set())

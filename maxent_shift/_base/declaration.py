@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from functools import cache
 from typing import Any, ClassVar
@@ -73,6 +74,13 @@ def describe(value: Any) -> str:
         return f"<{' x '.join(map(str, value.shape))} values>"
     text = " ".join(repr(value).split())
     return f"<{type(value).__name__}>" if " at 0x" in text else text
+
+
+def edited(declaration: Any, **changes: Any) -> Any:
+    """A copy with some arguments changed. It keeps its class, whatever that one's `__init__`."""
+    changed = copy.copy(declaration)
+    vars(changed).update(changes)
+    return changed
 
 
 def seeded_clone(estimator: Any, seed: int = 0) -> Any:

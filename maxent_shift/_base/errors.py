@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+_UNHEARD = ContextVar("unheard", default=False)
 _WRAPPERS = ("contextlib", "functools")
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -58,8 +61,20 @@ class ShiftWarning(UserWarning):
     """Base of every warning that this package gives."""
 
 
+@contextmanager
+def unheard() -> Iterator[None]:
+    """Drop this thread's `ShiftWarning`s. A filter would drop those of other threads too."""
+    token = _UNHEARD.set(True)
+    try:
+        yield
+    finally:
+        _UNHEARD.reset(token)
+
+
 def warn(message: str) -> None:
     """Give a `ShiftWarning` that points at the user's own line."""
+    if _UNHEARD.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and (

@@ -16,24 +16,25 @@ from .._constraints.groups import Groups
 from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import FittedFeature
+from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
-from .._program.design import ConstraintRows, Piece
+from .._program.design import ConstraintColumns, Piece
 from .._weighting.ratio import Ratio
 
 _DENSE_GROUPS = 16
-ByClass = dict[tuple[int, ...], Numeric]  # a feature's values, by the classes that they serve
+ByLogit = dict[tuple[int, ...], Numeric]  # a feature's values, by the logits that they add to
 
 
-class WeightedRows:
+class RatioTable:
     """A table with its ratio and each population's rho, each computed once and only if needed."""
 
     def __init__(self, table: Table, ratio: Ratio, log_ratio: Floats | None = None) -> None:
-        self.table, self._ratio, self._log_ratio = table, ratio, log_ratio
+        self.table, self.ratio, self._log_ratio = table, ratio, log_ratio
         self._rho: dict[FittedPopulation, Floats] = {}
 
     def log_ratio(self) -> Floats:
         if self._log_ratio is None:
-            self._log_ratio = self._ratio(self.table)
+            self._log_ratio = self.ratio(self.table)
         return self._log_ratio
 
     def rho(self, population: FittedPopulation) -> Floats | None:
@@ -44,14 +45,11 @@ class WeightedRows:
         return self._rho[population]
 
 
-def feature_values(feature: FittedFeature, table: Table, classes: np.ndarray) -> ByClass:
+def feature_values(feature: FittedFeature, table: Table, outcome: Outcome) -> ByLogit:
     if feature.crossed:
-        return {_crossed_classes(len(classes)): feature.values(table)}
-    return {(k,): values for k, values in feature.values_by_class(table, classes).items()}
-
-
-def _crossed_classes(n_classes: int) -> tuple[int, ...]:
-    return (1,) if n_classes == 2 else tuple(range(n_classes))
+        return {outcome.crossed: feature.values(table)}
+    by_class = feature.values_by_class(table, np.array(outcome.names, dtype=object))
+    return {(k,): values for k, values in by_class.items()}
 
 
 @record("fitted_constraint")
@@ -64,9 +62,9 @@ class FittedConstraint:
     groups: Groups | None  # an Expect's
     group_masses: Floats | None  # divided out, so that an Expect's moments are means
 
-    def _entries(self, n_classes: int) -> Iterator[Ints]:
+    def _entries(self, outcome: Outcome) -> Iterator[Ints]:
         """Each feature's places within a group. Crossed neighbours form one `coef_` matrix."""
-        start, copies = 0, len(_crossed_classes(n_classes))
+        start, copies = 0, len(outcome.crossed)
         pairs = zip(self.features, self.widths, strict=True)
         for crossed, run in groupby(pairs, key=lambda pair: pair[0].crossed):
             widths = [width for _, width in run]
@@ -75,10 +73,10 @@ class FittedConstraint:
             yield from np.split(places, np.cumsum(widths)[:-1], axis=1)
             start += places.size
 
-    def moment_names(self, classes: np.ndarray) -> tuple[str, ...]:
+    def moment_names(self, outcome: Outcome) -> tuple[str, ...]:
         names = {}
-        labels = classes[list(_crossed_classes(len(classes)))]
-        for feature, entries in zip(self.features, self._entries(len(classes)), strict=True):
+        labels = [outcome.names[k] for k in outcome.crossed]
+        for feature, entries in zip(self.features, self._entries(outcome), strict=True):
             for label, places in zip(labels, entries.tolist(), strict=False):
                 suffix = f" [y={label}]" if feature.crossed else ""
                 for place, name in zip(places, feature.names(len(places)), strict=True):
@@ -91,12 +89,12 @@ class FittedConstraint:
         )
 
     def on(
-        self, rows: WeightedRows, classes: np.ndarray, values: Sequence[ByClass] | None = None
-    ) -> ConstraintRows:
+        self, rows: RatioTable, outcome: Outcome, values: Sequence[ByLogit] | None = None
+    ) -> ConstraintColumns:
         """The constraint's columns on these rows. `values` are its features', if already known."""
         if values is None:
-            values = [feature_values(feature, rows.table, classes) for feature in self.features]
-        places = list(self._entries(len(classes)))
+            values = [feature_values(feature, rows.table, outcome) for feature in self.features]
+        places = list(self._entries(outcome))
         size = sum(entries.size for entries in places)
         pieces = []
         for by_class, entries in zip(values, places, strict=True):
@@ -111,7 +109,7 @@ class FittedConstraint:
             codes = self.groups.codes(rows.table)
             pieces = [_as_means(piece, codes, self.group_masses, size) for piece in pieces]
             size *= len(self.group_masses)
-        return ConstraintRows(tuple(pieces), rows.rho(self.population), size)
+        return ConstraintColumns(tuple(pieces), rows.rho(self.population), size)
 
 
 def _as_means(piece: Piece, codes: Ints, masses: Floats, size: int) -> Piece:
@@ -130,4 +128,4 @@ def _as_means(piece: Piece, codes: Ints, masses: Floats, size: int) -> Piece:
     )
     stored = matrix if sparse or count > _DENSE_GROUPS else matrix.toarray()
     entries = np.hstack([piece.entries + group * size for group in range(count)])
-    return Piece(Numeric.plain(stored), piece.classes, entries)
+    return Piece(Numeric.plain(stored), piece.logits, entries)

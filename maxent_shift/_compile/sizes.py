@@ -10,21 +10,21 @@ import numpy as np
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
 from .._data.numeric import Numeric
-from .._program.design import ConstraintRows, Piece
+from .._program.design import ConstraintColumns, Piece
 
 _ENOUGH_ROWS = 2000
 _PROBED_ROWS = 200
 
 
-def typical_sizes(rows: ConstraintRows, mass: Floats) -> Floats:
+def typical_sizes(columns: ConstraintColumns, mass: Floats) -> Floats:
     """Each feature's root mean square, times the mass that its moment sums over.
 
     It only sets the scale of tolerances, so a spread of the rows is enough.
     """
-    weights = mass if rows.rho is None else mass * rows.rho
+    weights = mass if columns.rho is None else mass * columns.rho
     spread = slice(None, None, max(len(mass) // _ENOUGH_ROWS, 1))
-    squares = np.zeros(rows.size)
-    for piece in rows.pieces:
+    squares = np.zeros(columns.size)
+    for piece in columns.pieces:
         values, some = piece.values, weights[spread]
         found = values.take(spread).weighted_squares(some) / (some.sum() or 1.0)
         if len(some) < len(weights) and not found.all():
@@ -44,15 +44,17 @@ def nearly_constant_columns(values: Numeric) -> Ints:
     return np.flatnonzero((high - low < 2e-5 * size) & (high - low > 1e-13 * size))
 
 
-def standard_errors(rows: ConstraintRows, mass: Floats, counts: Floats, n_classes: int) -> Floats:
+def standard_errors(
+    columns: ConstraintColumns, mass: Floats, counts: Floats, n_logits: int
+) -> Floats:
     """The most that random labels could make each moment's standard error."""
-    weights = (mass if rows.rho is None else mass * rows.rho) ** 2 / counts
-    squares = np.zeros(rows.size)
-    for _, run in groupby(rows.pieces, key=lambda piece: piece.entries[0, 0]):
+    weights = (mass if columns.rho is None else mass * columns.rho) ** 2 / counts
+    squares = np.zeros(columns.size)
+    for _, run in groupby(columns.pieces, key=lambda piece: piece.entries[0, 0]):
         pieces = list(run)
         squares[pieces[0].entries] = (
             _squared_ranges(pieces, weights)
-            if len(pieces) == n_classes
+            if len(pieces) == n_logits
             else pieces[0].values.weighted_squares(weights)  # it is 0 for the other classes
         )
     return np.sqrt(squares) / 2

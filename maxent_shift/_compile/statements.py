@@ -2,91 +2,97 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Floats, Matrix
-from .._base.checks import require
-from .._base.declaration import describe
+from .._base.declaration import describe, edited
 from .._base.errors import DataError, SpecError
 from .._constraints.groups import fit_groups
-from .._constraints.kinds import Constraint, Expect
+from .._constraints.kinds import Expect, Match, checked
 from .._data.calling import check_row_by_row
+from .._data.samples import Samples
 from .._data.table import Table
 from .._features.base import FittedFeature, fit_feature, is_standardised
-from .._populations.base import FittedPopulation, Setting
-from .._program.design import ConstraintRows
-from .._sets.base import BaseSet, Layout
-from .fitted import ByClass, FittedConstraint, WeightedRows, feature_values
+from .._outcomes.base import Outcome
+from .._populations.base import FittedPopulation, fit_population, population_rows
+from .._program.design import ConstraintColumns
+from .._program.program import Term
+from .._sets.base import BaseSet, numeric_set
+from .._sets.layout import Layout
+from .._sets.numeric import NumericSet
+from .fitted import ByLogit, FittedConstraint, RatioTable, feature_values
+from .samples import WeightedSample, WeightedSamples
 from .sizes import nearly_constant_columns, standard_errors, typical_sizes
 
 _ROUNDING = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Support:
-    """Rows that a program can stand on, with their masses."""
-
-    rows: WeightedRows
-    mass: Floats
-    counts: Floats
-
-
-@dataclass(frozen=True, eq=False)
 class Statement:
-    """A constraint fitted to its own rows: the target's for an Expect over the target."""
+    """A constraint fitted to its own sample: the target for an Expect over the target."""
 
-    declared: Constraint
+    declared: Any  # from `checked`
     fitted: FittedConstraint
-    rows: ConstraintRows
+    sample: WeightedSample
     layout: Layout
-    region: BaseSet
+    set: NumericSet
     value: Floats | None  # a Match takes its centre from the labels
     description: str
+    population_rows: Table | None = None  # the user's own sample of a third population
 
     @property
     def name(self) -> str:
         return self.fitted.name
 
     @property
-    def on_target(self) -> bool:
-        return self.value is not None and self.fitted.population.is_target
+    def within(self) -> BaseSet:
+        return self.declared.within
 
     def with_set(self, within: BaseSet) -> Statement:
         """The same statement under another set, with no work on the rows."""
-        parameters = {**self.declared.get_params(deep=False), "within": within}
-        declared = type(self.declared)(**parameters)
-        require(within, BaseSet, "within", "a set, such as Ball(0.05)")
-        declared._check()
-        region = _region(declared, self.layout)
-        return replace(self, declared=declared, region=region, description=_describe(declared))
+        declared = checked(edited(self.declared, within=within))
+        numeric = numeric_set(declared.within, self.layout)
+        changed = replace(self, declared=declared, set=numeric, description=_describe(declared))
+        return changed.check_set()
+
+    def check_set(self) -> Statement:
+        nearest = self.set.project(np.zeros(self.layout.size))  # refuses a set that is empty
+        distance = np.abs(nearest / self.layout.unit).max()
+        if self.value is None and distance > (0 if self.set.is_native else _ROUNDING):
+            raise SpecError(
+                f"A Match's set is for the residual, model less sample, so it must contain 0, and "
+                f"{self.within!r} does not. To state where a mean lies, use Expect."
+            )
+        return self
+
+    def term(self, centre: Floats) -> Term:
+        return Term(self.name, self.set, centre, self.layout.unit, self.value is None)
 
 
 def fit_statement(
-    declared: Constraint, name: str, setting: Setting, source: Support, target: Support | None
+    declared: Any, name: str, weighted: WeightedSamples, outcome: Outcome
 ) -> Statement:
-    samples = setting.samples
-    assert samples.labels is not None
-    classes = samples.labels.classes
-    population = declared._population()._fit(setting)
-    support = source
+    """`declared` comes from `checked`."""
+    samples, sample = weighted.samples, weighted.source
+    population = fit_population(declared.over, samples, sample.ratio, weighted.estimator)
     if isinstance(declared, Expect) and population.is_target:
-        if target is None:
+        if weighted.target is None:
             raise DataError(
                 "A statement about the target holds on the target rows. Pass them as X_target=."
             )
-        support = target
-    _check_population(population, setting, support.rows)
+        sample = weighted.target
+    _check_population(population, sample)
 
     features = fit_feature(declared.features, samples)
-    values = [_checked_values(feature, support.rows.table, classes) for feature in features]
-    for feature, by_class in zip(features, values, strict=True):
+    values = [_checked_values(feature, sample.table, outcome) for feature in features]
+    for feature, by_logit in zip(features, values, strict=True):
         if feature.from_user or not is_standardised(declared.features):
-            _check_variation(feature, by_class)
-    widths = tuple(next(iter(by_class.values())).width for by_class in values)
+            _check_variation(feature, by_logit)
+    widths = tuple(next(iter(by_logit.values())).width for by_logit in values)
     if not sum(widths):
         raise SpecError(
             f"{declared.features!r} gives no moments: its columns are constant, or were dropped. "
@@ -94,45 +100,47 @@ def fit_statement(
         )
     fitted = FittedConstraint(name, features, widths, population, None, None)
     if isinstance(declared, Expect):
-        fitted = _with_groups(fitted, declared, setting, support, support is target)
-    rows = fitted.on(support.rows, classes, values)
-    layout = _layout(fitted, rows, support, len(classes))
-    value = None
-    if isinstance(declared, Expect):
-        value = layout.per_entry(0.0 if declared.value is None else declared.value, "value")
-        if np.isinf(value).any():
-            raise SpecError("value must be finite. For an open bound, use Box(lower, None).")
-    region = _region(declared, layout)
-    return Statement(copy.copy(declared), fitted, rows, layout, region, value, _describe(declared))
+        fitted = _with_groups(fitted, declared, samples, sample)
+    layout = _layout(fitted, sample.columns(fitted, outcome, values), sample, outcome)
+    within = numeric_set(declared.within, layout)
+    if not isinstance(declared, Expect):
+        return Statement(
+            declared, fitted, sample, layout, within, None, _describe(declared)
+        ).check_set()
+    value = layout.per_entry(0.0 if declared.value is None else declared.value, "value")
+    if np.isinf(value).any():
+        raise SpecError("value must be finite. For an open bound, use Box(lower, None).")
+    own_rows = population_rows(declared.over, samples)
+    return Statement(declared, fitted, sample, layout, within, value, _describe(declared), own_rows)
 
 
-def _describe(declared: Constraint) -> str:
+def _describe(declared: Match | Expect) -> str:
     parts = {
         type(declared).__name__: declared.features,
         "where": getattr(declared, "where", None),
-        "within": declared._set(),
-        "over": declared._population(),
+        "within": declared.within,
+        "over": declared.over,
     }
     return " ".join(f"{word} {describe(v)}" for word, v in parts.items() if v is not None)
 
 
-def _check_population(population: FittedPopulation, setting: Setting, rows: WeightedRows) -> None:
+def _check_population(population: FittedPopulation, rows: RatioTable) -> None:
     def evaluate(table: Table) -> Floats | None:
-        return WeightedRows(table, setting.ratio).rho(population)
+        return RatioTable(table, rows.ratio).rho(population)
 
     evaluate(rows.table.take(slice(1)))  # a weighting for the source rows alone is refused here
     if population.from_user:
         check_row_by_row(evaluate, rows.table, rows.rho(population), "The population")
 
 
-def _checked_values(feature: FittedFeature, table: Table, classes: np.ndarray) -> ByClass:
-    def last(by_class: ByClass) -> Matrix:
-        return list(by_class.values())[-1].stored
+def _checked_values(feature: FittedFeature, table: Table, outcome: Outcome) -> ByLogit:
+    def last(by_logit: ByLogit) -> Matrix:
+        return list(by_logit.values())[-1].stored
 
-    values = feature_values(feature, table, classes)
+    values = feature_values(feature, table, outcome)
     if feature.from_user:
         check_row_by_row(
-            lambda rows: last(feature_values(feature, rows, classes)),
+            lambda rows: last(feature_values(feature, rows, outcome)),
             table,
             last(values),
             "A feature function",
@@ -140,8 +148,8 @@ def _checked_values(feature: FittedFeature, table: Table, classes: np.ndarray) -
     return values
 
 
-def _check_variation(feature: FittedFeature, by_class: ByClass) -> None:
-    for values in by_class.values():
+def _check_variation(feature: FittedFeature, by_logit: ByLogit) -> None:
+    for values in by_logit.values():
         if len(lost := nearly_constant_columns(values)):
             raise DataError(
                 f"The feature {feature.names(values.width)[lost[0]]!r} varies by less than 0.002% "
@@ -151,41 +159,28 @@ def _check_variation(feature: FittedFeature, by_class: ByClass) -> None:
 
 
 def _with_groups(
-    fitted: FittedConstraint, declared: Expect, setting: Setting, support: Support, on_target: bool
+    fitted: FittedConstraint, declared: Expect, samples: Samples, sample: WeightedSample
 ) -> FittedConstraint:
-    table, whose = support.rows.table, "target" if on_target else "source"
-    groups = fit_groups(declared.where, declared.by, table, setting.samples, whose)
-    rho = support.rows.rho(fitted.population)
-    weights = support.mass if rho is None else support.mass * rho
-    masses = np.bincount(groups.codes(table) + 1, weights, minlength=len(groups.names) + 1)[1:]
+    groups = fit_groups(declared.where, declared.by, sample.table, samples, sample.name)
+    rho, codes = sample.rho(fitted.population), groups.codes(sample.table)
+    weights = sample.mass if rho is None else sample.mass * rho
+    masses = np.bincount(codes + 1, weights, minlength=len(groups.names) + 1)[1:]
     if not masses.all():
         raise DataError("A group is empty: its rows have no weight in this population. Widen it.")
     return replace(fitted, groups=groups, group_masses=masses.astype(np.float64))
 
 
 def _layout(
-    fitted: FittedConstraint, rows: ConstraintRows, support: Support, n_classes: int
+    fitted: FittedConstraint, columns: ConstraintColumns, sample: WeightedSample, outcome: Outcome
 ) -> Layout:
-    unit = typical_sizes(rows, support.mass)
+    unit = typical_sizes(columns, sample.mass)
     if not np.isfinite(unit).all():
         raise DataError("The features are too large to square. Rescale them.")
     masses = fitted.group_masses
     if masses is None or fitted.groups is None:
-        errors = partial(standard_errors, rows, support.mass, support.counts, n_classes)
-        return Layout(rows.size, ("",), np.where(unit > 0, unit, 1.0), errors)
+        errors = partial(standard_errors, columns, sample.mass, sample.counts, len(outcome.names))
+        return Layout(columns.size, ("",), np.where(unit > 0, unit, 1.0), errors)
     # A mean's size is its root mean square within the group, however small the group is.
-    total = support.mass.sum() if rows.rho is None else support.mass @ rows.rho
-    unit *= np.repeat(np.sqrt(masses / total), rows.size // len(masses))
-    return Layout(rows.size, fitted.groups.names, np.where(unit > 0, unit, 1.0), None)
-
-
-def _region(declared: Constraint, layout: Layout) -> BaseSet:
-    region = declared._set()._resolve(layout)
-    if not isinstance(declared, Expect):
-        distance = np.abs(region._project(np.zeros(layout.size)) / layout.unit).max()
-        if distance > (0 if region._is_native else _ROUNDING):
-            raise SpecError(
-                f"A Match's set is for the residual, model less sample, so it must contain 0, and "
-                f"{declared._set()!r} does not. To state where a mean lies, use Expect."
-            )
-    return region
+    total = sample.mass.sum() if columns.rho is None else sample.mass @ columns.rho
+    unit *= np.repeat(np.sqrt(masses / total), columns.size // len(masses))
+    return Layout(columns.size, fitted.groups.names, np.where(unit > 0, unit, 1.0), None)

@@ -2,47 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._base.arrays import Name
 from .._base.checks import require
-from .._base.declaration import Declaration
+from .._base.declaration import Declaration, edited
 from .._base.errors import SpecError
 from .._features.base import BaseFeature, is_standardised
-from .._populations.base import BasePopulation, Source, Target
-from .._sets.base import BaseSet
-from .._sets.sets import Exact
+from .._populations.base import BasePopulation
+from .._populations.from_ratio import Source, Target
+from .._sets.base import BaseSet, takes_value
+from .._sets.exact import Exact
 from .groups import Bins
 
 
-class Constraint(Declaration):
-    """What `Match` and `Expect` share."""
-
-    features: BaseFeature
-    within: BaseSet | None
-    over: BasePopulation | None
-    name: str | None
-
-    def _set(self) -> BaseSet:
-        within = Exact() if self.within is None else self.within
-        return require(within, BaseSet, "within", "a set, such as Ball(0.05)")
-
-    def _population(self) -> BasePopulation:
-        default = Source() if isinstance(self, Match) else Target()
-        over = default if self.over is None else self.over
-        return require(over, BasePopulation, "over", "a population, such as Target()")
-
-    def _check(self) -> None:
-        """Refuse what can be seen to be wrong without any rows."""
-        require(
-            self.features, BaseFeature, "features", "a feature, such as Linear() or Feature(fn)"
-        )
-        self._set()
-        self._population()
-
-
-class Match(Constraint):
+class Match(Declaration):
     """The model's moments match those of the labelled sample.
 
     Args:
@@ -66,14 +42,14 @@ class Match(Constraint):
         self.name = name
 
 
-class Expect(Constraint):
+class Expect(Declaration):
     """An expert's statement about the mean of some features.
 
     Args:
         features: The statistics, in their own units. Standardised ones are refused.
         value: The stated mean: one number, one for each entry, or a mapping from the levels of
-            `by`. `Exact`, `Ball` and `Ridge` need it,
-             and `Box` refuses it, since its bounds are the mean's own.
+            `by`. `Exact`, `Ball` and `Ridge` need it, and `Box` refuses it, since its bounds are
+            the mean's own.
         within: The set for mean less value. None means `Exact()`.
         over: Whose mean it is. None means `Target()`, where it holds on the target rows. For any
             other population it holds on the reweighted source rows.
@@ -103,21 +79,29 @@ class Expect(Constraint):
         self.by = by
         self.name = name
 
-    def _check(self) -> None:
-        super()._check()
-        within = self._set()
-        if within._takes_value is True and self.value is None:
-            raise SpecError(
-                f"{within!r} needs the mean that you expect. Give value=, or bound the mean with "
-                "within=Box(lower, upper)."
-            )
-        if within._takes_value is False and self.value is not None:
-            raise SpecError(
-                "A Box's bounds are the mean's own, so it takes no value. Drop value=, or use "
-                "within=Ball(radius) around it."
-            )
-        if is_standardised(self.features):
-            raise SpecError(
-                "A stated mean is in the columns' own units, but these features are standardised. "
-                "Give them scale=False."
-            )
+
+def checked(constraint: Any) -> Any:
+    """A copy with its defaults filled in. Refuses what can be seen to be wrong without rows."""
+    features, stated = constraint.features, isinstance(constraint, Expect)
+    within = Exact() if constraint.within is None else constraint.within
+    over = (Target() if stated else Source()) if constraint.over is None else constraint.over
+    require(features, BaseFeature, "features", "a feature, such as Linear() or Feature(fn)")
+    require(within, BaseSet, "within", "a set, such as Ball(0.05)")
+    require(over, BasePopulation, "over", "a population, such as Target()")
+    if stated and takes_value(within) is True and constraint.value is None:
+        raise SpecError(
+            f"{within!r} needs the mean that you expect. Give value=, or bound the mean with "
+            "within=Box(lower, upper)."
+        )
+    if stated and takes_value(within) is False and constraint.value is not None:
+        raise SpecError(
+            "A Box's bounds are the mean's own, so it takes no value. Drop value=, or use "
+            "within=Ball(radius) around it."
+        )
+    if stated and is_standardised(features):
+        raise SpecError(
+            "A stated mean is in the columns' own units, but these features are standardised. "
+            "Give them scale=False."
+        )
+    parts = {"features": features, "within": within, "over": over}
+    return edited(constraint, **{name: copy.copy(part) for name, part in parts.items()})

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
-from .._api.fitting import Fitting
-from .._api.spec import Spec
+from .._api.fit import Fit
+from .._api.spec import Spec, checked_constraints, compile_spec, listed_constraints
 from .._base.arrays import Floats
-from .._base.declaration import describe
+from .._base.declaration import describe, edited
 from .._base.errors import SpecError
 from .._constraints.kinds import Match
 from .._data.folds import make_folds
@@ -20,8 +20,8 @@ from .._data.samples import Samples
 from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
-from .._populations.base import Overlap
-from .._sets.sets import Ridge
+from .._populations.from_ratio import Overlap
+from .._sets.ridge import Ridge
 from .._solve.driver import Options
 from .._weighting.discriminator import Discriminator
 from .base import ShiftEstimator
@@ -84,16 +84,17 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
             if self.cv is not None:
                 folds = make_folds(self.cv, samples, samples.source, self._seed())
         spec.weighting = self._usable_weighting(spec.weighting, samples)
-        problem = spec._compile(samples)
+        compilation, start = compile_spec(spec, samples), None
         self.selection_: Selection | None = None
-        if folds is None:
-            self.solution_ = problem.solve()
-        else:
-            self.selection_, start = select_strength(problem._compilation, folds)
-            statements = loosen(problem._compilation.statements, self.selection_.factor)
-            spec.constraints = [copy.copy(statement.declared) for statement in statements]
-            fitting = Fitting(problem._compilation.variant(statements), problem._fitted.diagnostics)
-            self.solution_ = fitting.solve(Options(), start=start)
+        if folds is not None:
+            self.selection_, start = select_strength(compilation, folds)
+            loose = loosen(compilation.statements, self.selection_.factor)
+            pairs = zip(listed_constraints(spec), compilation.statements, loose, strict=True)
+            spec.constraints = [
+                c if s is new else edited(c, within=new.within) for c, s, new in pairs
+            ]
+            compilation = compilation.variant(loose)
+        self.solution_ = Fit(compilation).solve(Options(), start=start)[0]
         self.spec_ = spec
 
     def _own_spec(self) -> Spec:
@@ -102,7 +103,7 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
                 f"RobustClassifier: spec must be a Spec or None, not {describe(self.spec)}. Wrap "
                 "constraints as Spec([...], weighting=...)."
             )
-        self.spec._checked()
+        checked_constraints(self.spec)
         return copy.deepcopy(self.spec)
 
     def _seed(self) -> int:

@@ -8,34 +8,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax as normalised_exp
 
 from .._base.arrays import Floats
-from .._base.errors import NotCertifiedError, SpecError
+from .._base.errors import SpecError
 from .._base.printing import Printable, Section
-from .._compile.compiler import Compilation
+from .._compile.samples import WeightedSample
+from .._compile.stages import Compilation
 from .._compile.statements import Statement
-from .._constraints.kinds import Constraint, Match
+from .._constraints.kinds import Match
 from .._data.folds import Folds
-from .._outcomes.softmax import softmax
-from .._program.program import Evaluation, Program, margins
-from .._sets.base import BaseSet
-from .._sets.sets import Ball, Box, Exact, Ridge
-from .._solve.curvature import Curvature, DenseCurvature, ImplicitCurvature, has_dense_hessian
-from .._solve.step import newton_point
+from .._program.program import Evaluation, Program
+from .._program.rows import Block
+from .._sets.base import loosened
+from .._solve.newton import solve_roughly
 
 _STEP = math.log(10) / 2  # between the logarithms of the factors that are tried
 _FIRST, _FURTHEST = 2, 12  # in steps
 _PRIOR_DEVIATION = 2.5  # of the factor's logarithm, about the spec as written
 _HOPELESS = 2.5  # in nats of the whole held-out sample: odds of 1 to 12 against the best factor
 _CLOSE_ENOUGH = 0.3  # likewise in nats; the Newton step that gains less than this is the last
-_MOST_NEWTON_STEPS = 25
-_MOST_DENSE = 500
-_LEAST_PROBABILITY = 1e-15
+_MOST_LOSS = -math.log(1e-15)  # of one row
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,26 +59,9 @@ class Selection(Printable):
         return [Section(title, ("factor", "held-out log loss (bits)"), rows)]
 
 
-def loosened(constraint: Constraint, factor: float) -> BaseSet | None:
-    """The constraint's set under a factor, or None if it has no width for one to change."""
-    within, root = constraint.within, math.sqrt(factor)
-
-    def scaled(bound: Any) -> Any:
-        return None if bound is None else (np.asarray(bound, dtype=np.float64) * root).tolist()
-
-    if not isinstance(constraint, Match):
-        return None  # an expert's tolerance is not for the labels to overrule
-    if type(within) is Ridge and within.strength:
-        return Ridge(within.strength * factor)
-    if type(within) is Ball and within.radius:
-        return Ball(within.radius * root, within.norm)
-    if type(within) is Box:
-        return Box(scaled(within.lower), scaled(within.upper))
-    return None
-
-
 def loosen(statements: Sequence[Statement], factor: float) -> list[Statement]:
-    sets = [loosened(statement.declared, factor) for statement in statements]
+    """An expert's tolerance is not for the labels to overrule, so only matches change."""
+    sets = [loosened(s.within, factor) if s.value is None else None for s in statements]
     return [s if new is None else s.with_set(new) for s, new in zip(statements, sets, strict=True)]
 
 
@@ -92,24 +72,26 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
     Also gives a theta near the solution's, if the spec has matches alone.
     """
     matches = [s for s in compilation.statements if isinstance(s.declared, Match)]
-    if all(loosened(statement.declared, 1.0) is None for statement in matches):
+    if all(loosened(statement.within, 1.0) is None for statement in matches):
         raise SpecError(
             "cv chooses the width of the Match constraints' sets, but this spec has none to "
             "choose. Give a Match within=Ridge(...), Ball(...) or Box(...), or pass cv=None."
         )
-    program = compilation.variant(matches).source_program
+    program, source = (
+        compilation.variant(matches).stages()[0].program(),
+        compilation.weighted.source,
+    )
     pairs = zip(folds.trained, folds.held_out, strict=True)
-    trials = [_Trial(program, *pair, folds.sample_size * folds.used) for pair in pairs]
-    trials = [trial for trial in trials if trial.weights.size]
+    trials = [_Trial(program, source, *pair, folds.sample_size * folds.used) for pair in pairs]
+    trials = [trial for trial in trials if trial.weight]
     if not trials:  # no held-out row has a class that was trained on
         return Selection(1.0, np.zeros(0), np.zeros(0)), None
-    weights = np.concatenate([trial.weights for trial in trials])
-    evidence = _effective_size(program, folds)
+    weights = [trial.weight for trial in trials]
+    evidence = _effective_size(source, folds)
 
     def loss_at(step: int) -> float:
         statements = loosen(matches, math.exp(step * _STEP) / folds.used)
-        losses = np.concatenate([trial.losses(statements, step) for trial in trials])
-        return float(losses @ weights / weights.sum())
+        return float(np.average([t.loss(statements, step) for t in trials], weights=weights))
 
     losses = {_FIRST: loss_at(_FIRST)}
 
@@ -142,11 +124,11 @@ def _is_least(losses: dict[int, float], step: int) -> bool:
     return losses[step] <= min(losses.values()) + 1e-9
 
 
-def _effective_size(program: Program, folds: Folds) -> float:
+def _effective_size(source: WeightedSample, folds: Folds) -> float:
     """Kish's size of the held-out rows. A row that is held out several times counts once."""
-    counts = program.counts * np.minimum(np.sum(folds.held_out, axis=0), 1)
-    counts *= folds.sample_size / program.counts.sum()
-    importance = program.mass / program.counts
+    counts = source.counts * np.minimum(np.sum(folds.held_out, axis=0), 1)
+    counts *= folds.sample_size / source.counts.sum()
+    importance = source.mass / source.counts
     importance /= importance[counts > 0].max()
     return float((counts @ importance) ** 2 / (counts @ importance**2))
 
@@ -154,67 +136,33 @@ def _effective_size(program: Program, folds: Folds) -> float:
 class _Trial:
     """One fold: its training program, its held-out rows, and the solutions so far."""
 
-    def __init__(self, whole: Program, trained: Floats, held_out: Floats, size: float) -> None:
-        assert whole.labels is not None
+    def __init__(
+        self, whole: Program, source: WeightedSample, trained: Floats, held_out: Floats, size: float
+    ) -> None:
         # A class that the fold never saw is hopeless at every strength, and would add only noise.
-        seen = np.bincount(whole.labels, trained, minlength=whole.design.n_classes) > 0
-        rows = np.flatnonzero(held_out * seen[whole.labels])
-        self.weights = (whole.mass * held_out)[rows]
-        if not len(rows):
+        seen = np.bincount(source.labels, trained, minlength=whole.design.n_logits) > 0
+        held_out = held_out * seen[source.labels]
+        self.weight = float(source.mass @ held_out)
+        if not self.weight:
             return
-        self._held_out, self._labels = whole.design.take(rows), whole.labels[rows]
-        counts = whole.counts * trained
-        mass = whole.mass * trained * (whole.counts.sum() / counts.sum())
-        self._program = replace(whole, mass=mass, counts=counts).take(np.flatnonzero(trained))
-        self._tolerance = _CLOSE_ENOUGH * self._program.total_mass / size
+        self._program, self._held_out = (
+            whole.on(whole.rows.take(np.flatnonzero(shares), shares[shares > 0]))
+            for shares in (trained, held_out)
+        )
+        self._gain = _CLOSE_ENOUGH * self._program.totals.mass / size
         self._solved: dict[int, Evaluation] = {}
         self.thetas: dict[int, Floats] = {}
 
-    def losses(self, statements: Sequence[Statement], step: int) -> Floats:
-        """The held-out rows' log losses under these sets."""
-        pairs = zip(self._program.terms, statements, strict=True)
-        terms = tuple(replace(term, region=statement.region) for term, statement in pairs)
-        program = replace(self._program, terms=terms)
+    def loss(self, statements: Sequence[Statement], step: int) -> float:
+        """The held-out rows' mean log loss under these sets."""
+        program = self._program.with_sets(statement.set for statement in statements)
         start = self._solved.get(step + 1) or self._solved.get(step - 1)
-        self._solved[step], theta = _solve_roughly(program, start, self._tolerance)
-        self.thetas[step] = theta
+        self._solved[step], self.thetas[step] = solve_roughly(program, start, self._gain)
         self._solved = {k: at for k, at in self._solved.items() if k in (step, _FIRST)}
-        proba = softmax(margins(self._held_out, theta))[self._labels, np.arange(len(self._labels))]
-        return -np.log(np.maximum(proba, _LEAST_PROBABILITY))
+        design, coefficients = program.design, program.design.for_margins(self.thetas[step])
 
+        def total(block: Block) -> tuple[Any]:
+            losses, _ = design.outcome.loss_and_slope(block.margins(coefficients), block.labels)
+            return (block.mass @ np.minimum(losses, _MOST_LOSS),)
 
-def _solve_roughly(
-    program: Program, at: Evaluation | None, tolerance: float
-) -> tuple[Evaluation, Floats]:
-    """Newton's method to a statistical accuracy, far short of what a certificate would cost.
-
-    Gives its last evaluation, which holds under any sets and so starts the next solve, and theta.
-    """
-    # A few products with the Hessian give a rough step for far less than it costs to build.
-    smooth = all(isinstance(term.region, Exact | Ridge) for term in program.terms)
-    dense = has_dense_hessian(program) and not (smooth and program.design.size > _MOST_DENSE)
-    if at is None:
-        at = program.evaluate(program.anchor, hessian=dense)
-    for _ in range(_MOST_NEWTON_STEPS):
-        curvature: Curvature = (
-            ImplicitCurvature(program, at.theta, 0.1)
-            if at.hessian is None
-            else DenseCurvature.of(program, at.hessian)
-        )
-        step = newton_point(program, at, curvature) - at.theta
-        if not np.isfinite(step).all():
-            raise NotCertifiedError(
-                "A Newton step could not be computed on a cross-validation fold. Check the "
-                "features for extreme values, or fix the strength with cv=None."
-            )
-        if step @ curvature.times(step) / 2 <= tolerance:
-            return at, at.theta + step
-        value = at.value + program.penalty(at.theta, at.residual)
-        for length in 0.5 ** np.arange(30):
-            trial = program.evaluate(at.theta + length * step, hessian=dense)
-            if trial.value + program.penalty(trial.theta, trial.residual) < value:
-                at = trial
-                break
-        else:
-            break
-    return at, at.theta
+        return self._held_out.rows.reduce(total)[0] / self._held_out.totals.mass

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 from .._base.arrays import Floats
-from .._base.checks import check_number
 from .._base.declaration import Declaration
 from .._base.errors import DataError, SpecError
 from .._base.records import UserObject, record
@@ -20,15 +16,6 @@ from .._data.samples import Samples
 from .._data.table import Table
 from .._weighting.base import BaseWeighting
 from .._weighting.ratio import LARGEST_LOG, Ratio
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What a population may need to fit itself."""
-
-    samples: Samples
-    ratio: Ratio
-    estimator: BaseWeighting  # a scheme that can estimate a ratio between two samples
 
 
 class FittedPopulation:
@@ -47,6 +34,8 @@ class FittedPopulation:
 class BasePopulation(Declaration):
     """Base of populations. One of your own implements `log_over_target`."""
 
+    _protocol, _shortcut = ("log_over_target",), "_fit"
+
     def log_over_target(self, X: Any, log_source_over_target: Floats) -> Any:
         """log(P_population / P_target) for each row; `-np.inf` where it has no members.
 
@@ -57,12 +46,28 @@ class BasePopulation(Declaration):
             "to be a population."
         )
 
-    def _fit(self, setting: Setting) -> FittedPopulation:
-        return UserPopulation(UserObject("population", copy.deepcopy(self)))
+    def _fit(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> FittedPopulation:
+        population = copy.deepcopy(self)
+        population._learn(samples, ratio, estimator)
+        return UserPopulation(UserObject("population", population))
+
+    def _learn(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> None:
+        """Keep what a built-in's `log_over_target` needs, for a subclass that calls it."""
 
     def _own_rows(self, samples: Samples) -> Table | None:
         """A sample of this population with all the source's columns, if there is one."""
         return None
+
+
+def fit_population(
+    population: Any, samples: Samples, ratio: Ratio, estimator: BaseWeighting
+) -> FittedPopulation:
+    """`estimator` is a scheme that can estimate a ratio between two samples."""
+    return population._fit(samples, ratio, estimator)
+
+
+def population_rows(population: Any, samples: Samples) -> Table | None:
+    return population._own_rows(samples)
 
 
 @record("user_population")
@@ -79,59 +84,3 @@ class UserPopulation(FittedPopulation):
         if values.max() > LARGEST_LOG:
             raise DataError(f"{what} returned {values.max():.3g}. Return a bounded logarithm.")
         return values
-
-
-@record("ratio_power")
-@dataclass(frozen=True)
-class RatioPower(FittedPopulation):
-    exponent: float
-
-    @property
-    def is_target(self) -> bool:
-        return self.exponent == 0
-
-    def log_over_target(self, table: Table, log_ratio: Callable[[], Floats]) -> Floats:
-        return np.zeros(table.n_rows) if self.is_target else self.exponent * log_ratio()
-
-
-class Source(BasePopulation):
-    """The statistics hold for the source only: the robust bias-aware classifier."""
-
-    def _fit(self, setting: Setting) -> FittedPopulation:
-        return RatioPower(1.0)
-
-
-class Target(BasePopulation):
-    """The statistics generalize to the target: importance-weighted logistic regression."""
-
-    def _fit(self, setting: Setting) -> FittedPopulation:
-        return RatioPower(0.0)
-
-
-class Between(BasePopulation):
-    """A dial from `Source()` at 0 to `Target()` at 1: rows count `r ** -fraction`."""
-
-    def __init__(self, fraction: float) -> None:
-        self.fraction = fraction
-
-    def _fit(self, setting: Setting) -> FittedPopulation:
-        return RatioPower(1 - check_number(self, "fraction", self.fraction, least=0, most=1))
-
-
-@record("capped_ratio")
-@dataclass(frozen=True)
-class CappedRatio(FittedPopulation):
-    log_cap: float
-
-    def log_over_target(self, table: Table, log_ratio: Callable[[], Floats]) -> Floats:
-        return np.minimum(log_ratio() + self.log_cap, 0.0)
-
-
-class Overlap(BasePopulation):
-    """Trust the source only where both populations live: rows count `min(1 / r, cap)`."""
-
-    def __init__(self, cap: float = 1) -> None:
-        self.cap = cap
-
-    def _fit(self, setting: Setting) -> FittedPopulation:
-        return CappedRatio(math.log(check_number(self, "cap", self.cap, least=0, exclusive=True)))

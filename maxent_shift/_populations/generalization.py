@@ -16,10 +16,10 @@ from .._data.calling import call_user
 from .._data.reading import read_table
 from .._data.samples import Samples
 from .._data.table import Table, as_frame
-from .._weighting.base import estimate_ratio
+from .._weighting.base import BaseWeighting, estimate_ratio
 from .._weighting.densities import Density, log_quotient
 from .._weighting.ratio import Ratio
-from .base import BasePopulation, FittedPopulation, Setting
+from .base import BasePopulation, FittedPopulation
 
 _DRAWN_ROWS = 5000
 
@@ -74,10 +74,23 @@ class Generalization(BasePopulation):
         self.sample = sample
         self.columns = columns
 
-    def _fit(self, setting: Setting) -> FittedPopulation:
+    def log_over_target(self, X: Any, log_source_over_target: Floats) -> Floats:
+        if not hasattr(self, "_fitted"):
+            raise SpecError(
+                "A Generalization's ratio to the target depends on the samples and the weighting, "
+                "so it is known only inside a compiled spec."
+            )
+        rows = self._schema.read(X, "X")
+        return self._fitted.log_over_target(rows, lambda: log_source_over_target)
+
+    def _learn(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> None:
+        if self.density is not None or self.sample is not None:  # a subclass may use neither
+            self._schema = samples.schema
+            self._fitted = Generalization._fit(self, samples, ratio, estimator)
+
+    def _fit(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> FittedPopulation:
         if (self.density is None) == (self.sample is None):
             raise SpecError("Generalization takes either a density or sample=rows. Give one.")
-        samples, ratio = setting.samples, setting.ratio
         first = samples.source.take(slice(1))
         ratio.raw(first)  # a scheme for the source rows alone is refused here
         columns = samples.source.resolve(self.columns, "Generalization")
@@ -91,13 +104,13 @@ class Generalization(BasePopulation):
             self._given(samples, columns) if self.density is None else self._drawn(samples, columns)
         )
         if samples.target is not None:
-            estimate = estimate_ratio(setting.estimator, samples.with_source(rows))
+            estimate = estimate_ratio(estimator, samples.with_source(rows))
             return SampledPopulation(columns, estimate, False, ratio)
         if columns != samples.source.names:
             samples.required_target("Generalization with columns=")
         # Only a target sample cannot carry weights, so the source stays on its side.
         against_source = replace(samples, target=rows, labels=None)
-        estimate = estimate_ratio(setting.estimator, against_source)
+        estimate = estimate_ratio(estimator, against_source)
         return SampledPopulation(columns, replace(estimate, model=Inverse(estimate)), True, ratio)
 
     def _given(self, samples: Samples, columns: tuple[Name, ...]) -> Table:

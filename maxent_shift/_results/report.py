@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,22 +12,23 @@ from .._base.arrays import Floats
 from .._base.errors import listed
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._compile.compiler import Compilation
-from .._compile.fitted import WeightedRows
+from .._compile.samples import WeightedSample
+from .._compile.stages import SolvedStage, Stage
 from .._compile.statements import Statement
 from .._data.column import Categories
 from .._data.samples import Samples
-from .._program.design import Design
-from .._program.program import Program, Term, weighted_moments
-from .._sets.sets import Ball, Box
-from .._solve.certificate import violation_of
+from .._data.table import Table
+from .._populations.from_ratio import RatioPower
+from .._program.program import Program
 from .predictor import Predictor
+
+_ROUNDING = 1e-7  # of a multiplier times its unit
 
 
 @record("constraint_report")
 @dataclass(frozen=True, repr=False, eq=False)
 class ConstraintReport(Printable):
-    """One constraint at the solution, measured on its own rows.
+    """One constraint at the solution, as it was certified.
 
     Attributes:
         name: The constraint's name.
@@ -35,6 +37,7 @@ class ConstraintReport(Printable):
         moment_names: A name for each entry.
         moments: The model's moments.
         centre: The labelled sample's moments for a `Match`; the stated value, or 0, otherwise.
+            A constraint that was carried to the target rows has its moved centre.
         lower: The lowest moments that the set allows, if it is a box; otherwise None.
         upper: The highest.
         radius: The set's radius, if it is a 1-norm or 2-norm ball; otherwise None.
@@ -66,19 +69,17 @@ class ConstraintReport(Printable):
         """Moments less centre."""
         return self.moments - self.centre
 
-    @property
-    def _clean(self) -> Floats:
-        """The multipliers for printing, without a solver's rounding error."""
-        size = np.abs(self.multipliers)
-        return np.where(self.binding & (size > 1e-10 * size.max()), self.multipliers, 0.0)
-
     def _sections(self, most: int | None = None) -> list[Section]:
         columns: dict[str, Any] = {"model": self.moments, "on its sample": self.sample_moments}
         if self.centre.any():
             # Rounding error would only clutter the column.
             noise = np.abs(self.residual) < 1e-9 * np.abs(self.centre).max()
             columns |= {"centre": self.centre, "residual": np.where(noise, 0.0, self.residual)}
-        columns |= {"lower": self.lower, "upper": self.upper, "multiplier": self._clean}
+        columns |= {
+            "lower": self.lower,
+            "upper": self.upper,
+            "multiplier": printed_multipliers(self),
+        }
         columns = {title: values for title, values in columns.items() if values is not None}
         shown = np.sort(np.argsort(-np.abs(self.multipliers), kind="stable")[:most])
         rows = [(self.moment_names[i], *(float(v[i]) for v in columns.values())) for i in shown]
@@ -92,81 +93,79 @@ class ConstraintReport(Printable):
         return [Section(f"{self.name}: {self.description}", ("moment", *columns), rows, notes)]
 
 
+def printed_multipliers(report: ConstraintReport) -> Floats:
+    """The multipliers without a solver's rounding error."""
+    size = np.abs(report.multipliers)
+    return np.where(report.binding & (size > 1e-10 * size.max()), report.multipliers, 0.0)
+
+
 def constraint_reports(
-    compilation: Compilation, program: Program, predictor: Predictor, first_theta: Floats | None
+    solved: Sequence[SolvedStage], predictor: Predictor
 ) -> dict[str, ConstraintReport]:
-    """`first_theta` is the source program's solution, where `program` is on the target rows."""
-    theta = predictor.theta
-    residual = program.evaluate(theta).residual
-    own = {} if first_theta is None else _on_source_rows(compilation, predictor, first_theta)
-    reports = {}
-    for statement, (term, span) in zip(compilation.statements, program.each(), strict=True):
-        measured, error, notes = own.get(term.name, (term, residual[span], ()))
-        report = _report(statement, measured, error, theta[span], predictor)
-        reports[term.name] = replace(report, notes=notes)
-        if statement.value is not None and not statement.on_target:
-            caution = (
+    """Each constraint as the last stage's certificate saw it."""
+    last, reports = solved[-1], {}
+    at, drifts = last.answer.at, _drifts(solved[:-1], predictor)
+    for statement, (term, span) in zip(last.stage.statements, last.program.spans, strict=True):
+        theta, residual, ends = predictor.theta[span], at.residual[span], term.set.ends
+        notes = [drifts[term.name]] if term.name in drifts else []
+        if statement.value is not None and not statement.fitted.population.is_target:
+            notes.append(
                 "This mean is taken on the reweighted source rows. It can be several points from "
                 "the mean on that population's own rows."
             )
-            on_sample = _on_own_sample(compilation, statement, predictor)
-            reports[term.name] = replace(report, notes=(*notes, caution), sample_moments=on_sample)
+        reports[term.name] = ConstraintReport(
+            name=term.name,
+            description=statement.description,
+            rows=last.rows,
+            moment_names=statement.fitted.moment_names(predictor.outcome),
+            moments=term.centre + residual,
+            centre=term.centre.copy(),
+            lower=None if ends is None else term.centre + ends[0],
+            upper=None if ends is None else term.centre + ends[1],
+            radius=term.set.radius,
+            multipliers=theta,
+            binding=bool((np.abs(theta * term.unit) > _ROUNDING).any()),
+            violation=term.violation(residual),
+            sample_moments=_on_population_rows(statement, predictor),
+            notes=tuple(notes),
+        )
     return reports
 
 
-def _report(
-    statement: Statement, term: Term, residual: Floats, theta: Floats, predictor: Predictor
-) -> ConstraintReport:
-    rows = "the target rows" if statement.on_target else "the source rows"
-    box = term.region if isinstance(term.region, Box) else None
-    return ConstraintReport(
-        name=term.name,
-        description=statement.description,
-        rows=rows,
-        moment_names=statement.fitted.moment_names(predictor.classes),
-        moments=term.centre + residual,
-        centre=term.centre.copy(),
-        lower=None if box is None else term.centre + box.lower,
-        upper=None if box is None else term.centre + box.upper,
-        radius=term.region.radius if isinstance(term.region, Ball) else None,
-        multipliers=theta,
-        binding=bool(term.binding(theta).any()),
-        violation=violation_of(term, residual),
-        sample_moments=None,
-        notes=(),
-    )
+def _drifts(earlier: Sequence[SolvedStage], predictor: Predictor) -> dict[str, str]:
+    """A note for each carried constraint, on what became of it on its own rows."""
+    notes = {}
+    for solved in reversed(earlier):
+        program = solved.program
+        residual = _moments(program, solved.stage.sample.table, predictor) - program.centre
+        drift = np.abs(residual - solved.answer.at.residual)
+        for term, span in program.spans:
+            notes[term.name] = (
+                f"It was solved on {solved.rows} and carried here, with its centre moved. Back on "
+                f"{solved.rows}, the later statements made its moments drift by up to "
+                f"{drift[span].max():.2g}, to a violation of {term.violation(residual[span]):.1e}."
+            )
+    return notes
 
 
-def _on_source_rows(
-    compilation: Compilation, predictor: Predictor, first_theta: Floats
-) -> dict[str, tuple[Term, Floats, tuple[str, ...]]]:
-    first = compilation.source_program
-    proba = predictor.proba(compilation.samples.source).T * first.mass
-    residual = weighted_moments(first.design, lambda rows: proba[:, rows]) - first.centre
-    drift = np.abs(residual - first.evaluate(first_theta).residual)
-    found: dict[str, tuple[Term, Floats, tuple[str, ...]]] = {}
-    for term, span in first.each():
-        note = (
-            "The certificate covers this constraint as carried to the target rows. The statements "
-            f"about the target made its source moments drift by up to {drift[span].max():.2g}."
-        )
-        found[term.name] = term, residual[span], (note,)
-    return found
+def _moments(program: Program, table: Table, predictor: Predictor) -> Floats:
+    proba = predictor.proba(table).T
+    return program.moments(lambda block: proba[:, block.span])
 
 
-def _on_own_sample(
-    compilation: Compilation, statement: Statement, predictor: Predictor
-) -> Floats | None:
-    table = statement.declared._population()._own_rows(compilation.samples)
-    groups = statement.fitted.groups
+def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | None:
+    table, groups = statement.population_rows, statement.fitted.groups
     if table is None or groups is None:
         return None
-    counts = np.bincount(groups.codes(table) + 1, minlength=len(groups.names) + 1)[1:]
-    fitted = replace(statement.fitted, group_masses=np.maximum(counts, 1.0))
-    rows = replace(fitted.on(WeightedRows(table, predictor.ratio), predictor.classes), rho=None)
-    proba = predictor.proba(table).T
-    means = weighted_moments(Design([rows], table.n_rows, len(proba)), lambda part: proba[:, part])
-    return np.where(np.repeat(counts, len(means) // len(counts)) > 0, means, np.nan)
+    sample = WeightedSample("population", table, predictor.ratio, np.ones(table.n_rows))
+    masses = np.bincount(groups.codes(table) + 1, sample.mass, len(groups.names) + 1)[1:]
+    # On its own rows, a population needs no rho.
+    fitted = replace(
+        statement.fitted, population=RatioPower(0.0), group_masses=np.where(masses, masses, 1.0)
+    )
+    program = Stage(sample, (replace(statement, fitted=fitted),), predictor.outcome).program()
+    means = _moments(program, table, predictor)
+    return np.where(np.repeat(masses, len(means) // len(masses)) > 0, means, np.nan)
 
 
 def input_notes(samples: Samples) -> tuple[str, ...]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from .._base.arrays import Floats
 from .._base.errors import DataError
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._outcomes.softmax import log_softmax
-from .._solve.certificate import Certificate
+from .._compile.stages import Compilation, SolvedStage
+from .._data.table import Table
+from .._solve.certificate import Certificate, certificate_sections
 from .._weighting.diagnostics import WeightDiagnostics
 from . import files
 from .predictor import Predictor
-from .report import ConstraintReport
+from .report import ConstraintReport, constraint_reports, input_notes
 
 _SHOWN_MOMENTS = 12
 
@@ -77,7 +78,7 @@ class Solution(Printable):
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Their natural logarithms, exact even where a probability is too small to store."""
-        return self._predictor.proba(self._predictor.read(X), log_softmax)
+        return self._predictor.proba(self._predictor.read(X), log=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""
@@ -97,7 +98,7 @@ class Solution(Printable):
         """Write one file, atomically, that `load` reads without running any code from it."""
         files.write(self, path)
 
-    def _sections(self) -> list[Section]:
+    def _sections(self) -> list[Section | Printable]:
         how = f"{self.solver} on the {self.form}, {self.iterations} iterations"
         if self.polished:
             how += ", then polished by Newton steps"
@@ -105,7 +106,47 @@ class Solution(Printable):
         sections = [Section(f"Solution by {how}", notes=[f"Classes: {classes}", *self.notes])]
         for report in self.constraints.values():
             sections += report._sections(_SHOWN_MOMENTS)
-        return sections + self.weights._sections() + self.certificate._sections()
+        return [*sections, self.weights, *certificate_sections(self.certificate, rows_of(self))]
+
+
+def rows_of(solution: Solution) -> str:
+    """The rows that the optimum and the certificate belong to."""
+    on_target = any(report.rows == "the target rows" for report in solution.constraints.values())
+    return "the target rows" if on_target else "the source rows"
+
+
+def read_rows(solution: Solution, X: Any) -> Table:
+    return solution._predictor.read(X)
+
+
+def proba_of(solution: Solution, table: Table, *, log: bool = False) -> Floats:
+    """Predictions for rows that have been read already."""
+    return solution._predictor.proba(table, log=log)
+
+
+def solution_of(
+    compilation: Compilation, solved: Sequence[SolvedStage], separable: bool, doubt: str | None
+) -> Solution:
+    answer, notes = solved[-1].answer, list(input_notes(compilation.samples))
+    if len(solved) > 1:
+        optima = (f"{s.answer.certificate.primal_value:.6g} on {s.rows}" for s in solved)
+        notes.append(
+            f"It was solved in steps, whose optima in nats are {', then '.join(optima)}. Optima "
+            "on different rows cannot be compared."
+        )
+    predictor = Predictor.of(compilation, answer.at.theta)
+    return Solution(
+        predictor,
+        replace(answer.certificate, certified=all(each.answer.certified for each in solved)),
+        constraint_reports(solved, predictor),
+        compilation.weighting.diagnostics,
+        answer.solver,
+        answer.form,
+        answer.iterations,
+        answer.polished,
+        separable,
+        (*notes, *filter(None, [doubt])),
+    )
 
 
 def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = None) -> Solution:

@@ -12,7 +12,8 @@ from scipy.special import entr
 from .._base.arrays import Floats
 from .._base.printing import Printable, Section
 from .._sets.base import BaseSet
-from .solution import Solution
+from .report import ConstraintReport, printed_multipliers
+from .solution import Solution, rows_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,8 +42,8 @@ class Comparison(Printable):
             ("certified", ours.certified, theirs.certified),
         ]
         note = (
-            f"The optima differ by {self.gap:.1e} nats, and the probabilities by at most "
-            f"{self.max_probability_difference:.1e}."
+            f"The optima, on {rows_of(self.primal)}, differ by {self.gap:.1e} nats, and the "
+            f"probabilities by at most {self.max_probability_difference:.1e}."
         )
         return [
             Section(
@@ -73,18 +74,27 @@ class Path(Printable, Sequence[Solution]):
 
     def _sections(self) -> list[Section]:
         reports = [solution.constraints[self.name] for solution in self]
+        # Without a centre, as for a Box on a stated mean, the residual is the mean itself.
+        has_centre = any(report.centre.any() for report in reports)
         rows = [
             (
                 repr(within),
                 solution.certificate.primal_value,
                 report.binding,
-                float(np.linalg.norm(report.residual)),
-                float(np.linalg.norm(report._clean)),
+                float(np.linalg.norm(report.residual)) if has_centre else _means(report),
+                float(np.linalg.norm(printed_multipliers(report))),
             )
             for within, solution, report in zip(self.sets, self, reports, strict=True)
         ]
-        header = ("set", "optimum (nats)", "binding", "|residual|", "|multipliers|")
-        return [Section(f"Path of {self.name}", header, rows)]
+        measure = "|residual|" if has_centre else "mean"
+        header = ("set", "optimum (nats)", "binding", measure, "|multipliers|")
+        notes = [f"The optima are on {rows_of(solution)}." for solution in self.solutions[:1]]
+        return [Section(f"Path of {self.name}", header, rows, notes)]
+
+
+def _means(report: ConstraintReport) -> str:
+    shown = ", ".join(f"{mean:.4g}" for mean in report.moments[:4])
+    return shown + ", ..." * (len(report.moments) > 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,19 +117,17 @@ class Effect:
     mean_probability_change: float
     label_change_share: float
 
-    @classmethod
-    def of(
-        cls, solution: Solution, name: str, kept: Floats, dropped: Floats, mass: Floats
-    ) -> Effect:
-        moves, weights = np.abs(dropped - kept).max(axis=1), mass / mass.sum()
-        return cls(
-            solution.constraints[name].binding,
-            solution.parameters[name],
-            float(weights @ (entr(dropped) - entr(kept)).sum(axis=1)),
-            float(moves.max()),
-            float(weights @ moves),
-            float(weights @ (dropped.argmax(axis=1) != kept.argmax(axis=1))),
-        )
+
+def effect_of(report: ConstraintReport, kept: Floats, dropped: Floats, mass: Floats) -> Effect:
+    moves, weights = np.abs(dropped - kept).max(axis=1), mass / mass.sum()
+    return Effect(
+        report.binding,
+        report.multipliers.copy(),
+        float(weights @ (entr(dropped) - entr(kept)).sum(axis=1)),
+        float(moves.max()),
+        float(weights @ moves),
+        float(weights @ (dropped.argmax(axis=1) != kept.argmax(axis=1))),
+    )
 
 
 class Influence(Printable, Mapping[str, Effect]):

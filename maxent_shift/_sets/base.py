@@ -1,90 +1,15 @@
-"""The base of sets, and the numeric form in which solvers see one."""
+"""The base of sets, as users declare them."""
 
 from __future__ import annotations
 
-import copy
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import cvxpy as cp
-import numpy as np
-
-from .._base.arrays import Floats, Matrix
-from .._base.conic import solve_small
-from .._base.declaration import Declaration
-from .._base.errors import SpecError, listed
-from .._data.calling import call_user
-from .._data.column import level_name
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a set needs to know of its constraint. Entries run group by group."""
-
-    size: int
-    groups: tuple[str, ...]  # their names; without `by` there is one
-    unit: Floats  # the typical size of each entry
-    standard_error: Callable[[], Floats] | None  # an upper bound; only a Match has one
-
-    @classmethod
-    def plain(cls, size: int) -> Layout:
-        ones = np.ones(size)
-        return cls(size, ("",), ones, lambda: ones)
-
-    def per_entry(self, values: Any, what: str, missing: float = math.nan) -> Floats:
-        """One number, or one for each entry, as a vector. None stands for `missing`."""
-        if hasattr(values, "keys") and len(self.groups) > 1:
-            values = self._in_group_order(dict(values.items()), what)
-        try:
-            cells = np.array(values, dtype=object)
-            array = np.array([missing if v is None else v for v in cells.flat], dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise SpecError(f"{what} must be a number or an array of numbers: {error}") from error
-        if np.isnan(array).any():
-            raise SpecError(f"{what} holds NaN or None. Give numbers.")
-        if len(array) not in (1, self.size):
-            raise SpecError(
-                f"{what} has {len(array)} entries, but the constraint has {self.size} moments. "
-                "Give one number, or one for each."
-            )
-        if len(self.groups) > 1 and cells.squeeze().ndim > 1 and len(cells) != len(self.groups):
-            raise SpecError(f"{what} has shape {cells.shape}. Give one row for each group.")
-        return np.broadcast_to(array, self.size).copy()
-
-    def _in_group_order(self, values: dict[Any, Any], what: str) -> list[Any]:
-        """A mapping or a pandas Series, by its keys."""
-        by_level = {level_name(key): value for key, value in values.items()}
-        levels = [name.partition("=")[2] for name in self.groups]
-        if set(levels) <= set(by_level):
-            return [by_level[level] for level in levels]
-        keys = list(values)
-        if keys == list(range(len(keys))) or all(hasattr(key, "mid") for key in keys):
-            return [values[key] for key in sorted(keys)]  # positions, or the intervals of pd.cut
-        raise SpecError(
-            f"{what} has the keys {listed(keys)}, but the groups are {listed(self.groups)}. "
-            "Use the groups' levels as keys, or give a list in that order."
-        )
-
-
-@dataclass(frozen=True)
-class Jacobian:
-    """The derivative of a projection: `diag(diagonal) + sign * basis @ basis.T`."""
-
-    diagonal: Floats
-    basis: Matrix = None
-    sign: float = 1.0
-
-    def times(self, vector: Floats) -> Floats:
-        product = self.diagonal * vector
-        if self.basis is None:
-            return product
-        return product + self.sign * (self.basis @ (vector @ self.basis))
-
-    def dense(self) -> Floats:
-        matrix = np.diag(self.diagonal)
-        return matrix if self.basis is None else matrix + self.sign * (self.basis @ self.basis.T)
+from .._base.declaration import Declaration, edited
+from .._base.errors import SpecError
+from .conic import ConicSet, Payment
+from .layout import Layout, Residual
+from .numeric import NumericSet
 
 
 class BaseSet(Declaration):
@@ -94,127 +19,74 @@ class BaseSet(Declaration):
     native solver needs, are derived from that. Test it with `check_declaration`.
     """
 
-    _is_native: ClassVar[bool] = False  # has `_project` and `_jacobian` in NumPy
-    _is_separable: ClassVar[bool] = False  # a product of intervals
+    _protocol, _shortcut = ("constraints",), "_numeric"
     _takes_value: ClassVar[bool | None] = None  # whether an Expect must, or must not, give one
+    _size: ClassVar[str | None] = None  # the argument that a number stands for in a path
 
     def constraints(self, residual: Any) -> list[Any]:
         """cvxpy constraints that hold exactly when the vector `residual` is in the set."""
         raise SpecError(f"{type(self).__name__} must implement constraints(residual) to be a set.")
 
-    def _resolve(self, layout: Layout) -> BaseSet:
-        """Check the arguments, and return the set at the constraint's size."""
-        return Derived(copy.copy(self), layout.unit)
+    def _numeric(self, layout: Layout) -> NumericSet:
+        return ConicSet.of(self.constraints, repr(self), layout)
 
-    def _ridge(self) -> float:
-        """The strength of the quadratic penalty that stands in for a set, or 0."""
-        return 0.0
-
-    def _dual(self, direction: Any) -> tuple[Any, list[Any]]:
-        """The support function, for cvxpy: an expression, and constraints for its domain."""
-        raise NotImplementedError
-
-    def _support(self, direction: Floats, near: Floats) -> float:
-        """The support function, in numbers. `near` is a residual close to the optimal one."""
-        raise NotImplementedError
-
-    def _admissible(self, direction: Floats) -> Floats:
-        """The nearest direction in which the support function is finite."""
-        return direction
-
-    def _project(self, point: Floats) -> Floats:
-        raise NotImplementedError
-
-    def _jacobian(self, point: Floats) -> Jacobian:
-        raise NotImplementedError
-
-    def _is_round(self) -> bool:
-        """Whether it has no corners, so that it tells apart thetas that predict alike."""
-        return False
-
-    def _surrounds_zero(self) -> bool:
-        """Whether 0 is inside the set, so that a Match has finite multipliers."""
-        return False
+    def _loosened(self, factor: float) -> dict[str, Any]:
+        """The arguments that change for a sample `factor` times smaller."""
+        return {}
 
 
-class Derived(BaseSet):
-    """A user's set. Its support function and projection are small cvxpy problems."""
-
-    def __init__(self, declared: BaseSet, unit: Floats) -> None:
-        self.declared = declared
-        self.unit = unit
-        # Parameters let cvxpy compile each problem once, for the many times that it is solved.
-        self._scaled = scaled = cp.Variable(len(unit))
-        self._point, self._slope = cp.Parameter(len(unit)), cp.Parameter(len(unit))
-        inside, apart = self.constraints(cp.multiply(unit, scaled)), scaled - self._point
-        self._nearest = cp.Problem(cp.Minimize(cp.norm(apart)), inside)
-        self._furthest = cp.Problem(
-            cp.Maximize(self._slope @ scaled), [*inside, cp.abs(apart) <= 1]
-        )
-        self._latest: tuple[Floats, Floats] | None = None
-        self._project(np.zeros(len(unit)))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Derived, (self.declared, self.unit)  # a solved cvxpy problem cannot be pickled
+class BuiltInSet(BaseSet):
+    """A set whose mathematics is written out in NumPy."""
 
     def constraints(self, residual: Any) -> list[Any]:
-        what = repr(self.declared)
-        result = call_user(self.declared.constraints, what, residual)
-        found = list(result) if isinstance(result, list | tuple) else [result]
-        for constraint in found:
-            if not isinstance(constraint, cp.constraints.constraint.Constraint):
-                raise SpecError(
-                    f"{what} must return cvxpy constraints on the residual, such as "
-                    f"[cp.norm(residual) <= 0.1], not {type(constraint).__name__}."
-                )
-            discrete = any(
-                v.attributes["integer"] or v.attributes["boolean"] for v in constraint.variables()
-            )
-            if discrete or not constraint.is_dcp():
-                raise SpecError(
-                    f"{what} is not convex by cvxpy's rules: {constraint}. Write it as convex <= "
-                    "concave or affine == affine, without integer variables."
-                )
-            if any(parameter.value is None for parameter in constraint.parameters()):
-                raise SpecError(f"{what} has a cvxpy Parameter without a value. Use a number.")
-        return found
+        layout = residual.layout if isinstance(residual, Residual) else Layout.plain(residual.size)
+        payment, constraints = self._native(layout).primal(residual, 1.0)
+        return constraints if isinstance(payment, float) else [payment <= Payment(), *constraints]
 
-    def _dual(self, direction: Any) -> tuple[Any, list[Any]]:
-        scaled, bound = cp.Variable(len(self.unit)), cp.Variable()
-        inside = self.constraints(cp.multiply(self.unit, scaled))
-        if not inside:
-            return 0.0, [direction == 0]
-        try:
-            support = cp.suppfunc(scaled, inside)(cp.multiply(self.unit, direction))
-        except (ValueError, NotImplementedError) as error:
-            raise SpecError(
-                f"cvxpy cannot form the dual of {self.declared!r}: {error} "
-                'Write it with numbers and plain variables, or solve with form="primal".'
-            ) from error
-        # Through an epigraph, or reading the problem's value would solve the set once more.
-        return bound, [support <= bound]
+    def _numeric(self, layout: Layout) -> NumericSet:
+        return self._native(layout)
 
-    def _support(self, direction: Floats, near: Floats) -> float:
-        # An unbounded set has infinite support a rounding error away from the right direction.
-        # Cutting it far from the optimum makes that finite and leaves the optimum as it is.
-        slope = direction * self.unit
-        size = np.abs(slope).max()
-        if size == 0:
-            return 0.0
-        self._slope.value, self._point.value = slope / size, self._project(near) / self.unit
-        return float(slope @ self._optimum(self._furthest))
+    def _native(self, layout: Layout) -> NumericSet:
+        """Check the arguments, and give the set at the constraint's size."""
+        raise NotImplementedError
 
-    def _project(self, point: Floats) -> Floats:
-        """The nearest point, with each entry measured in its own unit."""
-        if self._latest is None or not np.array_equal(self._latest[0], point):
-            self._point.value = point / self.unit
-            self._latest = point.copy(), self._optimum(self._nearest) * self.unit
-        return self._latest[1]
 
-    def _optimum(self, problem: Any) -> Floats:
-        if not solve_small(problem):
-            raise SpecError(
-                f"{self.declared!r} is empty, or Clarabel cannot work with it (status "
-                f"{problem.status}). Check that its constraints can hold together."
-            )
-        return np.array(self._scaled.value)
+class Convex(BaseSet):
+    """Any convex condition.
+
+    Args:
+        fn: `fn(residual)` returns a list of cvxpy constraints. In an `Expect` without a `value`,
+            the residual is the vector of means, group by group.
+    """
+
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self.fn = fn
+
+    def constraints(self, residual: Any) -> list[Any]:
+        return self.fn(residual)
+
+
+def numeric_set(within: BaseSet, layout: Layout) -> NumericSet:
+    """The set as it is now. Later edits to the declaration do not reach it."""
+    return within._numeric(layout)
+
+
+def takes_value(within: BaseSet) -> bool | None:
+    return within._takes_value
+
+
+def size_of(within: BaseSet) -> tuple[str, float] | None:
+    """The name and value of the one number that says how wide the set is, if there is one."""
+    return None if within._size is None else (within._size, getattr(within, within._size))
+
+
+def resized(within: BaseSet, size: float) -> BaseSet:
+    if within._size is None:
+        raise SpecError(f"{within!r} has no radius or strength for a number to replace. Pass sets.")
+    return edited(within, **{within._size: size})
+
+
+def loosened(within: BaseSet, factor: float) -> BaseSet | None:
+    """The set for a sample `factor` times smaller, or None if it has no width to change."""
+    changes = within._loosened(factor)
+    return edited(within, **changes) if changes else None

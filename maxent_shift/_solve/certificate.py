@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Floats
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._program.program import Evaluation, Program, Term
-from .curvature import DenseCurvature, curvature_at, has_dense_hessian
+from .._program.program import Evaluation, Program
+from .curvature import DenseCurvature, curvature_at, has_dense_hessian, hessian_at
 from .step import newton_point
 
 LARGEST_STEP = 1e-4
@@ -45,67 +44,78 @@ class Certificate(Printable):
     tol: float
     certified: bool
 
+    def _sections(self) -> list[Section]:
+        return certificate_sections(self, "the program's rows")
+
+
+def certificate_sections(found: Certificate, rows: str) -> list[Section]:
+    gap_limit = found.tol * max(1.0, abs(found.dual_value))
+    lines = [
+        ("primal value (nats)", f"{found.primal_value:.9g}", ""),
+        ("dual value (nats)", f"{found.dual_value:.9g}", ""),
+        ("gap", f"{found.gap:.1e}", f"limit {gap_limit:.1e}"),
+        ("violation", f"{found.violation:.1e}", f"limit {found.tol:.1e}"),
+        ("next Newton step", f"{found.newton_step:.1e}", f"limit {LARGEST_STEP:.1e}"),
+    ]
+    title = f"Certificate: {'certified' if found.certified else 'NOT CERTIFIED'}"
+    note = f"This checks the optimisation on {rows} only. It is no statistical guarantee."
+    return [Section(title, rows=lines, notes=[note])]
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A solver's theta, with the certificate that was recomputed for it."""
+
+    at: Evaluation
+    certificate: Certificate
+    solver: str
+    form: str
+    iterations: int
+    stopped: str | None = None  # why it ended early
+    polished: bool = False
+
     @property
-    def _shortfall(self) -> float:
-        """The worst of the three measures, as a multiple of its limit."""
-        gap = self.gap / max(1.0, abs(self.dual_value))
-        worst = np.max([gap / self.tol, self.violation / self.tol, self.newton_step / LARGEST_STEP])
+    def certified(self) -> bool:
+        return self.certificate.certified
+
+    def shortfall(self) -> float:
+        """The worst of the certificate's three measures, as a multiple of its limit."""
+        found = self.certificate
+        gap = found.gap / max(1.0, abs(found.dual_value))
+        step = found.newton_step / LARGEST_STEP
+        worst = np.max([gap / found.tol, found.violation / found.tol, step])
         return math.inf if np.isnan(worst) else float(worst)
 
-    def _sections(self) -> list[Section]:
-        gap_limit = self.tol * max(1.0, abs(self.dual_value))
-        rows = [
-            ("primal value (nats)", f"{self.primal_value:.9g}", ""),
-            ("dual value (nats)", f"{self.dual_value:.9g}", ""),
-            ("gap", f"{self.gap:.1e}", f"limit {gap_limit:.1e}"),
-            ("violation", f"{self.violation:.1e}", f"limit {self.tol:.1e}"),
-            ("next Newton step", f"{self.newton_step:.1e}", f"limit {LARGEST_STEP:.1e}"),
-        ]
-        title = f"Certificate: {'certified' if self.certified else 'NOT CERTIFIED'}"
-        note = "This checks the optimisation only. It is no statistical guarantee."
-        return [Section(title, rows=rows, notes=[note])]
 
-
-def violation_of(term: Term, residual: Floats) -> float:
-    return float(np.abs((residual - term.region._project(residual)) / term.unit).max())
+def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
+    """Judge a theta that is admissible, so that the dual is finite at it."""
+    if not np.isfinite([at.value, *at.residual]).all():
+        return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
+    payment = sum(term.set.payment(at.residual[span]) for term, span in program.spans)
+    penalty = program.penalty(at.theta, at.residual)
+    # The model's entropy is exactly value - theta . residual. So the gap can be formed without
+    # subtracting two nearly equal totals.
+    slope = float(at.theta @ at.residual)
+    primal, dual = at.value - slope - payment, at.value + penalty
+    gap = abs(slope + penalty + payment)
+    violation = max((term.violation(at.residual[s]) for term, s in program.spans), default=0.0)
+    close = gap <= tol * max(1.0, abs(dual)) and violation <= tol
+    # Without a Hessian the step is costly, and by then it could not change the verdict.
+    step = _newton_step(program, at) if close or has_dense_hessian(program) else math.nan
+    certified = bool(close and step <= LARGEST_STEP)
+    return Certificate(primal, dual, gap, violation, step, tol, certified)
 
 
 def _newton_step(program: Program, at: Evaluation) -> float:
     """How far one more Newton step would move any probability."""
-    sample = program.sample if at.hessian is None and has_dense_hessian(program) else None
-    if sample is not None:
+    some = program.subsample if at.hessian is None and has_dense_hessian(program) else None
+    if some is not None:
         # Some rows have less curvature than all of them, so their Hessian overstates the step.
         # If even that is well within the limit, the costly full Hessian is not needed.
-        hessian = sample.evaluate(at.theta, hessian=True).hessian
-        assert hessian is not None
-        part = DenseCurvature.of(program, hessian * (sample.counts.sum() / program.counts.sum()))
+        hessian = hessian_at(some, at.theta) * (some.totals.count / program.totals.count)
+        part = DenseCurvature.of(program, hessian)
         overstated = program.largest_shift(newton_point(program, at, part) - at.theta)
         if overstated <= LARGEST_STEP / 5:
             return overstated
-    at, curvature = curvature_at(program, at.theta, accuracy=1e-4)
+    curvature = curvature_at(program, at, accuracy=1e-4)
     return program.largest_move(at.theta, newton_point(program, at, curvature))
-
-
-def certify(program: Program, theta: Floats, tol: float) -> Certificate:
-    """Judge a theta that is admissible, so that the dual is finite at it."""
-    at = program.evaluate(theta, hessian=has_dense_hessian(program) and program.sample is None)
-    if not np.isfinite([at.value, *at.residual]).all():
-        return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
-    soft = program.ridge > 0
-    payment = float(at.residual[soft] ** 2 @ (0.5 / program.ridge[soft]))
-    penalty = program.penalty(theta, at.residual)
-    # For p = softmax z the entropy is exactly value - theta . residual. So the gap can be formed
-    # without subtracting two nearly equal totals.
-    slope = float(theta @ at.residual)
-    primal, dual, gap = (
-        at.value - slope - payment,
-        at.value + penalty,
-        abs(slope + penalty + payment),
-    )
-    violation = max((violation_of(t, at.residual[s]) for t, s in program.each()), default=0.0)
-    close = gap <= tol * max(1.0, abs(dual)) and violation <= tol
-    # Without a Hessian the step is costly, and by then it could not change the verdict.
-    step = _newton_step(program, at) if close or has_dense_hessian(program) else math.nan
-    return Certificate(
-        primal, dual, gap, violation, step, tol, bool(close and step <= LARGEST_STEP)
-    )

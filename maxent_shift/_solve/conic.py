@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import math
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,12 +10,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from .._base.conic import TIGHT_CLARABEL
+from .._base.conic import TIGHT_CLARABEL, attempts
 from .._base.errors import SpecError, listed
-from .._program.conic_form import ConicForm
-from .._program.program import Program
-from .certificate import certify
-from .limits import Limits, Outcome
+from .._program.forms import Forms
+from .certificate import Answer, certify
+from .limits import Limits
 from .newton import solve_newton
 
 # No one setting suits every program, so each solver has several, tried until one certifies.
@@ -52,64 +51,36 @@ def check_solver(solver: str, limits: Limits) -> None:
             raise SpecError(f"{solver} has no {name}. Drop it, or use {listed(list(known))}.")
 
 
-def solve_conic(
-    program: Program, conic: ConicForm, form: str, solver: str, limits: Limits, *, polish: bool
-) -> Outcome:
-    best: Outcome | None = None
-    for settings in _ATTEMPTS.get(solver, [{}]):
-        outcome = _attempt(program, conic, form, solver, settings, limits)
-        if best is None or outcome.certificate._shortfall < best.certificate._shortfall:
-            best = outcome
-        if outcome.certificate.certified:
-            return outcome
-        if stopped := limits.reached(outcome.iterations, np.iinfo(np.int64).max):
-            return replace(best, stopped=stopped)  # a user's limit is not worked around
-        if program.may_be_infeasible and outcome.solver_value in (-np.inf, np.inf):
+def solve_conic(forms: Forms, form: str, solver: str, limits: Limits, *, polish: bool) -> Answer:
+    program, conic = forms.program, forms.primal if form == "primal" else forms.dual
+    settings = (_limited(options, solver, limits) for options in _ATTEMPTS.get(solver, [{}]))
+    found: list[tuple[Answer, bool]] = []
+    for attempt in attempts(conic.problem, solver, settings, verbose=limits.verbose):
+        usable = attempt.has_answer and bool(np.isfinite(conic.theta()).all())
+        at = program.evaluate(program.admissible(conic.theta() if usable else program.anchor))
+        answer = Answer(at, certify(program, at, limits.tol), solver, form, attempt.iterations)
+        if answer.certified:
+            return answer
+        stopped = limits.reached(attempt.iterations, math.inf)
+        status = f"the solver's own status was {attempt.status!r}"
+        found.append((replace(answer, stopped=status), usable))
+        if stopped or (program.may_be_infeasible and attempt.status in cp.settings.INF_OR_UNB):
             break
-    assert best is not None
+    best, usable = min(found, key=lambda pair: pair[0].shortfall())
+    if stopped:
+        return replace(best, stopped=stopped)  # a user's limit is not worked around
     # Polishing mends an answer; it does not stand in for a solver that gave none.
-    if polish and best.solver_value is not None and np.isfinite(best.solver_value):
-        mended = solve_newton(program, replace(limits, max_iter=100), best.theta)
-        if mended.certificate.certified:
-            return replace(best, theta=mended.theta, certificate=mended.certificate, polished=True)
+    if polish and usable:
+        mended = solve_newton(program, replace(limits, max_iter=100), best.at.theta)
+        if mended.certified:
+            return replace(best, at=mended.at, certificate=mended.certificate, polished=True)
     return best
 
 
-def _attempt(
-    program: Program,
-    conic: ConicForm,
-    form: str,
-    solver: str,
-    settings: dict[str, Any],
-    limits: Limits,
-) -> Outcome:
-    options, problem = dict(settings), conic.problem
+def _limited(settings: dict[str, Any], solver: str, limits: Limits) -> dict[str, Any]:
+    options = dict(settings)
     if limits.max_iter is not None:
-        options[_ITERATION_OPTION[solver]] = max(limits.max_iter, 1)
+        options[_ITERATION_OPTION[solver]] = int(min(max(limits.max_iter, 1), 2**31 - 1))
     if (seconds := limits.seconds_left()) is not None:
         options[_TIME_OPTION[solver]] = max(seconds, 1e-9)  # to SCS, 0 means no limit
-    theta, value, iterations = None, None, 0
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            # Clarabel would keep the last attempt's options under a warm start.
-            problem.solve(solver=solver, verbose=limits.verbose, warm_start=False, **options)
-    except cp.SolverError as error:
-        if "failed" not in str(error):
-            raise SpecError(
-                f"{solver} cannot take this problem, which has exponential cones. Use CLARABEL. "
-                f"cvxpy says: {error}"
-            ) from error
-        status = "failed"  # the problem's own status and values are still the last solve's
-    else:
-        status, iterations = problem.status, problem.solver_stats.num_iters or 0
-        value = None if problem.value is None else float(problem.value) / program.design.n_rows
-        theta = conic.theta() if value is not None and np.isfinite(value) else None
-    # Or a user's own solve of this problem would inherit these options, limits included.
-    getattr(problem, "_solver_cache", {}).clear()
-    if theta is None or not np.isfinite(theta).all():
-        theta = program.anchor
-    theta = program.admissible(theta)
-    certificate = certify(program, theta, limits.tol)
-    stopped = None if certificate.certified else f"the solver's own status was {status!r}"
-    return Outcome(theta, certificate, solver, form, iterations, stopped, solver_value=value)
+    return options

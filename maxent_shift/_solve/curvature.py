@@ -10,11 +10,10 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from .._base.arrays import Floats
-from .._base.blocks import sum_blocks
 from .._base.errors import SpecError
-from .._outcomes.softmax import softmax
-from .._program.program import Evaluation, Program, margins
-from .._sets.base import Jacobian
+from .._program.program import Evaluation, Program
+from .._program.rows import Block
+from .._sets.numeric import Jacobian
 
 MOST_DENSE = 1200
 _MOST_DENSE_FOR_CVXPY = 5000
@@ -36,7 +35,7 @@ class Curvature(Protocol):
 def _added_diagonal(program: Program, diagonal: Floats, damping: float) -> Floats:
     """The ridge, and a damping that is at least above rounding, for collinear or empty columns."""
     empty = diagonal <= 0
-    floor = np.where(empty, 1e-10, 1e-20) * program.unit**2 / program.total_mass
+    floor = np.where(empty, 1e-10, 1e-20) * program.unit**2 / program.totals.mass
     return (
         program.ridge
         + np.where(empty & (program.ridge > 0), 0, floor)
@@ -92,34 +91,22 @@ class ImplicitCurvature:
     ) -> None:
         self._program, self._accuracy, self._is_late = program, accuracy, is_late
         self._products_left = _MOST_PRODUCTS
-        self._proba = proba = softmax(margins(program.design, theta))
-        self._chunks = {}
-        if program.design.is_sparse:  # cutting sparse blocks costs as much as using them
-            self._chunks = {
-                rows.start: program.design.chunk(rows) for rows in program.design.blocks
-            }
-        spread = np.array(
-            [p * np.delete(proba, k, axis=0).sum(axis=0) for k, p in enumerate(proba)]
-        )
-        diagonal = squared_columns(program, spread * program.mass)
+        outcome = program.design.outcome
+        self._rows = program.rows.keeping(program.predicting(theta))
+        sums = self._rows.reduce(lambda b: b.columns.squares(outcome.variances(b.kept) * b.mass))
+        diagonal = program.design.squares(*sums)
         self._added = _added_diagonal(program, diagonal, damping)
         self.diagonal = diagonal + self._added
 
     def times(self, vector: Floats) -> Floats:
         design = self._program.design
-        contrasts = design.contrasts(vector)
+        coefficients = design.for_margins(vector)
 
-        def sums(rows: slice) -> tuple[Floats]:
-            chunk, proba = self._chunks.get(rows.start) or design.chunk(rows), self._proba[:, rows]
-            change = np.zeros_like(proba)
-            change[1:] = chunk.forward(contrasts)
-            if len(proba) == 2:  # this form keeps its digits when one probability is near 1
-                change = np.outer([-1.0, 1.0], proba[0] * proba[1] * change[1])
-            else:
-                change = proba * (change - (proba * change).sum(axis=0))
-            return (chunk.backward(change[design.first_class :] * self._program.mass[rows]),)
+        def sums(block: Block) -> tuple[Floats]:
+            change = design.outcome.curvature_times(block.kept, block.columns.forward(coefficients))
+            return (block.columns.backward(change * block.mass),)
 
-        return design.moments(sum_blocks(sums, design.blocks)[0]) + self._added * vector
+        return design.gradient(self._rows.reduce(sums)[0]) + self._added * vector
 
     def solve(self, vector: Floats, extra: Extra = ()) -> Floats:
         diagonal = self.diagonal.copy()
@@ -144,20 +131,9 @@ class ImplicitCurvature:
             return np.full(len(vector), np.nan)
 
 
-def squared_columns(program: Program, weights: Floats) -> Floats:
-    """For each entry of theta, the sum of its squared column, weighted by class and row."""
-    total = np.zeros(program.design.size)
-    for rows, start in zip(program.design.constraints, program.design.starts, strict=False):
-        for piece in rows.pieces:
-            for label, entries in zip(piece.classes, piece.entries, strict=True):
-                scaled = weights[label] if rows.rho is None else weights[label] * rows.rho**2
-                total[start + entries] += piece.values.weighted_squares(scaled)
-    return total
-
-
 def has_dense_hessian(program: Program) -> bool:
     design = program.design
-    order = max(design.size, (design.n_classes - 1) * design.width // 2)
+    order = max(design.size, design.order * design.width // 2)
     if program.is_native:
         return order <= MOST_DENSE
     if order > _MOST_DENSE_FOR_CVXPY:
@@ -168,15 +144,21 @@ def has_dense_hessian(program: Program) -> bool:
     return True
 
 
+def hessian_at(program: Program, theta: Floats) -> Floats:
+    hessian = program.evaluate(theta, hessian=True).hessian
+    assert hessian is not None
+    return hessian
+
+
 def curvature_at(
     program: Program,
-    theta: Floats,
+    at: Evaluation,
     accuracy: float,
     damping: float = 0.0,
     is_late: Callable[[], bool] = bool,
-) -> tuple[Evaluation, Curvature]:
-    """The curvature at theta. `accuracy` and `is_late` say when an iterative solve ends."""
-    evaluation = program.evaluate(theta, hessian=has_dense_hessian(program))
-    if evaluation.hessian is None:
-        return evaluation, ImplicitCurvature(program, theta, accuracy, damping, is_late)
-    return evaluation, DenseCurvature.of(program, evaluation.hessian, damping)
+) -> Curvature:
+    """`accuracy` and `is_late` say when an iterative solve ends."""
+    if not has_dense_hessian(program):
+        return ImplicitCurvature(program, at.theta, accuracy, damping, is_late)
+    hessian = hessian_at(program, at.theta) if at.hessian is None else at.hessian
+    return DenseCurvature.of(program, hessian, damping)

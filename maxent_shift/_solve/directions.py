@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Bools, Floats
-from .._base.blocks import sum_blocks
-from .._outcomes.softmax import softmax
-from .._program.program import Program, margins
-from .._sets.sets import Exact
-from .curvature import DenseCurvature, has_dense_hessian, squared_columns
+from .._program.program import Evaluation, Program
+from .._program.rows import Block
+from .curvature import DenseCurvature, has_dense_hessian, hessian_at
 from .step import newton_point
 
 _NULL = 1e-11
@@ -21,26 +20,20 @@ _CERTAIN = 1e-3  # a certified model can leave this much on the wrong side of a 
 _CERTAIN_WITHOUT_LABELS = 1e-7
 
 
-def _row_weights(program: Program) -> Floats:
+def _even_weights(block: Block) -> Floats:
     """Weights that make every row count alike, whatever its ratio."""
-    largest = np.full(len(program.mass), 1e-100)
-    for rows in program.design.constraints:
-        np.maximum(largest, 1.0 if rows.rho is None else rows.rho, out=largest)
-    return program.counts / largest**2
+    return block.counts / block.columns.largest_rho() ** 2
 
 
-def _gram(program: Program, live: Callable[[slice], Floats]) -> Floats:
+def _gram(program: Program, live: Callable[[Block], Floats]) -> Floats:
     """The Gram matrix of the logit differences between each row's live classes."""
-    design, weights = program.design, _row_weights(program)
+    design = program.design
 
-    def sums(rows: slice) -> tuple[Floats]:
-        return (design.chunk(rows).covariance(live(rows), weights[rows]),)
+    def sums(block: Block) -> tuple[Floats]:
+        entries = design.outcome.curvature(live(block))
+        return (block.columns.gram(entries, _even_weights(block), design.order),)
 
-    return design.hessian(sum_blocks(sums, design.blocks)[0])
-
-
-def _full_gram(program: Program) -> Floats:
-    return _gram(program, lambda rows: np.ones((program.design.n_classes, rows.stop - rows.start)))
+    return design.hessian(program.rows.reduce(sums)[0])
 
 
 def _null_space(gram: Floats, scale: Floats) -> Floats:
@@ -53,29 +46,27 @@ def _scale(gram: Floats) -> Floats:
     return np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
 
 
-def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
+def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
     """Of the thetas that are as good and predict alike on these rows, the nearest to the anchor.
 
     Collinear columns leave theta open, and new rows can tell the choices apart. So every solver
     must make the same choice.
     """
-    free = program.joined(lambda term, _: not term.region._is_round()) > 0
+    theta, free = at.theta, program.joined(lambda term, _: not term.set.is_round) > 0
     if not free.any() or not has_dense_hessian(program):
         return theta
-    for part in filter(None, (program.sample, program)):
-        at = part.evaluate(theta, hessian=True)
-        hessian = at.hessian
-        assert hessian is not None
+    for part in filter(None, (program.subsample, program)):
+        hessian = hessian_at(part, theta) if at.hessian is None else at.hessian
         if not _null_space(hessian[np.ix_(free, free)], _scale(hessian)[free]).size:
             return theta  # the usual case, known without another pass over the rows
-    assert hessian is not None
-    gram = _full_gram(program)[np.ix_(free, free)]
+    n_logits = program.design.n_logits
+    gram = _gram(program, lambda block: np.ones((n_logits, len(block.mass))))[np.ix_(free, free)]
     scale = _scale(gram)
     basis = _null_space(gram, scale)
     if not basis.size:
         return theta
     away = theta - program.anchor
-    if all(term.region._is_round() or isinstance(term.region, Exact) for term in program.terms):
+    if all(term.set.is_round or term.set.is_smooth for term in program.terms):
         moved = theta.copy()
         moved[free] -= basis @ (away[free] * scale @ basis) / scale
         return moved
@@ -83,7 +74,7 @@ def nearest_to_anchor(program: Program, theta: Floats) -> Floats:
     # towards the anchor follows those, and is too weak to leave them.
     pull = np.zeros_like(hessian)
     stretched = basis * scale[:, None]
-    pull[np.ix_(free, free)] = _FAINT / program.counts.sum() * stretched @ stretched.T
+    pull[np.ix_(free, free)] = _FAINT / program.totals.count * stretched @ stretched.T
     pulled = replace(at, residual=at.residual + pull @ away)
     moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull), accuracy=1e-6)
     # Where a corner blocks it, the pull has strained theta a little. A step without it lets go.
@@ -96,8 +87,12 @@ def newly_certain_share(program: Program, theta: Floats) -> float:
     """The share of rows on which theta all but rules out a class that the anchor allowed."""
     if np.array_equal(theta, program.anchor):
         return 0.0
-    before, after = (softmax(margins(program.design, at)) for at in (program.anchor, theta))
-    return float(((after < 1e-6) & (before > _CERTAIN)).any(axis=0).mean())
+    before, after = program.predicting(program.anchor), program.predicting(theta)
+
+    def count(block: Block) -> tuple[Any]:
+        return (block.counts @ ((after(block) < 1e-6) & (before(block) > _CERTAIN)).any(axis=0),)
+
+    return float(program.rows.reduce(count)[0] / program.totals.count)
 
 
 def diverging_terms(program: Program, theta: Floats) -> list[str]:
@@ -106,30 +101,33 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
     That is so when theta has a part which acts only on rows that it has made certain.
     """
     bounded = program.joined(
-        lambda term, _: (
-            term.region._ridge() > 0 or (term.is_match and term.region._surrounds_zero())
-        )
+        lambda term, _: not term.set.is_hard or (term.is_match and term.set.surrounds_zero)
     )
     suspects: Bools = (bounded == 0) & (theta != 0)
     if not suspects.any():
         return []
-    proba = softmax(margins(program.design, theta))
-    live = proba > (_CERTAIN_WITHOUT_LABELS if program.labels is None else _CERTAIN)
-    if program.labels is not None:
-        live[program.labels, np.arange(len(program.labels))] = True
-    if live.all():
+    design, predict = program.design, program.predicting(theta)
+
+    def live(block: Block) -> Floats:
+        if not program.is_labelled:
+            return (predict(block) > _CERTAIN_WITHOUT_LABELS).astype(np.float64)
+        return np.maximum(predict(block) > _CERTAIN, design.outcome.statistics(block.labels))
+
+    if not program.rows.largest(lambda block: 1 - live(block).min()):
         return []
     part = np.zeros(len(theta))
     if has_dense_hessian(program):
         pairs = np.ix_(suspects, suspects)
-        gram = _gram(program, lambda rows: live[:, rows].astype(np.float64))[pairs]
+        gram = _gram(program, live)[pairs]
         scale = _scale(gram)
         basis = _null_space(gram, scale)
         part[suspects] = basis @ (theta[suspects] * scale @ basis) / scale
     else:  # only single columns, and the case where every row is certain, can be seen
-        undecided = live * (live.sum(axis=0) > 1) * _row_weights(program)
-        part = np.where(suspects & (squared_columns(program, undecided) == 0), theta, 0.0)
-    if not part.any() or np.abs(margins(program.design, part)).max() < 1:
+        sums = program.rows.reduce(
+            lambda b: b.columns.squares(design.outcome.variances(live(b)) * _even_weights(b))
+        )
+        part = np.where(suspects & (design.squares(*sums) == 0), theta, 0.0)
+    if not part.any() or program.largest_shift(part) < 0.25:
         return []
     size = np.abs(part * program.unit)
-    return [term.name for term, span in program.each() if size[span].max() > 1e-3 * size.max()]
+    return [term.name for term, span in program.spans if size[span].max() > 1e-3 * size.max()]

@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
-
-import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
-from .._program.conic_form import ConicForm, fits_conic_solvers
-from .._program.dual import build_dual
-from .._program.primal import build_primal
-from .._program.program import Program
-from .certificate import certify
+from .._program.forms import Forms, fits_conic_solvers
+from .certificate import Answer, certify
 from .conic import check_solver, solve_conic
 from .directions import nearest_to_anchor
 from .gradient import LearningRate, solve_gradient
-from .limits import Limits, Outcome
+from .limits import Limits
 from .newton import solve_newton
 
 _NATIVE = ("NEWTON", "GRADIENT")
@@ -61,53 +54,29 @@ def read_options(
     return Options(form or "dual", solver, limits, polish, learning_rate)
 
 
-class Solvable:
-    """A program with its two cvxpy forms, each built on first use."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Solvable, (self.program,)  # a solved cvxpy problem cannot be pickled
-
-    @cached_property
-    def primal(self) -> ConicForm:
-        return build_primal(self.program)
-
-    @cached_property
-    def dual(self) -> ConicForm:
-        return build_dual(self.program)
-
-    def solve(self, options: Options, start: Floats | None = None) -> Outcome:
-        program, limits = self.program, options.limits
-        if options.solver == "GRADIENT":
-            outcome = solve_gradient(program, limits, options.learning_rate)
-        elif options.solver in (None, "NEWTON"):
-            outcome = solve_newton(program, limits, start)
-        else:
-            return self.by_cvxpy(options)
-        return _canonical(program, outcome)
-
-    def can_fall_back(self, options: Options) -> bool:
-        limited = options.limits.max_iter is not None or options.limits.is_late()
-        return options.solver is None and not limited and fits_conic_solvers(self.program.design)
-
-    def by_cvxpy(self, options: Options) -> Outcome:
-        form = self.primal if options.form == "primal" else self.dual
-        solver = options.solver or "CLARABEL"
-        outcome = solve_conic(
-            self.program, form, options.form, solver, options.limits, polish=options.polish
-        )
-        return _canonical(self.program, outcome)
+def solve_program(forms: Forms, options: Options, start: Floats | None = None) -> Answer:
+    program, limits = forms.program, options.limits
+    if options.solver == "GRADIENT":
+        answer = solve_gradient(program, limits, options.learning_rate)
+    elif options.solver in (None, "NEWTON"):
+        answer = solve_newton(program, limits, start)
+    else:
+        answer = solve_conic(forms, options.form, options.solver, limits, polish=options.polish)
+    if not answer.certified:
+        return answer
+    theta = nearest_to_anchor(program, answer.at)
+    if theta is answer.at.theta:
+        return answer
+    at = program.evaluate(theta)
+    certificate = certify(program, at, limits.tol)
+    return replace(answer, at=at, certificate=certificate) if certificate.certified else answer
 
 
-def _canonical(program: Program, outcome: Outcome) -> Outcome:
-    if not outcome.certificate.certified:
-        return outcome
-    theta = nearest_to_anchor(program, outcome.theta)
-    if np.array_equal(theta, outcome.theta):
-        return outcome
-    certificate = certify(program, theta, outcome.certificate.tol)
-    return (
-        replace(outcome, theta=theta, certificate=certificate) if certificate.certified else outcome
+def with_fallback(forms: Forms, options: Options, failed: Answer) -> Answer:
+    """The better of the native solver's answer and Clarabel's, where the options allow that."""
+    limited = options.limits.max_iter is not None or options.limits.is_late()
+    if options.solver is not None or limited or not fits_conic_solvers(forms.program):
+        return failed
+    return min(
+        failed, solve_program(forms, replace(options, solver="CLARABEL")), key=Answer.shortfall
     )

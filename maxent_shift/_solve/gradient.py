@@ -17,9 +17,9 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._program.program import Evaluation, Program
-from .certificate import certify
+from .certificate import Answer, certify
 from .curvature import DenseCurvature
-from .limits import Limits, Outcome
+from .limits import Limits
 from .step import newton_point
 
 LearningRate: TypeAlias = float | Callable[[int], float] | None
@@ -27,13 +27,13 @@ _USUAL_MOST = 20_000
 _MEMORY = 10
 
 
-def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate) -> Outcome:
+def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate) -> Answer:
     at = program.evaluate(program.admissible(program.anchor))
     # Without a schedule, steps are in each feature's own unit, and their length adapts.
     metric = program.joined(
-        lambda term, _: term.unit**2 if term.region._is_separable else np.mean(term.unit**2)
+        lambda term, _: term.unit**2 if term.set.is_separable else np.mean(term.unit**2)
     )
-    recent = deque([_objective(program, at)], maxlen=_MEMORY)
+    recent = deque([program.objective(at)], maxlen=_MEMORY)
     rate, threshold, iterations = 1.0, limits.tol, 0
     with limits.progress("GRADIENT") as advance:
         while not (stopped := limits.reached(iterations, _USUAL_MOST)):
@@ -43,7 +43,7 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
             else:
                 rate = _scheduled(learning_rate, iterations)
                 at = program.evaluate(_proximal_step(program, at, np.full(len(metric), rate)))
-            recent.append(_objective(program, at))
+            recent.append(program.objective(at))
             advance(recent[-1])
             step = at.theta - before.theta
             if not math.isfinite(recent[-1]) or np.abs(at.theta * program.unit).max() > 1e12:
@@ -51,19 +51,14 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
                 break
             slope = np.abs(step * (metric if learning_rate is None else 1) / program.unit).max()
             if slope <= threshold * rate:
-                if slope == 0 or certify(program, at.theta, limits.tol).certified:
+                if slope == 0 or certify(program, at, limits.tol).certified:
                     break
                 threshold = slope / rate / 3
             bend = float(step @ (at.residual - before.residual))
-            rate = (
-                min(float(step**2 @ metric) / bend, 1e10) if bend > 0 else 2 * rate
-            )  # Barzilai-Borwein
-    certificate = certify(program, at.theta, limits.tol)
-    return Outcome(at.theta, certificate, "GRADIENT", "dual", iterations, stopped)
-
-
-def _objective(program: Program, at: Evaluation) -> float:
-    return at.value + program.penalty(at.theta, at.residual)
+            # Barzilai and Borwein's step size.
+            rate = min(float(step**2 @ metric) / bend, 1e10) if bend > 0 else 2 * rate
+    certificate = certify(program, at, limits.tol)
+    return Answer(at, certificate, "GRADIENT", "dual", iterations, stopped)
 
 
 def _scheduled(learning_rate: LearningRate, iteration: int) -> float:
@@ -77,7 +72,7 @@ def _adaptive_step(
     for _ in range(80):
         trial = program.evaluate(_proximal_step(program, at, rate / metric))
         needed = 1e-4 * ((trial.theta - at.theta) ** 2 @ metric) / rate
-        if _objective(program, trial) <= ceiling - needed + 1e-14 * abs(ceiling):
+        if program.objective(trial) <= ceiling - needed + 1e-14 * abs(ceiling):
             break
         rate /= 3
     return trial, rate
@@ -91,7 +86,7 @@ def _proximal_step(program: Program, at: Evaluation, rates: Floats) -> Floats:
     return program.joined(
         lambda term, span: (
             moved[span]
-            if term.region._ridge()
-            else rates[span] * (term.region._project(probe[span]) - probe[span])
+            if term.set.is_smooth
+            else rates[span] * (term.set.project(probe[span]) - probe[span])
         )
     )

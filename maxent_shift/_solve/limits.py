@@ -1,4 +1,4 @@
-"""What a solver is allowed to spend, and what it reports back."""
+"""What a solver is allowed to spend."""
 
 from __future__ import annotations
 
@@ -8,9 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tqdm.auto import tqdm
-
-from .._base.arrays import Floats
-from .certificate import Certificate
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Limits:
     def is_late(self) -> bool:
         return self.seconds_left() == 0
 
-    def reached(self, iterations: int, usual_most: int) -> str | None:
+    def reached(self, iterations: int, usual_most: float) -> str | None:
         """Why a solver must stop now, if it must."""
         most = usual_most if self.max_iter is None else self.max_iter
         if iterations >= most:
@@ -49,17 +46,3 @@ class Limits:
                 bar.update()
 
             yield advance
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """A solver's theta, with the certificate that was recomputed for it."""
-
-    theta: Floats
-    certificate: Certificate
-    solver: str
-    form: str
-    iterations: int
-    stopped: str | None = None  # why it ended early
-    polished: bool = False
-    solver_value: float | None = None  # a conic solver's own objective, in nats

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
 from scipy.optimize import brentq
 
 from .._base.arrays import Floats
-from .._outcomes.softmax import softmax
-from .._program.program import Program, margins
+from .._program.program import Program
+from .._program.rows import Block
 
 _SHORTEST = 1e-40
 
@@ -24,14 +23,24 @@ def best_length(program: Program, theta: Floats, step: Floats, slope: float) -> 
     The sets' terms are replaced by their chord, which lies above them. Only slopes are used,
     since they stay meaningful where differences of values are lost in rounding.
     """
-    start, change = margins(program.design, theta), margins(program.design, step)
-    weighted, before = change * program.mass, softmax(start)[1:]
-    ridge = float(step**2 @ program.ridge)
+    design, outcome, ridge = program.design, program.design.outcome, float(step**2 @ program.ridge)
+    origin, direction = design.for_margins(theta), design.for_margins(step)
+
+    def line(block: Block) -> tuple[Floats, ...]:
+        start, change = block.margins(origin), block.columns.forward(direction)
+        return start, change, outcome.loss_and_slope(start.copy(), block.labels)[1]
+
+    rows = program.rows.keeping(line)
 
     def slope_at(log_length: float) -> float:
         length = math.exp(log_length)
-        after = softmax(start + length * change)[1:]
-        found = slope + float(np.vdot(after - before, weighted)) + length * ridge
+
+        def rise(block: Block) -> tuple[float]:
+            start, change, before = block.kept
+            after = outcome.loss_and_slope(start + length * change, block.labels)[1]
+            return (float(((after - before) * change).sum(axis=0) @ block.mass),)
+
+        found = slope + rows.reduce(rise)[0] + length * ridge
         return 0.0 if abs(found) < -0.01 * slope else math.asinh(found / -slope)
 
     if slope_at(0.0) <= 0:

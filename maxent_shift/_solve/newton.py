@@ -15,102 +15,131 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.process import own_threads
 from .._program.program import Evaluation, Program
-from .certificate import Certificate, certify
-from .curvature import Curvature, DenseCurvature, curvature_at, has_dense_hessian
-from .limits import Limits, Outcome
+from .certificate import Answer, certify
+from .curvature import (
+    Curvature,
+    DenseCurvature,
+    ImplicitCurvature,
+    curvature_at,
+    has_dense_hessian,
+    hessian_at,
+)
+from .limits import Limits
 from .line_search import best_length
 from .step import newton_point
 
 _USUAL_MOST = 500
+_MOST_ROUGH_STEPS = 25
+_MOST_DENSE_ROUGH = 500
 _ROUNDING = 64 * np.finfo(float).eps
 
 
 @own_threads()
-def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Outcome:
+def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Answer:
     with limits.progress("NEWTON") as advance:
-        descent = _Descent(program, limits, advance)
+        descent = _Descent(program, limits, advance, has_dense_hessian(program))
         descent.begin(start)
         # The decrement is a root mean square over rows, and the certificate looks at the worst.
         accuracy = limits.tol / (1e4 if program.is_native and not descent.is_approximate else 15)
-        found: list[tuple[Certificate, Floats]] = []
+        found: list[Answer] = []
         for _ in range(5):
             stopped = descent.run(accuracy)
-            certificate = certify(program, descent.at.theta, limits.tol)
-            found.append((certificate, descent.at.theta))
+            certificate = certify(program, descent.at, limits.tol)
+            found.append(Answer(descent.at, certificate, "NEWTON", "dual", 0))
             if stopped or (certificate.certified and certificate.newton_step <= 20 * limits.tol):
                 break
             accuracy = min(accuracy, descent.decrement) / 100
-    certificate, theta = min(found, key=lambda pair: pair[0]._shortfall)
-    return Outcome(theta, certificate, "NEWTON", "dual", descent.iterations, stopped)
+    return replace(min(found, key=Answer.shortfall), iterations=descent.iterations, stopped=stopped)
+
+
+def solve_roughly(
+    program: Program, at: Evaluation | None, gain: float
+) -> tuple[Evaluation, Floats]:
+    """Descend until a step would gain less than this, which is far short of a certificate.
+
+    Gives the last evaluation, which can start a solve under other sets, and where that step lands.
+    """
+    # A few products with the Hessian give a rough step for far less than it costs to build.
+    smooth = all(term.set.is_smooth for term in program.terms)
+    dense = has_dense_hessian(program) and not (smooth and program.design.size > _MOST_DENSE_ROUGH)
+    descent = _Descent(program, Limits(max_iter=_MOST_ROUGH_STEPS), lambda _: None, dense)
+    descent.refresh(at or program.evaluate(program.anchor, hessian=dense))
+    stopped = descent.run(math.sqrt(2 * gain / min(program.totals.mass, 1.0)))
+    return descent.at, descent.at.theta if stopped else descent.point
 
 
 class _Descent:
     at: Evaluation
     curvature: Curvature
+    point: Floats  # where the latest Newton step pointed
 
-    def __init__(self, program: Program, limits: Limits, advance: Callable[[float], None]) -> None:
-        self.program, self.limits, self.advance = program, limits, advance
+    def __init__(
+        self, program: Program, limits: Limits, advance: Callable[[float], None], dense: bool
+    ) -> None:
+        self.program, self.limits, self.advance, self.dense = program, limits, advance, dense
         self.iterations, self.decrement, self.is_approximate = 0, math.inf, False
         self.damping = 0.0  # Levenberg-Marquardt, and only after a step has run off
-        self.separated = 0.0 if program.ridge.any() else limits.tol * float(program.mass.min())
-        # No feasible program has an optimum below the most that its ridges could charge.
-        soft = program.ridge > 0
-        reach = 2 * program.design.n_classes * program.unit + np.abs(program.centre)
-        self.floor = -float(reach[soft] ** 2 @ (1 / program.ridge[soft])) - program.total_mass
+        self.separated = 0.0 if program.ridge.any() else limits.tol * program.totals.least_mass
+        # No feasible program has an optimum below the most that its sets could charge.
+        reach = 2 * program.design.n_logits * program.unit + np.abs(program.centre)
+        charge = sum(term.set.most_payment(reach[span]) for term, span in program.spans)
+        self.floor = -2 * charge - program.totals.mass - program.totals.prior_loss
 
     def begin(self, start: Floats | None) -> None:
         program = self.program
         theta = program.admissible(program.anchor if start is None else start)
-        sample = program.sample if has_dense_hessian(program) else None
-        if sample is None:
-            self._refresh(theta)
-            return
-        if start is None and not program.may_be_infeasible:
-            rough = _Descent(sample, replace(self.limits, max_iter=15), lambda _: None)
+        some = program.subsample if self.dense else None
+        at = None
+        if some is not None and start is None and not program.may_be_infeasible:
+            rough = _Descent(some, replace(self.limits, max_iter=15), lambda _: None, True)
             rough.begin(None)
-            stopped = rough.run(0.1 * math.sqrt(len(theta) / len(sample.mass)))
+            stopped = rough.run(0.1 * math.sqrt(len(theta) / some.rows.n_rows))
             # A subsample can be separable where the sample is not, and then misleads.
             at = program.evaluate(rough.at.theta)
-            uniform = program.total_mass * math.log(program.design.n_classes)
-            if stopped or not at.value + program.penalty(at.theta, at.residual) < uniform:
-                self._refresh(theta)
-                return
-            theta = at.theta
-        self.at, self.is_approximate = program.evaluate(theta), True
-        self.curvature = curvature_at(sample, theta, 0.0)[1]
+            if stopped or not program.objective(at) < program.totals.value_at_zero:
+                some = None
+        if some is None:
+            self.refresh(program.evaluate(theta, hessian=self.dense))
+        else:
+            self.at, self.is_approximate = at or program.evaluate(theta), True
+            self.curvature = DenseCurvature.of(some, hessian_at(some, self.at.theta))
 
-    def _refresh(self, theta: Floats) -> None:
+    def refresh(self, at: Evaluation) -> None:
+        """Stand at this point, with its exact curvature."""
+        program, self.is_approximate = self.program, False
+        if self.dense:
+            self.at = program.evaluate(at.theta, hessian=True) if at.hessian is None else at
+            self.curvature = curvature_at(program, self.at, 0.0, self.damping)
+            return
         accuracy = min(max(math.sqrt(self.decrement), 1e-3), 0.1)
         # Conjugate gradients are spared the directions in which the rows give no curvature.
-        least = 0.0 if has_dense_hessian(self.program) else 0.1 * min(self.decrement, 0.1)
-        self.at, self.curvature = curvature_at(
-            self.program, theta, accuracy, max(self.damping, least), self.limits.is_late
+        damping = max(self.damping, 0.1 * min(self.decrement, 0.1))
+        self.at = at
+        self.curvature = ImplicitCurvature(
+            program, at.theta, accuracy, damping, self.limits.is_late
         )
-        self.is_approximate = False
 
     def run(self, accuracy: float) -> str | None:
         """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
         program, stalls = self.program, 0
         while True:
-            previous, point = (
-                self.decrement,
-                newton_point(program, self.at, self.curvature, self.limits.is_late),
-            )
-            step = point - self.at.theta
+            previous = self.decrement
+            self.point = newton_point(program, self.at, self.curvature, self.limits.is_late)
+            step = self.point - self.at.theta
             if not np.isfinite(step).all():
                 if self.damping >= 1e4 or self.limits.is_late():
                     return self.limits.reached(0, 1) or "its Newton step could not be computed"
                 self.damping = max(100 * self.damping, 1e-4)
-                self._refresh(self.at.theta)
+                self.refresh(self.at)
                 continue
             squared = max(float(step @ self.curvature.times(step)), 0.0)
-            self.decrement = math.sqrt(squared / min(program.total_mass, 1.0))
+            self.decrement = math.sqrt(squared / min(program.totals.mass, 1.0))
             if self.decrement <= accuracy and self.damping <= 1e-12:
                 return None
             if stopped := self.limits.reached(self.iterations, _USUAL_MOST):
                 return stopped
             if self.is_approximate and self.decrement > 0.5 * previous:
-                self._refresh(self.at.theta)
+                self.refresh(self.at)
                 continue
             before, (length, gain) = self.at, self._search(step, squared)
             if length == 0 and not self.is_approximate:
@@ -122,7 +151,7 @@ class _Descent:
                 change = self.at.residual - before.residual + program.ridge * step
                 self.curvature = self.curvature.updated(step, change)
             else:
-                self._refresh(self.at.theta)
+                self.refresh(self.at)
             self.advance(self.objective)
             if program.may_be_infeasible and self.objective < self.floor:
                 return "the dual has no minimum"
@@ -140,9 +169,8 @@ class _Descent:
         sizes = program.unit + np.abs(program.centre)
         noise = float(_ROUNDING * (abs(at.value) + np.abs(at.theta) @ sizes))
         if not program.is_native:
-            noise *= 1e4  # its support function comes from a conic solver
-        dense = has_dense_hessian(program)
-        trial = program.evaluate(at.theta + step, hessian=dense and not self.is_approximate)
+            noise *= 1e4  # its dual term comes from a conic solver
+        trial = program.evaluate(at.theta + step, hessian=self.dense and not self.is_approximate)
         rise = program.penalty(trial.theta, at.residual) - penalty
         fall, length = at.value - trial.value - rise, 1.0
         # Below rounding the values say nothing, but the change in the gradient still does.
@@ -150,7 +178,7 @@ class _Descent:
         if not (fall > max(0.1 * squared, noise) or (fall > -noise and bend <= 1.5 * squared)):
             slope = float(at.residual @ step + rise - step**2 @ program.ridge / 2)
             length = best_length(program, at.theta, step, slope if slope < -noise else -squared)
-            trial = program.evaluate(at.theta + length * step, hessian=dense)
+            trial = program.evaluate(at.theta + length * step, hessian=self.dense)
             fall = value - trial.value - program.penalty(trial.theta, at.residual)
         if not fall > -10 * noise:
             trial, length, fall = at, 0.0, 0.0

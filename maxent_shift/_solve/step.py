@@ -1,6 +1,6 @@
 """The proximal Newton step: the minimiser of the dual with its smooth part made quadratic.
 
-    minimise over x   gradient . (x - theta) + |x - theta|^2_H / 2 + sum_j support_j(-x_j)
+    minimise over x   gradient . (x - theta) + |x - theta|^2_H / 2 + sum_j dual_term_j(-x_j)
 
 It has as many unknowns as there are moments, whatever the number of rows.
 """
@@ -14,11 +14,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from .._base.arrays import Floats
-from .._base.checks import blaming
 from .._base.conic import solve_small
 from .._program.program import Evaluation, Program
-from .._sets.base import BaseSet
-from .._sets.sets import Exact, Ridge
+from .._sets.exact import NumericExact
+from .._sets.numeric import NumericSet
 from .curvature import Curvature, DenseCurvature
 
 _ROUNDS = 60
@@ -38,12 +37,12 @@ def newton_point(
     `accuracy` is the error to allow, as a share of the step.
     """
     gradient = at.residual + program.ridge * at.theta
-    sets = [(s, t.region) for t, s in program.each() if not isinstance(t.region, Exact | Ridge)]
+    sets = [(span, term.set) for term, span in program.spans if not term.set.is_smooth]
     if not sets:
         return at.theta - curvature.solve(gradient) if len(gradient) else at.theta
     if program.is_native:
         # A step that promises far more than all the entropy there is has left the model's range.
-        most = 100 * program.total_mass
+        most = 100 * program.totals.mass
         return _Multipliers(
             sets, at.theta, gradient, curvature, accuracy, lambda gain: gain > most or is_late()
         ).solve()
@@ -60,7 +59,7 @@ class _Multipliers:
 
     def __init__(
         self,
-        sets: list[tuple[slice, BaseSet]],
+        sets: list[tuple[slice, NumericSet]],
         theta: Floats,
         gradient: Floats,
         curvature: Curvature,
@@ -70,16 +69,16 @@ class _Multipliers:
         self.accuracy, self.gives_up = accuracy, gives_up
         self.sets, self.theta, self.gradient, self.curvature = sets, theta, gradient, curvature
         self.metric = curvature.diagonal.copy()
-        for span, region in sets:
-            if not region._is_separable:  # its projection is Euclidean, so one weight serves all
+        for span, within in sets:
+            if not within.is_separable:  # its projection is Euclidean, so one weight serves all
                 self.metric[span] = np.mean(self.metric[span])
         self.stiffness = self.metric
         self.residual = self._project(gradient - self.metric * theta)
 
     def _project(self, point: Floats) -> Floats:
         projected = np.zeros_like(point)
-        for span, region in self.sets:
-            projected[span] = region._project(point[span])
+        for span, within in self.sets:
+            projected[span] = within.project(point[span])
         return projected
 
     def _probe(self, step: Floats) -> Floats:
@@ -115,7 +114,7 @@ class _Multipliers:
         for _ in range(_INNER_STEPS):
             probe = self._probe(step)
             slope = self.gradient + pushed - self._project(probe)
-            extra = [(s, self.stiffness[s], region._jacobian(probe[s])) for s, region in self.sets]
+            extra = [(s, self.stiffness[s], within.jacobian(probe[s])) for s, within in self.sets]
             direction = -self.curvature.solve(slope, extra)
             descent, change = float(slope @ direction), self.curvature.times(direction)
             if not np.isfinite(descent) or self.gives_up(float(step @ pushed)):
@@ -152,11 +151,11 @@ def _through_cvxpy(
     # whitened = lower.T @ step, so the predicted residual is gradient + lower @ whitened.
     predicted = gradient / unit + (lower / unit[:, None]) @ whitened == scaled
     constraints = [predicted]
-    for term, span in program.each():
-        region = Exact() if term.region._ridge() else term.region  # the ridge is in the Hessian
-        with blaming(term.name):
-            constraints += region.constraints(cp.multiply(term.unit, scaled[span]))
     objective = cp.sum_squares(whitened) / 2 + (theta * unit) @ scaled
+    for term, span in program.spans:
+        within = NumericExact() if term.set.is_smooth else term.set  # a ridge is in the Hessian
+        payment, limits = within.primal(cp.multiply(term.unit, scaled[span]), 1.0)
+        objective, constraints = objective + payment, constraints + limits
     if not solve_small(cp.Problem(cp.Minimize(objective), constraints)):
         return np.full(len(theta), np.nan)
     return theta - predicted.dual_value / unit

@@ -15,9 +15,12 @@ from .._data.encoder import Encoder
 from .._data.numeric import Numeric, stack_numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .._program.design import ConstraintRows, Design, Piece
-from .._program.program import Program, Term, observed_moments
-from .._sets.sets import Exact, Ridge
+from .._outcomes.classes import Classes
+from .._program.design import ConstraintColumns, Piece, lay_out
+from .._program.program import Program, Term, Totals
+from .._program.rows import Block
+from .._sets.exact import NumericExact
+from .._sets.ridge import NumericRidge
 from .._solve.limits import Limits
 from .._solve.newton import solve_newton
 from .base import DEFAULT_CLIP, Clip
@@ -69,30 +72,32 @@ class Discriminator(BuiltInWeighting):
         if not encoder.columns:
             return LinearRatio(encoder, np.zeros(0), 0.0)
         values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
-        theta = _balanced_logistic(values, samples.weights, target.n_rows)
+        theta = _balanced_logistic(values, samples.weights, samples.target_weights)
         return LinearRatio(encoder, theta[1:], float(theta[0]))
 
 
-def _balanced_logistic(values: Numeric, source_counts: Floats, n_target: int) -> Floats:
+def _balanced_logistic(values: Numeric, source_counts: Floats, target_counts: Floats) -> Floats:
     """Logistic regression is this package's own program without a shift."""
-    counts = np.concatenate([source_counts, np.ones(n_target)])
+    counts = np.concatenate([source_counts, target_counts])
     from_source = (np.arange(len(counts)) < len(source_counts)).astype(np.intp)
-    mass = counts / np.where(from_source, 2 * source_counts.sum(), 2 * n_target)
+    mass = counts / np.where(from_source, 2 * source_counts.sum(), 2 * target_counts.sum())
     constraints = [
-        ConstraintRows((Piece(columns, (1,), np.arange(columns.width)[None]),), None, columns.width)
-        for columns in (Numeric.ones(len(counts)), values)
+        ConstraintColumns((Piece(part, (1,), np.arange(part.width)[None]),), None, part.width)
+        for part in (Numeric.ones(len(counts)), values)
     ]
-    design = Design(constraints, len(counts), 2)
-    observed = observed_moments(design, mass, from_source)
+    design, wide = lay_out(constraints, Classes(np.arange(2)), len(counts))
+    rows = design.in_memory(Block(wide, mass, counts, from_source))
+    totals, ridge = Totals.of(design, rows), NumericRidge(1 / counts.sum())
     terms = (
-        Term("intercept", Exact(), observed[:1], np.ones(1), True),
-        Term("columns", Ridge(1 / counts.sum()), observed[1:], np.ones(values.width), True),
+        Term("intercept", NumericExact(), totals.observed[:1], np.ones(1), True),
+        Term("columns", ridge, totals.observed[1:], np.ones(values.width), True),
     )
-    program = Program(design, terms, mass, counts, from_source, np.zeros(design.size))
-    outcome = solve_newton(program, Limits())
-    if not outcome.certificate.certified:
+    answer = solve_newton(
+        Program(design, rows, totals, terms, True, np.zeros(design.size)), Limits()
+    )
+    if not answer.certified:
         raise NotCertifiedError(
             "Discriminator's logistic regression did not converge. Check the columns for extreme "
             "values, or give it another classifier."
         )
-    return outcome.theta
+    return answer.at.theta

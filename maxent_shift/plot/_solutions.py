@@ -13,7 +13,7 @@ from .._base.errors import SpecError, listed
 from .._results.report import ConstraintReport
 from .._results.solution import Solution
 from .._results.studies import Comparison, Path
-from .._sets.sets import Ball, Ridge
+from .._sets.base import resized, size_of
 from ._canvas import (
     BLUE,
     COLOURS,
@@ -110,7 +110,7 @@ def moments(
     title = textwrap.wrap(f"{report.name}: {report.description}", _TITLE_WIDTH, max_lines=3)
     if not solution.certificate.certified:
         title.append("The solution is not certified")
-    elif report.violation > solution.certificate.tol:
+    elif report.violation > solution.certificate.tol:  # as a file from release 0.1 may say
         title.append("Target statements moved these out of their set")
     if hidden := len(strength) - len(shown):
         title.append(f"{hidden:,} more moments are not shown")
@@ -177,16 +177,13 @@ def _span(values: Floats, least: float) -> tuple[float, float]:
 
 def _set_axis(ax: Axes, path: Path) -> Floats:
     """Label the x axis, and place each set: by its size if all are of one kind, or else in turn."""
-    sets: Any = path.sets
-    if all(isinstance(each, Ridge) for each in sets):
-        measure = "strength"
-    elif all(isinstance(each, Ball) and each.norm == sets[0].norm for each in sets):
-        measure = "radius"
-    else:
+    sets, measured = path.sets, [size_of(each) or ("", 0.0) for each in path.sets]
+    measure, sizes = measured[0][0], np.array([size for _, size in measured], dtype=np.float64)
+    # Sets are of one kind if they differ in nothing but their size.
+    if not all(name for name, _ in measured) or len({repr(resized(s, 1.0)) for s in sets}) > 1:
         titles = [textwrap.shorten(repr(each), 30, placeholder="...") for each in sets]
         ax.set_xticks(range(len(sets)), titles, rotation=30, ha="right", **PLAIN)
         return np.arange(len(sets), dtype=np.float64)
-    sizes = np.array([getattr(each, measure) for each in sets], dtype=np.float64)
     if sizes.max() > 20 * sizes.min() > 0:
         ax.set_xscale("log")
     ax.set_xlabel(measure)

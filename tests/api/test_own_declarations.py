@@ -65,7 +65,7 @@ class Ring(ms.BaseSet):
 
 class WithoutDual(ms.BaseSet):
     def constraints(self, residual):
-        return [cp.norm(residual) <= cp.Parameter(value=0.05)]
+        return [cp.PowCone3D(0.05, 0.05, size := cp.Variable(), 0.5), cp.norm(residual) <= size]
 
 
 class Batchwise(ms.BaseFeature):

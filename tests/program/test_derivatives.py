@@ -9,7 +9,7 @@ import maxent_shift as ms
 
 
 def program_of(problem):
-    return problem._compilation.source_program
+    return problem._compilation.stages()[0].program()
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

@@ -1,9 +1,9 @@
 """What people read."""
 
 import numpy as np
-import pytest
-from clinic import SICK, X, problem_with, risk, y
+from clinic import SICK, problem_with
 from helpers import Shifted, patients, raw, usual_spec
+from numpy.testing import assert_allclose
 
 import maxent_shift as ms
 
@@ -40,10 +40,33 @@ def test_users_names_stay_text_in_a_notebook():
         assert tag not in html
 
 
-def test_the_report_shows_each_constraint_on_its_own_rows():
-    solution = problem_with(ms.Expect(SICK, value=0.2)).solve()
+def test_a_two_step_report_shows_the_residual_that_was_certified():
+    solution = problem_with(ms.Expect(SICK, value=0.2)).solve(tol=1e-9)
     source = solution.constraints["source"]
-    assert source.moments[0] == pytest.approx(1 - risk(solution, X).mean())
-    assert source.centre[0] == pytest.approx((y == "well").mean())
-    assert "drift" in str(source)
-    assert solution.constraints["expect1"].rows == "the target rows"
+    assert source.rows == solution.constraints["expect1"].rows == "the target rows"
+    assert_allclose(source.residual, -0.01 * source.multipliers, atol=1e-7)  # a Ridge's optimum
+    assert "made its moments drift by up to" in " ".join(source.notes)
+
+
+def test_an_optimum_names_its_rows():
+    one, two = problem_with(), problem_with(ms.Expect(SICK, within=ms.Box(0, 1)))
+    first, second = (p.solve().certificate.primal_value for p in (one, two))
+    text = " ".join(str(two.solve()).split())
+    assert f"{first:.6g} on the source rows, then {second:.6g} on the target rows" in text
+    for problem, rows in ((one, "the source rows"), (two, "the target rows")):
+        assert f"optimisation on {rows}" in str(problem.solve())
+        assert f"optima, on {rows}" in str(problem.compare())
+        assert f"optima are on {rows}" in str(problem.path("source", [0.1]))
+
+
+def test_a_path_calls_a_mean_a_mean():
+    problem = problem_with(ms.Expect(SICK, within=ms.Box(0, 1), name="belief"))
+    header, line = str(problem.path("belief", [ms.Box(0.1, 0.15)])).splitlines()[1:3]
+    assert (header.split()[-2], line.split()[-2]) == ("mean", "0.15")
+    assert "|residual|" in str(problem.path("source", [0.1]))
+
+
+def test_dollar_signs_are_not_typeset_in_a_notebook():
+    (X, y), name = patients(80, 0), "from $5 to $9"
+    html = usual_spec().set_params(source__name=name).compile(X, y, X_target=X)._repr_html_()
+    assert "from <span>$</span>5 to <span>$</span>9" in html

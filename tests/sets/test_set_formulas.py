@@ -11,7 +11,8 @@ from promised import probability_tolerance
 from scipy.stats import norm
 
 import maxent_shift as ms
-from maxent_shift._sets.base import Layout
+from maxent_shift._sets.base import numeric_set
+from maxent_shift._sets.layout import Layout
 
 
 @pytest.mark.parametrize("feature", ["crossed", "joint"])
@@ -41,19 +42,19 @@ NATIVE = [
 
 @given(st.sampled_from(NATIVE), st.integers(0, 10_000))
 def test_each_native_operator_agrees_with_cvxpy(declared, seed):
-    region = declared._resolve(Layout(6, ("a", "b", "c"), np.ones(6), None))
+    numeric = numeric_set(declared, Layout(6, ("a", "b", "c"), np.ones(6), None))
     point, x = np.random.default_rng(seed).normal(size=6), cp.Variable(6)
-    cp.Problem(cp.Minimize(cp.sum_squares(x - point)), region.constraints(x)).solve("CLARABEL")
-    assert_allclose(region._project(point), x.value, atol=1e-3)
+    cp.Problem(cp.Minimize(cp.sum_squares(x - point)), numeric.constraints(x)).solve("CLARABEL")
+    assert_allclose(numeric.project(point), x.value, atol=1e-3)
     slopes = [
-        (region._project(point + h) - region._project(point - h)) / 2e-7 for h in 1e-7 * np.eye(6)
+        (numeric.project(point + h) - numeric.project(point - h)) / 2e-7 for h in 1e-7 * np.eye(6)
     ]
-    assert_allclose(region._jacobian(point).dense(), slopes, atol=1e-6)
-    direction = region._admissible(point)
-    most = cp.Problem(cp.Maximize(direction @ x), [*region.constraints(x), cp.abs(x) <= 9]).solve(
+    assert_allclose(numeric.jacobian(point).dense(), slopes, atol=1e-6)
+    direction = numeric.admissible(point)
+    most = cp.Problem(cp.Maximize(direction @ x), [*numeric.constraints(x), cp.abs(x) <= 9]).solve(
         "CLARABEL"
     )
-    assert region._support(direction, point) == pytest.approx(most, abs=1e-6)
+    assert numeric.dual_term(direction, point) == pytest.approx(most, abs=1e-6)
 
 
 @pytest.mark.parametrize("way", WAYS)

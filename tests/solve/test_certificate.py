@@ -7,11 +7,15 @@ from numpy.testing import assert_allclose
 from scipy.special import entr, logsumexp
 
 import maxent_shift as ms
-from maxent_shift._solve.certificate import certify
+from maxent_shift._solve import certificate
+
+
+def certify(program, theta, tol):
+    return certificate.certify(program, program.evaluate(theta), tol)
 
 
 def program_of(problem):
-    return problem._compilation.source_program
+    return problem._compilation.stages()[0].program()
 
 
 def test_its_values_are_the_two_objectives_even_away_from_the_optimum():

@@ -48,7 +48,7 @@ def test_a_solver_that_crashes_does_not_return_the_previous_answer(monkeypatch):
     def crash(*arguments, **options):
         raise cp.SolverError("failed")
 
-    monkeypatch.setattr(problem.dual, "solve", crash)
+    monkeypatch.setattr(problem.dual, "unpack_results", crash)
     with pytest.raises(ms.NotCertifiedError, match="failed"):
         problem.solve(form="dual")
 

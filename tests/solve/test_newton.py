@@ -15,7 +15,7 @@ from promised import TIGHT, probability_tolerance, theta_tolerance
 from sklearn.datasets import load_digits
 
 import maxent_shift as ms
-from maxent_shift._program.design import Chunk
+from maxent_shift._program.columns import Columns
 from maxent_shift._solve import curvature, newton
 
 sizes = st.sampled_from([0.003, 0.03, 0.2])
@@ -125,7 +125,7 @@ def test_a_statement_and_a_conflict_on_many_rows():
 
 
 def test_thousands_of_sparse_features_need_no_dense_hessian(monkeypatch):
-    monkeypatch.delattr(Chunk, "covariance")
+    monkeypatch.delattr(Columns, "gram")
     rng = np.random.default_rng(0)
     X = sp.csr_array(sp.random(1500, 4000, density=0.005, random_state=0))
     y = X @ rng.normal(size=4000) + rng.logistic(size=1500) > 0
@@ -187,7 +187,7 @@ def test_progress_is_shown_only_when_asked(capsys):
 
 def test_ctrl_c_leaves_the_problem_usable(monkeypatch):
     data = Shifted(n=70_000)
-    problem, original, calls = data.compile(ms.Match(raw())), Chunk.forward, []
+    problem, original, calls = data.compile(ms.Match(raw())), Columns.forward, []
 
     def interrupted(self, coefficients):
         calls.append(1)
@@ -195,7 +195,7 @@ def test_ctrl_c_leaves_the_problem_usable(monkeypatch):
             raise KeyboardInterrupt
         return original(self, coefficients)
 
-    monkeypatch.setattr(Chunk, "forward", interrupted)
+    monkeypatch.setattr(Columns, "forward", interrupted)
     with pytest.raises(KeyboardInterrupt):
         problem.solve()
     assert_allclose(problem.solve().theta, data.compile(ms.Match(raw())).solve().theta, atol=1e-12)

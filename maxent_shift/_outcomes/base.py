@@ -1,0 +1,63 @@
+"""What the rest of the package may ask of an outcome.
+
+A feature adds to some of a row's logits, one for each statistic of y. The row's distribution
+depends on them only through its margins, `contrast @ logits`. In every array here, logits or
+margins run down and rows run across. `labels` are the outcome's own code for y.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .._base.arrays import Floats
+
+
+class Outcome(ABC):
+    names: Sequence[Any]  # of the logits
+    crossed: tuple[int, ...]  # the logits that a feature of x alone adds to
+    contrast: Floats
+    log_partition_at_zero: float
+
+    @abstractmethod
+    def statistics(self, labels: Any) -> Floats:
+        """What each logit multiplies in the log probability of these labels."""
+
+    @abstractmethod
+    def means(self, margins: Floats) -> Floats:
+        """The means of those statistics: the prediction."""
+
+    @abstractmethod
+    def loss_and_slope(self, margins: Floats, labels: Any) -> tuple[Floats, Floats]:
+        """Each row's log loss, and its derivative by the margins. May overwrite `margins`.
+
+        The slope of a well fitted row must keep its digits, however small it is.
+        """
+
+    @abstractmethod
+    def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
+        """The second derivative by margins a and b, for a <= b. Each has one sign in all rows."""
+
+    @abstractmethod
+    def curvature_times(self, means: Floats, change: Floats) -> Floats:
+        """Each row's second derivative times its change of margins."""
+
+    @abstractmethod
+    def variances(self, means: Floats) -> Floats:
+        """The variance of each statistic."""
+
+    @abstractmethod
+    def largest_move(self, change: Floats) -> float:
+        """A bound on how far this change of margins can move any mean."""
+
+    @abstractmethod
+    def entropy_cones(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+        """For the primal: variables for the means, their weighted entropy, and constraints.
+
+        With an offset to the margins, the entropy is relative to the prior that it stands for.
+        """
+
+    @abstractmethod
+    def partition_cones(
+        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
+    ) -> tuple[Any, list[Any]]:
+        """For the dual: the weighted log partition, and constraints. `logits` come weighted."""

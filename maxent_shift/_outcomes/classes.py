@@ -1,0 +1,112 @@
+"""A label from a few classes: softmax. A margin is a later class's logit less the first's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.special
+
+from .._base.arrays import Floats, Ints
+from .base import Outcome
+
+# No probability underflows to 0, which would make a finite log loss infinite, and none is a
+# subnormal number, which is slow to compute with.
+_LOWEST = -230.0
+_SIGNS = np.array([1.0, -1.0])
+
+
+class Classes(Outcome):
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes, self.names, count = classes, classes.tolist(), len(classes)
+        self.crossed = (1,) if count == 2 else tuple(range(count))
+        self.contrast = np.eye(count)[1:] - np.eye(count)[0]
+        self.log_partition_at_zero = math.log(count)
+
+    def statistics(self, labels: Ints) -> Floats:
+        return (labels == np.arange(len(self.names))[:, None]).astype(np.float64)
+
+    def means(self, margins: Floats) -> Floats:
+        if len(margins) == 1:  # half the exponentials will do, since the odds cannot overflow
+            powers = np.ones((2, margins.shape[1]))
+            np.exp(np.clip(margins[0], _LOWEST, -_LOWEST), out=powers[1])
+        else:
+            powers = _powers(_below_top(margins))
+        return np.divide(powers, powers.sum(axis=0), out=powers)
+
+    def log_proba(self, margins: Floats) -> Floats:
+        return scipy.special.log_softmax(_below_top(margins), axis=0)
+
+    def loss_and_slope(self, margins: Floats, labels: Ints) -> tuple[Floats, Floats]:
+        if len(margins) == 1 and max(margins.max(), -margins.min()) < -_LOWEST:
+            sign = _SIGNS.take(labels)
+            odds = np.exp(np.multiply(margins, sign, out=margins), out=margins)  # against the label
+            total = odds[0] + 1
+            odds *= np.divide(sign, total, out=sign)
+            return np.log(total, out=total), odds
+        logits, own = _below_top(margins), labels * len(labels) + np.arange(len(labels))
+        own_logit = logits.take(own)
+        powers = _powers(logits)
+        total = powers.take(own)
+        powers.put(own, 0)
+        others = powers.sum(axis=0)
+        powers.put(own, -others)  # p - 1 would lose its digits where p is near 1
+        total += others
+        return np.log(total) - own_logit, np.divide(powers[1:], total, out=powers[1:])
+
+    def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
+        for a, variance in enumerate(self.variances(means)[1:]):
+            yield a, a, variance
+            for b in range(a + 1, len(means) - 1):
+                yield a, b, -means[a + 1] * means[b + 1]
+
+    def curvature_times(self, means: Floats, change: Floats) -> Floats:
+        if len(means) == 2:
+            return means[0] * means[1] * change
+        return means[1:] * (change - (means[1:] * change).sum(axis=0))
+
+    def variances(self, means: Floats) -> Floats:
+        return means * ((1 - np.eye(len(means))) @ means)  # 1 - p would lose its digits
+
+    def largest_move(self, change: Floats) -> float:
+        return float(np.maximum(change.max(), 0) - np.minimum(change.min(), 0)) / 4
+
+    def entropy_cones(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+        proba = [cp.Variable(len(weights), name=f"p{k}") for k in range(len(self.names))]
+        entropy = [cp.Variable(len(weights), name=f"entropy{k}") for k in range(len(self.names))]
+        prior = np.ones(len(self.names)) if offset is None else self.means(offset)
+        # The cones say entropy <= -weights * p * log(p / q). With the weights inside them, rows of
+        # tiny mass stay visible to a solver; and p needs no bound, which ECOS stumbles on.
+        cones = [
+            cp.ExpCone(h, cp.multiply(weights, p), weights * q)
+            for h, p, q in zip(entropy, proba, prior, strict=True)
+        ]
+        return proba, sum(map(cp.sum, entropy)), [sum(proba[1:], proba[0]) == 1, *cones]
+
+    def partition_cones(
+        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
+    ) -> tuple[Any, list[Any]]:
+        partition = cp.Variable(len(weights), name="partition")
+        shares = [cp.Variable(len(weights), name=f"share{k}") for k in range(len(self.names))]
+        if offset is not None:
+            logits = [z + weights * q for z, q in zip(logits, self.log_proba(offset), strict=True)]
+        # The perspective form of partition >= weights * logsumexp(z). Solvers fail far more often
+        # on cvxpy's log_sum_exp when the weights span many orders of magnitude.
+        cones = [
+            cp.ExpCone(z - partition, weights, share)
+            for z, share in zip(logits, shares, strict=True)
+        ]
+        return cp.sum(partition), [sum(shares[1:], shares[0]) <= weights, *cones]
+
+
+def _below_top(margins: Floats) -> Floats:
+    """Every class's logit less the row's highest."""
+    logits = np.empty((len(margins) + 1, margins.shape[1]))
+    np.negative(margins.max(axis=0, initial=0.0), out=logits[0])
+    np.add(margins, logits[0], out=logits[1:])
+    return logits
+
+
+def _powers(logits: Floats) -> Floats:
+    return np.exp(np.maximum(logits, _LOWEST, out=logits), out=logits)

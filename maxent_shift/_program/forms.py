@@ -1,0 +1,131 @@
+"""The program as two cvxpy problems, each beside the step that reads theta back from it.
+
+Both are multiplied by the number of rows, and measure each moment in its own unit.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats
+from .._base.checks import blaming
+from .._base.errors import SpecError
+from .design import Design
+from .program import Program
+from .rows import Block
+
+_MOST_CONES = 600_000
+_MOST_CELLS = 20_000_000
+
+
+class Primal:
+    """Maximum entropy under the constraints."""
+
+    def __init__(self, program: Program) -> None:
+        design, scale, self._unit = program.design, program.rows.n_rows, program.unit
+        wide, weights, offset = _gathered(program)
+        means, objective, constraints = design.outcome.entropy_cones(weights, offset)
+        residuals = []
+        for term in program.terms:
+            free = cp.Variable(len(term.unit), name=f"residual[{term.name}]")
+            residuals.append(cp.multiply(term.set.primal_unit(term.unit, scale), free))
+            payment, limits = term.set.primal(residuals[-1], scale)
+            objective, constraints = objective - payment, constraints + limits
+        moments, links = moment_expression(design, wide, means, 1 / program.unit)
+        size = scale / program.unit
+        self._matching = moments - size * program.centre == cp.multiply(size, cp.hstack(residuals))
+        self.problem = cp.Problem(cp.Maximize(objective), [self._matching, *constraints, *links])
+
+    def theta(self) -> Floats:
+        return -self._matching.dual_value / self._unit
+
+
+class Dual:
+    """Penalised log loss in theta."""
+
+    def __init__(self, program: Program) -> None:
+        design, scale, self._unit = program.design, program.rows.n_rows, program.unit
+        wide, weights, offset = _gathered(program)
+        self._scaled = scaled = cp.Variable(design.size, name="theta_times_unit")
+        logits, links = [], []
+        for index in range(design.n_logits):
+            mapping = design.to_logit(index) @ sp.diags_array(1 / program.unit)
+            if mapping.nnz and design.is_sparse:  # multiplying out would fill in centred columns
+                coefficients = cp.Variable(design.width)
+                links.append(coefficients == sp.csc_array(mapping) @ scaled)
+                logits.append(sp.csc_array(wide) @ coefficients)
+            else:
+                logits.append(sp.csc_array(wide @ mapping) @ scaled if mapping.nnz else 0.0)
+        objective, constraints = design.outcome.partition_cones(logits, weights, offset)
+        objective -= (scale * program.centre / program.unit) @ scaled
+        for term, span in program.spans:
+            with blaming(term.name):
+                paid, domain = term.set.dual(cp.multiply(-1 / term.unit, scaled[span]), scale)
+            objective, constraints = objective + paid, constraints + domain
+        self.problem = cp.Problem(cp.Minimize(objective), constraints + links)
+
+    def theta(self) -> Floats:
+        return self._scaled.value / self._unit
+
+
+class Forms:
+    """A program with its two cvxpy forms, each built on first use."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forms, (self.program,)  # a solved cvxpy problem cannot be pickled
+
+    @cached_property
+    def primal(self) -> Primal:
+        return Primal(self.program)
+
+    @cached_property
+    def dual(self) -> Dual:
+        return Dual(self.program)
+
+
+def fits_conic_solvers(program: Program) -> bool:
+    cones = program.rows.n_rows * program.design.n_logits
+    return cones <= _MOST_CONES and cones * program.design.cells_per_row <= _MOST_CELLS
+
+
+def _gathered(program: Program) -> tuple[sp.csr_array, Floats, Floats | None]:
+    """The weighted wide matrix, its weights and the prior's offset, for all the rows."""
+    design, scale = program.design, program.rows.n_rows
+    if not fits_conic_solvers(program):
+        raise SpecError(
+            f"A cvxpy form of {scale:,} rows, {design.n_logits} classes and "
+            f"{design.cells_per_row:,} columns is too large: the limits are {_MOST_CONES:,} rows x "
+            f"classes and {_MOST_CELLS:,} rows x classes x columns. Call solve() without a form, "
+            'or with solver="NEWTON", or use fewer rows.'
+        )
+
+    def parts(block: Block) -> tuple[Any, ...]:
+        weights = scale * block.mass
+        return sp.csr_array(block.columns.matrix(weights)), weights, block.offset
+
+    wide, weights, offsets = zip(*program.rows.gather(parts), strict=True)
+    offset = None if offsets[0] is None else np.hstack(offsets)
+    return sp.vstack(wide, format="csr"), np.hstack(weights), offset
+
+
+def moment_expression(
+    design: Design, wide: Any, means: Sequence[Any], scale: Floats
+) -> tuple[Any, list[Any]]:
+    """`scale` times the moments of these means on the rows of `wide`, and its constraints."""
+    parts, constraints = [], []
+    for index in range(design.n_logits)[design.used_logits]:
+        mapping = design.to_logit(index) @ sp.diags_array(scale)
+        if design.is_sparse:  # multiplying out would fill in the centred columns
+            sums = cp.Variable(design.width)
+            constraints.append(sp.csc_array(wide.T) @ means[index] == sums)
+            parts.append(sp.csc_array(mapping.T) @ sums)
+        else:
+            parts.append(sp.csc_array((wide @ mapping).T) @ means[index])
+    return sum(parts[1:], parts[0]), constraints

@@ -1,0 +1,83 @@
+"""A program's rows: self-contained blocks, and one way to go over them."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints, RowIndex
+from .._base.blocks import add_up, row_blocks, sum_blocks
+from .columns import Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """All that a pass needs to know of some rows. In each array, rows run across."""
+
+    columns: Columns
+    mass: Floats
+    counts: Floats  # how many rows each row stands for
+    labels: Any  # the outcome's codes; any will do for rows that have no labels
+    offset: Floats | None = None  # a prior's margins
+    span: Any = None  # where these rows lie among all
+    kept: Any = None  # see `Rows.keeping`
+
+    def take(self, rows: RowIndex, kept: Any = None) -> Block:
+        mass, counts, labels = self.mass[rows], self.counts[rows], self.labels[..., rows]
+        offset = None if self.offset is None else self.offset[:, rows]
+        return Block(self.columns.take(rows), mass, counts, labels, offset, rows, kept)
+
+    def margins(self, coefficients: Floats) -> Floats:
+        margins = self.columns.forward(coefficients)
+        return margins if self.offset is None else np.add(margins, self.offset, out=margins)
+
+
+class Rows(ABC):
+    """Where the blocks are kept. Solvers reach rows through these methods alone."""
+
+    n_rows: int
+
+    @abstractmethod
+    def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
+        """Combine what `work` gives for each block, in the rows' order."""
+
+    @abstractmethod
+    def keeping(self, work: Callable[[Block], Any]) -> Rows:
+        """The same rows, with `work`'s result for each block as its `kept`, for many passes."""
+
+    @abstractmethod
+    def take(self, rows: Ints, shares: Floats | float = 1.0) -> Rows:
+        """A share of some rows, with their masses scaled up to stand for all."""
+
+    def gather(self, work: Callable[[Block], Any]) -> list[Any]:
+        """Every block's result, for the few jobs that need all the rows in one place."""
+        return self.reduce(lambda block: [work(block)], operator.add)
+
+    def largest(self, work: Callable[[Block], float]) -> float:
+        return float(self.reduce(work, np.maximum))
+
+
+class MemoryRows(Rows):
+    """Rows in this process. Blocks are cut for each pass, so lazy columns are never all held."""
+
+    def __init__(self, whole: Block, cells_per_row: int, kept: Sequence[Any] = ()) -> None:
+        self._whole, self._cells_per_row, self.n_rows = whole, cells_per_row, len(whole.mass)
+        self._parts = list(zip_longest(row_blocks(self.n_rows, cells_per_row), kept))
+
+    def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
+        return sum_blocks(lambda part: work(self._whole.take(*part)), self._parts, combine)
+
+    def keeping(self, work: Callable[[Block], Any]) -> Rows:
+        return MemoryRows(self._whole, self._cells_per_row, self.gather(work))
+
+    def take(self, rows: Ints, shares: Floats | float = 1.0) -> Rows:
+        some = self._whole.take(rows)
+        counts = some.counts * shares
+        mass = some.mass * shares * (self._whole.counts.sum() / counts.sum())
+        return MemoryRows(replace(some, mass=mass, counts=counts), self._cells_per_row)

@@ -1,0 +1,111 @@
+"""Bounds on each entry: stated ones, or those that sampling error calls for."""
+
+import math
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import ndtri
+
+from .._base.arrays import Floats
+from .._base.checks import check_number
+from .._base.declaration import describe
+from .._base.errors import SpecError
+from .base import BuiltInSet
+from .layout import Layout
+from .numeric import Jacobian, NumericSet
+
+
+class Box(BuiltInSet):
+    """Bounds on each entry: on the residual in a `Match`, on the mean itself in an `Expect`.
+
+    Args:
+        lower: A number, one for each entry, or None for no bound.
+        upper: The same.
+    """
+
+    _takes_value = False
+
+    def __init__(self, lower: Any = None, upper: Any = None) -> None:
+        self.lower = lower
+        self.upper = upper
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"{type(self).__name__}({describe(self.lower)}, {describe(self.upper)})"
+
+    def _native(self, layout: Layout) -> NumericSet:
+        lower = layout.per_entry(self.lower, "Box's lower", -math.inf)
+        upper = layout.per_entry(self.upper, "Box's upper", math.inf)
+        if (lower > upper).any() or np.isposinf(lower).any() or np.isneginf(upper).any():
+            raise SpecError(f"{self!r} is empty: lower is above upper. Swap them.")
+        return NumericBox(lower, upper)
+
+    def _loosened(self, factor: float) -> dict[str, Any]:
+        def scaled(end: Any) -> Any:
+            if np.ndim(end):
+                return [scaled(entry) for entry in end]
+            return None if end is None else float(end) * math.sqrt(factor)
+
+        return {"lower": scaled(self.lower), "upper": scaled(self.upper)}
+
+
+class SamplingError(BuiltInSet):
+    """For a `Match`: a box as wide as the sampling error of the labels could be.
+
+    Entry k has half-width `z * sqrt(sum_i (h_i * range_y f_ik)^2) / (2n)`, where z is the normal
+    quantile for `level`, Bonferroni-corrected over the entries.
+    """
+
+    def __init__(self, level: float = 0.95) -> None:
+        self.level = level
+
+    def _native(self, layout: Layout) -> NumericSet:
+        level = check_number(self, "level", self.level, least=0, most=1, exclusive=True)
+        if layout.standard_error is None:
+            raise SpecError(
+                "SamplingError is for Match only, on its whole residual, since it measures the "
+                "labelled sample. Give an Expect a Box, or a value and a Ball."
+            )
+        half_width = -ndtri((1 - level) / (2 * layout.size)) * layout.standard_error()
+        return NumericBox(-half_width, half_width)
+
+
+class NumericBox(NumericSet):
+    is_separable = True
+    ends: tuple[Floats, Floats]
+
+    def __init__(self, lower: Floats, upper: Floats) -> None:
+        self.ends = lower, upper
+        self.surrounds_zero = bool((lower < 0).all() and (upper > 0).all())
+        # An open end is replaced by the other, since the domain rules that side out.
+        low = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, 0.0))
+        self._finite_ends = low, np.where(np.isfinite(upper), upper, low)
+
+    def constraints(self, residual: Any) -> list[Any]:
+        lower, upper = self.ends
+        fixed = np.flatnonzero(lower == upper)
+        above, below = (np.flatnonzero(np.isfinite(end) & (lower < upper)) for end in self.ends)
+        found = [residual[fixed] == lower[fixed]] if len(fixed) else []
+        found += [residual[above] >= lower[above]] if len(above) else []
+        return found + ([residual[below] <= upper[below]] if len(below) else [])
+
+    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+        lower, upper = self._finite_ends
+        term, wide = (lower + upper) / 2 @ direction, np.flatnonzero(upper > lower)
+        if len(wide):
+            term += cp.sum(cp.abs(cp.multiply((upper - lower)[wide] / 2, direction[wide])))
+        no_lower, no_upper = (np.flatnonzero(np.isinf(end)) for end in self.ends)
+        domain = [direction[no_lower] >= 0] if len(no_lower) else []
+        return scale * term, domain + ([direction[no_upper] <= 0] if len(no_upper) else [])
+
+    def dual_term(self, direction: Floats, near: Floats) -> float:
+        return float(np.where(direction < 0, *self._finite_ends) @ direction)
+
+    def admissible(self, direction: Floats) -> Floats:
+        return np.where(np.isinf(np.where(direction < 0, *self.ends)), 0.0, direction)
+
+    def project(self, point: Floats) -> Floats:
+        return np.minimum(np.maximum(point, self.ends[0]), self.ends[1])
+
+    def jacobian(self, point: Floats) -> Jacobian:
+        return Jacobian(((point > self.ends[0]) & (point < self.ends[1])).astype(np.float64))

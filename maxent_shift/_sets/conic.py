@@ -1,0 +1,174 @@
+"""A set known only by its cvxpy constraints. All else about it is a small cvxpy problem."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.conic import solve_small
+from .._base.errors import SpecError
+from .._data.calling import call_user
+from .layout import Layout, Residual
+from .numeric import NumericSet
+
+
+class Payment(cp.Variable):
+    """In `cost <= Payment()`, marks a cost that the primal pays.
+
+    So a `Ridge`'s payment travels with its constraints, into a subclass or a `Convex`.
+    """
+
+
+class ConicSet(NumericSet):
+    """Holds a copy of what the user's code gave once. Only its Parameters can still change."""
+
+    is_native = False
+
+    def __init__(
+        self, title: str, unit: Floats, residual: Any, cost: Any, limits: list[Any]
+    ) -> None:
+        self._title, self._unit = title, unit
+        self.parameters = cp.Problem(cp.Minimize(cost), limits).parameters()
+        self._residual = cp.Variable(len(unit))
+        kept = [(parameter, parameter) for parameter in self.parameters]
+        self._written = _copied((cost, limits), [(residual, self._residual), *kept])
+        self._pays, self.is_hard = not cost.is_constant(), bool(limits)
+        # Parameters let cvxpy compile each problem once, for the many times that it is solved.
+        self._scaled = scaled = cp.Variable(len(unit))
+        self._point, self._slope = cp.Parameter(len(unit)), cp.Parameter(len(unit))
+        self._price = cp.Parameter(nonneg=True)
+        (cost, inside), apart = self._on(cp.multiply(unit, scaled)), scaled - self._point
+        self._nearest = cp.Problem(cp.Minimize(cp.norm(apart)), inside)
+        gain = self._slope @ scaled - self._price * cost
+        self._furthest = cp.Problem(cp.Maximize(gain), [*inside, cp.abs(apart) <= 1])
+        self._latest: tuple[bytes, Floats] | None = None
+        self.project(np.zeros(len(unit)))  # refuses a set that is empty
+
+    @classmethod
+    def of(cls, constraints: Callable[[Any], Any], title: str, layout: Layout) -> ConicSet:
+        residual = Residual(layout)
+        result = call_user(constraints, title, residual)
+        cost, limits = cp.Constant(0.0), []
+        for found in result if isinstance(result, list | tuple) else [result]:
+            _check(found, title)
+            if not isinstance(found.args[-1], Payment):
+                limits.append(found)
+            elif all(variable is residual for variable in found.args[0].variables()):
+                cost += found.args[0]
+            else:
+                raise SpecError(
+                    f"{title} puts a Ridge on a variable of its own. Put it on the residual."
+                )
+        return cls(title, layout.unit, residual, cost, limits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A solved cvxpy problem cannot be pickled.
+        return ConicSet, (self._title, self._unit, self._residual, *self._written)
+
+    def _on(self, residual: Any, *, fixed: bool = False) -> tuple[Any, list[Any]]:
+        """The cost and the limits for an expression. `fixed` takes the Parameters' values."""
+        parameters = [(p, cp.Constant(p.value) if fixed else p) for p in self.parameters]
+        return _copied(self._written, [(self._residual, residual), *parameters])
+
+    def constraints(self, residual: Any) -> list[Any]:
+        return self._on(residual)[1]
+
+    def primal(self, residual: Any, scale: float) -> tuple[Any, list[Any]]:
+        cost, limits = self._on(residual)
+        return scale * cost, limits
+
+    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+        size, bound = len(self._unit), cp.Variable()
+        point = cp.Variable(size + self._pays)  # the residual in units, and then what it costs
+        cost, inside = self._on(cp.multiply(self._unit, point[:size]), fixed=True)
+        slope = cp.multiply(self._unit, direction)
+        if self._pays:
+            inside, slope = [*inside, cost <= point[size]], cp.hstack([slope, -np.ones(1)])
+        if not inside:
+            return 0.0, [direction == 0]
+        try:
+            support = cp.suppfunc(point, inside)(slope)
+        except (ValueError, NotImplementedError) as error:
+            raise SpecError(
+                f"cvxpy cannot form the dual of {self._title}: {error} "
+                'Write it with numbers and plain variables, or solve with form="primal".'
+            ) from error
+        # Through an epigraph, or reading the problem's value would solve the set once more.
+        return scale * bound, [support <= bound]
+
+    def dual_term(self, direction: Floats, near: Floats) -> float:
+        # An unbounded set has infinite support a rounding error away from the right direction.
+        # Cutting it far from the optimum makes that finite and leaves the optimum as it is.
+        slope = direction * self._unit
+        size = np.abs(slope).max() or float(self._pays)
+        if size == 0:
+            return 0.0
+        self._point.value = self.project(near) / self._unit
+        self._slope.value, self._price.value = slope / size, 1 / size
+        furthest = self._optimum(self._furthest)
+        return float(direction @ furthest) - self.payment(furthest)
+
+    def project(self, point: Floats) -> Floats:
+        """The nearest point, with each entry measured in its own unit."""
+        key = point.tobytes() + values_of(self.parameters)
+        if self._latest is None or self._latest[0] != key:
+            self._point.value = point / self._unit
+            self._latest = key, self._optimum(self._nearest) if self.is_hard else point.copy()
+        return self._latest[1]
+
+    def payment(self, residual: Floats) -> float:
+        self._residual.value = residual
+        return float(self._written[0].value)
+
+    def most_payment(self, reach: Floats) -> float:
+        return math.inf if self._pays else 0.0
+
+    def hardened(self, residual: Floats) -> NumericSet:
+        if not self._pays:
+            return self
+        (cost, limits), most = self._written, self.payment(residual)
+        limits = [*limits, cost / (most or 1.0) <= float(most > 0)]
+        return ConicSet(self._title, self._unit, self._residual, cp.Constant(0.0), limits)
+
+    def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
+        return self.project(residual)
+
+    def _optimum(self, problem: Any) -> Floats:
+        if not solve_small(problem):
+            raise SpecError(
+                f"{self._title} is empty, or Clarabel cannot work with it (status "
+                f"{problem.status}). Check that its constraints can hold together."
+            )
+        return self._scaled.value * self._unit
+
+
+def values_of(parameters: Sequence[Any]) -> bytes:
+    """A key that changes whenever one of these cvxpy Parameters does."""
+    if any(parameter.value is None for parameter in parameters):
+        raise SpecError("A set has a cvxpy Parameter without a value. Give it one.")
+    return b"".join(np.asarray(p.value, dtype=np.float64).tobytes() for p in parameters)
+
+
+def _copied(written: Any, replacements: Sequence[tuple[Any, Any]]) -> Any:
+    """A copy of cvxpy objects, with constants and variables of its own, but for those replaced."""
+    return copy.deepcopy(written, {id(old): new for old, new in replacements})
+
+
+def _check(constraint: Any, title: str) -> None:
+    if not isinstance(constraint, cp.constraints.constraint.Constraint):
+        raise SpecError(
+            f"{title} must return cvxpy constraints on the residual, such as "
+            f"[cp.norm(residual) <= 0.1], not {type(constraint).__name__}."
+        )
+    whole = any(v.attributes["integer"] or v.attributes["boolean"] for v in constraint.variables())
+    if whole or isinstance(constraint, cp.FiniteSet) or not constraint.is_dcp():
+        raise SpecError(
+            f"{title} is not convex by cvxpy's rules: {constraint}. Write it as convex <= "
+            "concave or affine == affine, without integer variables or finite sets."
+        )

@@ -1,0 +1,71 @@
+"""What a set needs to know of its constraint."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import SpecError, listed
+from .._data.column import level_name
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A constraint's entries, which run group by group."""
+
+    size: int
+    groups: tuple[str, ...]  # their names; without `by` there is one
+    unit: Floats  # the typical size of each entry
+    standard_error: Callable[[], Floats] | None  # an upper bound; only a Match has one
+
+    @classmethod
+    def plain(cls, size: int) -> Layout:
+        return cls(size, ("",), np.ones(size), None)
+
+    def per_entry(self, values: Any, what: str, missing: float = math.nan) -> Floats:
+        """One number, or one for each entry, as a vector. None stands for `missing`."""
+        if hasattr(values, "keys") and len(self.groups) > 1:
+            values = self._in_group_order(dict(values.items()), what)
+        try:
+            cells = np.array(values, dtype=object)
+            array = np.array([missing if v is None else v for v in cells.flat], dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise SpecError(f"{what} must be a number or an array of numbers: {error}") from error
+        if np.isnan(array).any():
+            raise SpecError(f"{what} holds NaN or None. Give numbers.")
+        if len(array) not in (1, self.size):
+            raise SpecError(
+                f"{what} has {len(array)} entries, but the constraint has {self.size} moments. "
+                "Give one number, or one for each."
+            )
+        if len(self.groups) > 1 and cells.squeeze().ndim > 1 and len(cells) != len(self.groups):
+            raise SpecError(f"{what} has shape {cells.shape}. Give one row for each group.")
+        return np.broadcast_to(array, self.size).copy()
+
+    def _in_group_order(self, values: dict[Any, Any], what: str) -> list[Any]:
+        """A mapping or a pandas Series, by its keys."""
+        by_level = {level_name(key): value for key, value in values.items()}
+        levels = [name.partition("=")[2] for name in self.groups]
+        if set(levels) <= set(by_level):
+            return [by_level[level] for level in levels]
+        keys = list(values)
+        if keys == list(range(len(keys))) or all(hasattr(key, "mid") for key in keys):
+            return [values[key] for key in sorted(keys)]  # positions, or the intervals of pd.cut
+        raise SpecError(
+            f"{what} has the keys {listed(keys)}, but the groups are {listed(self.groups)}. "
+            "Use the groups' levels as keys, or give a list in that order."
+        )
+
+
+class Residual(cp.Variable):
+    """What `BaseSet.constraints` gets. A built-in set that is handed it finds the layout there."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout.size, name="residual")
+        self.layout = layout

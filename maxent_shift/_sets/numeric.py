@@ -1,0 +1,97 @@
+"""A set at its constraint's size, in the form that solvers and reports use.
+
+The primal keeps the residual e within the set, and may pay for it as well. The dual then pays
+`dual_term(d)`, the most that `d . e - payment(e)` can be, at d = -theta.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Matrix
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    """The derivative of a projection: `diag(diagonal) + sign * basis @ basis.T`."""
+
+    diagonal: Floats
+    basis: Matrix = None
+    sign: float = 1.0
+
+    def times(self, vector: Floats) -> Floats:
+        product = self.diagonal * vector
+        if self.basis is None:
+            return product
+        return product + self.sign * (self.basis @ (vector @ self.basis))
+
+    def dense(self) -> Floats:
+        matrix = np.diag(self.diagonal)
+        return matrix if self.basis is None else matrix + self.sign * (self.basis @ self.basis.T)
+
+
+class NumericSet(ABC):
+    """Nothing outside this folder asks which set it has. It asks for one of these."""
+
+    ridge = 0.0  # the dual term's curvature, which Newton's method adds to the Hessian
+    is_smooth = False  # the dual term is that ridge and nothing more
+    is_native = True  # it needs no cvxpy to project, and has a `jacobian`
+    is_separable = False  # a product of intervals
+    is_hard = True  # some residuals are ruled out
+    is_round = False  # with no corners, it tells apart thetas that predict alike
+    surrounds_zero = False  # so that a Match has finite multipliers
+    ends: tuple[Floats, Floats] | None = None  # for reports: each entry's range
+    radius: float | None = None  # or that of all together
+    parameters: Sequence[Any] = ()  # the cvxpy Parameters that it reads
+
+    @abstractmethod
+    def constraints(self, residual: Any) -> list[Any]:
+        """For cvxpy: what must hold."""
+
+    def primal(self, residual: Any, scale: float) -> tuple[Any, list[Any]]:
+        """For cvxpy: `scale` times the payment, and the constraints."""
+        return 0.0, self.constraints(residual)
+
+    def primal_unit(self, unit: Floats, scale: float) -> Floats:
+        """The residual's unit in a primal that is multiplied by `scale`."""
+        return unit / scale
+
+    @abstractmethod
+    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+        """For cvxpy: `scale` times the dual term, and constraints for its domain."""
+
+    @abstractmethod
+    def dual_term(self, direction: Floats, near: Floats) -> float:
+        """`near` is a residual close to the optimal one."""
+
+    @abstractmethod
+    def project(self, point: Floats) -> Floats:
+        """The nearest point of the set."""
+
+    def jacobian(self, point: Floats) -> Jacobian:
+        """For a native set that is not smooth."""
+        raise NotImplementedError
+
+    def payment(self, residual: Floats) -> float:
+        return 0.0
+
+    def most_payment(self, reach: Floats) -> float:
+        """The most that it can charge for a residual whose entries are no larger than these."""
+        return self.payment(reach)
+
+    def admissible(self, direction: Floats) -> Floats:
+        """The nearest direction in which the dual term is finite."""
+        return direction
+
+    def hardened(self, residual: Floats) -> NumericSet:
+        """The set with no payment: the residuals that cost no more than this one."""
+        return self
+
+    def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
+        """The residual, moved by its rounding error to where theta is exactly optimal."""
+        return self.project(residual - theta * (unit if self.is_separable else unit.min()) ** 2)
