@@ -96,7 +96,7 @@ class ConicSet(NumericSet):
             support = cp.suppfunc(point, inside)(slope)
         except (ValueError, NotImplementedError) as error:
             raise SpecError(
-                f"cvxpy cannot form the dual of {self._title}: {error} "
+                f"cvxpy cannot form the dual of {self._title}: {' '.join(str(error).split())} "
                 'Write it with numbers and plain variables, or solve with form="primal".'
             ) from error
         # Through an epigraph, or reading the problem's value would solve the set once more.

@@ -61,8 +61,8 @@ def test_an_optimum_names_its_rows():
 
 def test_a_path_calls_a_mean_a_mean():
     problem = problem_with(ms.Expect(SICK, within=ms.Box(0, 1), name="belief"))
-    header, line = str(problem.path("belief", [ms.Box(0.1, 0.15)])).splitlines()[1:3]
-    assert (header.split()[-2], line.split()[-2]) == ("mean", "0.15")
+    header, line = str(problem.path("belief", [ms.Box(0.1, 0.25)])).splitlines()[1:3]
+    assert (header.split()[-2], line.split()[-2]) == ("mean", "0.25")
     assert "|residual|" in str(problem.path("source", [0.1]))
 
 
