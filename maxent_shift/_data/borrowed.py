@@ -2,25 +2,46 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import zlib
 from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
+from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
 from .._base.arrays import Floats
-from .._base.blocks import row_blocks, sum_blocks, weighted_rows
+from .._base.blocks import BLOCK_CELLS, row_blocks, sum_blocks, weighted_rows
 from .._base.errors import DataError
-from .table import Table, as_frame
+from .native import as_frame
+from .table import Table
+
+
+def detached(rows: Any) -> Any:
+    """The rows, out of reach of the user's later edits as far as that is cheap."""
+    if _is_copied(rows):
+        return copy.copy(rows) if isinstance(rows, np.ndarray) else rows.copy()
+    if (frame := as_frame(rows)) is None:
+        return rows
+    # Where pandas can, `assign` puts off the copy until a write.
+    return rows.assign() if frame.implementation.is_pandas() else frame.clone().to_native()
+
+
+def _is_copied(rows: Any) -> bool:
+    if isinstance(rows, np.ndarray):
+        return rows.size <= BLOCK_CELLS or rows.dtype.kind not in "biuf"
+    return sp.issparse(rows) or (is_pandas_dataframe(rows) and rows.size <= BLOCK_CELLS)
 
 
 class Borrowed:
-    """Watches a table's cells. A large array is not copied, and a frame may wrap one."""
+    """Watches what `detached` leaves shared: a large array, or those that a frame wraps."""
 
     def __init__(self, table: Table, what: str) -> None:
-        self._rows, self._what = table.native, what
-        self._checksum = _checksum(self._rows) if table.checksum is None else table.checksum
+        self._rows, self._what = None if _is_copied(table.native) else table.native, what
+        scanned = None if self._rows is None else table.checksum
+        self._checksum = _checksum(self._rows) if scanned is None else scanned
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled copy is its own, and may round otherwise. Only an earlier edit still counts.
@@ -39,8 +60,8 @@ def _checksum(rows: Any) -> int:
     if (frame := as_frame(rows)) is not None:
         numeric = (s.to_numpy() for s in frame.iter_columns() if s.dtype.is_numeric())
         return hash(tuple(_checksum(cells[:, None]) for cells in numeric))
-    if not isinstance(rows, np.ndarray) or rows.dtype.kind not in "biuf":
-        return 0  # reading made a copy
+    if rows is None or rows.dtype.kind not in "biuf":
+        return 0
 
     def of_block(span: slice) -> tuple[int]:
         return (block_checksum(side_by_side(rows[span]), span),)

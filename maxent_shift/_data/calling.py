@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Matrix
 from .._base.errors import DataError, MaxentShiftError, SpecError
 from .._base.process import quietly
+from .native import as_array
 from .table import Table
 
 _PROBED_ROWS = 200
@@ -38,7 +39,7 @@ def checked_matrix(result: Any, n_rows: int, what: str, *, allow_infinite: bool 
         matrix = sp.csr_array(result, dtype=np.float64)
     else:
         try:
-            cells = np.asarray(result.to_numpy() if hasattr(result, "to_numpy") else result)
+            cells = as_array(result)
             if cells.dtype.kind == "c":
                 raise TypeError("they are complex")
             matrix = cells.astype(np.float64, copy=False)

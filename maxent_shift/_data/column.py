@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import datetime as dt
 import numbers
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from narwhals.stable.v2.dependencies import get_pandas
 
-from .._base.arrays import Floats, Ints, Name
+from .._base.arrays import Bools, Floats, Ints, Name
 from .._base.errors import DataError
 
 _DATES = (dt.date, dt.timedelta, np.datetime64, np.timedelta64)
 _NUMBERS = (numbers.Real, Decimal, np.bool_, *_DATES)
+_EPOCH = np.datetime64(0, "s")
+# Plain cells, or a categorical type: one that takes any level, lists them, or also ranks them.
+Storage: TypeAlias = Literal["", "open", "listed", "ordered"]
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,29 @@ class Categories:
 
     codes: Ints
     levels: tuple[str, ...]
-    declared: bool = False  # the levels are in the order of a categorical type; otherwise sorted
+    storage: Storage = ""
+    values: Mapping[str, Any] = field(default_factory=dict)  # the levels that were not text
 
     def __getitem__(self, rows: Any) -> Categories:
-        return Categories(self.codes[rows], self.levels, self.declared)
+        return replace(self, codes=self.codes[rows])
+
+    @property
+    def declared(self) -> bool:
+        """Whether the levels are those of a categorical type, in its order."""
+        return self.storage in ("listed", "ordered")
+
+    def own(self) -> list[Any]:
+        """The levels as the user's own values."""
+        return [self.values.get(level, level) for level in self.levels]
+
+    def cells(self) -> np.ndarray:
+        return np.fromiter([*self.own(), None], dtype=object)[self.codes]
+
+    def followed_by(self, other: Categories) -> Categories:
+        """These rows and then the other's, whose new levels come last."""
+        levels = tuple(dict.fromkeys(self.levels + other.levels))
+        codes = np.concatenate([self.codes, other.recoded(levels)])
+        return Categories(codes, levels, self.storage, {**other.values, **self.values})
 
     def recoded(self, levels: Sequence[str], *, unknown: int = -1, missing: int = -1) -> Ints:
         """Each row's position among other levels."""
@@ -45,19 +68,26 @@ Column: TypeAlias = Floats | Categories  # numbers are NaN where missing
 
 def is_missing(value: Any) -> bool:
     """Whether a cell is None, NaN, NaT or pandas' NA."""
-    if value is None or type(value).__name__ == "NAType":
+    if value is None or value is getattr(get_pandas(), "NA", None):
         return True
     return isinstance(value, _NUMBERS) and bool(value != value)
 
 
 def is_date(value: Any) -> bool:
     """Whether a cell is a date, a duration or one of pandas' periods."""
-    return isinstance(value, _DATES) or type(value).__name__ == "Period"
+    return isinstance(value, (*_DATES, getattr(get_pandas(), "Period", ())))
 
 
-def missing_count(column: Column) -> int:
-    gaps = column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
-    return int(gaps.sum())
+def is_gap(column: Column) -> Bools:
+    return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
+
+
+def with_gaps_filled(column: Column, fill: Any) -> Column:
+    """`fill` is a number or a level."""
+    if not isinstance(column, Categories):
+        return np.where(np.isnan(column), fill, column)
+    levels = tuple(dict.fromkeys([*column.levels, fill]))
+    return replace(column, codes=column.recoded(levels, missing=levels.index(fill)), levels=levels)
 
 
 def level_name(value: Any) -> str:
@@ -69,7 +99,7 @@ def level_name(value: Any) -> str:
 
 def as_number(value: Any) -> float:
     """A number as a float; a date as seconds since 1970 (UTC), a duration as seconds."""
-    if type(value).__name__ == "Period":
+    if is_date(value) and not isinstance(value, _DATES):  # a period
         value = value.to_timestamp()
     if isinstance(value, dt.datetime) and value.tzinfo is not None:
         return value.timestamp()
@@ -77,13 +107,27 @@ def as_number(value: Any) -> float:
         return value.total_seconds()
     if isinstance(value, _DATES):
         stamp = np.datetime64(value) if isinstance(value, dt.date) else value
-        return float(_seconds(np.array([stamp]))[0])
+        return float(as_floats(np.array([stamp]))[0])
     return float(value)
 
 
-def _seconds(values: np.ndarray) -> Floats:
-    elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-    return np.asarray(elapsed / np.timedelta64(1, "s"), dtype=np.float64)
+def as_floats(values: np.ndarray) -> Floats:
+    """`as_number` for a typed array."""
+    values = values - _EPOCH if values.dtype.kind == "M" else values
+    values = values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values
+    return np.asarray(values, dtype=np.float64)
+
+
+def as_type(values: Floats, dtype: np.dtype) -> np.ndarray:
+    """The way back, to the nearest values of a type. With gaps, whole numbers stay floats."""
+    if dtype.kind in "mM":
+        elapsed = (values * 1e6).round().astype("m8[us]")
+        return (elapsed + _EPOCH if dtype.kind == "M" else elapsed).astype(dtype)
+    if dtype.kind == "f":
+        return values.astype(dtype)
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    whole = values.round().clip(least, np.nextafter(most + 1.0, 0)) // 1
+    return whole if np.isnan(values).any() else whole.astype(dtype)
 
 
 def read_column(values: np.ndarray, name: Name, what: str) -> Column:
@@ -91,29 +135,27 @@ def read_column(values: np.ndarray, name: Name, what: str) -> Column:
     kind = values.dtype.kind
     if kind == "c":
         raise DataError(f"Complex data not supported: column {name!r} of {what}. Pass real parts.")
-    if kind in "biuf":
-        return np.asarray(values, dtype=np.float64)
-    if kind in "mM":
-        return _seconds(values)
+    if kind in "biufmM":
+        return as_floats(values)
     cells = values.tolist()
     if all(isinstance(cell, _NUMBERS) or is_missing(cell) or is_date(cell) for cell in cells):
         return np.array([np.nan if is_missing(cell) else as_number(cell) for cell in cells])
     return categories_of(cells)
 
 
-def categories_of(cells: list[Any], order: Sequence[Any] | None = None) -> Categories:
-    """Code the cells, with the levels in the given order, or sorted."""
+def categories_of(cells: list[Any], storage: Storage = "") -> Categories:
+    """Code the cells, with the levels sorted."""
     try:
-        distinct = dict.fromkeys(cells)
+        keys, distinct = cells, {cell: cell for cell in dict.fromkeys(cells)}
     except TypeError:  # lists or dicts as cells
-        cells = [cell if is_missing(cell) else str(cell) for cell in cells]
-        distinct = dict.fromkeys(cells)
-    names = {cell: level_name(cell) for cell in distinct if not is_missing(cell)}
-    levels = sorted(set(names.values())) if order is None else [level_name(v) for v in order]
-    position = {level: index for index, level in enumerate(levels)}
-    lookup = {cell: position[names[cell]] if cell in names else -1 for cell in distinct}
-    codes = np.fromiter(map(lookup.__getitem__, cells), dtype=np.intp, count=len(cells))
-    return Categories(codes, tuple(levels), order is not None)
+        keys = [cell if is_missing(cell) else str(cell) for cell in cells]
+        distinct = dict(zip(keys, cells, strict=True))
+    names = {key: level_name(key) for key in distinct if not is_missing(key)}
+    position = {level: index for index, level in enumerate(sorted(set(names.values())))}
+    lookup = {key: position[names[key]] if key in names else -1 for key in distinct}
+    codes = np.fromiter(map(lookup.__getitem__, keys), dtype=np.intp, count=len(keys))
+    values = {name: distinct[k] for k, name in names.items() if not isinstance(distinct[k], str)}
+    return Categories(codes, tuple(position), storage, values)
 
 
 def non_numbers(levels: Sequence[str]) -> list[str]:

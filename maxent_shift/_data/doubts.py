@@ -1,67 +1,129 @@
-"""Text columns that are probably not what their user meant."""
+"""Input that can be used, and is probably not what its user meant."""
 
 from __future__ import annotations
 
+import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._base.arrays import Name
+import numpy as np
+
+from .._base.arrays import Floats, Name
+from .._base.blocks import row_blocks
 from .._base.errors import listed, warn
 from .column import Categories, non_numbers
-from .reading import kind_mismatch
+from .schema import kind_mismatch
 from .table import Table
 
 _MISSING_MARKS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missing"}
-_MANY_LEVELS = 15
+# Text is judged by where its digits stand, and never parsed. Two groups of digits ("4 500",
+# "1 Mar 2021") are plain from a few levels on. One ("12%", "Mar 2021") could be a code, so it
+# takes many. Digits on the end of a word ("B12") and bands ("18-25") are names.
+_QUANTITIES = {
+    re.compile(r"(?<!\w)\d+\D+\d"): 3,
+    re.compile(r"^\W*\d|(?<!\w)\d+\D+\d|\s\d{4}$"): 15,
+}
+_BAND = re.compile(
+    r"(?!\d{4}-\d\d$)(\W*|\w+ )[\d.,]+\w? ?([-\u2013]|to|and)\W*[\d.,]+\D*|[(\[].*, .*"
+)
+_MUCH_EMPTIER = 0.15  # of the rows
 
 
 def check_text(source: Table, target: Table | None, names: Sequence[Name]) -> None:
     for name in names:
         columns: list[Any] = [table.column(name) for table in (source, target) if table is not None]
-        if not any(column.declared for column in columns):
-            _check_not_numbers(name, columns)
-        if len(columns) == 2:
-            _warn_of_spellings(name, *columns)
+        present = [column.present() for column in columns]
+        levels = sorted(set().union(*present))
+        if not any(column.storage for column in columns):
+            marked = _numbers_but_for_marks(levels)
+            if marked and len(present) == 2 and present[0] and not non_numbers(present[0]):
+                raise kind_mismatch(name, columns[1], "X_target")
+            _warn_of_quantities(name, levels, marked)
+        _warn_of_spellings(name, levels)
 
 
-def _check_not_numbers(name: Name, columns: Sequence[Categories]) -> None:
+def _numbers_but_for_marks(levels: Sequence[str]) -> bool:
     """One stray mark makes a reader take a whole column of numbers for text."""
-    present = [column.present() for column in columns]
-    levels = sorted(set().union(*present))
     stray = non_numbers([level.replace(",", ".") for level in levels])
-    marks_only = (
-        0 < len(stray) < len(levels) and {s.strip().lower() for s in stray} <= _MISSING_MARKS
+    return 0 < len(stray) < len(levels) and {s.strip().lower() for s in stray} <= _MISSING_MARKS
+
+
+def _warn_of_quantities(name: Name, levels: list[str], marked: bool) -> None:
+    tried = levels[:: len(levels) // 500 + 1]
+    for pattern, least in _QUANTITIES.items():
+        found = [text for text in tried if pattern.search(text) and not _BAND.fullmatch(text)]
+        if marked or (len(levels) >= least and len(found) >= 0.8 * len(tried)):
+            stray = [text for text in levels if not re.search(r"\d", text)]
+            warn(
+                f"Column {name!r} looks like numbers stored as text, or like dates "
+                f"({listed((found or levels)[:2] + stray[:2])}), and is read as {len(levels)} "
+                "categories. Remove any units and separators, and convert it with pd.to_numeric or "
+                "pd.to_datetime (in polars, .cast(pl.Float64) or .str.to_datetime()). If they are "
+                "categories, give it a categorical type."
+            )
+            return
+
+
+def _warn_of_spellings(name: Name, levels: Sequence[str]) -> None:
+    spellings = defaultdict(list)
+    for level in levels:
+        plain = unicodedata.normalize("NFKC", level).casefold()
+        spellings[re.sub(r"[\s\u200b\ufeff]", "", plain)].append(level)
+    if alike := [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]:
+        warn(
+            f"Column {name!r} has categories that differ only by case, spaces or Unicode form: "
+            f"{'; '.join(alike[:5])}. They count as different. Spell them alike."
+        )
+
+
+def check_gaps(
+    source: Table, weights: Floats, target: Table | None, target_weights: Floats
+) -> None:
+    """Filled cells are all alike, so unevenly many would pass for a shift, or hide one."""
+    _warn_of_blank_rows(source, "X")
+    if target is None or (source.complete and target.complete):
+        return
+    _warn_of_blank_rows(target, "X_target")
+    ours, theirs = _missing_shares(source, weights), _missing_shares(target, target_weights)
+    both = (ours + theirs) / 2
+    chance = 3 * np.sqrt(both * (1 - both) * (1 / source.n_rows + 1 / target.n_rows))
+    uneven = (np.abs(ours - theirs) > np.maximum(chance, _MUCH_EMPTIER)) | (
+        (ours == 1) != (theirs == 1)
     )
-    if marks_only and len(present) == 2 and present[0] and not non_numbers(present[0]):
-        raise kind_mismatch(name, columns[1], "X_target")
-    if marks_only or (len(levels) >= _MANY_LEVELS and len(stray) <= 0.2 * len(levels)):
-        example = f" (beside {listed(stray, 3)})" if stray else ""
-        warn(
-            f"Column {name!r} looks like numbers stored as text{example}, and is read as "
-            f"{len(levels)} categories. Convert it to numbers, or else to a categorical type."
-        )
-
-
-def _warn_of_spellings(name: Name, source: Categories, target: Categories) -> None:
-    def plain(level: str) -> str:
-        return "".join(level.split()).casefold()
-
-    known = set(source.present())
-    spelled = {plain(level): level for level in sorted(known)}
-    pairs = [
-        f"{spelled[plain(level)]!r} and {level!r}"
-        for level in target.present()
-        if level not in known and plain(level) in spelled
+    found = [
+        f"{source.names[i]!r} ({ours[i]:.0%} of X, {theirs[i]:.0%} of X_target)"
+        for i in np.flatnonzero(uneven).tolist()
     ]
-    if pairs:
+    if found:
         warn(
-            f"Column {name!r} has categories that differ only by case or spaces between X and "
-            f"X_target: {'; '.join(pairs[:5])}. They count as different. Spell them alike."
+            f"Far more cells are missing in one sample than in the other, in column "
+            f"{', '.join(found[:8])}{', ...' * (len(found) > 8)}. They are filled with one value, "
+            "which can pass for a shift or hide one. Fill them yourself, or drop the column."
         )
 
 
-def check_new_rows(table: Table, fitted: Iterable[tuple[Name, Sequence[str]]]) -> None:
-    """Name the categories of new rows that are not among each column's fitted levels."""
+def _missing_shares(table: Table, weights: Floats) -> Floats:
+    gaps, blocks = (
+        table.gaps(),
+        row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)),
+    )
+    return np.round(sum(weights[rows] @ gaps[rows] for rows in blocks) / weights.sum(), 9)
+
+
+def _warn_of_blank_rows(table: Table, what: str) -> None:
+    width = len(table.names)
+    if width > 1 and not table.complete and (count := (table.gaps().sum(axis=1) == width).sum()):
+        warn(
+            f"{what} has {count} wholly blank rows among {table.n_rows}. Every cell of theirs is "
+            "filled, so they count as typical rows. Drop them, unless that is meant."
+        )
+
+
+def check_new_rows(table: Table, fitted: Iterable[tuple[Name, Sequence[str]]]) -> Table:
+    """Warn of blank rows, and of categories that are not among each column's fitted levels."""
+    _warn_of_blank_rows(table, "X")
     for name, known in fitted:
         column = table.column(name)
         assert isinstance(column, Categories)
@@ -71,3 +133,4 @@ def check_new_rows(table: Table, fitted: Iterable[tuple[Name, Sequence[str]]]) -
                 f"{listed(unseen)}. They add nothing to a prediction. Check their spelling, "
                 "or include such rows in X_target."
             )
+    return table

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Ints, Name, Rows
 from .._base.errors import warn
 from .._base.records import record
-from .column import Categories, Column
+from .column import Categories, Column, with_gaps_filled
 from .numeric import LazyRows, Numeric
 from .statistics import mean_and_deviation
 from .table import Table
@@ -92,8 +92,7 @@ class Encoder:
                 known = tuple(dict.fromkeys([*levels, *column.levels]))
                 columns[name] = Categories(column.recoded(known, missing=int(fill)), known)
             else:
-                values = np.asarray(column)
-                columns[name] = np.where(np.isnan(values), fill, values)
+                columns[name] = with_gaps_filled(column, fill)
         return columns
 
     def _encode_columns(self, table: Table) -> Numeric:

@@ -10,6 +10,7 @@ import numpy as np
 from .._base.arrays import Floats, Ints
 from .._base.errors import DataError, listed
 from .column import is_missing
+from .native import as_array
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Labels:
 
 
 def _one_per_row(values: Any, n_rows: int, what: str) -> np.ndarray:
-    array = np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    array = as_array(values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         mixed = np.asarray(values, dtype=object)  # or a NaN among text would become a class
         array = array if all(isinstance(v, str) for v in mixed.flat) else mixed

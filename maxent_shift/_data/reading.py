@@ -1,9 +1,8 @@
-"""Read whatever a user passes as rows into a `Table`, and hold later rows to its `Schema`."""
+"""Read whatever a user passes as rows into a `Table`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,21 +10,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Name
-from .._base.blocks import BLOCK_CELLS, row_blocks, sum_blocks
-from .._base.errors import DataError, listed, warn
-from .._base.records import record
-from .borrowed import block_checksum, side_by_side
-from .column import (
-    Categories,
-    Column,
-    categories_of,
-    level_name,
-    missing_count,
-    non_numbers,
-    read_column,
-)
+from .._base.blocks import row_blocks, sum_blocks
+from .._base.errors import DataError, listed
+from .borrowed import block_checksum, detached, side_by_side
+from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
+from .native import as_frame
 from .statistics import column_sums
-from .table import Table, as_frame, select_native
+from .table import Table
 
 
 def read_table(
@@ -35,46 +26,48 @@ def read_table(
 
     `detach` puts them out of reach of the user's later edits, wherever that is cheap.
     """
-    frame = _open_frame(rows, what)
-    if frame is not None:
-        _check_shape(frame.shape, what)
-        if detach:  # `assign` copies only on a write where pandas can, and `clone` at once
-            rows = rows.assign() if frame.implementation.is_pandas() else frame.clone().to_native()
-            frame = as_frame(rows)
-        found = names or [_plain_name(name) for name in frame.columns]
+    rows = opened(rows, what)
+    rows = detached(rows) if detach else rows
+    if (frame := as_frame(rows)) is not None:
+        found = names or [plain_name(name) for name in frame.columns]
         series = zip(found, frame.iter_columns(), strict=True)
         return _from_columns({n: _read_series(s, n, what) for n, s in series}, rows, what)
-    array = rows if sp.issparse(rows) else _as_array(rows, what)
-    _check_shape(array.shape, what)
-    found, numeric = names or range(array.shape[1]), array.dtype.kind in "biuf"
-    if sp.issparse(array):
+    found, numeric = names or range(rows.shape[1]), rows.dtype.kind in "biuf"
+    if sp.issparse(rows):
         if not numeric:
             raise DataError(f"Complex data not supported in {what}. Pass real parts.")
-        return _from_sparse(array.copy() if detach else array, found, what)
-    array = (
-        array.copy("K") if detach and (array.size <= BLOCK_CELLS or not numeric) else array.view()
-    )
-    array.flags.writeable = False  # so that no feature function can change the others' rows
+        return _from_sparse(rows, found, what)
+    rows = rows.view()
+    rows.flags.writeable = False  # so that no feature function can change the others' rows
     if numeric:
-        return _from_array(array, found, what)
-    columns = {name: read_column(array[:, i], name, what) for i, name in enumerate(found)}
-    return _from_columns(columns, array, what)
+        return _from_array(rows, found, what)
+    columns = {name: read_column(rows[:, i], name, what) for i, name in enumerate(found)}
+    return _from_columns(columns, rows, what)
 
 
-def _plain_name(name: Any) -> Name:
+def plain_name(name: Any) -> Name:
     return int(name) if isinstance(name, int | np.integer) else str(name)
 
 
-def _open_frame(rows: Any, what: str) -> Any:
+def opened(rows: Any, what: str) -> Any:
+    """The rows as a frame, a sparse matrix or an array, with some rows and some columns."""
+    if hasattr(type(rows), "collect"):
+        raise DataError(f"{what} is a lazy frame. Call .collect() on it first.")
+    if (arrow := nw.dependencies.get_pyarrow()) is not None:
+        if isinstance(rows, arrow.RecordBatch | arrow.StructArray):
+            rows = arrow.table(rows)
+        elif isinstance(rows, arrow.Array | arrow.ChunkedArray):
+            rows = rows.to_pylist()  # a list for each row
     try:
-        return as_frame(rows)
+        if as_frame(rows) is None and not sp.issparse(rows):
+            rows = _cells(rows, what)
     except nw.exceptions.DuplicateError as error:
         raise DataError(f"{what} repeats a column name. Rename or drop it. {error}") from error
+    _check_shape(rows.shape, what)
+    return rows
 
 
-def _as_array(rows: Any, what: str) -> np.ndarray:
-    if hasattr(rows, "collect"):
-        raise DataError(f"{what} is a lazy frame. Call .collect() on it first.")
+def _cells(rows: Any, what: str) -> np.ndarray:
     if isinstance(rows, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(rows), np.nan, rows.data)
     try:
@@ -144,107 +137,34 @@ def _refuse_infinite(names: list[Name], what: str) -> None:
 def _from_columns(columns: dict[Name, Column], native: Any, what: str) -> Table:
     numeric = ((n, c) for n, c in columns.items() if not isinstance(c, Categories))
     _refuse_infinite([name for name, column in numeric if np.isinf(column).any()], what)
-    complete = not any(missing_count(column) for column in columns.values())
+    complete = not any(is_gap(column).any() for column in columns.values())
     return Table(list(columns), len(native), lambda: native, columns=columns, complete=complete)
 
 
 def _read_series(series: Any, name: Name, what: str) -> Column:
     dtype, native = series.dtype, series.to_native()
-    if dtype.is_decimal() or dtype in (nw.Int128, nw.UInt128):
-        return read_column(np.fromiter(series.to_list(), dtype=object), name, what)
-    if dtype.is_numeric():
-        return read_column(series.to_numpy(), name, what)
-    if hasattr(getattr(native, "dtype", None), "ordered"):  # a pandas categorical
-        levels = tuple(map(level_name, native.cat.categories))
-        return Categories(native.cat.codes.to_numpy().astype(np.intp), levels, True)
+    if series.implementation.is_pandas():
+        if native.dtype == object:  # narwhals would guess its type from the first cells
+            return read_column(native.to_numpy(), name, what)
+        if native.dtype == "category":
+            storage: Storage = "ordered" if native.cat.ordered else "listed"
+            return _listed(native.cat.categories.tolist(), storage, native.cat.codes.to_numpy())
+        if dtype == nw.String:
+            codes, distinct = native.factorize()  # far faster than a Python loop over the cells
+            return categories_of([*distinct, None])[codes]
     if dtype == nw.Enum:
-        return categories_of(series.to_list(), dtype.categories)
-    if hasattr(native, "factorize") and dtype == nw.String:
-        codes, distinct = native.factorize()  # far faster than a Python loop over pandas' cells
-        coded = categories_of(list(distinct))
-        return Categories(np.append(coded.codes, -1)[codes], coded.levels)
+        codes = categories_of(series.to_list()).recoded(dtype.categories)
+        return _listed(list(dtype.categories), "ordered", codes)
     if dtype in (nw.String, nw.Categorical):
-        return categories_of(series.to_list())
-    if dtype in (nw.Datetime, nw.Date, nw.Duration, nw.Boolean):
+        return categories_of(series.to_list(), "" if dtype == nw.String else "open")
+    in_numpy = dtype.is_numeric() or dtype in (nw.Datetime, nw.Date, nw.Duration, nw.Boolean)
+    if in_numpy and dtype not in (nw.Decimal, nw.Int128, nw.UInt128):
         return read_column(series.to_numpy(), name, what)
     return read_column(np.fromiter(series.to_list(), dtype=object), name, what)
 
 
-@record("schema")
-@dataclass(frozen=True)
-class Schema:
-    """The source's columns, which target rows and new rows must have too."""
-
-    names: tuple[Name, ...]
-    categorical: tuple[Name, ...]
-    named: bool  # whether the source was a frame
-
-    @classmethod
-    def of(cls, table: Table) -> Schema:
-        text = tuple(name for name in table.names if table.is_categorical(name))
-        return cls(table.names, text, as_frame(table.native) is not None)
-
-    def select(self, names: Sequence[Name]) -> Schema:
-        return Schema(tuple(names), tuple(n for n in self.categorical if n in names), self.named)
-
-    def read(self, rows: Any, what: str) -> Table:
-        """Check rows against the source's columns."""
-        return self.conform(self.read_columns(rows, what), what)
-
-    def read_columns(self, rows: Any, what: str, *, detach: bool = False) -> Table:
-        """The source's columns of these rows, in its order. Other columns are never read."""
-        frame = _open_frame(rows, what)
-        if frame is not None and self.named:
-            position = {_plain_name(name): index for index, name in enumerate(frame.columns)}
-            absent = [name for name in self.names if name not in position]
-            if absent:
-                raise DataError(
-                    f"{what} lacks column {listed(absent)}, which the source rows have. "
-                    "Add it, or drop it from the source rows as well."
-                )
-            if list(position) != list(self.names):
-                rows = select_native(rows, [position[name] for name in self.names])
-        else:
-            rows = rows if frame is not None or sp.issparse(rows) else _as_array(rows, what)
-            _check_shape(rows.shape, what)
-            if frame is not None and all(isinstance(name, str) for name in frame.columns):
-                warn(
-                    f"{what} has column names, but the source rows had none, so its columns are "
-                    "matched by position. Fit on a frame to have them matched by name."
-                )
-            if rows.shape[1] != len(self.names):
-                raise DataError(
-                    f"{what} has {rows.shape[1]} columns, but the source rows have "
-                    f"{len(self.names)}. Pass the same columns, or use frames to match by name."
-                )
-        return read_table(rows, what, names=self.names, detach=detach)
-
-    def conform(self, table: Table, what: str) -> Table:
-        """Give each column the source's kind. Only an empty column can change kind."""
-        wrong = [n for n in self.names if table.is_categorical(n) != (n in self.categorical)]
-        if not wrong:
-            return table
-        columns = dict(table.items())
-        for name in wrong:
-            column = columns[name]
-            empty = missing_count(column) == table.n_rows
-            if empty and isinstance(column, Categories):
-                columns[name] = np.full(table.n_rows, np.nan)
-            elif empty:
-                columns[name] = Categories(np.full(table.n_rows, -1), ())
-            else:
-                raise kind_mismatch(name, column, what)
-        return Table(self.names, table.n_rows, lambda: table.native, columns=columns)
-
-
-def kind_mismatch(name: Name, column: Column, what: str, other: str = "the source") -> DataError:
-    """The error for a column that is numbers on one side and text on the other."""
-    if isinstance(column, Categories):
-        examples = listed(non_numbers(column.present()) or column.present(), 3)
-        found = f"text in {what} (such as {examples}) but numbers in {other}"
-    else:
-        found = f"numbers in {what} but text in {other}"
-    return DataError(
-        f"Column {name!r} is {found}. Give it one type on both sides: read marks such as '?' as "
-        "missing (na_values= in pandas, null_values= in polars), and check the decimal separator."
-    )
+def _listed(values: list[Any], storage: Storage, codes: np.ndarray) -> Categories:
+    """The rows of a type that lists its levels, in that order."""
+    named = categories_of([*values, None], storage)
+    levels = tuple(dict.fromkeys(map(level_name, values)))
+    return Categories(named.recoded(levels)[codes], levels, storage, named.values)

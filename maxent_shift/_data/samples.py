@@ -12,11 +12,12 @@ import numpy as np
 from .._base.arrays import Floats, Ints, Name
 from .._base.errors import DataError
 from .borrowed import Borrowed
-from .column import missing_count
-from .doubts import check_text
+from .column import Categories, is_gap
+from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
 from .labels import Labels, read_labels, read_weights
-from .reading import Schema, kind_mismatch, read_table
+from .reading import read_table
+from .schema import Schema, holds_codes, kind_mismatch
 from .table import Table
 
 
@@ -101,10 +102,11 @@ def read_samples(
         borrowed += (Borrowed(target, "X_target"),)
         schema = _agree_on_kinds(schema, given, target)
         given, target = schema.conform(given, "X"), schema.conform(target, "X_target")
-    check_text(given, target, schema.categorical)
-    if kept is None:
-        return Samples(given, weights, labels, target, schema, given, None, borrowed)
-    return Samples(given.take(kept), weights[kept], labels, target, schema, given, kept, borrowed)
+    source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
+    samples = Samples(source, weights, labels, target, schema, given, kept, borrowed)
+    check_text(source, target, schema.categorical)
+    check_gaps(source, weights, target, samples.target_weights)
+    return samples
 
 
 def unwrap_target(X_target: Any) -> Any:
@@ -120,8 +122,12 @@ def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:
     for name in schema.names:
         if source.is_categorical(name) == target.is_categorical(name):
             continue
-        if missing_count(source.column(name)) == source.n_rows:
+        column = source.column(name)
+        if is_gap(column).all():
             categorical ^= {name}
-        elif source.is_categorical(name) and missing_count(target.column(name)) < target.n_rows:
-            raise kind_mismatch(name, source.column(name), "X", "X_target")
-    return replace(schema, categorical=tuple(n for n in schema.names if n in categorical))
+        elif isinstance(column, Categories) and not (
+            holds_codes(column) or is_gap(target.column(name)).all()
+        ):
+            raise kind_mismatch(name, column, "X", "X_target")
+    text = tuple(name for name in schema.names if name in categorical)
+    return replace(schema, categorical=text).keep(schema.made_up)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Matrix, Name, Rows
 from .._base.errors import DataError, listed
-from .column import Categories, Column, missing_count
+from .column import Categories, Column, is_gap
+from .native import as_frame, joined, rebuilt, subset
 
 
 class Table:
@@ -77,7 +78,7 @@ class Table:
                     continue
             raise DataError(
                 f"{asker} asks for column {name!r}, which the rows do not have. "
-                f"Choose from {listed(self.names, 20)}."
+                f"Choose from {listed(self.names, 20)}.{near_match(name, self.names)}"
             )
         return tuple(found)
 
@@ -113,16 +114,18 @@ class Table:
             )
         return np.column_stack([np.asarray(column) for _, column in self.items()])
 
+    def gaps(self) -> Matrix:
+        """True at each missing cell. It is sparse if the table is."""
+        if self.is_sparse:
+            return self.matrix != self.matrix
+        if self.matrix is not None:
+            return np.isnan(self.matrix)
+        return np.array([is_gap(column) for _, column in self.items()]).T
+
     def missing_cells(self) -> dict[Name, int]:
         """The count of missing cells in each column that has some."""
-        if self.complete:
-            return {}
-        if self.is_sparse:
-            gaps = self.matrix.indices[np.isnan(self.matrix.data)]
-            counts = np.bincount(gaps, minlength=len(self.names)).tolist()
-        else:
-            counts = [missing_count(column) for _, column in self.items()]
-        return {name: count for name, count in zip(self.names, counts, strict=True) if count}
+        counts = [] if self.complete else self.gaps().sum(axis=0).tolist()
+        return {name: count for name, count in zip(self.names, counts, strict=False) if count}
 
     def take(self, rows: Rows) -> Table:
         """Some of the rows."""
@@ -132,7 +135,7 @@ class Table:
         return Table(
             self.names,
             count,
-            lambda: _take_native(self.native, rows),
+            lambda: subset(self.native, rows),
             matrix=None if self.matrix is None else self.matrix[rows],
             columns={name: column[rows] for name, column in self._columns.items()},
             complete=self.complete,
@@ -146,17 +149,28 @@ class Table:
         return Table(
             names,
             self.n_rows,
-            lambda: select_native(self.native, where),
+            lambda: subset(self.native, columns=where),
             matrix=None if self.matrix is None else self.matrix[:, where],
             columns={name: self._columns[name] for name in names if name in self._columns},
             complete=self.complete,
         )
 
-    def with_columns(self, columns: Mapping[Name, Column]) -> Table:
-        """A table of other cells, whose native form is of the same kind as this one's."""
-        first = next(iter(columns.values()))
-        n_rows = len(first.codes if isinstance(first, Categories) else first)
-        return Table(list(columns), n_rows, lambda: _like(self.native, columns), columns=columns)
+    def with_columns(self, columns: Mapping[Name, Column], *, rounded: bool = True) -> Table:
+        """A table of other cells, whose native form has this one's container and dtypes.
+
+        There, numbers that a dtype cannot hold are `rounded` to fit, or else become floats.
+        """
+
+        def native() -> Any:
+            framed = as_frame(self.native) is not None
+            by_position = {
+                self._positions[name]: None if framed and new is self._columns[name] else new
+                for name, new in columns.items()
+            }
+            return rebuilt(self.native, by_position, rounded=rounded)
+
+        n_rows = len(is_gap(next(iter(columns.values()))))
+        return Table(list(columns), n_rows, native, columns=columns)
 
 
 def stack(first: Table, second: Table) -> Table:
@@ -173,46 +187,19 @@ def stack(first: Table, second: Table) -> Table:
     for name, above in first.items():
         below = second.column(name)
         if isinstance(above, Categories) and isinstance(below, Categories):
-            levels = tuple(sorted({*above.levels, *below.levels}))
-            codes = np.concatenate([above.recoded(levels), below.recoded(levels)])
-            columns[name] = Categories(codes, levels)
+            columns[name] = above.followed_by(below)
         else:
             columns[name] = np.concatenate([np.asarray(above), np.asarray(below)])
-    return first.with_columns(columns)
+
+    def native() -> Any:
+        frame = joined(first.native, second.native)
+        return first.with_columns(columns, rounded=False).native if frame is None else frame
+
+    return Table(first.names, first.n_rows + second.n_rows, native, columns=columns)
 
 
-def as_frame(rows: Any) -> Any:
-    """The narwhals view of a data frame, or None for anything else."""
-    if isinstance(rows, np.ndarray) or sp.issparse(rows):
-        return None
-    frame = nw.from_native(rows, eager_only=True, pass_through=True)
-    return frame if isinstance(frame, nw.DataFrame) else None
-
-
-def _take_native(native: Any, rows: Rows) -> Any:
-    frame = as_frame(native)
-    if frame is not None:
-        return frame[rows].to_native()
-    return native.tocsr()[rows] if sp.issparse(native) else native[rows]
-
-
-def select_native(native: Any, positions: list[int]) -> Any:
-    frame = as_frame(native)
-    if frame is not None:
-        return frame[:, positions].to_native()
-    return (native.tocsr() if sp.issparse(native) else native)[:, positions]
-
-
-def _like(native: Any, columns: Mapping[Name, Column]) -> Any:
-    cells: dict[Any, Any] = {
-        name: np.array([*column.levels, None], dtype=object)[column.codes]
-        if isinstance(column, Categories)
-        else column
-        for name, column in columns.items()
-    }
-    frame = as_frame(native)
-    if frame is None:
-        matrix = np.column_stack(list(cells.values()))
-        return sp.csr_array(matrix) if sp.issparse(native) else matrix
-    lists = {name: v.tolist() if v.dtype == object else v for name, v in cells.items()}
-    return nw.from_dict(lists, backend=frame.implementation).to_native()
+def near_match(name: Any, names: Iterable[Name]) -> str:
+    """A hint for a message about a column that is not among these."""
+    spelled = {str(each).strip().casefold(): each for each in names}
+    close = difflib.get_close_matches(str(name).strip().casefold(), spelled, n=1)
+    return f" Is {spelled[close[0]]!r} meant for {name!r}?" if close else ""

@@ -11,7 +11,8 @@ import numpy as np
 from .._base.arrays import Name
 from .._base.errors import SpecError
 from .column import as_number, is_date, level_name
-from .table import Table, as_frame
+from .native import as_frame
+from .table import Table
 
 
 class ColumnUnits:

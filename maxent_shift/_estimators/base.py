@@ -15,9 +15,11 @@ from .._base.arrays import Floats
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, warn
 from .._base.process import leaving_no_trace
+from .._data.doubts import check_new_rows
 from .._data.encoder import Encoder
+from .._data.native import as_frame
 from .._data.samples import Samples, read_samples
-from .._data.table import Table, as_frame
+from .._data.table import Table
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
 from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
@@ -52,7 +54,7 @@ class ShiftEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(names, dtype=object)
         if samples.labels is not None:
             self.classes_ = samples.labels.classes
-        self._schema = samples.schema
+        self._schema, self._levels = samples.schema, samples.encoded_levels()
         return self
 
     def _fit(self, samples: Samples, y: Any) -> None:
@@ -61,6 +63,10 @@ class ShiftEstimator(BaseEstimator):
 
     def _table(self, X: Any) -> Table:
         """New rows, checked against the columns of the fit."""
+        self._check_width(X)
+        return check_new_rows(self._schema.read(X, "X"), self._levels.items())
+
+    def _check_width(self, X: Any) -> None:
         check_is_fitted(self)
         if not (self._schema.named and hasattr(X, "columns")):
             shape: Any = getattr(X, "shape", ())
@@ -70,7 +76,6 @@ class ShiftEstimator(BaseEstimator):
                     f"{self.n_features_in_} features as input. Pass the same columns, or use "
                     "frames to match them by name."
                 )
-        return self._schema.read(X, "X")
 
     def _usable_weighting(self, weighting: Any, samples: Samples) -> BaseWeighting:
         """A copy of the weighting to fit, or `NoShift` if it needs target rows and has none."""

@@ -18,6 +18,7 @@ from .._base.arrays import Floats
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
+from .._data.native import as_array
 from .._data.samples import Samples
 from .._data.table import Table
 from .._weighting.base import BaseWeighting
@@ -151,7 +152,7 @@ def _outcomes(y: Any, samples: Samples) -> Floats:
     """A regressor's y, on the rows that have weight."""
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass it.")
-    values = np.asarray(y.to_numpy() if hasattr(y, "to_numpy") else y)
+    values = as_array(y)
     if values.dtype.kind == "c":
         raise DataError("Complex data not supported in y. Pass real numbers.")
     try:

@@ -117,7 +117,7 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities, one column for each of `classes_`."""
-        self._table(X)  # for the errors that scikit-learn expects
+        self._check_width(X)  # for the errors that scikit-learn expects
         return self.solution_.predict_proba(X)
 
     def predict_log_proba(self, X: Any) -> Floats:

@@ -41,8 +41,7 @@ class BuiltInFeature(BaseFeature):
         if self._names is None:
             fitted = copy.copy(self)
             BuiltInFeature.fit(fitted, X, None, None)  # an override might call `values`
-        table = fitted._schema.read(X, "X")
-        check_new_rows(table, fitted._levels.items())
+        table = check_new_rows(fitted._schema.read(X, "X"), fitted._levels.items())
         parts = [part.values(table) for part in fitted._parts]
         if any(p.is_sparse for p in parts) and not any(
             p.is_sparse and p.offset.any() for p in parts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from .._base.declaration import seeded_clone
 from .._base.errors import SpecError, listed, warn
 from .._base.records import UserObject, record
 from .._data.calling import call_user, row_values
+from .._data.column import as_floats, as_type, with_gaps_filled
 from .._data.distinct import distinct_rows
 from .._data.encoder import Encoder
+from .._data.native import cell_type, native_columns
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table, stack
@@ -37,9 +39,28 @@ _NEED_NO_WEIGHTS = (
 
 def _filled(table: Table, columns: Sequence[Name], filler: Encoder) -> Table:
     chosen = table.select(columns)
-    if not chosen.missing_cells():
+    if not (missing := chosen.missing_cells()):
         return chosen
-    return chosen.with_columns({**dict(chosen.items()), **filler.filled(chosen)})
+    filled = dict(chosen.items())
+    for name, levels, fill in zip(filler.columns, filler.levels, filler.fill, strict=True):
+        if name in missing:
+            filled[name] = with_gaps_filled(filled[name], levels[int(fill)] if levels else fill)
+    return chosen.with_columns(filled, rounded=False)
+
+
+def _filler(samples: Samples, columns: Sequence[Name]) -> Encoder:
+    """Fills of the columns' own types: a gap among integers gets a whole number."""
+    filler = samples.encoder(columns, scale=False)
+    if samples.source.is_sparse:
+        return filler
+    tables = [native_columns(t.native) for t in (samples.source, samples.target) if t is not None]
+    fill = filler.fill.copy()
+    for index, position in enumerate(samples.source.positions(filler.columns)):
+        if filler.levels[index] is None:
+            first, *others = (cell_type(table[position]) for table in tables)
+            if all(other.kind == first.kind for other in others):
+                fill[index] = as_floats(as_type(fill[index, None], first))[0]
+    return replace(filler, fill=fill)
 
 
 @record("transformed_columns")
@@ -85,7 +106,7 @@ class Transformed(BuiltInFeature):
                 "For a plain function, use Feature(fn)."
             )
         columns = samples.source.resolve(self.columns, "Transformed")
-        filler = samples.encoder(columns, scale=False)
+        filler = _filler(samples, columns)
         pooled, weights = _filled(samples.source, columns, filler), samples.weights
         if samples.target is not None:
             pooled = stack(pooled, _filled(samples.target, columns, filler))

@@ -13,9 +13,10 @@ from .._base.arrays import Floats, Name
 from .._base.errors import DataError, SpecError
 from .._base.records import record
 from .._data.calling import call_user
+from .._data.native import as_frame
 from .._data.reading import read_table
 from .._data.samples import Samples
-from .._data.table import Table, as_frame
+from .._data.table import Table
 from .._weighting.base import BaseWeighting, estimate_ratio
 from .._weighting.densities import Density, log_quotient
 from .._weighting.ratio import Ratio

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import io
 import json
 import os
+import shutil
+import stat
 import uuid
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from .._base.errors import DataError, MaxentShiftError
-from .serial import Reader, Writer
+from .._base.errors import DataError, MaxentShiftError, SpecError, listed
+from .probes import record_outputs, same_outputs
+from .serial import Reader, Writer, record_fields
 
 FORMAT = "maxent_shift solution"
 VERSION = 1
@@ -44,39 +49,62 @@ def _checksum(members: Mapping[str, bytes]) -> bytes:
     return "".join(lines).encode()
 
 
-def write(value: Any, path: str | os.PathLike[str]) -> None:
+def write(solution: Any, path: str | os.PathLike[str]) -> None:
     writer = Writer()
-    content = writer.encode(value)
-    manifest = {
-        "format": FORMAT,
-        "version": VERSION,
-        "objects": writer.descriptions(),
-        "content": content,
+    content = writer.encode(solution)
+    # The first release reads "digests", so the key stays.
+    described: dict[str, Any] = {
+        name: {"class": _class(v), "digests": {}} for name, v in writer.objects.items()
     }
+    manifest = {"format": FORMAT, "version": VERSION, "objects": described, "content": content}
+    if described:
+        predictor = record_fields(solution)["predictor"]
+        manifest["probes"] = writer.encode(record_outputs(predictor, writer.name))
     members = {_MANIFEST: json.dumps(manifest, allow_nan=False).encode()}
     for name, array in writer.arrays.items():
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
         members[name] = buffer.getvalue()
     members[_CHECKSUM] = _checksum(members)
+    with _replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
-    final = Path(path).resolve()
+
+@contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Write beside the old file and then rename over it, so a failure leaves that one whole."""
+    final, refusal = Path(path).resolve(), f"Cannot save to {os.fspath(path)!r}"
     if not final.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: create its folder first.")
-    # Written beside the old file and then renamed over it, so a failure leaves that one whole.
+        raise FileNotFoundError(f"{refusal}: create its folder first.")
+    if (exists := final.exists()) and not final.is_file():
+        kind = IsADirectoryError if final.is_dir() else OSError
+        raise kind(f"{refusal}: it is not a regular file. Choose another path.")
+    if exists and not (final.stat().st_mode & stat.S_IWUSR and os.access(final, os.W_OK)):
+        raise PermissionError(f"{refusal}: it is read-only. Make it writable, or choose another.")
     partial = final.with_name(f".{uuid.uuid4().hex}.partial")
+    mode = final.stat().st_mode & 0o600 if exists else 0o666
     try:
-        with partial.open("xb") as stream:
-            with zipfile.ZipFile(stream, "w") as archive:
-                for name, data in members.items():
-                    archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            if exists:
+                _copy_permissions(final, partial)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        if final.is_file():
-            partial.chmod(final.stat().st_mode)
         os.replace(partial, final)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Under another group the same bits would admit others, so the file stays private."""
+    theirs, ours = old.stat(), new.stat()
+    with suppress(PermissionError):
+        if (theirs.st_uid, theirs.st_gid) != (ours.st_uid, ours.st_gid):
+            os.chown(new, -1, theirs.st_gid)
+            with suppress(PermissionError):  # only root may give a file away
+                os.chown(new, theirs.st_uid, -1)
+        shutil.copystat(old, new)
 
 
 def read(path: str | os.PathLike[str], objects: Mapping[str, Any]) -> Any:
@@ -94,12 +122,15 @@ def read(path: str | os.PathLike[str], objects: Mapping[str, Any]) -> Any:
             )
         if members.pop(_CHECKSUM) != _checksum(members):
             raise ValueError("its checksums do not match")
+        _check_given(manifest["objects"], objects)
         reader = Reader(
-            lambda name: np.load(io.BytesIO(members[name]), allow_pickle=False),
-            manifest["objects"],
-            objects,
+            lambda name: np.load(io.BytesIO(members[name]), allow_pickle=False), objects
         )
-        return reader.decode(manifest["content"])
+        solution, probes = reader.decode(manifest["content"]), reader.decode(manifest.get("probes"))
+        same = same_outputs(record_fields(solution)["predictor"], probes) if probes else {}
+        for name, saved in manifest["objects"].items():
+            _check_object(name, saved["class"], objects[name], same.get(name))
+        return solution
     except MaxentShiftError:
         raise
     except _DAMAGE as error:
@@ -107,3 +138,30 @@ def read(path: str | os.PathLike[str], objects: Mapping[str, Any]) -> Any:
             f"{shown} is cut short, altered or not a saved solution ({error}). "
             "Restore it from a copy, or save the solution again."
         ) from error
+
+
+def _check_given(described: Mapping[str, Any], objects: Mapping[str, Any]) -> None:
+    if not isinstance(objects, Mapping):
+        raise SpecError("objects must map names to objects, as Solution.user_objects does.")
+    if missing := [name for name in described if name not in objects]:
+        example = ", ".join(f"{name!r}: ..." for name in described)
+        raise SpecError(
+            f"This file stores {listed(missing, 20)} by name only, since it holds no code. "
+            f"Pass the same again: load(path, objects={{{example}}})."
+        )
+
+
+def _class(value: Any) -> str | None:
+    return None if inspect.isroutine(value) else type(value).__name__
+
+
+def _check_object(name: str, saved_class: str | None, value: Any, same_output: bool | None) -> None:
+    """Where the file holds no output to compare with, only the object's class can be checked."""
+    same_class = callable(value) if saved_class is None else saved_class == _class(value)
+    if not (same_class if same_output is None else same_output):
+        kind = "function" if saved_class is None else f"fitted {saved_class}"
+        reason = "" if same_output is None else ": its output on the file's made-up rows differs"
+        raise SpecError(
+            f"objects[{name!r}] is not the {kind} that was saved{reason}. Keep "
+            f"solution.user_objects[{name!r}] when you save, and pass that."
+        )

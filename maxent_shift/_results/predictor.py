@@ -16,7 +16,7 @@ from .._base.records import record
 from .._compile.fitted import FittedConstraint, RatioTable
 from .._compile.stages import Compilation
 from .._data.doubts import check_new_rows
-from .._data.reading import Schema
+from .._data.schema import Schema
 from .._data.table import Table
 from .._outcomes.classes import Classes
 from .._program.design import lay_out

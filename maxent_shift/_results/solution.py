@@ -159,8 +159,8 @@ def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = No
 
     Raises:
         DataError: The file is cut short, altered or of a newer format.
-        SpecError: An object is missing, or visibly differs from the one that was saved.
-            Functions cannot be compared, so take care to pass the same ones.
+        SpecError: An object is missing, or its output on a few made-up rows differs from that
+            of the one that was saved.
     """
     solution = files.read(path, {} if objects is None else objects)
     if not isinstance(solution, Solution):

@@ -18,6 +18,7 @@ from .._base.errors import SpecError, warn
 from .._base.process import leaving_no_trace
 from .._base.records import UserObject
 from .._data.calling import call_user, check_row_by_row
+from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance
 from .ratio import Ratio, RatioModel, UserRatio
@@ -83,7 +84,8 @@ class BaseWeighting(Declaration):
     @leaving_no_trace
     def source_over_target(self, X: Any) -> Floats:
         """r for any rows, tempered and clipped."""
-        return np.exp(self._fitted_ratio()(self._schema.read(X, "X")))
+        ratio = self._fitted_ratio()
+        return np.exp(ratio(check_new_rows(self._schema.read(X, "X"), self._levels.items())))
 
     @leaving_no_trace
     def balance(self, X: Any, sample_weight: Any = None, *, X_target: Any) -> Balance:
@@ -94,7 +96,7 @@ class BaseWeighting(Declaration):
         """
         ratio = self._fitted_ratio()
         samples = read_samples(X, None, sample_weight, X_target, labelled=False)
-        table = self._schema.read(X, "X")
+        table = check_new_rows(self._schema.read(X, "X"), self._levels.items())
         if ratio.model is None:
             return measure_balance(samples, self._row_weights.look_up(table, samples.kept))
         rows = table if samples.kept is None else table.take(samples.kept)
@@ -124,6 +126,7 @@ class BaseWeighting(Declaration):
         else:
             self._estimated = fitted.model, samples.schema
         self._ratio, self._schema = fitted.ratio, samples.schema
+        self._levels = samples.encoded_levels()
         weights = np.exp(-fitted.log_ratio)
         if fitted.ratio.model is None:
             self._row_weights = RowWeights.of(samples, weights, fitted.ratio.scheme)

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.process import leaving_no_trace
+from .._data.doubts import check_new_rows
 from .._data.samples import Samples
 from .base import BaseWeighting
 from .pooled import Pooled
@@ -23,6 +24,7 @@ class BuiltInWeighting(BaseWeighting):
         """Learn the ratio, and keep it on `self`. `y` may be None."""
         samples = self._read(X, y, sample_weight, X_target)
         self._estimated = self._estimate(samples), samples.schema
+        self._levels = samples.encoded_levels()
 
     @leaving_no_trace
     def raw_log_source_over_target(self, X: Any) -> Any:
@@ -33,7 +35,9 @@ class BuiltInWeighting(BaseWeighting):
                 "estimate must call super().estimate."
             )
         model, schema = self._estimated
-        return model.log_source_over_target(schema.read(X, "X"))
+        return model.log_source_over_target(
+            check_new_rows(schema.read(X, "X"), self._levels.items())
+        )
 
     def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
         return self._estimate(samples)

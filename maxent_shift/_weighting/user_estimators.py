@@ -36,7 +36,7 @@ class EstimatorInput:
 
     def __call__(self, table: Table) -> Any:
         if self.encoder is None:
-            return table.with_columns(dict(table.items())).native
+            return table.native
         if not self.sparse:
             return self.encoder.dense(table)
         matrix = sp.csr_matrix(self.encoder.encode(table).uncentred())

@@ -13,7 +13,8 @@ from .._base.checks import check_count, check_number
 from .._base.errors import DataError
 from .._data.column import Categories, Column
 from .._data.labels import read_labels
-from .._data.reading import Schema, read_table
+from .._data.reading import read_table
+from .._data.schema import Schema
 from .._data.table import Table
 from .._weighting.known import KnownDensities
 from ._sample import ShiftedSample, seeded

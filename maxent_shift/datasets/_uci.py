@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,10 @@ class Entry:
     openml_id: int | None = None
     codes: Mapping[str, str] = field(default_factory=dict)  # UCI's own spelling of the classes
 
+    @property
+    def spellings(self) -> dict[str, str | int]:
+        return {**{str(label): label for label in self.classes}, **self.codes}
+
 
 _CATALOGUE = {
     "adult": Entry(48_842, 14, ("<=50K", ">50K"), 1590, {"<=50K.": "<=50K", ">50K.": ">50K"}),
@@ -41,6 +46,8 @@ _CATALOGUE = {
     "wine_quality": Entry(6497, 12, tuple(range(3, 10))),
 }
 _NAMES = sorted([*_CATALOGUE, "tic_tac_toe", "wdbc"])
+_MOST_TITLES = 10  # more rows than this without a known label are data with other labels
+_LAYOUT = "It needs UTF-8 text with commas, one header row, and the label last."
 
 
 def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[Any, np.ndarray]:
@@ -77,10 +84,33 @@ def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[A
         return _checked(*_download(name, entry), entry, f"OpenML's copy of {name}")
     path = _find(name, Path(folder).expanduser())
     try:
-        frame = pandas.read_csv(path, na_values="?", skipinitialspace=True)
-    except (OSError, EOFError, ValueError) as error:
-        raise DataError(f"{path} cannot be read as CSV ({error}). Build it again.") from error
+        frame = _read_csv(pandas, path, entry)
+    except DataError:
+        raise
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise DataError(f"{path} cannot be read as CSV ({error}). {_LAYOUT}") from error
     return _checked(frame.iloc[:, :-1], frame.iloc[:, -1], entry, str(path))
+
+
+def _read_csv(pandas: Any, path: Path, entry: Entry) -> Any:
+    """The file without its blank rows, once its first row of data is known to be the second."""
+    options = {"na_values": "?", "skipinitialspace": True}
+    # A title may be narrower than the table, so the lines are first read as text, with room.
+    room = range(4 * entry.n_columns)
+    lines = pandas.read_csv(path, names=room, dtype=str, skip_blank_lines=False, **options)
+    filled = lines.mask(lines.apply(lambda cells: cells.str.strip()) == "").dropna(how="all")
+    labelled = np.flatnonzero(filled[entry.n_columns].str.strip().isin(entry.spellings))
+    if len(labelled) and labelled[0] != 1 and labelled[0] <= _MOST_TITLES:
+        above = [",".join(row.dropna())[:30] for _, row in filled[: labelled[0]].iterrows()]
+        if not above:
+            raise DataError(f"{path} has no header row. Add one.")
+        raise DataError(
+            f"{path} has {len(above)} rows before the first known label ({listed(above, 4)}). "
+            f"Remove any title or units row. {_LAYOUT}"
+        )
+    frame = pandas.read_csv(path, skiprows=set(lines.index) - set(filled.index), **options)
+    spare = frame.iloc[:, entry.n_columns + 1 :].isna().all()  # from commas that end each line
+    return frame.drop(columns=spare.index[spare])
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -106,18 +136,18 @@ def _download(name: str, entry: Entry) -> tuple[Any, Any]:
 
 
 def _checked(X: Any, y: Any, entry: Entry, origin: str) -> tuple[Any, np.ndarray]:
-    layout = "It needs commas, one header row, and the label last."
     if X.shape[1] != entry.n_columns:
         raise DataError(
             f"{origin} has {X.shape[1]} columns beside its label, where this table has "
-            f"{entry.n_columns}. {layout}"
+            f"{entry.n_columns}. {_LAYOUT}"
         )
-    classes = {**{str(label): label for label in entry.classes}, **entry.codes}
-    given = [str(label) for label in y]
+    if unlabelled := int(y.isna().sum()):
+        raise DataError(f"{origin} has {unlabelled} rows with no label. Remove any total or note.")
+    classes, given = entry.spellings, [str(label).strip() for label in y]
     if unknown := sorted(set(given) - set(classes)):
         raise DataError(
             f"{origin} has the labels {listed(unknown)}, where this table has "
-            f"{listed(entry.classes)}. {layout}"
+            f"{listed(entry.classes)}. {_LAYOUT}"
         )
     if len(X) != entry.n_rows:
         warn(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from .._base.arrays import Floats, Name
 from .._base.errors import DataError, SpecError
-from .._data.column import Categories, Column
+from .._data.column import Categories, Column, as_floats, as_type
 from .._data.labels import read_labels
-from .._data.reading import Schema, read_table
+from .._data.native import cell_type, native_columns
+from .._data.reading import read_table
+from .._data.schema import Schema
 from .._data.table import Table
 from ._canvas import PLAIN, add_legend, canvas
 from ._classifier import class_probability
@@ -158,14 +161,18 @@ def _limits(limits: Any, points: Floats) -> Floats:
 def _rows_at(grid: Floats, names: Sequence[Name], table: Table) -> Any:
     """Rows of the user's own type at the grid's points, typical in every other column."""
     cells = {name: _typical(column, len(grid)) for name, column in table.items()}
-    return table.with_columns(cells | dict(zip(names, grid.T, strict=True))).native
+    for name, position, axis in zip(names, table.positions(names), grid.T, strict=True):
+        dtype = cell_type(native_columns(table.native)[position])
+        # An axis also runs between whole numbers.
+        cells[name] = axis if dtype.kind in "biu" else as_floats(as_type(axis, dtype))
+    return table.with_columns(cells, rounded=False).native
 
 
 def _typical(column: Column, size: int) -> Column:
     if isinstance(column, Categories):
         present = column.codes[column.codes >= 0]
         commonest = np.bincount(present).argmax() if len(present) else -1
-        return Categories(np.full(size, commonest), column.levels)
+        return replace(column, codes=np.full(size, commonest))
     present_numbers = column[~np.isnan(column)]
     # The lower median is a value that occurs, which matters for codes and indicators.
     middle = np.quantile(present_numbers, 0.5, method="lower") if len(present_numbers) else np.nan

@@ -11,7 +11,7 @@ from scipy.stats import gaussian_kde
 
 from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError
-from .._data.reading import Schema
+from .._data.schema import Schema
 
 _OUTSIDE = 0.05
 _DRAWN_ROWS = 20_000

@@ -40,7 +40,7 @@ def last_cell(rows):
 
 
 def with_gap(rows):
-    rows[0] = np.nan
+    rows[0, :3] = np.nan
     return rows
 
 

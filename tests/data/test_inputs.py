@@ -284,7 +284,7 @@ UNUSUAL = {
     "categories": (X[["sex", "region"]], y, T),
     "collinear": (np.c_[A, A, A.sum(axis=1)], y, np.c_[B, B, B.sum(axis=1)]),
     "wide": (WIDE.X, WIDE.y, WIDE.X[::2]),
-    "empty column": (X.assign(empty=np.nan), y, T.assign(empty="text")),
+    "empty column": (X.assign(empty=np.nan), y, T.assign(empty=None)),
     "one wild cell": (X, y, T.assign(dose=T.dose.mask(T.index == 0, 1e9))),
 }
 
@@ -425,7 +425,8 @@ def test_the_input_is_left_unchanged(entry):
         array.flags.writeable = False
     matrix = sp.csr_array(holed)
     for source in (holed, matrix):
-        fit(entry, source, y, B, weights)
+        with pytest.warns(ms.ShiftWarning, match="missing in one sample"):
+            fit(entry, source, y, B, weights)
     assert_allclose(matrix.toarray(), holed)
 
 

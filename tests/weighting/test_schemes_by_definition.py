@@ -114,7 +114,8 @@ def test_naive_product_ignores_a_monotone_change_and_a_new_level():
     assert_allclose(skewed, plain, rtol=0.05)
     X, T = (pd.DataFrame({"c": np.where(rows[:, 0] > 0, "p", "n")}) for rows in (X, T))
     fitted = ms.NaiveProduct().fit(X, X_target=T)
-    assert fitted.source_over_target(pd.DataFrame({"c": ["other"]})) == 1
+    with pytest.warns(ms.ShiftWarning, match="not seen in fitting"):
+        assert fitted.source_over_target(pd.DataFrame({"c": ["other"]})) == 1
 
 
 def test_kliep_reaches_the_optimum_that_cvxpy_finds():

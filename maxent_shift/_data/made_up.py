@@ -1,0 +1,98 @@
+"""A few rows that look like the source's and are none of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats, Name
+from .column import Categories, as_type, categories_of
+from .native import as_frame, cell_type, native_columns, new_array, new_series
+from .table import Table
+
+_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class MadeUpRows:
+    """They keep each column's type and range, which is what a user's function may rely on."""
+
+    library: str | None  # of a frame
+    cells: Any  # a matrix, or for each column's name a typed array or its categories
+
+    @classmethod
+    def like(cls, table: Table) -> MadeUpRows:
+        generator = np.random.default_rng(0)
+        drawn = table.take(np.linspace(0, table.n_rows - 1, 2 * _ROWS).astype(np.intp))
+        if table.is_sparse:
+            stored = sp.coo_array(drawn.matrix[:_ROWS])
+            values = np.nan_to_num(stored.data) * generator.uniform(0.5, 1.5, stored.nnz)
+            places = generator.integers(_ROWS, size=stored.nnz), stored.col
+            return cls(None, sp.csr_array((values, places), shape=stored.shape))
+        if table.matrix is not None:
+            return cls(None, as_type(_between(drawn.numbers(), generator), table.matrix.dtype))
+        cells: dict[Name, Any] = {}
+        for (name, column), own in zip(drawn.items(), native_columns(drawn.native), strict=True):
+            if isinstance(column, Categories):
+                cells[name] = _some_levels(column, table.n_rows, generator)
+            else:
+                cells[name] = as_type(_between(column, generator), cell_type(own))
+        frame = as_frame(table.native)
+        return cls(None if frame is None else frame.implementation.value, cells)
+
+    def categories(self, name: Name) -> Categories | None:
+        column = self.cells[name] if isinstance(self.cells, dict) else None
+        return column if isinstance(column, Categories) else None
+
+    def native(self) -> Any:
+        if not isinstance(self.cells, dict):
+            return self.cells
+        if self.library is None:
+            return new_array(list(self.cells.values()), of_objects=True)
+        library: Any = nw.Implementation(self.library)
+        columns = {name: new_series(library, column) for name, column in self.cells.items()}
+        return nw.from_dict(columns, backend=library).to_native()
+
+    def stored(self) -> dict[str, Any]:
+        """The rows as values that a file can hold. A category of any other type becomes text."""
+
+        def plain(column: Any) -> Any:
+            if not isinstance(column, Categories):
+                return column
+            values = {k: v for k, v in column.values.items() if isinstance(v, int | float)}
+            return column.codes, column.levels, column.storage, values
+
+        cells, sparse = self.cells, sp.issparse(self.cells)
+        if isinstance(cells, dict):
+            cells = {name: plain(column) for name, column in cells.items()}
+        cells = cells.toarray() if sparse else cells
+        return {"library": self.library, "sparse": sparse, "cells": cells}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> MadeUpRows:
+        cells = sp.csr_array(stored["cells"]) if stored["sparse"] else stored["cells"]
+        if isinstance(cells, dict):
+            cells = {k: Categories(*v) if isinstance(v, tuple) else v for k, v in cells.items()}
+        return cls(stored["library"], cells)
+
+
+def _between(cells: Floats, generator: np.random.Generator) -> Floats:
+    """Half as many cells, each between two of its column's, and whole if those are."""
+    cells = np.where(np.isnan(cells), np.nan_to_num(np.fmin.reduce(cells)), cells)
+    first, second = np.split(generator.permuted(cells, axis=0), 2)
+    share = generator.random(first.shape)
+    mixed = share * first + (1 - share) * second
+    return np.where((first % 1 == 0) & (second % 1 == 0), mixed.round(), mixed)
+
+
+def _some_levels(column: Categories, n_rows: int, generator: np.random.Generator) -> Categories:
+    """Levels that occur, beside all those of a categorical type. Identifiers are left out."""
+    if len(column.levels) >= max(10, n_rows / 2) or not column.present():
+        return Categories(np.arange(_ROWS) % 2, ("a", "b"))
+    codes = generator.permutation(np.resize(np.unique(column.codes[column.codes >= 0]), _ROWS))
+    chosen = replace(column, codes=codes)
+    return chosen if column.storage else categories_of(chosen.cells().tolist())

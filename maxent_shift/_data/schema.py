@@ -1,0 +1,127 @@
+"""The source's columns, which target rows and new rows must have too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Name
+from .._base.errors import DataError, listed, warn
+from .._base.records import record
+from .column import Categories, Column, categories_of, is_gap, non_numbers
+from .made_up import MadeUpRows
+from .native import as_frame, subset
+from .reading import opened, plain_name, read_table
+from .table import Table, near_match
+
+
+@record("schema")
+@dataclass(frozen=True)
+class Schema:
+    names: tuple[Name, ...]
+    categorical: tuple[Name, ...]
+    named: bool  # whether the source was a frame
+    # A file holds these beside the record, and only if it has a user's object to try on them.
+    made_up: MadeUpRows | None = field(default=None, init=False, compare=False)
+
+    @classmethod
+    def of(cls, table: Table) -> Schema:
+        text = tuple(name for name in table.names if table.is_categorical(name))
+        schema = cls(table.names, text, as_frame(table.native) is not None)
+        return schema.keep(MadeUpRows.like(table))
+
+    def keep(self, made_up: MadeUpRows | None) -> Schema:
+        object.__setattr__(self, "made_up", made_up)
+        return self
+
+    def select(self, names: Sequence[Name]) -> Schema:
+        text = tuple(name for name in self.categorical if name in names)
+        return Schema(tuple(names), text, self.named).keep(self.made_up)
+
+    def read(self, rows: Any, what: str) -> Table:
+        """Check rows against the source's columns."""
+        return self.conform(self.read_columns(rows, what), what)
+
+    def read_columns(self, rows: Any, what: str, *, detach: bool = False) -> Table:
+        """The source's columns of these rows, in its order. Other columns are never read."""
+        rows = opened(rows, what)
+        frame = as_frame(rows)
+        if frame is not None and self.named:
+            position = {plain_name(name): index for index, name in enumerate(frame.columns)}
+            if absent := [name for name in self.names if name not in position]:
+                raise DataError(
+                    f"{what} lacks column {listed(absent)}, which the source rows have."
+                    f"{near_match(absent[0], [n for n in position if n not in self.names])} "
+                    "Add it, or drop it from the source rows as well."
+                )
+            if list(position) != list(self.names):
+                rows = subset(rows, columns=[position[name] for name in self.names])
+        elif rows.shape[1] != len(self.names):
+            raise DataError(
+                f"{what} has {rows.shape[1]} columns, but the source rows have "
+                f"{len(self.names)}. Pass the same columns, or use frames to match by name."
+            )
+        elif frame is not None and all(isinstance(name, str) for name in frame.columns):
+            warn(
+                f"{what} has column names, but the source rows had none, so its columns are "
+                "matched by position. Fit on a frame to have them matched by name."
+            )
+        return read_table(rows, what, names=self.names, detach=detach)
+
+    def conform(self, table: Table, what: str) -> Table:
+        """Give each column the source's kind, numbers or categories."""
+        if table.matrix is not None and not self.categorical:
+            return table
+        changed = {
+            name: self._other_kind(name, column, what)
+            for name, column in table.items()
+            if table.is_categorical(name) != (name in self.categorical)
+        }
+        columns = dict(table.items()) | changed
+        retyped = table.with_columns(columns.copy(), rounded=False) if changed else table
+        for name in self.categorical:  # a gap may be filled with a level that these rows lack
+            if (like := self._like(name)) and isinstance(column := columns[name], Categories):
+                columns[name] = replace(column, values={**like.values, **column.values})
+        return Table(
+            self.names,
+            table.n_rows,
+            lambda: retyped.native,
+            columns=columns,
+            complete=table.complete,
+        )
+
+    def _like(self, name: Name) -> Categories | None:
+        return self.made_up.categories(name) if self.made_up else None
+
+    def _other_kind(self, name: Name, column: Column, what: str) -> Column:
+        """Only an empty column can change kind, or numbers that stand for categories."""
+        gaps, like = is_gap(column), self._like(name)
+        if isinstance(column, Categories):
+            if gaps.all():
+                return np.full(len(gaps), np.nan)
+        elif gaps.all() or (holds_codes(like) if like else (column[~gaps] % 1 == 0).all()):
+            own = {v: v for v in like.values.values() if np.isscalar(v)} if like else {}
+            cells = [own.get(n, int(n) if n.is_integer() else n) for n in column.tolist()]
+            return like[:0].followed_by(categories_of(cells)) if like else categories_of(cells)
+        raise kind_mismatch(name, column, what)
+
+
+def holds_codes(column: Categories) -> bool:
+    """Whether it is of a categorical type whose levels are numbers or booleans."""
+    return bool(column.storage) and set(non_numbers(column.levels)) <= {"False", "True"}
+
+
+def kind_mismatch(name: Name, column: Column, what: str, other: str = "the source") -> DataError:
+    """The error for a column that is numbers on one side and text on the other."""
+    if isinstance(column, Categories):
+        examples = listed(non_numbers(column.present()) or column.present(), 3)
+        found = f"text in {what} (such as {examples}) but numbers in {other}"
+    else:
+        found = f"numbers in {what} but text in {other}"
+    return DataError(
+        f"Column {name!r} is {found}. Give it one type on both sides: read marks such as '?' as "
+        "missing (na_values= in pandas, null_values= in polars), and check the decimal separator."
+    )

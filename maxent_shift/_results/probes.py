@@ -1,0 +1,96 @@
+"""Tell whether an object passed to `load` is the one that was saved, by its output."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import MaxentShiftError
+from .._base.process import quietly
+from .._base.records import UserObject
+from .._data.made_up import MadeUpRows
+from .._data.reading import read_table
+from .._data.table import Table
+from .serial import record_fields, record_tag
+
+_TOLERANCE = 1e-5  # a model in single precision rounds this differently on another machine
+_REFUSALS = (MaxentShiftError, AttributeError)  # a wrong object may lack the method altogether
+
+# For each record that holds a user's object: its output, given a row and the classes.
+OUTPUTS: dict[str, Callable[[Any, Table, np.ndarray], Any]] = {
+    "calibrated_ratio": lambda held, row, _: held.log_source_over_target(row),
+    "density": lambda held, row, _: held.logpdf(row),
+    "function_ratio": lambda held, row, _: held.log_source_over_target(row),
+    "joint_columns": lambda held, row, classes: np.hstack(
+        [values.dense() for values in held.values_by_class(row, classes).values()]
+    ),
+    "transformed_columns": lambda held, row, _: held.values(row).dense(),
+    "user_columns": lambda held, row, _: held.values(row).dense(),
+    "user_condition": lambda held, row, _: held.holds(row),
+    "user_population": lambda held, row, _: np.hstack(
+        [held.log_over_target(row, np.array([log_ratio]).copy) for log_ratio in (-1.5, 0.5)]
+    ),
+    "user_ratio": lambda held, row, _: held.log_source_over_target(row),
+}
+
+
+def record_outputs(predictor: Any, names: Callable[[UserObject], str]) -> dict[str, Any] | None:
+    """Made-up rows, and what each of the user's objects gives for them."""
+    if predictor.schema.made_up is None:  # it was loaded from a file without them
+        return None
+    rows = predictor.schema.made_up.stored()
+    found = _outputs(predictor, MadeUpRows.restored(rows))
+    return {"rows": rows, "outputs": [(names(item), outputs) for item, outputs in found]}
+
+
+def same_outputs(predictor: Any, saved: dict[str, Any]) -> dict[str, bool]:
+    """Whether each object gives what it gave. One that could take no row is left out."""
+    predictor.schema.keep(rows := MadeUpRows.restored(saved["rows"]))
+    try:
+        found = _outputs(predictor, rows)
+    except ImportError:  # the rows were a frame of a library that is not installed here
+        return {}
+    same: dict[str, bool] = {}
+    for (name, before), (_, now) in zip(saved["outputs"], found, strict=True):
+        if (usable := ~np.isnan(before).any(axis=1)).any():
+            size = np.abs(np.nan_to_num(before, posinf=0, neginf=0)).max(axis=0)
+            slack = _TOLERANCE * size + 1e-12 * size.max()
+            close = before.shape == now.shape and np.allclose(now[usable], before[usable], 0, slack)
+            same[name] = same.get(name, True) and close
+    return same
+
+
+def _outputs(predictor: Any, rows: MadeUpRows) -> list[tuple[UserObject, Floats]]:
+    """Each object's output for each row, which is NaN where the object cannot take the row."""
+    results = []
+    table = read_table(rows.native(), "The made-up rows", names=predictor.schema.names)
+    for item, held, seen in _holders(predictor, table):
+        output, found = OUTPUTS[record_tag(held)], {}
+        for index in range(seen.n_rows):
+            with contextlib.suppress(*_REFUSALS), np.errstate(all="ignore"), quietly():
+                found[index] = np.ravel(
+                    output(held, seen.take(np.array([index])), predictor.classes)
+                )
+        outputs = np.full((seen.n_rows, max(map(len, found.values()), default=1)), np.nan)
+        for index, values in found.items():
+            outputs[index, : len(values)] = values
+        results.append((item, outputs))
+    return results
+
+
+def _holders(value: Any, table: Table) -> Iterator[tuple[UserObject, Any, Table]]:
+    """Each user's object, with the record that holds it and the columns that that one sees."""
+    if isinstance(value, str | int | float):
+        return
+    fields = record_fields(value) if (tag := record_tag(value)) else {}
+    if tag == "sampled_population":
+        yield from _holders(fields.pop("estimate"), table.select(value.columns))
+    for part in value if isinstance(value, tuple) else fields.values():
+        if isinstance(part, UserObject):
+            yield part, value, table
+        else:
+            yield from _holders(part, table)
