@@ -7,7 +7,7 @@ text keys, other records or a `UserObject`. Its tag and field names are part of 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 RECORDS: dict[str, type] = {}
@@ -22,6 +22,11 @@ def record(tag: str) -> Callable[[_Class], _Class]:
         return cls
 
     return register
+
+
+def optional_fields(record: Any) -> list[str]:
+    """Those marked `optional`: only for show, and saved where older releases do not look."""
+    return [field.name for field in fields(record) if field.metadata.get("optional")]
 
 
 @dataclass(frozen=True, eq=False)

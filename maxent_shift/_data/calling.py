@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Matrix
-from .._base.errors import DataError, MaxentShiftError, SpecError
+from .._base.errors import DataError, MaxentShiftError, ShiftWarning, SpecError
 from .._base.process import quietly
 from .native import as_array
 from .table import Table
@@ -21,7 +21,7 @@ def call_user(function: Callable[..., Any], what: str, *arguments: Any) -> Any:
     """Call a function; if it raises, say whose function it was."""
     try:
         return function(*arguments)
-    except MaxentShiftError:
+    except (MaxentShiftError, ShiftWarning):  # the latter where warnings are made errors
         raise
     except Exception as error:
         raise SpecError(

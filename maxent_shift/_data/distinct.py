@@ -1,15 +1,27 @@
 """Distinct rows in sorted order: what folds and landmarks are drawn from.
 
-Row order, repeated rows and the columns' units then change nothing.
+Row order, repeated rows, the columns' units and a frame's column order then change nothing.
 """
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
-from .._base.arrays import Ints
+from .._base.arrays import Ints, Name
 from .column import Categories
+from .schema import Schema
 from .table import Table
+
+
+def in_name_order(table: Table, schema: Schema) -> Table:
+    """A frame's columns sorted by name, x2 before x10. An array's have only their positions."""
+
+    def key(name: Name) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)), repr(name)
+
+    return table.select(sorted(table.names, key=key)) if schema.named else table
 
 
 def row_ranks(table: Table) -> Ints:

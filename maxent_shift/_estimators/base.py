@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arrays import Floats
@@ -17,6 +18,7 @@ from .._base.errors import DataError, SpecError, warn
 from .._base.process import leaving_no_trace
 from .._data.doubts import check_new_rows
 from .._data.encoder import Encoder
+from .._data.labels import read_weights
 from .._data.native import as_frame
 from .._data.samples import Samples, read_samples
 from .._data.table import Table
@@ -56,6 +58,16 @@ class ShiftEstimator(BaseEstimator):
             self.classes_ = samples.labels.classes
         self._schema, self._levels = samples.schema, samples.encoded_levels()
         return self
+
+    @leaving_no_trace
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy for a classifier and R squared for a regressor, without importance weights."""
+        measure, predicted = accuracy_score if is_classifier(self) else r2_score, self.predict(X)
+        weights = read_weights(sample_weight, len(predicted))
+        try:
+            return float(measure(y, predicted, sample_weight=weights))
+        except (TypeError, ValueError) as error:
+            raise DataError(f"y cannot be compared with the predictions: {error}") from error
 
     def _fit(self, samples: Samples, y: Any) -> None:
         """Fit to checked samples. `y` is as it was passed, with the rows of zero weight."""

@@ -8,29 +8,23 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import has_fit_parameter
 
 from .._base.arrays import Floats
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
+from .._data.calling import call_user
 from .._data.native import as_array
 from .._data.samples import Samples
-from .._data.table import Table
 from .._weighting.base import BaseWeighting
-from .._weighting.user_estimators import (
-    EstimatorInput,
-    contains,
-    fit_weighted,
-    is_estimator,
-    takes_sparse,
-    weight_argument,
-)
+from .._weighting.routing import fit_weighted, takes_weights
+from .._weighting.user_estimators import EstimatorInput, contains, is_estimator, takes_sparse
 from .base import ShiftEstimator, usable_encoder
+
+_WHAT = "Reweighted's estimator"
 
 
 def _inner_has(method: str) -> Callable[[Reweighted], bool]:
@@ -44,7 +38,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
 
     Args:
         estimator: A scikit-learn classifier or regressor that takes `sample_weight`, or a
-            `Pipeline` or grid search that ends in one.
+            `Pipeline`, search or ensemble of such.
         weighting: The scheme. None means `Discriminator()`.
         encode: True gives the estimator an array: numbers as they are, categories one-hot and
             missing cells filled. False gives it the rows as they were passed. "auto" is False for
@@ -66,14 +60,11 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         estimator = self._checked_estimator()
         labels = samples.labels
         outcomes = _outcomes(y, samples) if labels is None else labels.classes[labels.codes]
-        self._form = None
-        if self._encodes():
-            encoder = usable_encoder(samples, scale=False)
-            self._form = EstimatorInput.of(encoder, samples.source, takes_sparse(estimator))
+        encoder = usable_encoder(samples, scale=False) if self._encodes() else None
+        self._form = EstimatorInput.of(encoder, samples.source, takes_sparse(estimator))
         self.weighting_, weights = self._fit_weighting(self.weighting, samples, y)
-        counts = _counts_for_early_steps(estimator, samples.weights)
-        rows = self._rows(samples.source)
-        self.estimator_ = fit_weighted(estimator, rows, outcomes, weights, **counts)
+        rows = self._form(samples.source)
+        self.estimator_ = fit_weighted(estimator, _WHAT, rows, outcomes, weights, samples.weights)
 
     def _checked_estimator(self) -> Any:
         given = self.estimator
@@ -82,7 +73,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
                 "Reweighted: estimator must be a scikit-learn classifier or regressor, such as "
                 f"LogisticRegression(); got {describe(given)}."
             )
-        if weight_argument(given) is None:
+        if not takes_weights(given):
             raise SpecError(
                 f"Reweighted: {describe(given)} takes no sample_weight, so it cannot be "
                 "reweighted. Choose an estimator that does."
@@ -98,13 +89,10 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
             not contains(self.estimator, Pipeline) if self.encode == "auto" else bool(self.encode)
         )
 
-    def _rows(self, table: Table) -> Any:
-        return table.native if self._form is None else self._form(table)
-
     @leaving_no_trace
     def _call(self, method: str, X: Any) -> Any:
-        rows = self._rows(self._table(X))
-        return getattr(self.estimator_, method)(rows)
+        table = self._table(X)
+        return call_user(getattr(self.estimator_, method), _WHAT, self._form(table))
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted estimator's predictions."""
@@ -124,12 +112,6 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
     def decision_function(self, X: Any) -> Floats:
         """The fitted estimator's decision function."""
         return self._call("decision_function", X)
-
-    @leaving_no_trace
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for a classifier and R squared for a regressor, without importance weights."""
-        measure = accuracy_score if is_classifier(self) else r2_score
-        return float(measure(y, self.predict(X), sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -167,14 +149,3 @@ def _outcomes(y: Any, samples: Samples) -> Floats:
     if not np.isfinite(values).all():
         raise DataError("y has missing (NaN) or infinite values. Drop those rows.")
     return values
-
-
-def _counts_for_early_steps(estimator: Any, counts: Floats) -> dict[str, Floats]:
-    """A pipeline's scalers get the user's own weights, so that 2 equals a repeated row there."""
-    if not isinstance(estimator, Pipeline) or (counts == 1).all():
-        return {}
-    return {
-        f"{name}__sample_weight": counts
-        for name, step in estimator.steps[:-1]
-        if hasattr(step, "fit") and has_fit_parameter(step, "sample_weight")
-    }

@@ -67,6 +67,8 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
         selection_: The factors tried, their held-out losses and the choice. None without selection.
     """
 
+    score = ShiftEstimator.score  # in place of the mixin's
+
     def __init__(self, spec: Spec | None = None, *, cv: Any = None, random_state: Any = 0) -> None:
         self.spec = spec
         self.cv = cv

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -14,6 +16,7 @@ from .._base.checks import require
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
+from .._data.calling import call_user
 from .._data.labels import read_weights
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
@@ -81,7 +84,10 @@ class ShiftScorer:
         weights *= read_weights(sample_weight, len(weights))
         if self.scoring == "neg_log_loss":
             return -float(np.average(_log_losses(estimator, X, y), weights=weights))
-        return float(get_scorer(self.scoring)(estimator, X, y, sample_weight=weights))
+        # Under routing, a pipeline's or a search's own score would refuse unrequested weights.
+        with config_context(enable_metadata_routing=False):
+            score = partial(get_scorer(self.scoring), sample_weight=weights)
+            return float(call_user(score, f"scoring={describe(self.scoring)}", estimator, X, y))
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Under metadata routing, a search's `sample_weight` multiplies the importance weights."""
@@ -100,7 +106,8 @@ def _log_losses(estimator: Any, X: Any, y: Any) -> Floats:
             f"{type(estimator).__name__} gives no probabilities, so it has no log loss. Pass "
             'another scoring to shift_scorer, such as "accuracy".'
         )
-    proba, labels = estimator.predict_proba(X), np.asarray(flat_labels(y))
+    proba = call_user(estimator.predict_proba, f"{type(estimator).__name__}.predict_proba", X)
+    labels = np.asarray(flat_labels(y))
     if labels.shape != (len(proba),):
         raise DataError(f"X has {len(proba)} rows but y has shape {labels.shape}. Pass one a row.")
     given = (proba * (labels[:, None] == np.asarray(estimator.classes_))).sum(axis=1)

@@ -13,7 +13,7 @@ from .._base.checks import check_count, check_number
 from .._base.declaration import MOST_CELLS
 from .._base.errors import SpecError
 from .._base.records import record
-from .._data.distinct import distinct_rows
+from .._data.distinct import distinct_rows, in_name_order
 from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
@@ -88,7 +88,10 @@ class Kernel(BuiltInFeature):
         if not encoder.columns:
             return [KernelColumns(encoder, np.zeros((1, 0)), 1.0, np.ones((1, 1)))]
         table = samples.source if samples.target is None else samples.target
-        distinct, _ = distinct_rows(table.select(encoder.columns))
+        keys = table.select(encoder.columns)
+        distinct, _ = distinct_rows(
+            keys if self.columns is not None else in_name_order(keys, samples.schema)
+        )
         count = min(count, len(distinct))
         if count * max(count, samples.source.n_rows, len(encoder.origin)) > MOST_CELLS:
             raise SpecError(

@@ -28,7 +28,7 @@ from .base import FittedFeature, numbered
 from .built_in import BuiltInFeature
 
 # These learn no more than which values occur.
-_NEED_NO_WEIGHTS = (
+NEED_NO_WEIGHTS = (
     preprocessing.FunctionTransformer,
     preprocessing.MinMaxScaler,
     preprocessing.OneHotEncoder,
@@ -150,9 +150,7 @@ def _fit_counted(transformer: Any, rows: Any, counts: np.ndarray) -> None:
 
 def _warn_of_unweighted(transformer: Any) -> None:
     reached = _weighted_steps(transformer)
-    missed = [
-        s for s in _steps(transformer) if s not in reached and type(s) not in _NEED_NO_WEIGHTS
-    ]
+    missed = [s for s in _steps(transformer) if s not in reached and type(s) not in NEED_NO_WEIGHTS]
     if missed:
         warn(
             f"Transformed: {listed([type(step).__name__ for step in missed])} takes no "

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import DataError
-from .._base.records import RECORDS, UserObject
+from .._base.records import RECORDS, UserObject, optional_fields
 
 
 def _fields(cls: Any) -> dict[str, str]:
@@ -54,7 +54,8 @@ class Writer:
                 "booleans for the labels."
             )
         fields = {key: self.encode(item) for key, item in record_fields(value).items()}
-        return {"record": tag, "fields": fields}
+        extras = {name: self.encode(getattr(value, name)) for name in optional_fields(value)}
+        return {"record": tag, "fields": fields, **extras}
 
     def _array(self, array: np.ndarray) -> Any:
         if array.dtype.kind == "O":
@@ -103,4 +104,7 @@ class Reader:
             )
         cls = RECORDS[value["record"]]
         names = _fields(cls)
-        return cls(**{names[key]: self.decode(item) for key, item in value["fields"].items()})
+        built = cls(**{names[key]: self.decode(item) for key, item in value["fields"].items()})
+        for name in value.keys() & optional_fields(cls):
+            object.__setattr__(built, name, self.decode(value[name]))
+        return built

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -14,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.declaration import Declaration
-from .._base.errors import SpecError, warn
+from .._base.errors import DataError, MaxentShiftError, SpecError, warn
 from .._base.process import leaving_no_trace
 from .._base.records import UserObject
 from .._data.calling import call_user, check_row_by_row
@@ -22,7 +23,7 @@ from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance
 from .ratio import Ratio, RatioModel, UserRatio
-from .source_only import RowWeights, serves_other_rows
+from .source_only import RowWeights, on_given_rows, serves_other_rows
 
 Clip: TypeAlias = tuple[float | None, float | None] | None
 DEFAULT_CLIP = (1e-4, 1e4)
@@ -112,6 +113,8 @@ class BaseWeighting(Declaration):
         if samples.labels is not None:
             y = samples.labels.classes[samples.labels.codes]
         elif y is not None and samples.kept is not None:
+            if np.shape(y)[:1] != (samples.given.n_rows,):
+                raise DataError(f"X has {samples.given.n_rows} rows but y has shape {np.shape(y)}.")
             y = np.asarray(y)[samples.kept]
         target = None if samples.target is None else samples.target.native
         what = f"{type(self).__name__}.estimate"
@@ -127,12 +130,12 @@ class BaseWeighting(Declaration):
             self._estimated = fitted.model, samples.schema
         self._ratio, self._schema = fitted.ratio, samples.schema
         self._levels = samples.encoded_levels()
-        weights = np.exp(-fitted.log_ratio)
+        weights = on_given_rows(samples, np.exp(-fitted.log_ratio))
         if fitted.ratio.model is None:
             self._row_weights = RowWeights.of(samples, weights, fitted.ratio.scheme)
-            weights = self._row_weights.weights.copy()
         elif samples.kept is not None:
-            weights = np.exp(-fitted.ratio(samples.given))
+            with suppress(MaxentShiftError):  # a dropped row must not stop the fit
+                weights = np.exp(-fitted.ratio(samples.given))
         self.importance_weights_, self.diagnostics_ = weights, fitted.diagnostics
         return self
 

@@ -63,5 +63,7 @@ class PooledWeighting(BuiltInWeighting):
 
     def _positive_or_none(self, name: str) -> float | None:
         """An option that the scheme chooses for itself when it is None."""
-        value = getattr(self, name)
-        return None if value is None else check_number(self, name, value, least=0, exclusive=True)
+        if (value := getattr(self, name)) is None:
+            return None
+        # Beyond these ends nothing changes, except that squares overflow.
+        return min(max(check_number(self, name, value, least=0, exclusive=True), 1e-100), 1e100)

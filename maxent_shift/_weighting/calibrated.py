@@ -18,18 +18,14 @@ from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
 from .._data.calling import call_user, one_value_a_row
+from .._data.distinct import in_name_order
+from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
 from .pooled import N_FOLDS, Counts, Pooled
 from .ratio import RatioModel, UnitRatio
-from .user_estimators import (
-    EstimatorInput,
-    contains,
-    fit_weighted,
-    is_estimator,
-    takes_sparse,
-    weight_argument,
-)
+from .routing import fit_weighted, takes_weights
+from .user_estimators import EstimatorInput, contains, is_estimator, takes_sparse
 
 _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
@@ -48,10 +44,20 @@ class CalibratedRatio:
         return self.slope * _scores(self.classifier.value, self.rows, table) + self.offset
 
 
-def fit_calibrated(classifier: Any, pooled: Pooled, seed: int) -> RatioModel:
+def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
     """Fit a copy of the classifier, and turn its scores into log ratios on held-out folds."""
-    template = _seeded(classifier, seed)
-    encoder = None if contains(template, ColumnTransformer) else pooled.encoder
+    classifier = scheme.classifier
+    if not is_estimator(classifier) or not is_classifier(classifier):
+        raise SpecError(
+            "Discriminator: classifier must be a scikit-learn classifier such as "
+            f"HistGradientBoostingClassifier(), or None; got {describe(classifier)}."
+        )
+    picks_columns = contains(classifier, ColumnTransformer)
+    pooled = Pooled(samples, scheme, every_column=picks_columns)
+    template = seeded_clone(classifier, scheme.random_state)
+    # A forest draws columns by position, so they must come in one order.
+    columns = in_name_order(samples.source.select(pooled.columns), samples.schema).names
+    encoder = None if picks_columns else samples.encoder(columns)
     if encoder is not None and not encoder.columns:
         return UnitRatio()
     rows = EstimatorInput.of(encoder, pooled.table, takes_sparse(template))
@@ -81,15 +87,6 @@ def fit_calibrated(classifier: Any, pooled: Pooled, seed: int) -> RatioModel:
     return CalibratedRatio(UserObject("classifier", model), rows, slope, offset)
 
 
-def _seeded(classifier: Any, seed: int) -> Any:
-    if not is_estimator(classifier) or not is_classifier(classifier):
-        raise SpecError(
-            "Discriminator: classifier must be a scikit-learn classifier such as "
-            f"HistGradientBoostingClassifier(), or None; got {describe(classifier)}."
-        )
-    return seeded_clone(classifier, seed)
-
-
 def _examples(rows: Counts) -> tuple[Ints, Ints, Floats]:
     """Row, class (1 for the source) and count of every example."""
     counts = np.column_stack([rows.target, rows.source])
@@ -105,17 +102,14 @@ def _balanced(is_source: Ints, counts: Floats) -> Floats:
 
 def _train(model: Any, rows: EstimatorInput, table: Table, train: Counts) -> Any:
     where, is_source, counts = _examples(train)
-    if weight_argument(model):
+    if takes_weights(model, everywhere=True):
         # Merged rows are spread out again, since options such as min_samples_leaf count rows.
         repeats = (
             np.maximum(counts * min(_MOST_REPEATS / counts.sum(), 1), 1).round().astype(np.intp)
         )
         weights = np.repeat(_balanced(is_source, counts) / repeats, repeats)
-        repeated, is_source = (
-            rows(table.take(np.repeat(where, repeats))),
-            np.repeat(is_source, repeats),
-        )
-        return call_user(fit_weighted, _WHAT, model, repeated, is_source, weights)
+        repeated = rows(table.take(np.repeat(where, repeats)))
+        return fit_weighted(model, _WHAT, repeated, np.repeat(is_source, repeats), weights)
     # Repeats stand in for the weights. Calibration then removes the effect of the sample sizes.
     repeats = np.zeros(len(where), dtype=np.intp)
     for side in (is_source == 0, is_source == 1):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from .._base.blocks import row_blocks, sum_blocks
 from .._base.errors import warn
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._data.numeric import Numeric
+from .._data.encoder import Encoder
 from .._data.samples import Samples
+from .._data.table import Table
+from .gaps import emptied, is_observed
 from .ratio import Ratio
 
 _LITTLE_OVERLAP = 0.1
@@ -26,6 +28,9 @@ _OVERLAP_ROWS = 25_000  # of each sample: enough for half a point
 @dataclass(frozen=True, repr=False)
 class WeightDiagnostics(Printable):
     """A summary of the importance weights on the source rows.
+
+    It is a fitted weighting's `diagnostics_`, and a solution's `weights`. Where the ratio is
+    tempered, the printed form also has the effective sample size without tempering.
 
     Attributes:
         scheme: The weighting, as declared.
@@ -43,13 +48,16 @@ class WeightDiagnostics(Printable):
     effective_sample_size: float
     clipped_share: float
     overlap: float | None
+    _untempered_size: float | None = field(default=None, init=False, metadata={"optional": True})
 
     def _sections(self) -> list[Section]:
-        effective = f"{self.effective_sample_size:,.1f} of {self.sample_size:,.0f}"
+        sizes = {"": self.effective_sample_size, ", untempered": self._untempered_size}
         rows = [
-            ("effective sample size", effective),
-            ("clipped share", f"{self.clipped_share:.1%}"),
+            (f"effective sample size{kind}", f"{size:,.1f} of {self.sample_size:,.0f}")
+            for kind, size in sizes.items()
+            if size is not None
         ]
+        rows.append(("clipped share", f"{self.clipped_share:.1%}"))
         if self.overlap is not None:
             rows.append(("overlap", f"{self.overlap:.1%}"))
         return [Section(f"Weights: {self.scheme}", rows=rows)]
@@ -58,17 +66,29 @@ class WeightDiagnostics(Printable):
 def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> WeightDiagnostics:
     """Summarise the weights, and warn where they are too uneven to rely on."""
     counts, size = samples.weights, float(samples.weights.sum())
-    weights = np.exp(log_ratio.min() - log_ratio)
-    effective = float((counts @ weights) ** 2 / (counts @ weights**2))
+    effective = _effective_size(log_ratio, counts)
     clipped = float(counts[ratio.tempered(raw) != log_ratio].sum() / size)
     overlap = None if ratio.model is None else _overlap(ratio, raw, samples)
     troubles = _overlap_troubles(overlap)
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
+    found = WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
+    if ratio.temper != 1:  # tempering evens the weights, but brings the samples no closer
+        untempered = _effective_size(replace(ratio, temper=1.0).bounded(raw), counts)
+        object.__setattr__(found, "_untempered_size", untempered)
+        if untempered < _FEW_EFFECTIVE * size and overlap is not None:
+            troubles.append(
+                f"without tempering the effective sample size is {untempered:,.1f} of {size:,.0f}"
+            )
     if clipped > _MANY_CLIPPED:
         troubles.append(f"{clipped:.0%} of the source rows' ratios are clipped")
     _warn_of(ratio.scheme, troubles)
-    return WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
+    return found
+
+
+def _effective_size(log_ratio: Floats, counts: Floats) -> float:
+    weights = np.exp(log_ratio.min() - log_ratio)
+    return float((counts @ weights) ** 2 / (counts @ weights**2))
 
 
 def _overlap(ratio: Ratio, raw: Floats, samples: Samples) -> float:
@@ -115,8 +135,8 @@ def _warn_of(scheme: str, troubles: list[str]) -> None:
     if troubles:
         warn(
             f"{scheme}: {'; '.join(troubles)}. The labelled rows say little about parts of "
-            "the target. Drop columns that only tell the samples apart, lower temper, or label "
-            "rows more like the target's."
+            "the target. Drop columns that only tell the samples apart, or label rows more "
+            "like the target's. A lower temper evens the weights, but adds no overlap."
         )
 
 
@@ -124,8 +144,9 @@ def _warn_of(scheme: str, troubles: list[str]) -> None:
 class Balance(Printable):
     """Each column's standardised mean difference, source minus target.
 
-    Numbers are in standard deviations of both samples together, and so is each category's
-    indicator.
+    A fitted weighting's `balance` makes one, and `plot.balance` draws it. Numbers are in standard
+    deviations of both samples together, and so is each category's indicator. Only observed cells
+    count, so a column that is empty in one sample has NaN.
 
     Attributes:
         columns: The encoded columns' names.
@@ -147,16 +168,26 @@ class Balance(Printable):
 
 
 def measure_balance(samples: Samples, importance: Floats) -> Balance:
-    def mean(values: Numeric, weights: Floats) -> Floats:
-        blocks = row_blocks(values.n_rows, values.width)
-        total = sum_blocks(lambda rows: (values.weighted_sum(weights[rows], rows),), blocks)
-        return total[0] / weights.sum()
-
     target, encoder = samples.required_target("balance"), samples.encoder()
-    source = encoder.encode(samples.source)
-    goal = mean(encoder.encode(target), samples.target_weights)
-    plain, weighted = mean(source, samples.weights), mean(source, samples.weights * importance)
-    source_share = samples.weights.sum() / (samples.weights.sum() + samples.target_weights.sum())
-    pooled = source_share * plain + (1 - source_share) * goal
+    theirs, their_count = _observed_sums(encoder, target, samples.target_weights)
+    ours, our_count = _observed_sums(encoder, samples.source, samples.weights)
+    weighted, mass = _observed_sums(encoder, samples.source, samples.weights * importance)
+    pooled = (ours + theirs) / (our_count + their_count)
     deviation = np.sqrt(np.where(encoder.is_indicator, pooled * (1 - pooled), 1.0))
-    return Balance(encoder.names, (plain - goal) / deviation, (weighted - goal) / deviation)
+    with np.errstate(invalid="ignore"):  # a column without cells has 0 / 0
+        differences = np.array([ours / our_count, weighted / mass]) - theirs / their_count
+    return Balance(encoder.names, *(differences / deviation))
+
+
+def _observed_sums(encoder: Encoder, table: Table, weights: Floats) -> tuple[Floats, Floats]:
+    """Each encoded column's weighted sum, and the weight in it, over its observed cells."""
+    values, counts = encoder.encode(table), np.full(len(encoder.columns), weights.sum())
+    blocks = row_blocks(values.n_rows, values.width)
+    (totals,) = sum_blocks(lambda rows: (values.weighted_sum(weights[rows], rows),), blocks)
+    if gapped := table.missing_cells():
+        for index, name in enumerate(encoder.columns):
+            if name in gapped:
+                counts[index] = weights @ is_observed(table.column(name))
+        filling = encoder.dense(emptied(table.take(slice(1)), table.names))[0]
+        totals -= filling * (weights.sum() - counts[encoder.origin])
+    return totals * (counts[encoder.origin] > 0), counts[encoder.origin]

@@ -26,7 +26,7 @@ from .._solve.newton import solve_newton
 from .base import DEFAULT_CLIP, Clip
 from .builtin import BuiltInWeighting
 from .calibrated import fit_calibrated
-from .pooled import Pooled
+from .gaps import compared_columns
 from .ratio import RatioModel
 
 
@@ -67,8 +67,9 @@ class Discriminator(BuiltInWeighting):
 
     def _estimate(self, samples: Samples) -> RatioModel:
         if self.classifier is not None:
-            return fit_calibrated(self.classifier, Pooled(samples, self), self.random_state)
-        target, encoder = samples.required_target("Discriminator"), samples.encoder()
+            return fit_calibrated(self, samples)
+        target = samples.required_target("Discriminator")
+        encoder = samples.encoder(compared_columns(samples))
         if not encoder.columns:
             return LinearRatio(encoder, np.zeros(0), 0.0)
         values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))

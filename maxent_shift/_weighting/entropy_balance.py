@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.optimize import root
 from scipy.special import logsumexp, softmax
 
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
 from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
 from .._base.declaration import describe
@@ -21,6 +23,7 @@ from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import Linear
 from .base import DEFAULT_CLIP, Clip
 from .builtin import BuiltInWeighting
+from .gaps import compared_columns, emptied, observed_values
 from .newton import SmallProblem
 from .pooled import MOST_CELLS, Counts, Pooled
 from .ratio import UnitRatio
@@ -28,6 +31,7 @@ from .ratio import UnitRatio
 _TOWARDS_EXACT = 10.0 ** np.arange(0, -11, -2)
 _PENALTIES = 10.0 ** np.arange(1, -3.1, -0.5)
 _BALANCED = 1e-6  # in standard deviations
+_VISIBLE = 1e-3  # as a share of a typical row's distance from the target's mean
 _TUNING_ROWS = 5_000
 _MOST_FEATURES = 2_000
 
@@ -54,7 +58,8 @@ class EntropyBalance(BuiltInWeighting):
     """The weights of highest entropy under which the source has the target's feature means.
 
     After Hainmueller, "Entropy Balancing for Causal Effects". The log weight is linear in the
-    features, and the weights average 1. Tempering and clipping come after, and undo the balance.
+    features, and the weights average 1. Means are those of the observed cells. Tempering and
+    clipping come after, and a warning says if they undo an exact balance.
 
     Args:
         features: Features of the rows alone, such as `Moments(2)`. None means `Linear()`.
@@ -86,28 +91,33 @@ class EntropyBalance(BuiltInWeighting):
             0.0 if self.penalty is None else check_number(self, "penalty", self.penalty, least=0)
         )
         check_count(self, "max_iter", self.max_iter)
-        pooled, features = Pooled(samples, self), self._fit_features(samples)
-        values, counts = _checked_values(features, pooled), pooled.counts
+        pooled, features = Pooled(samples, self, every_column=True), self._fit_features(samples)
+        values, counts, observed = _checked_values(features, pooled), pooled.counts, None
         centre, spread = array_mean_and_deviation(values, counts.mixture)
+        if pooled.table.missing_cells():
+            observed = observed_values(partial(_values, features), pooled.table, values)
+            spread *= (counts.source @ observed > 0) & (counts.target @ observed > 0)
         if not spread.any():
             return UnitRatio()
         spread[spread == 0] = np.inf  # a constant feature becomes 0
         values -= centre
         values /= spread
-        dual = _Dual(values, counts)
-        point = self._solve(dual, penalty) if penalty else self._balance(dual)
-        if point is None:
-            names = _names(features, samples.source)
+        dual, names = _Dual(values, observed, counts), _names(features, samples.source)
+        if penalty:
+            self._solve(dual, penalty)
+        elif self._balance(dual):
+            self._warn_if_undone(dual, names)
+        else:
             trouble = (
                 "EntropyBalance: no weights give the source rows the target's means, above all "
                 f"of {listed([names[i] for i in dual.hardest()])}."
             )
             if self.penalty is not None:
                 raise DataError(f"{trouble} Use fewer features, or a penalty above 0.")
-            penalty = self._best_penalty(values, counts, pooled.rng)
+            penalty = self._best_penalty(values, observed, pooled)
             warn(f"{trouble} It balances them loosely, with penalty={penalty:.3g}.")
-            point = self._solve(dual, penalty)
-        return ExponentialTilt(features, centre, point / spread, dual.log_normaliser())
+            self._solve(dual, penalty)
+        return ExponentialTilt(features, centre, dual.point / spread, dual.log_normaliser())
 
     def _fit_features(self, samples: Samples) -> tuple[FittedFeature, ...]:
         features = Linear() if self.features is None else self.features
@@ -116,6 +126,9 @@ class EntropyBalance(BuiltInWeighting):
                 "EntropyBalance: features must be a feature such as Linear(['age']) or Moments(2), "
                 f"not {describe(features)}. Wrap a function in Feature(fn)."
             )
+        if empty := set(samples.source.names) - set(compared_columns(samples)):
+            target = emptied(samples.required_target("EntropyBalance"), empty)
+            samples = replace(samples, source=emptied(samples.source, empty), target=target)
         fitted = fit_feature(features, samples)
         if not all(feature.crossed for feature in fitted):
             raise SpecError(
@@ -124,50 +137,80 @@ class EntropyBalance(BuiltInWeighting):
             )
         return fitted
 
-    def _solve(self, dual: _Dual, penalty: float) -> Floats:
+    def _solve(self, dual: _Dual, penalty: float) -> None:
         # From a weak penalty's own starting point, Newton's first steps can be far too long.
-        for stronger in _TOWARDS_EXACT[penalty < _TOWARDS_EXACT]:
-            self._step(dual, stronger)
-        return self._step(dual, penalty)
+        for each in (*_TOWARDS_EXACT[penalty < _TOWARDS_EXACT], penalty):
+            self._step(dual, each)
+        dual.allow_for_filling()
 
-    def _step(self, dual: _Dual, penalty: float) -> Floats:
+    def _step(self, dual: _Dual, penalty: float | Floats) -> None:
         dual.penalty = penalty
         dual.solve(self, "raise penalty")
-        return dual.point
 
-    def _balance(self, dual: _Dual) -> Floats | None:
-        """The coefficients of exact balance, or None if there are none."""
+    def _balance(self, dual: _Dual) -> bool:
+        """Move to exact balance, and say whether there is one."""
         for penalty in _TOWARDS_EXACT:
-            point = self._step(dual, penalty)
+            self._step(dual, penalty)
             if dual.is_out_of_reach():
-                return None
-        return point if penalty * np.abs(point).max() <= _BALANCED else None
+                return False
+        if penalty * np.abs(dual.point).max() > _BALANCED:
+            return False
+        dual.allow_for_filling()
+        if dual.imbalance(dual.log_weights()).max() <= _VISIBLE:
+            return True
+        # One wild cell can inflate a deviation until even the least penalty is strong.
+        self._step(dual, penalty * dual.units**2)
+        dual.allow_for_filling()
+        return bool(dual.imbalance(dual.log_weights()).max() <= _VISIBLE)
 
-    def _best_penalty(self, values: Floats, counts: Counts, rng: np.random.Generator) -> float:
-        rows, counts = counts.thinned(_TUNING_ROWS, rng)
+    def _warn_if_undone(self, dual: _Dual, names: list[str]) -> None:
+        exact = dual.log_weights()
+        used = -self._unfitted_ratio().bounded(-exact)
+        if (used != exact).any() and (off := dual.imbalance(used)).max() > _VISIBLE:
+            cause, remedy = (
+                ("clipping", "widen clip") if self.temper == 1 else ("tempering", "set temper=1")
+            )
+            warn(
+                f"{self!r}: {cause} undoes the exact balance, above all of "
+                f"{names[off.argmax()]!r}. Check it for extreme values, or {remedy}."
+            )
+
+    def _best_penalty(self, values: Floats, observed: Bools | None, pooled: Pooled) -> float:
+        rows, counts = pooled.counts.thinned(_TUNING_ROWS, pooled.rng)
         values, losses = values[rows], np.zeros(len(_PENALTIES))
-        for train, test in counts.folds(rng):
-            dual = _Dual(values, train)
+        for train, test in counts.folds(pooled.rng):
+            dual = _Dual(values, None if observed is None else observed[rows], train)
             for index, penalty in enumerate(_PENALTIES):
-                point = self._step(dual, penalty)
-                losses[index] += test.loss(dual.log_normaliser() - values @ point, counts)
+                self._step(dual, penalty)
+                losses[index] += test.loss(dual.log_normaliser() - values @ dual.point, counts)
         return float(_PENALTIES[np.argmin(losses.round(9))])
 
 
 class _Dual(SmallProblem):
-    """log E_source exp(point . (features - target means)), plus the penalty."""
+    """log E_source exp(point . (features - target means)), plus the penalty.
 
-    def __init__(self, values: Floats, counts: Counts) -> None:
-        shares = counts.shares()
-        self.goal = shares.target @ values
-        self.gaps = values[shares.source > 0] - self.goal
-        self.log_shares = np.log(shares.source[shares.source > 0])
-        self.point, self.penalty = np.zeros(values.shape[1]), 0.0
+    A value that is not `observed` counts as no gap, so the minimum balances the observed ones.
+    """
+
+    def __init__(self, values: Floats, observed: Bools | None, counts: Counts) -> None:
+        shares, ours = counts.shares(), counts.source > 0
+        self.values, self.target_shares = values, shares.target
+        self.observed = np.broadcast_to(True if observed is None else observed, values.shape)
+        if observed is None:
+            self.goal = shares.target @ values
+        else:
+            self.goal = _observed_mean(shares.target, values * observed, observed)
+        self.filled = values[ours] - self.goal
+        self.gaps = self.filled if observed is None else self.filled * observed[ours]
+        self.ours, self.log_shares = ours, np.log(shares.source[ours])
+        self.point = np.zeros(values.shape[1])
+        self.penalty: float | Floats = 0.0
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         logits = self.gaps @ point + self.log_shares
-        value = logsumexp(logits) + self.penalty * point @ point / 2
-        return value, softmax(logits) @ self.gaps + self.penalty * point
+        masses = softmax(logits)
+        value = logits.max() - np.log(masses.max()) + self.penalty * point @ point / 2
+        return value, masses @ self.gaps + self.penalty * point
 
     def hessian(self) -> Floats:
         masses = softmax(self.gaps @ self.point + self.log_shares)
@@ -175,8 +218,34 @@ class _Dual(SmallProblem):
         scaled = (self.gaps[rows] - masses @ self.gaps) * np.sqrt(masses[rows, None])
         return scaled.T @ scaled + self.penalty * np.eye(len(self.point))
 
+    def allow_for_filling(self) -> None:
+        """The ratio is a function of the filled rows. Make its weights meet the same conditions."""
+
+        def conditions(point: Floats) -> tuple[Floats, Floats]:
+            masses = softmax(self.filled @ point + self.log_shares)
+            slopes = (self.gaps.T * masses) @ (self.filled - masses @ self.filled)
+            ridge = self.penalty * np.eye(len(point))
+            return masses @ self.gaps + ridge @ point, slopes + ridge
+
+        if not self.observed[self.ours].all():
+            self.point = root(conditions, self.point, jac=True, method="lm").x
+
     def log_normaliser(self) -> float:
-        return float(logsumexp(self.gaps @ self.point + self.log_shares) + self.goal @ self.point)
+        return float(logsumexp(self.filled @ self.point + self.log_shares) + self.goal @ self.point)
+
+    def log_weights(self) -> Floats:
+        return self.filled @ self.point + self.goal @ self.point - self.log_normaliser()
+
+    @cached_property
+    def units(self) -> Floats:
+        """A typical weighted row's distance from each mean, which no wild cell can inflate."""
+        theirs = self.target_shares @ (np.abs(self.values - self.goal) * self.observed)
+        ours = softmax(self.gaps @ self.point + self.log_shares) @ np.abs(self.gaps)
+        return np.where(theirs > 1e-12, np.maximum(theirs, ours), 1.0)
+
+    def imbalance(self, log_weights: Floats) -> Floats:
+        masses = softmax(log_weights + self.log_shares)
+        return np.abs(_observed_mean(masses, self.gaps, self.observed[self.ours])) / self.units
 
     def is_out_of_reach(self) -> bool:
         """Whether `point` gives a plane with every source row on one side of the target's mean."""
@@ -186,6 +255,10 @@ class _Dual(SmallProblem):
         """The features with the largest coefficients, which are the furthest from balance."""
         sizes = np.abs(self.point)
         return np.argsort(-sizes, kind="stable")[: min((sizes > sizes.max() / 3).sum(), 3)]
+
+
+def _observed_mean(shares: Floats, values: Floats, observed: Bools) -> Floats:
+    return shares @ values / np.maximum(shares @ observed, 1e-300)
 
 
 def _values(features: tuple[FittedFeature, ...], table: Table) -> Floats:

@@ -16,11 +16,12 @@ from .._base.arrays import Bools, Floats, Ints, Rows
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count
 from .._base.errors import DataError
-from .._data.distinct import distinct_rows
+from .._data.distinct import distinct_rows, in_name_order
 from .._data.encoder import Encoder
 from .._data.folds import deal, deal_copies
 from .._data.samples import Samples
 from .._data.table import Table, stack
+from .gaps import compared_columns
 
 N_FOLDS = 5
 _COMMON_SHARE = 0.01
@@ -95,14 +96,18 @@ class Counts:
 
 
 class Pooled:
-    """Both samples as a seeded scheme sees them."""
+    """Both samples as a seeded scheme sees them.
 
-    def __init__(self, samples: Samples, scheme: Any) -> None:
+    Columns that are empty in one are left out, unless a user's code needs `every_column`.
+    """
+
+    def __init__(self, samples: Samples, scheme: Any, *, every_column: bool = False) -> None:
         self.samples, self.asker = samples, type(scheme).__name__
         seed = check_count(scheme, "random_state", scheme.random_state, least=0)
         self.rng = np.random.default_rng(seed)
         both = stack(samples.source, samples.required_target(self.asker))
-        first, ranks = distinct_rows(both)
+        self.columns = both.names if every_column else compared_columns(samples)
+        first, ranks = distinct_rows(in_name_order(both.select(self.columns), samples.schema))
         self.table = both.take(first)
         # Where each sample's rows lie in `table`.
         self.source_rows, self.target_rows = np.split(ranks, [samples.source.n_rows])
@@ -113,7 +118,7 @@ class Pooled:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return self.samples.encoder()
+        return self.samples.encoder(self.columns)
 
     @cached_property
     def points(self) -> Floats:

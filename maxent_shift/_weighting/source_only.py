@@ -49,10 +49,8 @@ class RowWeights:
 
     @classmethod
     def of(cls, samples: Samples, weights: Floats, scheme: str) -> RowWeights:
-        every = np.arange(samples.given.n_rows)
-        full = np.zeros((2, len(every)))
-        full[:, every if samples.kept is None else samples.kept] = samples.weights, weights
-        return cls(scheme, samples.given.take(every), *full)  # a copy, safe from later edits
+        rows = samples.given.take(np.arange(len(weights)))  # copies are safe from later edits
+        return cls(scheme, rows, on_given_rows(samples, samples.weights), weights.copy())
 
     def look_up(self, table: Table, kept: Ints | None) -> Floats:
         """The weights of the `kept` rows. Out of their order, equal rows share their mean."""
@@ -64,6 +62,13 @@ class RowWeights:
             raise OtherRowsError.of(self.scheme)
         totals, counts = (np.bincount(ours, self.counts * each) for each in (self.weights, 1))
         return (totals / np.where(counts > 0, counts, 1))[theirs[wanted]]
+
+
+def on_given_rows(samples: Samples, values: Floats) -> Floats:
+    """The source rows' values, with 0 for each row that was passed with no weight."""
+    full = np.zeros(samples.given.n_rows)
+    full[slice(None) if samples.kept is None else samples.kept] = values
+    return full
 
 
 def _ranks(known: Table, other: Table) -> tuple[Ints, Ints]:

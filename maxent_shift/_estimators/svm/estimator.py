@@ -14,7 +14,7 @@ from ..._base.arrays import Floats, Ints, Matrix
 from ..._base.checks import check_number
 from ..._base.errors import NotCertifiedError, warn
 from ..._base.process import leaving_no_trace
-from ..._data.distinct import row_ranks
+from ..._data.distinct import in_name_order, row_ranks
 from ..._data.samples import Samples, read_samples
 from ..._weighting.base import BaseWeighting
 from ..._weighting.pooled import dense_rows
@@ -81,6 +81,8 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         certificate_: `primal_value`, `dual_value`, `gap`, `violation` and `certified`.
     """
 
+    score = ShiftEstimator.score  # in place of the mixin's
+
     def __init__(
         self,
         weighting: BaseWeighting | None = None,
@@ -119,7 +121,8 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         encoder = usable_encoder(samples, scale=bool(self.scale))
         form = EstimatorInput.of(encoder, samples.source, allow_sparse=True)
         # Merged and sorted, the rows give one answer whatever their order or repeats.
-        keys = samples.labels.codes * samples.source.n_rows + row_ranks(samples.source)
+        ranks = row_ranks(in_name_order(samples.source, samples.schema))
+        keys = samples.labels.codes * samples.source.n_rows + ranks
         _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
         table, codes = samples.source.take(first), samples.labels.codes[first]
         rows = form(table) if form.sparse else dense_rows(encoder, table, "WeightedSVM")

@@ -87,7 +87,9 @@ class SVMKernel:
                 f"The cvxpy form of a kernel SVM has a limit of {MOST_FACTORED_ROWS:,} distinct "
                 f"rows in a pair of classes; got {rows.shape[0]:,}. Use fit, or kernel='linear'."
             )
-        values, vectors = np.linalg.eigh(self(rows, rows))
+        if not np.isfinite(gram := self(rows, rows)).all():
+            raise DataError("WeightedSVM's kernel overflows. Pass scale=True, or lower gamma.")
+        values, vectors = np.linalg.eigh(gram)
         if values[0] < -1e-8 * abs(values[-1]):
             raise SpecError(
                 "WeightedSVM: this kernel is not positive semidefinite on these rows, so the "

@@ -68,7 +68,7 @@ def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> Answer:
             machine.fit(hinge.rows, hinge.signs, sample_weight=hinge.costs)
         except MaxentShiftError:
             raise
-        except ValueError:  # the input is checked, so this is an overflow: an attempt that failed
+        except (OverflowError, ValueError):  # the input is checked, so just an attempt that failed
             return hinge.answer(multipliers)
     signed = machine.dual_coef_
     multipliers[machine.support_] = np.abs(signed.toarray() if sp.issparse(signed) else signed)[0]

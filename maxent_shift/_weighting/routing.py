@@ -1,0 +1,217 @@
+"""Get weights to every part of a user's estimator that can take them, and name the others.
+
+Predictors and scorers get the weights. Transformers get the user's own counts, so that 2 equals a
+repeated row there. All of this is done to a clone, under settings that are local to the thread.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import sklearn
+from sklearn import ensemble
+from sklearn.base import is_classifier, is_regressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import RANSACRegressor
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from .._base.arrays import Floats
+from .._base.errors import listed, warn
+from .._data.calling import call_user
+from .._features.transformed import NEED_NO_WEIGHTS
+from .base import BaseWeighting
+from .user_estimators import is_estimator
+
+# These weight their members' rows themselves, and so count as one predictor.
+_RESAMPLERS = (
+    ensemble.AdaBoostClassifier,
+    ensemble.AdaBoostRegressor,
+    ensemble.BaggingClassifier,
+    ensemble.BaggingRegressor,
+    RANSACRegressor,
+)
+_SEARCHES_WEIGHT_SCORES = not sklearn.__version__.startswith("1.6")  # without routing
+
+
+def takes_weights(estimator: Any, *, everywhere: bool = False) -> bool:
+    """Whether weights can reach some of its predictors, or all of them."""
+    if not _can_route(estimator):
+        return _plain_argument(estimator) is not None
+    found = [_is_weighted(p) for p, early in _parts(estimator) if not (early or _members(p))]
+    return all(found) if everywhere else any(found) or _is_weighted(estimator)
+
+
+def fit_weighted(
+    estimator: Any, what: str, rows: Any, y: Any, weights: Floats, counts: Floats | None = None
+) -> Any:
+    """Fit an estimator that `takes_weights`. `counts` are the user's `sample_weight`."""
+    counts = None if counts is None or (counts == 1).all() else counts
+    routed = _can_route(estimator)
+    with sklearn.config_context(enable_metadata_routing=routed):
+        prepare = _routed_arguments if routed else _plain_arguments
+        arguments, reached = call_user(prepare, what, estimator, weights, counts)
+        _warn_of_unweighted(estimator, what, reached, counts)
+        call_user(lambda: estimator.fit(rows, y, **arguments), what)
+    return estimator
+
+
+def _within(value: Any) -> list[Any]:
+    """The estimators in an argument, be it one, a list of steps or a grid of candidates."""
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [part for item in items for part in _within(item)]
+    return (
+        [value] if hasattr(value, "fit") and not isinstance(value, type | FrozenEstimator) else []
+    )
+
+
+def _members(estimator: Any) -> list[Any]:
+    opens = hasattr(estimator, "get_params") and not isinstance(estimator, _RESAMPLERS)
+    return _within(estimator.get_params(deep=False)) if opens else []
+
+
+def _parts(estimator: Any, early: bool = False) -> Iterator[tuple[Any, bool]]:
+    """It and all within it, each with whether it only prepares rows for a predictor."""
+    predicts = is_estimator(estimator) and (is_classifier(estimator) or is_regressor(estimator))
+    early = early or not predicts
+    yield estimator, early
+    for member in _members(estimator):
+        not_last = isinstance(estimator, Pipeline) and member is not estimator.steps[-1][1]
+        yield from _parts(member, early or not_last)
+
+
+def _is_search(part: Any) -> bool:
+    return bool(_members(part)) and hasattr(part, "scoring")
+
+
+def _is_weighted(part: Any) -> bool:
+    return bool(has_fit_parameter(part, "sample_weight"))
+
+
+def _can_route(estimator: Any) -> bool:
+    """Whether it has members, and metadata routing works for it and for all of them."""
+
+    def routes(part: Any) -> bool:
+        if members := _members(part):
+            router = partial(call_user, get_routing_for_object, type(part).__name__, part)
+            return all(map(routes, members)) and isinstance(router(), MetadataRouter)
+        # Without routing, LogisticRegressionCV and its like weight their own scores unasked.
+        by_itself = isinstance(part, _RESAMPLERS) or hasattr(part, "cv")
+        return not _is_weighted(part) or (hasattr(part, "set_fit_request") and not by_itself)
+
+    return bool(_members(estimator)) and routes(estimator)
+
+
+def _routed_arguments(
+    estimator: Any, weights: Floats, counts: Floats | None
+) -> tuple[dict[str, Floats], list[Any]]:
+    """The arguments of `fit`, and the transformers that the counts will reach."""
+    asking = {}
+    for index, (part, early) in enumerate(_parts(estimator)):
+        if _is_weighted(part):
+            part.set_fit_request(sample_weight=f"counts{index}" if early else True)
+            asking[f"counts{index}"] = part
+        if _is_search(part):
+            part.scoring = _weighted_scoring(part, part.scoring, early)
+    if counts is None or any(_misroutes_counts(part) for part, _ in _parts(estimator)):
+        return {"sample_weight": weights}, []
+    names = get_routing_for_object(estimator).consumes("fit", ["counts", *asking])
+    reached = [part for name, part in asking.items() if name in names]
+    return {"sample_weight": weights, **dict.fromkeys(names, counts)}, reached
+
+
+def _misroutes_counts(part: Any) -> bool:
+    """A stack hands all it gets to its last estimator. A grid may swap out the step that asked."""
+    grid = getattr(part, "param_grid", None) or getattr(part, "param_distributions", [])
+    keys = [key for each in ([grid] if isinstance(grid, dict) else grid) for key in each]
+    swaps = any(_within(part.estimator.get_params().get(key)) for key in keys)
+    return swaps or hasattr(part, "final_estimator")
+
+
+def _weighted_scoring(search: Any, scoring: Any, early: bool) -> Any:
+    if isinstance(scoring, list | tuple | set | dict):
+        named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
+        return {name: _weighted_scoring(search, each, early) for name, each in named.items()}
+    scorer = check_scoring(search.estimator, scoring)
+    if isinstance(search, TunedThresholdClassifierCV):  # it takes the scorer apart
+        return scorer.set_score_request(sample_weight=True)
+    # A shift_scorer has importance weights of its own.
+    counted = early or isinstance(getattr(scorer, "weighting", None), BaseWeighting)
+    return _Scorer(None if scoring is None else scorer, "counts" if counted else True)
+
+
+class _Scorer:
+    """Asks for weights on behalf of any scorer, or of the estimator's own `score`."""
+
+    def __init__(self, scorer: Any, request: str | bool) -> None:
+        self.scorer, self.request = scorer, request
+
+    def __call__(self, estimator: Any, X: Any, y: Any, **weights: Any) -> Any:
+        score = self.scorer or type(estimator).score
+        with sklearn.config_context(enable_metadata_routing=False):
+            try:
+                return score(estimator, X, y, **weights)
+            except (TypeError, ValueError):
+                unweighted = score(estimator, X, y)
+        warn(f"{score!r} takes no sample_weight, so the search's scores ignore the weights.")
+        return unweighted
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=self.request)
+        return request
+
+
+def _plain_argument(estimator: Any) -> str | None:
+    """The name under which `fit` takes weights without routing, or None if it takes none."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = _plain_argument(last)
+        return inner and f"{name}__{inner}"
+    if _is_weighted(estimator):
+        return "sample_weight"
+    # A search or a vote hands its other arguments on to its members.
+    names = {_plain_argument(member) for member in _members(estimator)}
+    if hasattr(estimator, "cv") and hasattr(estimator, "estimator"):
+        names = {_plain_argument(estimator.estimator)}
+    hands_on = len(names) == 1 and inspect.getfullargspec(inspect.unwrap(estimator.fit)).varkw
+    return names.pop() if hands_on else None
+
+
+def _plain_arguments(
+    estimator: Any, weights: Floats, counts: Floats | None
+) -> tuple[dict[str, Floats], list[Any]]:
+    name = str(_plain_argument(estimator))
+    for search in [part for part, early in _parts(estimator) if _is_search(part) and not early]:
+        if _plain_argument(search) != "sample_weight" or not _SEARCHES_WEIGHT_SCORES:
+            warn(
+                f"{type(search).__name__} fits with the weights but scores without them, since "
+                "scikit-learn cannot route weights through all of its steps. Search outside "
+                "instead, with scoring=shift_scorer(...)."
+            )
+    if counts is None or not isinstance(estimator, Pipeline):
+        return {name: weights}, []
+    steps = {key: step for key, step in estimator.steps[:-1] if _is_weighted(step)}
+    return {name: weights} | {f"{key}__sample_weight": counts for key in steps}, [*steps.values()]
+
+
+def _warn_of_unweighted(
+    estimator: Any, what: str, reached: list[Any], counts: Floats | None
+) -> None:
+    leaves = [(part, early) for part, early in _parts(estimator) if not _members(part)]
+    missed = [part for part, early in leaves if not (early or _is_weighted(part))]
+    if counts is not None and counts.min() < counts.max():
+        learners = [part for part, early in leaves if early and type(part) not in NEED_NO_WEIGHTS]
+        missed += [part for part in learners if part not in reached]
+    if names := sorted({type(part).__name__ for part in missed}):
+        warn(
+            f"{what}: no sample_weight can reach {listed(names)}, which is fitted as "
+            "if all rows weighed the same. Choose a step that takes weights, if that matters."
+        )
