@@ -50,7 +50,8 @@ class Categories:
         """These rows and then the other's, whose new levels come last."""
         levels = tuple(dict.fromkeys(self.levels + other.levels))
         codes = np.concatenate([self.codes, other.recoded(levels)])
-        return Categories(codes, levels, self.storage, {**other.values, **self.values})
+        new = {level: other.values[level] for level in other.values.keys() - set(self.levels)}
+        return Categories(codes, levels, self.storage, {**self.values, **new})
 
     def recoded(self, levels: Sequence[str], *, unknown: int = -1, missing: int = -1) -> Ints:
         """Each row's position among other levels."""

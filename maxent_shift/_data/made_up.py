@@ -15,6 +15,7 @@ from .native import as_frame, cell_type, native_columns, new_array, new_series
 from .table import Table
 
 _ROWS = 32
+_STAND_INS = ("made up", "also made up")  # for levels that would name a row
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class MadeUpRows:
 
     def categories(self, name: Name) -> Categories | None:
         column = self.cells[name] if isinstance(self.cells, dict) else None
-        return column if isinstance(column, Categories) else None
+        return column if isinstance(column, Categories) and column.levels != _STAND_INS else None
 
     def native(self) -> Any:
         if not isinstance(self.cells, dict):
@@ -91,8 +92,8 @@ def _between(cells: Floats, generator: np.random.Generator) -> Floats:
 
 def _some_levels(column: Categories, n_rows: int, generator: np.random.Generator) -> Categories:
     """Levels that occur, beside all those of a categorical type. Identifiers are left out."""
-    if len(column.levels) >= max(10, n_rows / 2) or not column.present():
-        return Categories(np.arange(_ROWS) % 2, ("a", "b"))
+    if not column.present() or len(column.levels) >= max(10, 0.9 * n_rows):
+        return Categories(np.arange(_ROWS) % 2, _STAND_INS)
     codes = generator.permutation(np.resize(np.unique(column.codes[column.codes >= 0]), _ROWS))
     chosen = replace(column, codes=codes)
     return chosen if column.storage else categories_of(chosen.cells().tolist())

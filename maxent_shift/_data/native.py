@@ -119,9 +119,8 @@ def new_series(library: nw.Implementation, column: Any, like: Any = None) -> Any
         return module.chunked_array([cells if dtype is None else cells.cast(dtype, safe=False)])
     if library.is_polars():
         if not is_text:
-            return module.Series(column, nan_to_null=True).cast(
-                dtype or module.Series(column).dtype
-            )
+            series = module.Series(column, nan_to_null=True)
+            return series.cast(dtype or series.dtype)
         if column.storage:
             dtype = module.Enum(column.levels) if column.declared else module.Categorical
             column = Categories(column.codes, column.levels)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from .._base.arrays import Name
 from .._base.errors import DataError, listed, warn
 from .._base.records import record
-from .column import Categories, Column, categories_of, is_gap, non_numbers
+from .column import Categories, Column, categories_of, is_gap, level_name, non_numbers
 from .made_up import MadeUpRows
 from .native import as_frame, subset
 from .reading import opened, plain_name, read_table
@@ -102,10 +103,16 @@ class Schema:
         if isinstance(column, Categories):
             if gaps.all():
                 return np.full(len(gaps), np.nan)
-        elif gaps.all() or (holds_codes(like) if like else (column[~gaps] % 1 == 0).all()):
-            own = {v: v for v in like.values.values() if np.isscalar(v)} if like else {}
-            cells = [own.get(n, int(n) if n.is_integer() else n) for n in column.tolist()]
-            return like[:0].followed_by(categories_of(cells)) if like else categories_of(cells)
+        elif like is None:  # nothing is known of the levels
+            if (column[~gaps] % 1 == 0).all():
+                return categories_of(column.tolist())
+        elif gaps.all() or holds_codes(like) or len(non_numbers(like.levels)) < len(like.levels):
+            own = {value: value for value in like.values.values() if np.isscalar(value)}
+            as_level = (
+                (lambda n: own.get(n, int(n) if n.is_integer() else n)) if own else level_name
+            )
+            cells = [None if math.isnan(n) else as_level(n) for n in column.tolist()]
+            return like[:0].followed_by(categories_of(cells))
         raise kind_mismatch(name, column, what)
 
 

@@ -87,7 +87,7 @@ def test_an_array_inside_a_frame_is_watched(wrap, dtype):
 def test_small_sparse_and_framed_input_is_out_of_reach():
     clean = LARGE[:50]
     array, matrix = clean.copy(), sp.csr_array(clean)
-    frame, polars = pd.DataFrame(clean), pl.DataFrame(clean.copy())
+    frame, polars = pd.DataFrame(clean.copy()), pl.DataFrame(clean.copy())
     y, weights = np.arange(50) % 2, np.ones(50)
     found = [read_samples(rows, y, weights, rows) for rows in (array, matrix, frame, polars)]
     array[0], matrix.data[0], frame.iloc[0, 0], polars[0, 0], y[0], weights[0] = 0, 0, 0, 0, 1, 9
@@ -108,3 +108,20 @@ def test_the_standardiser_agrees_with_numpy(seed):
     assert_allclose(mean, np.average(values, axis=0, weights=weights), atol=1e-12)
     assert_allclose(deviation[:2] ** 2, np.cov(values.T, aweights=weights, ddof=0).diagonal()[:2])
     assert deviation[2] == 0
+
+
+def test_every_later_call_of_a_problem_notices():
+    rows = LARGE.copy()
+    match = ms.Match(ms.Linear(), within=ms.Ridge(0.1), name="source")
+    problem = ms.Spec([match], weighting=ms.NoShift()).compile(
+        rows, rows[:, 0] > 0, X_target=rows[:9]
+    )
+    flip_signs(rows)
+    for call in (
+        problem.solve,
+        lambda: problem.weighting,
+        lambda: problem.bounds(ms.Label(True)),
+        lambda: problem.path("source", [ms.Ridge(1)]),
+    ):
+        with pytest.raises(ms.DataError, match="changed"):
+            call()

@@ -208,3 +208,15 @@ def test_a_missing_column_names_a_near_match():
         solve(ms.Linear(), rows, rows.rename(columns={"weight": "Weight "}))
     with pytest.raises(ms.DataError, match="Is 'height' meant for 'heigth'"):
         solve(ms.Linear("heigth"), rows)
+
+
+@pytest.mark.parametrize(
+    "dtype", [object, "category", pd.CategoricalDtype([*map(str, range(40)), "5more"])]
+)
+def test_a_plain_number_stands_for_a_level_that_is_text(dtype):
+    rows = pd.DataFrame({"doors": np.array(["", "2", "4", "5more"])[LEVEL]}).astype(dtype)
+    solution = solve(ms.Linear(), rows)
+    new = pd.DataFrame({"doors": [2, 4]})
+    assert_allclose(solution.predict_proba(new), solution.predict_proba(rows[:2]))
+    solution = solve(ms.Transformed(OneHotEncoder()), rows)
+    assert_allclose(solution.predict_proba(new), solution.predict_proba(rows[:2]))

@@ -122,7 +122,7 @@ FRAME = pd.DataFrame(
         "name": [f"secret{n}" for n in range(150)],
     }
 )
-WORDS = FRAME.drop(columns="pain").to_dict("list")
+WORDS = {"day": FRAME.day.to_numpy(), "town": FRAME.town.tolist(), "name": FRAME.name.tolist()}
 
 
 @pytest.mark.parametrize(
