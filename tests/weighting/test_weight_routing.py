@@ -143,7 +143,7 @@ def test_shift_scorer_weights_a_pipelines_own_score():
         lambda: fitted(LogisticRegression(C=-1)),
         lambda: fitted(search(logistic(), "no such score")),
         lambda: fitted(logistic()).score(X, y[1:]),
-        lambda: ms.WeightedSVM().fit(X, y, X_target=T).score(X, y.astype(str)),
+        lambda: ms.WeightedSVM().fit(X, y, X_target=T).score(X, y + 0.5),
         lambda: ms.shift_scorer(X, X_target=T)(logistic(), X, y),
         lambda: ms.shift_scorer(X, X_target=T, scoring="accuracy")(logistic(), X, y),
     ],
