@@ -75,7 +75,8 @@ class Case:
             )
 
         theta = np.zeros(len(centre))
-        for blur in 10.0 ** np.arange(0, -11, -1):
+        is_smooth = self.within in ("exact", "ridge")
+        for blur in [0.0] if is_smooth else 10.0 ** np.arange(0, -11, -1):
             theta = _newton(lambda theta, blur=blur: dual(theta, blur), theta)
         return softmax(ratio[:, None] * (features @ theta), axis=1)
 
@@ -116,4 +117,6 @@ def _newton(function: Callable[[np.ndarray], Smooth], theta: np.ndarray) -> np.n
             if trial[1] @ step <= 0 or trial[0] < value + 0.1 * length * (gradient @ step) - 1e-13:
                 break
         theta, (value, gradient, hessian) = theta + length * step, trial
+        if length * np.abs(step).max() < 1e-14 * np.abs(theta).max():
+            break  # only rounding moves it now
     return theta
