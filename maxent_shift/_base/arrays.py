@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
-Rows: TypeAlias = slice | Ints
-RowIndex: TypeAlias = Rows
+RowIndex: TypeAlias = slice | Ints
 Matrix: TypeAlias = Any  # a two-dimensional NumPy array or a SciPy CSR array
 Name: TypeAlias = str | int  # a frame's column name, or an array's column position

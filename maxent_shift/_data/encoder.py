@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Ints, Name, Rows
+from .._base.arrays import Floats, Ints, Name, RowIndex
 from .._base.errors import warn
 from .._base.records import record
 from .column import Categories, Column, with_gaps_filled
@@ -76,7 +76,7 @@ class Encoder:
             stored = _cleaned_sparse(stored, fill, shift)
         elif not untouched:
 
-            def cleaned(rows: Rows) -> Floats:
+            def cleaned(rows: RowIndex) -> Floats:
                 block = np.asarray(table.matrix[rows], dtype=np.float64)
                 return (block if table.complete else np.where(np.isnan(block), fill, block)) - shift
 

@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Rows
+from .._base.arrays import RowIndex
 from .column import Categories, Column, as_floats, as_type, is_date, is_missing
 
 
@@ -29,7 +29,7 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
 
 
-def subset(native: Any, rows: Rows = slice(None), columns: Any = slice(None)) -> Any:
+def subset(native: Any, rows: RowIndex = slice(None), columns: Any = slice(None)) -> Any:
     """Some rows, or some columns by position."""
     if (frame := as_frame(native)) is not None:
         return frame[rows, columns].to_native()

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Ints, Matrix, Rows
+from .._base.arrays import Floats, Ints, Matrix, RowIndex
 from .._base.blocks import BLOCK_CELLS, row_blocks, sum_blocks
 
 
 class LazyRows:
     """A dense matrix whose rows are produced on demand."""
 
-    def __init__(self, shape: tuple[int, int], produce: Callable[[Rows], Floats]) -> None:
+    def __init__(self, shape: tuple[int, int], produce: Callable[[RowIndex], Floats]) -> None:
         self.shape = shape
         self._produce = produce
 
-    def __getitem__(self, rows: Rows) -> Floats:
+    def __getitem__(self, rows: RowIndex) -> Floats:
         return self._produce(rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,10 +66,10 @@ class Numeric:
         """Whether nothing is stored, so that every row equals `offset`."""
         return bool(self.stored.shape[1] == 0)
 
-    def take(self, rows: Rows) -> Numeric:
+    def take(self, rows: RowIndex) -> Numeric:
         return replace(self, stored=self.stored[rows])
 
-    def dense(self, rows: Rows = slice(None)) -> Floats:
+    def dense(self, rows: RowIndex = slice(None)) -> Floats:
         """The values of some rows."""
         block = self.stored[rows]
         if self.is_constant:
@@ -83,7 +83,7 @@ class Numeric:
             return sp.csr_array(self.stored[:, self.picked] @ sp.diags_array(self.factor))
         return self.dense() - self.offset if self.offset.any() else self.dense()
 
-    def times(self, coefficients: Floats, rows: Rows = slice(None)) -> Floats:
+    def times(self, coefficients: Floats, rows: RowIndex = slice(None)) -> Floats:
         """The values of some rows times a vector."""
         block = self.stored[rows]
         folded = np.zeros(block.shape[1])
@@ -91,7 +91,7 @@ class Numeric:
             np.add.at(folded, self.picked, coefficients * self.factor)
         return block @ folded + self.offset @ coefficients
 
-    def weighted_sum(self, weights: Floats, rows: Rows = slice(None)) -> Floats:
+    def weighted_sum(self, weights: Floats, rows: RowIndex = slice(None)) -> Floats:
         """The sum of some rows' values, each times its weight."""
         total = self.offset * weights.sum()
         if self.is_constant:
@@ -127,7 +127,7 @@ def stack_numeric(above: Numeric, below: Numeric) -> Numeric:
         return replace(above, stored=sp.vstack(parts, format="csr"))
     shape = (split + below.n_rows, first.shape[1])
 
-    def produce(rows: Rows) -> Floats:
+    def produce(rows: RowIndex) -> Floats:
         if isinstance(rows, slice):
             start, stop, step = rows.indices(shape[0])
             if step == 1 and stop <= split:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Matrix, Name, Rows
+from .._base.arrays import Floats, Matrix, Name, RowIndex
 from .._base.errors import DataError, listed
 from .column import Categories, Column, is_gap
 from .native import as_frame, joined, rebuilt, subset
@@ -127,7 +127,7 @@ class Table:
         counts = [] if self.complete else self.gaps().sum(axis=0).tolist()
         return {name: count for name, count in zip(self.names, counts, strict=False) if count}
 
-    def take(self, rows: Rows) -> Table:
+    def take(self, rows: RowIndex) -> Table:
         """Some of the rows."""
         count = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
         if isinstance(rows, slice) and count == self.n_rows:

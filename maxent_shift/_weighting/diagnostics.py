@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._base.arrays import Floats, Rows
+from .._base.arrays import Floats, RowIndex
 from .._base.blocks import row_blocks, sum_blocks
 from .._base.errors import warn
 from .._base.printing import Printable, Section
@@ -101,7 +101,7 @@ def _overlap(ratio: Ratio, raw: Floats, samples: Samples) -> float:
     return overlap_by_scores(raw, counts, scores, samples.target_weights[theirs])
 
 
-def _some_rows(n_rows: int) -> Rows:
+def _some_rows(n_rows: int) -> RowIndex:
     if n_rows <= _OVERLAP_ROWS:
         return slice(None)
     return np.sort(np.random.default_rng(0).integers(n_rows, size=_OVERLAP_ROWS))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Bools, Floats, Ints, Rows
+from .._base.arrays import Bools, Floats, Ints, RowIndex
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count
 from .._base.errors import DataError
@@ -35,7 +35,7 @@ class Counts:
     source: Floats
     target: Floats
 
-    def __getitem__(self, rows: Rows) -> Counts:
+    def __getitem__(self, rows: RowIndex) -> Counts:
         return Counts(self.source[rows], self.target[rows])
 
     @property
