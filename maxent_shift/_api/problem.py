@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
-from .._base.checks import blaming
+from .._base.checks import blaming, check_flag
 from .._base.errors import MaxentShiftError, SpecError, listed
 from .._base.printing import Printable, Section
 from .._base.process import leaving_no_trace
@@ -106,7 +106,11 @@ class Problem(Printable):
             InfeasibleError: The constraints contradict each other.
             NotCertifiedError: The result fails the certificate. The error carries it.
         """
-        limits = Limits(tol, max_iter, time_limit, verbose)
+        limits = Limits(tol, max_iter, time_limit, check_flag("solve", "verbose", verbose))
+        strict, polish = (
+            check_flag("solve", "strict", strict),
+            check_flag("solve", "polish", polish),
+        )
         options = read_options(form, solver, limits, polish, learning_rate)
         return self._fit.solve(options, strict=strict)[0]
 

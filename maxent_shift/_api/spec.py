@@ -13,6 +13,7 @@ from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation, compile_constraints
 from .._constraints.kinds import Expect, Match, checked
 from .._data.samples import Samples, read_samples
+from .._outcomes.classes import Classes
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
 from .problem import Problem
@@ -47,7 +48,7 @@ class Spec(Declaration):
             sample_weight: How many rows each source row stands for.
         """
         checked_constraints(self)  # before any work on the rows
-        compilation = compile_spec(self, read_samples(X, y, sample_weight, X_target))
+        compilation = compile_spec(self, read_samples(X, y, sample_weight, X_target, Classes.read))
         return Problem(compilation, copy.copy(self._weighting()))
 
     def _weighting(self) -> BaseWeighting:

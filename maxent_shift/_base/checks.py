@@ -50,6 +50,15 @@ def check_count(owner: Any, name: str, value: Any, *, least: int = 1) -> int:
     raise SpecError(f"{who}: {name} must be a whole number of at least {least}, not {value!r}.")
 
 
+def check_flag(owner: Any, name: str, value: Any) -> bool:
+    """The value's truth, or an error that names the argument if it has none, as an array."""
+    try:
+        return bool(value)
+    except (TypeError, ValueError):
+        who = owner if isinstance(owner, str) else type(owner).__name__
+        raise SpecError(f"{who}: {name} must be True or False, not {value!r}.") from None
+
+
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
     """Put a constraint's name in front of any error about it."""

@@ -14,7 +14,7 @@ from .._base.blocks import row_blocks, sum_blocks
 from .._base.errors import DataError, listed
 from .borrowed import block_checksum, detached, side_by_side
 from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
-from .native import as_frame
+from .native import as_array, as_frame
 from .statistics import column_sums
 from .table import Table
 
@@ -168,3 +168,36 @@ def _listed(values: list[Any], storage: Storage, codes: np.ndarray) -> Categorie
     named = categories_of([*values, None], storage)
     levels = tuple(dict.fromkeys(map(level_name, values)))
     return Categories(named.recoded(levels)[codes], levels, storage, named.values)
+
+
+def read_vector(values: Any, n_rows: int, what: str) -> np.ndarray:
+    """One value for each row, of any type."""
+    array = as_array(values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        mixed = np.asarray(values, dtype=object)  # or a NaN among text would become a class
+        array = array if all(isinstance(v, str) for v in mixed.flat) else mixed
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise DataError(f"{what} should be a 1d array, one value a row, not shape {array.shape}.")
+    if len(array) != n_rows:
+        raise DataError(f"X has {n_rows} rows but {what} has {len(array)}. Pass one value a row.")
+    return array
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Floats:
+    """Check frequency weights; None means one for each row."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if isinstance(sample_weight, int | float | np.number):
+        sample_weight = np.full(n_rows, sample_weight)
+    values = read_vector(sample_weight, n_rows, "sample_weight")
+    try:
+        weights = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"sample_weight must hold numbers: {error}") from error
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise DataError("sample_weight has missing, infinite or negative values. Fix or drop them.")
+    if not weights.any():
+        raise DataError("Every sample_weight is zero. Give some rows a positive weight.")
+    return weights

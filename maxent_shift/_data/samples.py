@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,8 +15,7 @@ from .borrowed import Borrowed
 from .column import Categories, is_gap
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
-from .labels import Labels, read_labels, read_weights
-from .reading import read_table
+from .reading import read_table, read_weights
 from .schema import Schema, holds_codes, kind_mismatch
 from .table import Table
 
@@ -27,7 +26,7 @@ class Samples:
 
     source: Table
     weights: Floats  # positive frequency weights
-    labels: Labels | None
+    labels: Any  # y as the outcome read it, or None
     target: Table | None
     schema: Schema
     given: Table  # the source rows as passed, with those of zero weight
@@ -87,13 +86,13 @@ class Samples:
 
 
 def read_samples(
-    X: Any, y: Any, sample_weight: Any, X_target: Any, *, labelled: bool = True
+    X: Any, y: Any, sample_weight: Any, X_target: Any, read_y: Callable[..., Any] | None
 ) -> Samples:
-    """The one way in for fitting. `y` is read only if `labelled`."""
+    """The one way in for fitting. `read_y(y, n_rows, kept)` is an outcome's; None ignores y."""
     given = read_table(X, "X", detach=True)
     weights = read_weights(sample_weight, given.n_rows)
     kept = None if weights.all() else np.flatnonzero(weights)
-    labels = read_labels(y, given.n_rows, kept) if labelled else None
+    labels = read_y(y, given.n_rows, kept) if read_y else None
     schema, target = Schema.of(given), None
     borrowed: tuple[Borrowed, ...] = (Borrowed(given, "X"),)
     X_target = unwrap_target(X_target)

@@ -18,10 +18,11 @@ from .._base.errors import DataError, SpecError, warn
 from .._base.process import leaving_no_trace
 from .._data.doubts import check_new_rows
 from .._data.encoder import Encoder
-from .._data.labels import read_weights
 from .._data.native import as_frame
+from .._data.reading import read_weights
 from .._data.samples import Samples, read_samples
 from .._data.table import Table
+from .._outcomes.classes import Classes
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
 from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
@@ -48,7 +49,9 @@ class ShiftEstimator(BaseEstimator):
         for name in fitted + ["_schema"] * hasattr(self, "_schema"):
             delattr(self, name)  # a fit that fails must not leave an earlier one in use
         y = flat_labels(y)
-        samples = read_samples(X, y, sample_weight, X_target, labelled=is_classifier(self))
+        samples = read_samples(
+            X, y, sample_weight, X_target, Classes.read if is_classifier(self) else None
+        )
         self._fit(samples, y)
         names = samples.schema.names
         self.n_features_in_ = len(names)

@@ -78,7 +78,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
                 f"Reweighted: {describe(given)} takes no sample_weight, so it cannot be "
                 "reweighted. Choose an estimator that does."
             )
-        if self.encode not in ("auto", True, False):
+        if np.ndim(self.encode) or self.encode not in ("auto", True, False):
             raise SpecError(
                 f"Reweighted: encode must be 'auto', True or False, not {self.encode!r}."
             )

@@ -17,7 +17,7 @@ from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
 from .._data.calling import call_user
-from .._data.labels import read_weights
+from .._data.reading import read_weights
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
 from .base import flat_labels

@@ -24,7 +24,7 @@ class BuiltInFeature(BaseFeature):
 
     def fit(self, X: Any, sample_weight: Floats | None, X_target: Any) -> None:
         """Fit as `compile` would. `sample_weight` and `X_target` may be None."""
-        samples = read_samples(X, None, sample_weight, X_target, labelled=False)
+        samples = read_samples(X, None, sample_weight, X_target, read_y=None)
         parts, first = self._fit_parts(samples), samples.source.take(slice(3))
         if not all(part.crossed for part in parts):
             raise SpecError(f"{self!r} depends on the label, so it has no values for rows alone.")

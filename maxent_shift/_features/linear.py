@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._base.arrays import Name
+from .._base.checks import check_flag
 from .._base.records import record
 from .._data.encoder import Encoder
 from .._data.numeric import Numeric
@@ -59,10 +60,10 @@ class Linear(BuiltInFeature):
 
     def _encoder(self, samples: Samples) -> Encoder:
         names = samples.source.resolve(self.columns, type(self).__name__)
-        return samples.encoder(names, scale=bool(self.scale))
+        return samples.encoder(names, scale=check_flag(self, "scale", self.scale))
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [EncodedColumns(self._encoder(samples))]
 
     def _is_standardised(self) -> bool:
-        return bool(self.scale)
+        return check_flag(self, "scale", self.scale)

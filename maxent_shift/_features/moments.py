@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Name
-from .._base.checks import check_count
+from .._base.checks import check_count, check_flag
 from .._base.declaration import MOST_CELLS
 from .._base.errors import DataError, SpecError
 from .._base.records import record
@@ -108,8 +108,9 @@ class Moments(Linear):
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         order, encoder = check_count(self, "order", self.order), self._encoder(samples)
+        mixed = check_flag(self, "mixed", self.mixed)
         width, indicator, origin = len(encoder.names), encoder.is_indicator, encoder.origin
-        count = math.comb(width + order, order) - 1 if self.mixed else width * order
+        count = math.comb(width + order, order) - 1 if mixed else width * order
         _check_size(count, _MOST_PRODUCTS, "features")
         if not samples.source.is_sparse and not indicator.any():
             _check_size(count * samples.source.n_rows, MOST_CELLS, "cells")
@@ -117,7 +118,7 @@ class Moments(Linear):
         for degree in range(2, order + 1):
             candidates = (
                 combinations_with_replacement(range(width), degree)
-                if self.mixed
+                if mixed
                 else ((i,) * degree for i in range(width))
             )
             # Two indicators of one column multiply to 0, or to the indicator again.

@@ -10,6 +10,7 @@ import scipy.special
 
 from .._base.arrays import Floats, Ints
 from .base import Outcome
+from .labels import read_labels
 
 # No probability underflows to 0, which would make a finite log loss infinite, and none is a
 # subnormal number, which is slow to compute with.
@@ -18,6 +19,8 @@ _SIGNS = np.array([1.0, -1.0])
 
 
 class Classes(Outcome):
+    read = staticmethod(read_labels)
+
     def __init__(self, classes: np.ndarray) -> None:
         self.classes, self.names, count = classes, classes.tolist(), len(classes)
         self.crossed = (1,) if count == 2 else tuple(range(count))

@@ -21,6 +21,7 @@ from .._base.records import UserObject
 from .._data.calling import call_user, check_row_by_row
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
+from .._outcomes.classes import Classes
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance
 from .ratio import Ratio, RatioModel, UserRatio
 from .source_only import RowWeights, on_given_rows, serves_other_rows
@@ -96,7 +97,7 @@ class BaseWeighting(Declaration):
         fitted on, in any order.
         """
         ratio = self._fitted_ratio()
-        samples = read_samples(X, None, sample_weight, X_target, labelled=False)
+        samples = read_samples(X, None, sample_weight, X_target, read_y=None)
         table = check_new_rows(self._schema.read(X, "X"), self._levels.items())
         if ratio.model is None:
             return measure_balance(samples, self._row_weights.look_up(table, samples.kept))
@@ -105,7 +106,7 @@ class BaseWeighting(Declaration):
 
     def _read(self, X: Any, y: Any, sample_weight: Any, X_target: Any) -> Samples:
         labelled = self._needs_labels and y is not None
-        return read_samples(X, y, sample_weight, X_target, labelled=labelled)
+        return read_samples(X, y, sample_weight, X_target, Classes.read if labelled else None)
 
     def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
         """Run the public protocol on a copy."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
+from .._base.checks import check_flag
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._data.calling import call_user, one_value_a_row
@@ -67,7 +68,9 @@ class IWPL(BuiltInWeighting):
     def _estimate(self, samples: Samples) -> SourceWeights:
         measure, source = self._measure(), samples.source
         # Fitted on the source alone, so that passing target rows changes nothing.
-        encoder = fit_encoder([(source, samples.weights)], source.names, scale=bool(self.scale))
+        encoder = fit_encoder(
+            [(source, samples.weights)], source.names, scale=check_flag(self, "scale", self.scale)
+        )
         weights = np.ones(source.n_rows)
         if encoder.columns:
             values = encoder.encode(source)
@@ -106,7 +109,9 @@ class IWPL(BuiltInWeighting):
             return np.ones(len(distances))
         weights = distances / np.log1p(_mean_ranks(distances, counts))
         mean = np.average(weights, weights=counts)
-        return np.maximum(weights, _LEAST_WEIGHT * mean) / (mean if self.normalize else 1)
+        return np.maximum(weights, _LEAST_WEIGHT * mean) / (
+            mean if check_flag(self, "normalize", self.normalize) else 1
+        )
 
 
 def _distances(

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Ints
-from .._base.checks import check_count, check_number
+from .._base.checks import check_count, check_flag, check_number
 from .._base.errors import DataError
 from .._data.column import Categories, Column
-from .._data.labels import read_labels
 from .._data.reading import read_table
 from .._data.schema import Schema
 from .._data.table import Table
+from .._outcomes.labels import read_labels
 from .._weighting.known import KnownDensities
 from ._sample import ShiftedSample, seeded
 
@@ -102,6 +102,7 @@ def biased_sample(
     name = "biased_sample"
     known_share = check_number(name, "known_share", known_share, least=0, most=1)
     max_levels = check_count(name, "max_levels", max_levels, least=2)
+    biased_target = check_flag(name, "biased_target", biased_target)
     rng, table = seeded(name, random_state), read_table(X, "X")
     labels = read_labels(y, table.n_rows)
     levels = [Levels.of(column, max_levels) for _, column in table.items()]
@@ -129,7 +130,7 @@ def biased_sample(
     ours, source = draw(training, "n_source", n_source, True)
     if n_target is None:
         n_target = n_source if biased_target else len(testing)
-    theirs, target = draw(testing, "n_target", n_target, bool(biased_target))
+    theirs, target = draw(testing, "n_target", n_target, biased_target)
     return ShiftedSample(
         table.take(ours).native,
         labels.classes[labels.codes[ours]],

@@ -8,7 +8,7 @@ from sklearn.calibration import calibration_curve
 
 from .._base.checks import check_count
 from .._base.errors import DataError, listed
-from .._data.labels import read_labels
+from .._outcomes.labels import read_labels
 from ._canvas import COLOURS, PLAIN, add_diagonal, add_legend, canvas
 from ._classifier import class_probability, classes_of
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.arrays import Floats, Name
+from .._base.checks import check_flag
 from .._base.errors import DataError, SpecError
 from .._data.column import Categories, Column, as_floats, as_type
-from .._data.labels import read_labels
 from .._data.native import cell_type, native_columns
 from .._data.reading import read_table
 from .._data.schema import Schema
 from .._data.table import Table
+from .._outcomes.labels import read_labels
 from ._canvas import PLAIN, add_legend, canvas
 from ._classifier import class_probability
 from ._outline import Outline
@@ -108,10 +109,10 @@ def probability_map(
     ax.set(xlim=ends[0], ylim=ends[1])
     for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
         axis.set_label_text(name if isinstance(name, str) else f"x{name}", **PLAIN)
-    if colorbar:
+    if check_flag("probability_map", "colorbar", colorbar):
         beside = ax.inset_axes((1.03, 0, 0.04, 1))  # so that it stays with the map in any layout
         ax.figure.colorbar(image, beside).set_label(f"P(y = {label})", **PLAIN)
-    if legend and named:
+    if check_flag("probability_map", "legend", legend) and named:
         add_legend(ax, named, below=True)
     return ax
 

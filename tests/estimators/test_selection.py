@@ -9,6 +9,7 @@ from sklearn.model_selection import GroupKFold, KFold
 import maxent_shift as ms
 from maxent_shift._data import folds
 from maxent_shift._data.samples import read_samples
+from maxent_shift._outcomes.classes import Classes
 
 
 def fit(data, *constraints, cv=3, **options):
@@ -21,7 +22,7 @@ def target_loss(model, data):
 
 
 def dealt(X, y, weights=None):
-    samples = read_samples(X, y, weights, None)
+    samples = read_samples(X, y, weights, None, Classes.read)
     return folds.make_folds(3, samples, samples.source, 0)
 
 

@@ -18,7 +18,7 @@ FEATURES = [ms.Ranks(), ms.Kernel(landmarks=6)]
 
 def fitted(feature, X, X_target=None, weights=None):
     """A function from rows to the feature's values."""
-    samples = read_samples(X, None, weights, X_target, labelled=False)
+    samples = read_samples(X, None, weights, X_target, read_y=None)
     (record,) = feature._fit(samples)
     return lambda rows: record.values(samples.schema.read(rows, "X"))
 

@@ -11,11 +11,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._base.arrays import Floats, Ints, Matrix
-from ..._base.checks import check_number
+from ..._base.checks import check_flag, check_number
 from ..._base.errors import NotCertifiedError, warn
 from ..._base.process import leaving_no_trace
 from ..._data.distinct import in_name_order, row_ranks
 from ..._data.samples import Samples, read_samples
+from ..._outcomes.classes import Classes
 from ..._weighting.base import BaseWeighting
 from ..._weighting.pooled import dense_rows
 from ..._weighting.user_estimators import EstimatorInput
@@ -113,12 +114,14 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         The estimator is left as it was.
         """
         y = flat_labels(y)
-        return HingeProblem(self._compile(read_samples(X, y, sample_weight, X_target), y).hinges)
+        return HingeProblem(
+            self._compile(read_samples(X, y, sample_weight, X_target, Classes.read), y).hinges
+        )
 
     def _compile(self, samples: Samples, y: Any) -> _Compiled:
         assert samples.labels is not None
         cost = check_number(self, "C", self.C, least=0, exclusive=True)
-        encoder = usable_encoder(samples, scale=bool(self.scale))
+        encoder = usable_encoder(samples, scale=check_flag(self, "scale", self.scale))
         form = EstimatorInput.of(encoder, samples.source, allow_sparse=True)
         # Merged and sorted, the rows give one answer whatever their order or repeats.
         ranks = row_ranks(in_name_order(samples.source, samples.schema))

@@ -1,16 +1,14 @@
-"""Labels and sample weights."""
-
-from __future__ import annotations
+"""Read y as class labels."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Ints
 from .._base.errors import DataError, listed
-from .column import is_missing
-from .native import as_array
+from .._data.column import is_missing
+from .._data.reading import read_vector
 
 
 @dataclass(frozen=True)
@@ -21,25 +19,11 @@ class Labels:
     codes: Ints
 
 
-def _one_per_row(values: Any, n_rows: int, what: str) -> np.ndarray:
-    array = as_array(values)
-    if array.dtype.kind == "U" and isinstance(values, list | tuple):
-        mixed = np.asarray(values, dtype=object)  # or a NaN among text would become a class
-        array = array if all(isinstance(v, str) for v in mixed.flat) else mixed
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise DataError(f"{what} should be a 1d array, one value a row, not shape {array.shape}.")
-    if len(array) != n_rows:
-        raise DataError(f"X has {n_rows} rows but {what} has {len(array)}. Pass one value a row.")
-    return array
-
-
 def read_labels(y: Any, n_rows: int, kept: Ints | None = None) -> Labels:
     """Check class labels, and code those of the kept rows."""
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass labels.")
-    values = _one_per_row(y, n_rows, "y")
+    values = read_vector(y, n_rows, "y")
     values = values if kept is None else values[kept]
     kind = values.dtype.kind
     if kind == "c":
@@ -86,21 +70,3 @@ def _code(values: np.ndarray) -> tuple[np.ndarray, Ints]:
     if (classes.take(codes, mode="clip") != values).any():
         return np.unique(values, return_inverse=True)
     return classes, codes
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> Floats:
-    """Check frequency weights; None means one for each row."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    if isinstance(sample_weight, int | float | np.number):
-        sample_weight = np.full(n_rows, sample_weight)
-    values = _one_per_row(sample_weight, n_rows, "sample_weight")
-    try:
-        weights = values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"sample_weight must hold numbers: {error}") from error
-    if not np.isfinite(weights).all() or (weights < 0).any():
-        raise DataError("sample_weight has missing, infinite or negative values. Fix or drop them.")
-    if not weights.any():
-        raise DataError("Every sample_weight is zero. Give some rows a positive weight.")
-    return weights
