@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -18,10 +18,16 @@ from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
 from .._data.calling import call_user
 from .._data.native import as_array
+from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
+from .._data.user_estimators import (
+    EstimatorInput,
+    contains,
+    is_estimator,
+    is_predictor,
+    takes_sparse,
+)
 from .._weighting.base import BaseWeighting
-from .._weighting.routing import fit_weighted, takes_weights
-from .._weighting.user_estimators import EstimatorInput, contains, is_estimator, takes_sparse
 from .base import ShiftEstimator, usable_encoder
 
 _WHAT = "Reweighted's estimator"
@@ -68,7 +74,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
 
     def _checked_estimator(self) -> Any:
         given = self.estimator
-        if not is_estimator(given) or not (is_classifier(given) or is_regressor(given)):
+        if not is_predictor(given):
             raise SpecError(
                 "Reweighted: estimator must be a scikit-learn classifier or regressor, such as "
                 f"LogisticRegression(); got {describe(given)}."

@@ -7,34 +7,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn import config_context, preprocessing
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from .._base.arrays import Name
 from .._base.declaration import seeded_clone
 from .._base.errors import SpecError, listed, warn
 from .._base.records import UserObject, record
-from .._data.calling import call_user, row_values
+from .._data.calling import row_values
 from .._data.column import as_floats, as_type, with_gaps_filled
 from .._data.distinct import distinct_rows
 from .._data.encoder import Encoder
 from .._data.native import cell_type, native_columns
 from .._data.numeric import Numeric
+from .._data.routing import fit_routed
 from .._data.samples import Samples
 from .._data.table import Table, stack
 from .base import FittedFeature, numbered
 from .built_in import BuiltInFeature
-
-# These learn no more than which values occur.
-NEED_NO_WEIGHTS = (
-    preprocessing.FunctionTransformer,
-    preprocessing.MinMaxScaler,
-    preprocessing.OneHotEncoder,
-    preprocessing.OrdinalEncoder,
-    preprocessing.PolynomialFeatures,
-)
 
 
 def _filled(table: Table, columns: Sequence[Name], filler: Encoder) -> Table:
@@ -113,47 +101,12 @@ class Transformed(BuiltInFeature):
             weights = np.concatenate([weights, samples.target_weights])
         chosen, ranks = distinct_rows(pooled)
         transformer = seeded_clone(self.transformer)
-        _fit_counted(transformer, pooled.take(chosen).native, np.bincount(ranks, weights))
-        if np.ptp(weights) > 0:
-            _warn_of_unweighted(transformer)
+        what, rows = f"{type(transformer).__name__}.fit", pooled.take(chosen).native
+        missed = fit_routed(transformer, what, (rows,), None, np.bincount(ranks, weights))
+        if missed and np.ptp(weights) > 0:
+            warn(
+                f"Transformed: {listed(missed)} takes no sample_weight, so it is fitted as if all "
+                "rows weighed the same. The constraints still use the weights. Choose a "
+                "transformer that takes them, if that matters."
+            )
         return [TransformedColumns(UserObject("transformer", transformer), columns, filler)]
-
-
-def _steps(transformer: Any) -> list[Any]:
-    """The transformers that do the work, inside any of scikit-learn's containers."""
-    if not isinstance(transformer, Pipeline | ColumnTransformer | FeatureUnion):
-        return [transformer] if hasattr(transformer, "fit") else []
-    inner = (part for name, part in transformer.get_params().items() if "__" not in name)
-    return [step for part in inner for step in _steps(part)]
-
-
-def _weighted_steps(transformer: Any) -> list[Any]:
-    """Those that weights can reach: a container hands them only to a step that can ask."""
-    return [
-        step
-        for step in _steps(transformer)
-        if has_fit_parameter(step, "sample_weight")
-        and (step is transformer or hasattr(step, "set_fit_request"))
-    ]
-
-
-def _fit_counted(transformer: Any, rows: Any, counts: np.ndarray) -> None:
-    steps = _weighted_steps(transformer)
-    alone = any(step is transformer for step in steps)
-    routed = bool(steps) and not alone and bool((counts != 1).any())
-    options = {"sample_weight": counts} if alone or routed else {}
-    with config_context(enable_metadata_routing=routed):
-        for step in steps if routed else ():
-            step.set_fit_request(sample_weight=True)
-        call_user(lambda: transformer.fit(rows, **options), f"{type(transformer).__name__}.fit")
-
-
-def _warn_of_unweighted(transformer: Any) -> None:
-    reached = _weighted_steps(transformer)
-    missed = [s for s in _steps(transformer) if s not in reached and type(s) not in NEED_NO_WEIGHTS]
-    if missed:
-        warn(
-            f"Transformed: {listed([type(step).__name__ for step in missed])} takes no "
-            "sample_weight, so it is fitted as if all rows weighed the same. The constraints "
-            "still use the weights. Choose a transformer that takes them, if that matters."
-        )

@@ -19,13 +19,13 @@ from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
 from .._data.calling import call_user, one_value_a_row
 from .._data.distinct import in_name_order
+from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
+from .._data.user_estimators import EstimatorInput, contains, is_estimator, takes_sparse
 from .pooled import N_FOLDS, Counts, Pooled
 from .ratio import RatioModel, UnitRatio
-from .routing import fit_weighted, takes_weights
-from .user_estimators import EstimatorInput, contains, is_estimator, takes_sparse
 
 _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1

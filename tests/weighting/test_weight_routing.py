@@ -9,7 +9,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import AdaBoostClassifier, StackingClassifier, VotingClassifier
 from sklearn.feature_selection import RFE
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
@@ -151,3 +151,13 @@ def test_shift_scorer_weights_a_pipelines_own_score():
 def test_scikit_learns_errors_become_ours(call):
     with pytest.raises(ms.MaxentShiftError):
         call()
+
+
+def test_an_imputer_that_fits_on_some_rows_is_named_and_still_fits():
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    gapped = np.where(np.arange(300).reshape(150, 2) % 7, X, np.nan)
+    model = ms.Reweighted(make_pipeline(IterativeImputer(BayesianRidge()), logistic()))
+    with pytest.warns(ms.ShiftWarning, match="reach 'BayesianRidge'"):
+        model.fit(gapped, y, COUNTS, X_target=gapped + 0.3)

@@ -16,10 +16,10 @@ from ..._base.errors import NotCertifiedError, warn
 from ..._base.process import leaving_no_trace
 from ..._data.distinct import in_name_order, row_ranks
 from ..._data.samples import Samples, read_samples
+from ..._data.user_estimators import EstimatorInput
 from ..._outcomes.classes import Classes
 from ..._weighting.base import BaseWeighting
 from ..._weighting.pooled import dense_rows
-from ..._weighting.user_estimators import EstimatorInput
 from ..base import ShiftEstimator, flat_labels, usable_encoder
 from .forms import HingeProblem
 from .hinge import Answer, Hinge, certify

@@ -1,16 +1,15 @@
 """A user's scikit-learn estimator: what it is, and the form in which it gets rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import scipy.sparse as sp
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from .._base.records import record
-from .._data.encoder import Encoder
-from .._data.table import Table
+from .encoder import Encoder
+from .table import Table
 
 _DENSE_CELLS = 5_000_000
 
@@ -24,7 +23,7 @@ class EstimatorInput:
     sparse: bool
 
     @classmethod
-    def of(cls, encoder: Encoder | None, table: Table, allow_sparse: bool) -> EstimatorInput:
+    def of(cls, encoder: Encoder | None, table: Table, allow_sparse: bool) -> Self:
         if encoder is None or not allow_sparse or table.n_rows * len(encoder.names) < _DENSE_CELLS:
             return cls(encoder, False)
         return cls(encoder, encoder.encode(table).is_sparse)
@@ -42,6 +41,10 @@ class EstimatorInput:
 
 def is_estimator(value: Any) -> bool:
     return hasattr(value, "__sklearn_tags__") and not isinstance(value, type)
+
+
+def is_predictor(value: Any) -> bool:
+    return is_estimator(value) and (is_classifier(value) or is_regressor(value))
 
 
 def takes_sparse(estimator: Any) -> bool:

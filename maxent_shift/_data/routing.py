@@ -4,16 +4,14 @@ Predictors and scorers get the weights. Transformers get the user's own counts, 
 repeated row there. All of this is done to a clone, under settings that are local to the thread.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import sklearn
-from sklearn import ensemble
-from sklearn.base import is_classifier, is_regressor
+from sklearn import ensemble, preprocessing
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RANSACRegressor
 from sklearn.metrics import check_scoring
@@ -23,11 +21,10 @@ from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_
 from sklearn.utils.validation import has_fit_parameter
 
 from .._base.arrays import Floats
+from .._base.declaration import Declaration
 from .._base.errors import listed, warn
-from .._data.calling import call_user
-from .._features.transformed import NEED_NO_WEIGHTS
-from .base import BaseWeighting
-from .user_estimators import is_estimator
+from .calling import call_user
+from .user_estimators import is_predictor
 
 # These weight their members' rows themselves, and so count as one predictor.
 _RESAMPLERS = (
@@ -37,7 +34,16 @@ _RESAMPLERS = (
     ensemble.BaggingRegressor,
     RANSACRegressor,
 )
+# These learn no more than which values occur.
+_NEED_NO_WEIGHTS = (
+    preprocessing.FunctionTransformer,
+    preprocessing.MinMaxScaler,
+    preprocessing.OneHotEncoder,
+    preprocessing.OrdinalEncoder,
+    preprocessing.PolynomialFeatures,
+)
 _SEARCHES_WEIGHT_SCORES = not sklearn.__version__.startswith("1.6")  # without routing
+_is_weighted = partial(has_fit_parameter, parameter="sample_weight")
 
 
 def takes_weights(estimator: Any, *, everywhere: bool = False) -> bool:
@@ -51,15 +57,33 @@ def takes_weights(estimator: Any, *, everywhere: bool = False) -> bool:
 def fit_weighted(
     estimator: Any, what: str, rows: Any, y: Any, weights: Floats, counts: Floats | None = None
 ) -> Any:
-    """Fit an estimator that `takes_weights`. `counts` are the user's `sample_weight`."""
-    counts = None if counts is None or (counts == 1).all() else counts
+    """Fit a predictor that `takes_weights`. `counts` are the user's `sample_weight`."""
+    if missed := fit_routed(estimator, what, (rows, y), weights, counts):
+        warn(
+            f"{what}: no sample_weight can reach {listed(missed)}, which is fitted as "
+            "if all rows weighed the same. Choose a step that takes weights, if that matters."
+        )
+    return estimator
+
+
+def fit_routed(
+    estimator: Any, what: str, data: tuple[Any, ...], weights: Floats | None, counts: Any
+) -> list[str]:
+    """Fit a predictor, or without `weights` a transformer. Gives the parts that went without."""
+    if counts is not None and (counts == 1).all() and _members(estimator):
+        counts = None
     routed = _can_route(estimator)
     with sklearn.config_context(enable_metadata_routing=routed):
         prepare = _routed_arguments if routed else _plain_arguments
-        arguments, reached = call_user(prepare, what, estimator, weights, counts)
-        _warn_of_unweighted(estimator, what, reached, counts)
-        call_user(lambda: estimator.fit(rows, y, **arguments), what)
-    return estimator
+        name, counted = call_user(prepare, what, estimator)
+        arguments = {} if counts is None else dict.fromkeys(counted, counts)
+        arguments |= {} if weights is None else {name: weights}
+        call_user(partial(estimator.fit, **arguments), what, *data)
+    leaves = [(part, early) for part, early in _parts(estimator) if not _members(part)]
+    missed = [part for part, early in leaves if not (early or _is_weighted(part))]
+    if counts is not None and np.ptp(counts) > 0:
+        missed += [part for part, early in leaves if early and part not in counted.values()]
+    return sorted({type(part).__name__ for part in missed if type(part) not in _NEED_NO_WEIGHTS})
 
 
 def _within(value: Any) -> list[Any]:
@@ -67,9 +91,8 @@ def _within(value: Any) -> list[Any]:
     if isinstance(value, list | tuple | dict):
         items = value.values() if isinstance(value, dict) else value
         return [part for item in items for part in _within(item)]
-    return (
-        [value] if hasattr(value, "fit") and not isinstance(value, type | FrozenEstimator) else []
-    )
+    will_fit = hasattr(value, "fit") and not isinstance(value, type | FrozenEstimator)
+    return [value] if will_fit else []
 
 
 def _members(estimator: Any) -> list[Any]:
@@ -79,8 +102,7 @@ def _members(estimator: Any) -> list[Any]:
 
 def _parts(estimator: Any, early: bool = False) -> Iterator[tuple[Any, bool]]:
     """It and all within it, each with whether it only prepares rows for a predictor."""
-    predicts = is_estimator(estimator) and (is_classifier(estimator) or is_regressor(estimator))
-    early = early or not predicts
+    early = early or not is_predictor(estimator)
     yield estimator, early
     for member in _members(estimator):
         not_last = isinstance(estimator, Pipeline) and member is not estimator.steps[-1][1]
@@ -89,10 +111,6 @@ def _parts(estimator: Any, early: bool = False) -> Iterator[tuple[Any, bool]]:
 
 def _is_search(part: Any) -> bool:
     return bool(_members(part)) and hasattr(part, "scoring")
-
-
-def _is_weighted(part: Any) -> bool:
-    return bool(has_fit_parameter(part, "sample_weight"))
 
 
 def _can_route(estimator: Any) -> bool:
@@ -109,30 +127,28 @@ def _can_route(estimator: Any) -> bool:
     return bool(_members(estimator)) and routes(estimator)
 
 
-def _routed_arguments(
-    estimator: Any, weights: Floats, counts: Floats | None
-) -> tuple[dict[str, Floats], list[Any]]:
-    """The arguments of `fit`, and the transformers that the counts will reach."""
-    asking = {}
+def _routed_arguments(estimator: Any) -> tuple[str, dict[str, Any]]:
+    """The argument of `fit` for the weights, and those for the counts, each with its part."""
+    asking = {"counts": None}  # as scorers do
     for index, (part, early) in enumerate(_parts(estimator)):
         if _is_weighted(part):
             part.set_fit_request(sample_weight=f"counts{index}" if early else True)
             asking[f"counts{index}"] = part
         if _is_search(part):
             part.scoring = _weighted_scoring(part, part.scoring, early)
-    if counts is None or any(_misroutes_counts(part) for part, _ in _parts(estimator)):
-        return {"sample_weight": weights}, []
-    names = get_routing_for_object(estimator).consumes("fit", ["counts", *asking])
-    reached = [part for name, part in asking.items() if name in names]
-    return {"sample_weight": weights, **dict.fromkeys(names, counts)}, reached
+    if any(_misroutes_counts(part) for part, _ in _parts(estimator)):
+        return "sample_weight", {}
+    names = get_routing_for_object(estimator).consumes("fit", list(asking))
+    return "sample_weight", {name: asking[name] for name in names}
 
 
 def _misroutes_counts(part: Any) -> bool:
-    """A stack hands all it gets to its last estimator. A grid may swap out the step that asked."""
+    # A grid may swap out the step that asked for them. A stack hands all it gets to its last
+    # estimator, and an IterativeImputer all rows' counts to one that it fits on some rows.
     grid = getattr(part, "param_grid", None) or getattr(part, "param_distributions", [])
     keys = [key for each in ([grid] if isinstance(grid, dict) else grid) for key in each]
     swaps = any(_within(part.estimator.get_params().get(key)) for key in keys)
-    return swaps or hasattr(part, "final_estimator")
+    return swaps or hasattr(part, "final_estimator") or hasattr(part, "imputation_order")
 
 
 def _weighted_scoring(search: Any, scoring: Any, early: bool) -> Any:
@@ -143,7 +159,7 @@ def _weighted_scoring(search: Any, scoring: Any, early: bool) -> Any:
     if isinstance(search, TunedThresholdClassifierCV):  # it takes the scorer apart
         return scorer.set_score_request(sample_weight=True)
     # A shift_scorer has importance weights of its own.
-    counted = early or isinstance(getattr(scorer, "weighting", None), BaseWeighting)
+    counted = early or isinstance(getattr(scorer, "weighting", None), Declaration)
     return _Scorer(None if scoring is None else scorer, "counts" if counted else True)
 
 
@@ -185,10 +201,8 @@ def _plain_argument(estimator: Any) -> str | None:
     return names.pop() if hands_on else None
 
 
-def _plain_arguments(
-    estimator: Any, weights: Floats, counts: Floats | None
-) -> tuple[dict[str, Floats], list[Any]]:
-    name = str(_plain_argument(estimator))
+def _plain_arguments(estimator: Any) -> tuple[str, dict[str, Any]]:
+    """The same as `_routed_arguments`. Counts reach no deeper than a pipeline's own steps."""
     for search in [part for part, early in _parts(estimator) if _is_search(part) and not early]:
         if _plain_argument(search) != "sample_weight" or not _SEARCHES_WEIGHT_SCORES:
             warn(
@@ -196,22 +210,8 @@ def _plain_arguments(
                 "scikit-learn cannot route weights through all of its steps. Search outside "
                 "instead, with scoring=shift_scorer(...)."
             )
-    if counts is None or not isinstance(estimator, Pipeline):
-        return {name: weights}, []
-    steps = {key: step for key, step in estimator.steps[:-1] if _is_weighted(step)}
-    return {name: weights} | {f"{key}__sample_weight": counts for key in steps}, [*steps.values()]
-
-
-def _warn_of_unweighted(
-    estimator: Any, what: str, reached: list[Any], counts: Floats | None
-) -> None:
-    leaves = [(part, early) for part, early in _parts(estimator) if not _members(part)]
-    missed = [part for part, early in leaves if not (early or _is_weighted(part))]
-    if counts is not None and counts.min() < counts.max():
-        learners = [part for part, early in leaves if early and type(part) not in NEED_NO_WEIGHTS]
-        missed += [part for part in learners if part not in reached]
-    if names := sorted({type(part).__name__ for part in missed}):
-        warn(
-            f"{what}: no sample_weight can reach {listed(names)}, which is fitted as "
-            "if all rows weighed the same. Choose a step that takes weights, if that matters."
-        )
+    steps = {"": estimator}
+    if isinstance(estimator, Pipeline):
+        steps = {f"{key}__": step for key, step in estimator.steps}
+    counted = {f"{key}sample_weight": step for key, step in steps.items() if _is_weighted(step)}
+    return str(_plain_argument(estimator)), counted
