@@ -1,39 +1,49 @@
 """Distinct rows in sorted order: what folds and landmarks are drawn from.
 
-Row order, repeated rows, the columns' units and a frame's column order then change nothing.
+Row order, repeated rows and the columns' units then change nothing. With the columns taken in
+`content_order`, nor do their order and names.
 """
 
-from __future__ import annotations
-
-import re
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._base.arrays import Ints, Name
-from .column import Categories
-from .schema import Schema
+from .._base.arrays import Floats, Ints, Name
+from .._base.blocks import row_blocks
+from .column import Categories, Column
+from .encoder import fit_encoder
 from .table import Table
 
 
-def in_name_order(table: Table, schema: Schema) -> Table:
-    """A frame's columns sorted by name, x2 before x10. An array's have only their positions."""
+def content_order(table: Table, weights: Floats) -> list[Name]:
+    """The columns, sorted by how each varies with a function of all of them.
 
-    def key(name: Name) -> tuple[str, str]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)), repr(name)
+    That tells apart even columns that hold the same values. Names settle only exact symmetry.
+    """
+    if table.matrix is None:
+        columns = {name: _as_numbers(column) for name, column in table.items()}
+        table = Table(table.names, table.n_rows, lambda: None, columns=columns)
+    encoder = fit_encoder([(table, weights)], table.names, scale=True)
+    values, sums = encoder.encode(table), np.zeros(len(encoder.columns))
+    for rows in row_blocks(table.n_rows, 1 if values.is_sparse else values.width):
+        block = values.take(rows)
+        sums += block.weighted_sum(weights[rows] * np.sin(1 + block.times(np.ones(block.width))))
+    keys = dict(zip(encoder.columns, (sums / weights.sum()).round(6), strict=True))
+    return sorted(table.names, key=lambda name: (keys.get(name, 0), str(name).zfill(20)))
 
-    return table.select(sorted(table.names, key=key)) if schema.named else table
+
+def _as_numbers(column: Column) -> Floats:
+    if isinstance(column, Categories):
+        return column.recoded(sorted(column.present())).astype(np.float64)
+    return column
 
 
-def row_ranks(table: Table) -> Ints:
-    """Each row's position among the table's sorted distinct rows."""
+def row_ranks(table: Table, columns: Sequence[Name] | None = None) -> Ints:
+    """Each row's position among the distinct rows, sorted by some columns in turn, or by all."""
     # A row's key is the number of rows that sort before it, so a tied run can split in place.
-    keys = np.zeros(table.n_rows, dtype=np.intp)
-    tied = np.arange(table.n_rows)
-    for _, column in table.items():
-        if isinstance(column, Categories):
-            values = column[tied].recoded(sorted(column.levels)).astype(np.float64)
-        else:
-            values = np.nan_to_num(column[tied], nan=-np.inf)
+    keys, tied = np.zeros(table.n_rows, dtype=np.intp), np.arange(table.n_rows)
+    for name in table.names if columns is None else columns:
+        values = np.nan_to_num(_as_numbers(table.column(name)[tied]), nan=-np.inf)
         if values.min() == values.max():
             continue
         order = np.lexsort((values, keys[tied]))
@@ -49,7 +59,7 @@ def row_ranks(table: Table) -> Ints:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def distinct_rows(table: Table) -> tuple[Ints, Ints]:
-    """One row number for each distinct row, sorted by content, and every row's rank among them."""
-    ranks = row_ranks(table)
+def distinct_rows(table: Table, columns: Sequence[Name] | None = None) -> tuple[Ints, Ints]:
+    """One row number for each distinct row, in sorted order, and every row's rank among them."""
+    ranks = row_ranks(table, columns)
     return np.unique(ranks, return_index=True)[1], ranks

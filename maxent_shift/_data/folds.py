@@ -1,7 +1,7 @@
 """Cross-validation folds, as the share of each source row's weight that is trained on or held out.
 
-Drawn folds depend on neither row order, the columns' units, a frame's column order nor the labels'
-names, and treat a weight of 2 as a repeated row.
+Drawn folds depend on neither the order of rows or columns, the columns' units nor any names,
+and treat a weight of 2 as a repeated row.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .._base.arrays import Floats, Ints
 from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
-from .distinct import in_name_order, row_ranks
+from .distinct import content_order, row_ranks
 from .samples import Samples
 from .table import Table
 
@@ -58,7 +58,7 @@ class Folds:
 def make_folds(cv: Any, samples: Samples, table: Table, seed: int) -> Folds:
     """The folds that `cv` asks for. `table` holds the columns that tell source rows apart."""
     assert samples.labels is not None
-    rows = row_ranks(in_name_order(table, samples.schema))
+    rows = row_ranks(table, content_order(table, samples.weights))
     groups = _labelled_ranks(rows, samples.labels.codes, samples.weights)
     # Weights scaled to add up to 1 should not pass for a single row.
     size = max(float(samples.weights.sum()), groups.max() + 1.0)

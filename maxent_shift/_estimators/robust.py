@@ -14,6 +14,7 @@ from .._api.spec import Spec, checked_constraints, compile_spec, listed_constrai
 from .._base.arrays import Floats
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError
+from .._base.process import leaving_no_trace
 from .._constraints.kinds import Match
 from .._data.folds import make_folds
 from .._data.samples import Samples
@@ -119,14 +120,17 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities, one column for each of `classes_`."""
-        self._check_width(X)  # for the errors that scikit-learn expects
-        return self.solution_.predict_proba(X)
+        return self._call("predict_proba", X)
 
     def predict_log_proba(self, X: Any) -> Floats:
-        """The logarithms of those probabilities."""
-        return np.log(self.predict_proba(X))
+        """Their natural logarithms, exact even where a probability is too small to store."""
+        return self._call("predict_log_proba", X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        return self._call("predict", X)
+
+    @leaving_no_trace
+    def _call(self, method: str, X: Any) -> Any:
+        self._check_width(X)  # for the errors that scikit-learn expects
+        return getattr(self.solution_, method)(X)

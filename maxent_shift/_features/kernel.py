@@ -13,7 +13,7 @@ from .._base.checks import check_count, check_number
 from .._base.declaration import MOST_CELLS
 from .._base.errors import SpecError
 from .._base.records import record
-from .._data.distinct import distinct_rows, in_name_order
+from .._data.distinct import content_order, distinct_rows
 from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
@@ -87,11 +87,13 @@ class Kernel(BuiltInFeature):
         encoder = samples.encoder(samples.source.resolve(self.columns, "Kernel"))
         if not encoder.columns:
             return [KernelColumns(encoder, np.zeros((1, 0)), 1.0, np.ones((1, 1)))]
-        table = samples.source if samples.target is None else samples.target
-        keys = table.select(encoder.columns)
-        distinct, _ = distinct_rows(
-            keys if self.columns is not None else in_name_order(keys, samples.schema)
-        )
+        table, weights = samples.source, samples.weights
+        if samples.target is not None:
+            table, weights = samples.target, samples.target_weights
+        order: Sequence[Name] = encoder.columns
+        if self.columns is None:
+            order = content_order(table.select(order), weights)
+        distinct, _ = distinct_rows(table, order)
         count = min(count, len(distinct))
         if count * max(count, samples.source.n_rows, len(encoder.origin)) > MOST_CELLS:
             raise SpecError(

@@ -18,7 +18,6 @@ from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
 from .._data.calling import call_user, one_value_a_row
-from .._data.distinct import in_name_order
 from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
@@ -55,8 +54,8 @@ def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
     picks_columns = contains(classifier, ColumnTransformer)
     pooled = Pooled(samples, scheme, every_column=picks_columns)
     template = seeded_clone(classifier, scheme.random_state)
-    # A forest draws columns by position, so they must come in one order.
-    columns = in_name_order(samples.source.select(pooled.columns), samples.schema).names
+    # A forest draws columns by position, so it gets them in an order that their content decides.
+    columns = pooled.columns if _may_know_columns(classifier) else pooled.order
     encoder = None if picks_columns else samples.encoder(columns)
     if encoder is not None and not encoder.columns:
         return UnitRatio()
@@ -85,6 +84,17 @@ def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
     )
     slope, offset = _calibrate(scores, is_source, counts)
     return CalibratedRatio(UserObject("classifier", model), rows, slope, offset)
+
+
+def _may_know_columns(classifier: Any) -> bool:
+    """Whether it holds a user's code, or an option such as `monotonic_cst` that lists columns."""
+    options = classifier.get_params()
+    parts = filter(is_estimator, [classifier, *options.values()])
+    listing = [
+        v for k, v in options.items() if k.endswith(("_cst", "categorical_features", "func"))
+    ]
+    foreign = any(not type(part).__module__.startswith("sklearn.") for part in parts)
+    return foreign or any(not isinstance(value, str | None) for value in listing)
 
 
 def _examples(rows: Counts) -> tuple[Ints, Ints, Floats]:

@@ -16,7 +16,7 @@ from .._base.arrays import Bools, Floats, Ints, RowIndex
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count
 from .._base.errors import DataError
-from .._data.distinct import distinct_rows, in_name_order
+from .._data.distinct import content_order, distinct_rows
 from .._data.encoder import Encoder
 from .._data.folds import deal, deal_copies
 from .._data.samples import Samples
@@ -107,7 +107,9 @@ class Pooled:
         self.rng = np.random.default_rng(seed)
         both = stack(samples.source, samples.required_target(self.asker))
         self.columns = both.names if every_column else compared_columns(samples)
-        first, ranks = distinct_rows(in_name_order(both.select(self.columns), samples.schema))
+        shares = [each / each.sum() for each in (samples.weights, samples.target_weights)]
+        self.order = content_order(both.select(self.columns), np.concatenate(shares))
+        first, ranks = distinct_rows(both, self.order)
         self.table = both.take(first)
         # Where each sample's rows lie in `table`.
         self.source_rows, self.target_rows = np.split(ranks, [samples.source.n_rows])

@@ -118,9 +118,8 @@ FRAMES = {
     ),
     "dtypes": lambda f: f.astype({"sex": "category", "region": "string", "age": "Int64"}),
     "objects": lambda f: f.astype(object),
-    # Seeded draws go by a frame's columns in the order of their names, and an array's in turn.
-    "array": lambda f: f.sort_index(axis=1).to_numpy(),
-    "lists": lambda f: f.sort_index(axis=1).to_numpy().tolist(),
+    "array": lambda f: f.to_numpy(),
+    "lists": lambda f: f.to_numpy().tolist(),
     "index": lambda f: f.set_axis(["row"] * len(f)),
     "units": lambda f: f.assign(dose=f.dose * 1e6, age=f.age + 1e9),
     "constants": lambda f: f.assign(one=1, site="same"),

@@ -14,7 +14,7 @@ from ..._base.arrays import Floats, Ints, Matrix
 from ..._base.checks import check_flag, check_number
 from ..._base.errors import NotCertifiedError, warn
 from ..._base.process import leaving_no_trace
-from ..._data.distinct import in_name_order, row_ranks
+from ..._data.distinct import row_ranks
 from ..._data.samples import Samples, read_samples
 from ..._data.user_estimators import EstimatorInput
 from ..._outcomes.classes import Classes
@@ -124,7 +124,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         encoder = usable_encoder(samples, scale=check_flag(self, "scale", self.scale))
         form = EstimatorInput.of(encoder, samples.source, allow_sparse=True)
         # Merged and sorted, the rows give one answer whatever their order or repeats.
-        ranks = row_ranks(in_name_order(samples.source, samples.schema))
+        ranks = row_ranks(samples.source)
         keys = samples.labels.codes * samples.source.n_rows + ranks
         _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
         table, codes = samples.source.take(first), samples.labels.codes[first]
