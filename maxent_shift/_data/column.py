@@ -34,6 +34,9 @@ class Categories:
     def __getitem__(self, rows: Any) -> Categories:
         return replace(self, codes=self.codes[rows])
 
+    def __len__(self) -> int:
+        return len(self.codes)
+
     @property
     def declared(self) -> bool:
         """Whether the levels are those of a categorical type, in its order."""
@@ -61,7 +64,12 @@ class Categories:
 
     def present(self) -> list[str]:
         """The levels that occur."""
-        return [self.levels[code] for code in np.unique(self.codes) if code >= 0]
+        return list(self.counts())
+
+    def counts(self, weights: Floats | None = None) -> dict[str, float]:
+        """The weight of each level that has some."""
+        totals = np.bincount(self.codes + 1, weights, minlength=len(self.levels) + 1)[1:]
+        return {self.levels[code]: totals[code] for code in np.flatnonzero(totals)}
 
 
 Column: TypeAlias = Floats | Categories  # numbers are NaN where missing
@@ -161,12 +169,10 @@ def categories_of(cells: list[Any], storage: Storage = "") -> Categories:
 
 def non_numbers(levels: Sequence[str]) -> list[str]:
     """The levels that do not read as a number."""
-
-    def reads(level: str) -> bool:
+    found = []
+    for level in levels:
         try:
             float(level)
         except ValueError:
-            return False
-        return True
-
-    return [level for level in levels if not reads(level)]
+            found.append(level)
+    return found

@@ -6,14 +6,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Floats, Name
-from .._base.blocks import row_blocks
 from .._base.errors import listed, warn
-from .column import Categories, non_numbers
+from .column import Categories, is_gap, non_numbers
 from .schema import kind_mismatch
 from .table import Table
 
@@ -31,23 +29,19 @@ _BAND = re.compile(
 _MUCH_EMPTIER = 0.15  # of the rows
 
 
-def check_text(source: Table, target: Table | None, names: Sequence[Name]) -> None:
-    for name in names:
-        columns: list[Any] = [table.column(name) for table in (source, target) if table is not None]
-        present = [column.present() for column in columns]
-        levels = sorted(set().union(*present))
-        if not any(column.storage for column in columns):
-            marked = _numbers_but_for_marks(levels)
-            if marked and len(present) == 2 and present[0] and not non_numbers(present[0]):
-                raise kind_mismatch(name, columns[1], "X_target")
-            _warn_of_quantities(name, levels, marked)
-        _warn_of_spellings(name, levels)
-
-
-def _numbers_but_for_marks(levels: Sequence[str]) -> bool:
-    """One stray mark makes a reader take a whole column of numbers for text."""
-    stray = non_numbers([level.replace(",", ".") for level in levels])
-    return 0 < len(stray) < len(levels) and {s.strip().lower() for s in stray} <= _MISSING_MARKS
+def check_text(name: Name, columns: Sequence[Categories]) -> None:
+    """Look at a column of the source, and at the target's if there is one."""
+    present = [column.present() for column in columns]
+    levels = sorted(set().union(*present))
+    if not any(column.storage for column in columns):
+        # One stray mark makes a reader take a whole column of numbers for text.
+        stray = non_numbers([level.replace(",", ".") for level in levels])
+        marks = {text.strip().lower() for text in stray}
+        marked = 0 < len(stray) < len(levels) and marks <= _MISSING_MARKS
+        if marked and len(present) == 2 and present[0] and not non_numbers(present[0]):
+            raise kind_mismatch(name, columns[1], "X_target")
+        _warn_of_quantities(name, levels, marked)
+    _warn_of_spellings(name, levels)
 
 
 def _warn_of_quantities(name: Name, levels: list[str], marked: bool) -> None:
@@ -78,23 +72,20 @@ def _warn_of_spellings(name: Name, levels: Sequence[str]) -> None:
         )
 
 
-def check_gaps(
-    source: Table, weights: Floats, target: Table | None, target_weights: Floats
-) -> None:
+def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
     """Filled cells are all alike, so unevenly many would pass for a shift, or hide one."""
-    _warn_of_blank_rows(source, "X")
-    if target is None or (source.complete and target.complete):
+    tables = [table for table, _ in parts]
+    for table, what in zip(tables, ("X", "X_target"), strict=False):
+        _warn_of_blank_rows(table, what)
+    if len(tables) < 2 or all(table.complete for table in tables):
         return
-    _warn_of_blank_rows(target, "X_target")
-    ours, theirs = _missing_shares(source, weights), _missing_shares(target, target_weights)
+    ours, theirs = (_missing_shares(*part) for part in parts)
     both = (ours + theirs) / 2
-    chance = 3 * np.sqrt(both * (1 - both) * (1 / source.n_rows + 1 / target.n_rows))
-    uneven = (np.abs(ours - theirs) > np.maximum(chance, _MUCH_EMPTIER)) | (
-        (ours == 1) != (theirs == 1)
-    )
+    chance = 3 * np.sqrt(both * (1 - both) * sum(1 / table.n_rows for table in tables))
+    far_apart = np.abs(ours - theirs) > np.maximum(chance, _MUCH_EMPTIER)
     found = [
-        f"{source.names[i]!r} ({ours[i]:.0%} of X, {theirs[i]:.0%} of X_target)"
-        for i in np.flatnonzero(uneven).tolist()
+        f"{tables[0].names[i]!r} ({ours[i]:.0%} of X, {theirs[i]:.0%} of X_target)"
+        for i in np.flatnonzero(far_apart | ((ours == 1) != (theirs == 1))).tolist()
     ]
     if found:
         warn(
@@ -105,16 +96,18 @@ def check_gaps(
 
 
 def _missing_shares(table: Table, weights: Floats) -> Floats:
-    gaps, blocks = (
-        table.gaps(),
-        row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)),
-    )
-    return np.round(sum(weights[rows] @ gaps[rows] for rows in blocks) / weights.sum(), 9)
+    gaps = table.gaps()
+    if table.is_sparse:
+        return np.round(weights @ gaps / weights.sum(), 9)
+    return np.round(np.einsum("i,ij->j", weights, gaps) / weights.sum(), 9)  # `@` would copy gaps
 
 
 def _warn_of_blank_rows(table: Table, what: str) -> None:
     width = len(table.names)
-    if width > 1 and not table.complete and (count := (table.gaps().sum(axis=1) == width).sum()):
+    # One column without a gap rules them out, and spares a look at the others.
+    if table.complete or width < 2 or not all(is_gap(c).any() for c in table.columns.values()):
+        return
+    if count := (table.gaps().sum(axis=1) == width).sum():
         warn(
             f"{what} has {count} wholly blank rows among {table.n_rows}. Every cell of theirs is "
             "filled, so they count as typical rows. Drop them, unless that is meant."
@@ -125,9 +118,7 @@ def check_new_rows(table: Table, fitted: Iterable[tuple[Name, Sequence[str]]]) -
     """Warn of blank rows, and of categories that are not among each column's fitted levels."""
     _warn_of_blank_rows(table, "X")
     for name, known in fitted:
-        column = table.column(name)
-        assert isinstance(column, Categories)
-        if unseen := sorted(set(column.present()) - set(known)):
+        if unseen := sorted(set(table.categories(name).present()) - set(known)):
             warn(
                 f"Column {name!r} has categories that were not seen in fitting: "
                 f"{listed(unseen)}. They add nothing to a prediction. Check their spelling, "

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -134,56 +133,41 @@ def _cleaned_sparse(matrix: sp.csr_array, fill: Floats, shift: Floats) -> sp.csr
 
 
 def fit_encoder(
-    parts: Sequence[tuple[Table, Floats | None]], columns: Sequence[Name], *, scale: bool
+    parts: Sequence[tuple[Table, Floats]], columns: Sequence[Name], *, scale: bool
 ) -> Encoder:
     """Fit on the weighted tables together, the source first.
 
     Identifiers are dropped, and with `scale` so are constant columns.
     """
-    source = parts[0][0]
-    numeric = [name for name in columns if not source.is_categorical(name)]
-    statistics = dict(
-        zip(numeric, zip(*mean_and_deviation(parts, numeric), strict=True), strict=True)
+    numeric = [name for name in columns if not parts[0][0].is_categorical(name)]
+    means, deviations = (
+        dict(zip(numeric, each, strict=True)) for each in mean_and_deviation(parts, numeric)
     )
     kept: list[tuple[Name, tuple[str, ...] | None, float, float, float]] = []
     for name in columns:
-        column = None if name in statistics else source.column(name)
-        if not isinstance(column, Categories):
-            mean, deviation = statistics[name]
-            if not scale:
-                kept.append((name, None, mean, 0.0, 1.0))
-            elif deviation > 0:
-                kept.append((name, None, mean, mean, deviation))
-        elif not _is_identifier(name, [table.column(name) for table, _ in parts]):
+        if name not in means:
             counts = _level_counts(parts, name)
-            levels = tuple(sorted(counts))
-            if len(levels) > (1 if scale else 0):
-                commonest = int(np.argmax([counts[level] for level in levels]))
-                kept.append((name, levels, commonest, 0.0, 1.0))
+            if len(levels := tuple(sorted(counts))) > (1 if scale else 0):
+                kept.append((name, levels, levels.index(max(levels, key=counts.__getitem__)), 0, 1))
+        elif not scale:
+            kept.append((name, None, means[name], 0, 1))
+        elif deviations[name] > 0:
+            kept.append((name, None, means[name], means[name], deviations[name]))
     numbers = np.array([entry[2:] for entry in kept], dtype=np.float64).reshape(-1, 3)
     return Encoder(tuple(e[0] for e in kept), tuple(e[1] for e in kept), *numbers.T.copy())
 
 
-def _level_counts(parts: Sequence[tuple[Table, Floats | None]], name: Name) -> Counter[str]:
+def _level_counts(parts: Sequence[tuple[Table, Floats]], name: Name) -> Counter[str]:
+    """Empty for an identifier, where nearly every row of a sample has a new value."""
     counts: Counter[str] = Counter()
     for table, weights in parts:
-        column = table.column(name)
-        assert isinstance(column, Categories)
-        totals = np.bincount(column.codes + 1, weights, minlength=len(column.levels) + 1)[1:]
-        counts.update({level: n for level, n in zip(column.levels, totals, strict=True) if n > 0})
-    return counts
-
-
-def _is_identifier(name: Name, columns: Sequence[Any]) -> bool:
-    """Whether nearly every source row has its own value, or every target row a new one."""
-    seen: set[str] = set()
-    for column in columns:
-        new, n_rows = set(column.present()) - seen, int((column.codes >= 0).sum())
-        if len(new) >= _IDENTIFIER_LEVELS and len(new) > 0.9 * n_rows:
+        column = table.categories(name)
+        found, n_rows = column.counts(weights), int((column.codes >= 0).sum())
+        if (new := len(found.keys() - counts.keys())) >= _IDENTIFIER_LEVELS and new > 0.9 * n_rows:
             warn(
-                f"Column {name!r} looks like an identifier ({len(new)} values in {n_rows} rows) "
+                f"Column {name!r} looks like an identifier ({new} values in {n_rows} rows) "
                 "and is dropped. Remove it from the rows to silence this."
             )
-            return True
-        seen |= new
-    return False
+            return Counter()
+        counts.update(found)
+    return counts

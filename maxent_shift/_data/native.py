@@ -59,7 +59,9 @@ def native_columns(native: Any) -> Any:
 
 def cell_type(cells: Any) -> np.dtype:
     """The NumPy type that holds what a native column of numbers or dates can, gaps apart."""
-    if isinstance(cells, nw.Series):
+    if isinstance(cells, nw.Series) and isinstance(_dtype(cells), np.dtype):
+        cells = cells.to_native()
+    elif isinstance(cells, nw.Series):
         if (dtype := cells.dtype) in (nw.Float64, nw.Decimal, nw.Int128, nw.UInt128):
             return np.dtype(float)
         cells = (cells.head(0) if dtype.is_numeric() else cells.drop_nulls()).to_numpy()

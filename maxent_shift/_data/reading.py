@@ -29,17 +29,15 @@ def read_table(
     rows = opened(rows, what)
     rows = detached(rows) if detach else rows
     if (frame := as_frame(rows)) is not None:
-        found = names or [plain_name(name) for name in frame.columns]
+        found = tuple(names or map(plain_name, frame.columns))
         series = zip(found, frame.iter_columns(), strict=True)
         return _from_columns({n: _read_series(s, n, what) for n, s in series}, rows, what)
-    found, numeric = names or range(rows.shape[1]), rows.dtype.kind in "biuf"
+    found = tuple(names or range(rows.shape[1]))
     if sp.issparse(rows):
-        if not numeric:
-            raise DataError(f"Complex data not supported in {what}. Pass real parts.")
         return _from_sparse(rows, found, what)
     rows = rows.view()
     rows.flags.writeable = False  # so that no feature function can change the others' rows
-    if numeric:
+    if rows.dtype.kind in "biuf":
         return _from_array(rows, found, what)
     columns = {name: read_column(rows[:, i], name, what) for i, name in enumerate(found)}
     return _from_columns(columns, rows, what)
@@ -63,7 +61,18 @@ def opened(rows: Any, what: str) -> Any:
             rows = _cells(rows, what)
     except nw.exceptions.DuplicateError as error:
         raise DataError(f"{what} repeats a column name. Rename or drop it. {error}") from error
-    _check_shape(rows.shape, what)
+    if len(shape := rows.shape) != 2:
+        raise DataError(
+            f"{what} must be a table of rows and columns, but has shape {shape}. Reshape your "
+            "data with .reshape(-1, 1) for one column, or .reshape(1, -1) for one row."
+        )
+    if shape[0] == 0:
+        raise DataError(f"{what} has no rows (shape={shape}). Pass at least one.")
+    if shape[1] == 0:
+        raise DataError(
+            f"{what} has 0 feature(s) (shape={shape}) while a minimum of 1 is required. "
+            "Pass at least one column."
+        )
     return rows
 
 
@@ -79,22 +88,9 @@ def _cells(rows: Any, what: str) -> np.ndarray:
     return array
 
 
-def _check_shape(shape: tuple[int, ...], what: str) -> None:
-    if len(shape) != 2:
-        raise DataError(
-            f"{what} must be a table of rows and columns, but has shape {shape}. Reshape your "
-            "data with .reshape(-1, 1) for one column, or .reshape(1, -1) for one row."
-        )
-    if shape[0] == 0:
-        raise DataError(f"{what} has no rows (shape={shape}). Pass at least one.")
-    if shape[1] == 0:
-        raise DataError(
-            f"{what} has 0 feature(s) (shape={shape}) while a minimum of 1 is required. "
-            "Pass at least one column."
-        )
-
-
-def _from_sparse(rows: Any, names: Sequence[Name], what: str) -> Table:
+def _from_sparse(rows: Any, names: tuple[Name, ...], what: str) -> Table:
+    if rows.dtype.kind == "c":
+        raise DataError(f"Complex data not supported in {what}. Pass real parts.")
     matrix = sp.csr_array(rows, dtype=np.float64)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()  # the user's arrays stay as they are
@@ -104,7 +100,7 @@ def _from_sparse(rows: Any, names: Sequence[Name], what: str) -> Table:
     return Table(names, rows.shape[0], lambda: rows, matrix=matrix, complete=complete)
 
 
-def _from_array(array: np.ndarray, names: Sequence[Name], what: str) -> Table:
+def _from_array(array: np.ndarray, names: tuple[Name, ...], what: str) -> Table:
     """One pass finds missing and infinite cells, the sums that standardise, and the checksum."""
     table = Table(names, len(array), lambda: array, matrix=array, complete=True)
     if array.dtype.kind != "f":
@@ -135,17 +131,20 @@ def _refuse_infinite(names: list[Name], what: str) -> None:
 
 
 def _from_columns(columns: dict[Name, Column], native: Any, what: str) -> Table:
-    numeric = ((n, c) for n, c in columns.items() if not isinstance(c, Categories))
-    _refuse_infinite([name for name, column in numeric if np.isinf(column).any()], what)
-    complete = not any(is_gap(column).any() for column in columns.values())
-    return Table(list(columns), len(native), lambda: native, columns=columns, complete=complete)
+    numeric = {name: c for name, c in columns.items() if isinstance(c, np.ndarray)}
+    suspect = [name for name, column in numeric.items() if not np.isfinite(column).all()]
+    _refuse_infinite([name for name in suspect if np.isinf(numeric[name]).any()], what)
+    gapped = suspect or any(is_gap(columns[name]).any() for name in columns.keys() - numeric.keys())
+    return Table(tuple(columns), len(native), lambda: native, columns=columns, complete=not gapped)
 
 
 def _read_series(series: Any, name: Name, what: str) -> Column:
-    dtype, native = series.dtype, series.to_native()
+    native = series.to_native()
+    # Faster than narwhals, which would also guess the type of objects from the first cells.
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return read_column(native.to_numpy(), name, what)
+    dtype = series.dtype
     if series.implementation.is_pandas():
-        if native.dtype == object:  # narwhals would guess its type from the first cells
-            return read_column(native.to_numpy(), name, what)
         if native.dtype == "category":
             storage: Storage = "ordered" if native.cat.ordered else "listed"
             return _listed(native.cat.categories.tolist(), storage, native.cat.codes.to_numpy())

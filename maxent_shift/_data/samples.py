@@ -39,6 +39,12 @@ class Samples:
         """How many rows each target row stands for. Every sum over the target goes by these."""
         return np.ones(0 if self.target is None else self.target.n_rows)
 
+    @property
+    def parts(self) -> list[tuple[Table, Floats]]:
+        """The source, and then the target if there is one, each with its weights."""
+        theirs = [] if self.target is None else [(self.target, self.target_weights)]
+        return [(self.source, self.weights), *theirs]
+
     def check_unchanged(self) -> None:
         """Refuse to go on if the user has edited rows that were not copied. It reads them once."""
         for rows in self.borrowed:
@@ -56,10 +62,7 @@ class Samples:
         """The encoding of some columns, fitted once on source and target rows together."""
         key = (self.source.names if columns is None else tuple(columns), scale)
         if key not in self._encoders:
-            parts: list[tuple[Table, Floats | None]] = [(self.source, self.weights)]
-            if self.target is not None:
-                parts.append((self.target, self.target_weights))
-            self._encoders[key] = fit_encoder(parts, key[0], scale=scale)
+            self._encoders[key] = fit_encoder(self.parts, key[0], scale=scale)
         return self._encoders[key]
 
     def encoded_levels(self) -> dict[Name, tuple[str, ...]]:
@@ -95,7 +98,9 @@ def read_samples(
     labels = read_y(y, given.n_rows, kept) if read_y else None
     schema, target = Schema.of(given), None
     borrowed: tuple[Borrowed, ...] = (Borrowed(given, "X"),)
-    X_target = unwrap_target(X_target)
+    # scikit-learn's cross-validation does not slice the form `(X_target,)`.
+    if isinstance(X_target, tuple) and len(X_target) == 1 and np.ndim(X_target[0]) != 1:
+        X_target = X_target[0]
     if X_target is not None:
         target = schema.read_columns(X_target, "X_target", detach=True)
         borrowed += (Borrowed(target, "X_target"),)
@@ -103,16 +108,10 @@ def read_samples(
         given, target = schema.conform(given, "X"), schema.conform(target, "X_target")
     source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
     samples = Samples(source, weights, labels, target, schema, given, kept, borrowed)
-    check_text(source, target, schema.categorical)
-    check_gaps(source, weights, target, samples.target_weights)
+    for name in schema.categorical:
+        check_text(name, [table.categories(name) for table, _ in samples.parts])
+    check_gaps(samples.parts)
     return samples
-
-
-def unwrap_target(X_target: Any) -> Any:
-    """Open `(X_target,)`, the form that scikit-learn's cross-validation does not slice."""
-    if isinstance(X_target, tuple) and len(X_target) == 1 and np.ndim(X_target[0]) != 1:
-        return X_target[0]
-    return X_target
 
 
 def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:

@@ -86,13 +86,7 @@ class Schema:
         for name in self.categorical:  # a gap may be filled with a level that these rows lack
             if (like := self._like(name)) and isinstance(column := columns[name], Categories):
                 columns[name] = replace(column, values={**like.values, **column.values})
-        return Table(
-            self.names,
-            table.n_rows,
-            lambda: retyped.native,
-            columns=columns,
-            complete=table.complete,
-        )
+        return replace(retyped, matrix=None, columns=columns, complete=table.complete)
 
     def _like(self, name: Name) -> Categories | None:
         return self.made_up.categories(name) if self.made_up else None

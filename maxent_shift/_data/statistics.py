@@ -15,7 +15,7 @@ _ROUNDING = 4 * np.finfo(float).eps
 
 
 def mean_and_deviation(
-    parts: Sequence[tuple[Table, Floats | None]], names: Sequence[Name]
+    parts: Sequence[tuple[Table, Floats]], names: Sequence[Name]
 ) -> tuple[Floats, Floats]:
     """Weighted statistics of the tables' rows together. Missing cells are left out.
 
@@ -38,34 +38,32 @@ def mean_and_deviation(
 
 def array_mean_and_deviation(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The same for each column of a plain array with no missing cell."""
-    names = range(values.shape[1])
+    names = tuple(range(values.shape[1]))
     table = Table(names, len(values), lambda: values, matrix=values, complete=True)
     return mean_and_deviation([(table, weights)], names)
 
 
-def _sums(table: Table, weights: Floats | None, names: Sequence[Name], pivot: Floats) -> Any:
+def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -> Floats:
     """Weighted count, sum and sum of squares about the pivot, one column each."""
-    if weights is not None and (weights == 1).all():
-        weights = None
+    even = (weights == 1).all()
+    if not names:
+        return np.zeros((3, 0))
     if table.is_sparse:
         return _sparse_sums(table.select(names).matrix, weights, pivot)
-    if table.matrix is None:
-        sums = [
-            _dense_sums(np.asarray(table.column(name))[:, None], weights, centre, table.complete)
-            for name, centre in zip(names, pivot[:, None], strict=True)
-        ]
-        return np.hstack([np.zeros((3, 0)), *sums])
-    where = slice(None) if tuple(names) == table.names else table.positions(names)
-
-    if table.sums is not None and weights is None and not pivot.any():
-        return table.sums[:, where]
+    if table.sums is not None and even and not pivot.any():
+        return table.sums[:, table.positions(names)]
 
     def block_sums(rows: slice) -> tuple[Floats]:
-        block = np.asarray(table.matrix[rows][:, where], dtype=np.float64)
-        part = None if weights is None else weights[rows]
-        return (_dense_sums(block, part, pivot, table.complete),)
+        block, part = table.take(rows).select(names).numbers(), None if even else weights[rows]
+        block = block - pivot if pivot.any() else block
+        sums = column_sums(block, part)
+        if (gapped := np.isnan(sums[2])).any():
+            known = ~np.isnan(block[:, gapped])
+            sums[:, gapped] = column_sums(np.where(known, block[:, gapped], 0.0), part)
+            sums[0, gapped] = weights[rows] @ known
+        return (sums,)
 
-    return sum_blocks(block_sums, row_blocks(*table.matrix.shape))[0]
+    return sum_blocks(block_sums, row_blocks(table.n_rows, len(table.names)))[0]
 
 
 def column_sums(block: Floats, weights: Floats | None = None) -> Floats:
@@ -76,31 +74,17 @@ def column_sums(block: Floats, weights: Floats | None = None) -> Floats:
     return np.array([count, weighted_rows(row_weights, block), squares])
 
 
-def _dense_sums(block: Floats, weights: Floats | None, pivot: Floats, complete: bool) -> Floats:
-    block = block - pivot if pivot.any() else block
-    if complete:
-        return column_sums(block, weights)
-    known = ~np.isnan(block)
-    sums = column_sums(np.where(known, block, 0.0), weights)
-    sums[0] = known.sum(axis=0) if weights is None else weights @ known
-    return sums
-
-
-def _sparse_sums(matrix: Any, weights: Floats | None, pivot: Floats) -> Floats:
-    row_weights = np.ones(matrix.shape[0]) if weights is None else weights
-    cell_weights = np.repeat(row_weights, np.diff(matrix.indptr))
+def _sparse_sums(matrix: Any, weights: Floats, pivot: Floats) -> Floats:
+    cell_weights = np.repeat(weights, np.diff(matrix.indptr))
 
     def by_column(values: Floats) -> np.ndarray:
         return np.bincount(matrix.indices, values, minlength=matrix.shape[1])
 
     full = np.bincount(matrix.indices, minlength=matrix.shape[1]) == matrix.shape[0]
-    zeros = np.where(full, 0.0, row_weights.sum() - by_column(cell_weights))
+    zeros = np.where(full, 0.0, weights.sum() - by_column(cell_weights))
     known = ~np.isnan(matrix.data)
     cells = np.where(known, matrix.data - pivot[matrix.indices], 0.0)
+    # Each power of the stored cells, and of the others, which are 0 and so lie at -pivot.
     return np.array(
-        [
-            by_column(cell_weights * known) + zeros,
-            by_column(cell_weights * cells) - zeros * pivot,
-            by_column(cell_weights * cells**2) + zeros * pivot**2,
-        ]
+        [by_column(cell_weights * known * cells**k) + zeros * (-pivot) ** k for k in range(3)]
     )
