@@ -25,10 +25,9 @@ from ._estimators.svm.estimator import WeightedSVM
 from ._estimators.svm.forms import HingeProblem
 from ._estimators.svm.hinge import HingeCertificate
 from ._features.base import BaseFeature
-from ._features.function import Feature
+from ._features.function import Feature, JointFeature
 from ._features.kernel import Kernel
-from ._features.labelled import JointFeature, Label
-from ._features.linear import Intercept, Linear
+from ._features.linear import Intercept, Label, Linear
 from ._features.moments import Moments
 from ._features.ranks import Ranks
 from ._features.transformed import Transformed

@@ -10,8 +10,7 @@ from .._base.errors import MaxentShiftError, SpecError, unheard
 from .._constraints.groups import Bins
 from .._constraints.kinds import Expect, Match
 from .._features.base import BaseFeature
-from .._features.labelled import Label
-from .._features.linear import Intercept, Linear
+from .._features.linear import Intercept, Label, Linear
 from .._populations.base import BasePopulation
 from .._populations.from_ratio import Target
 from .._results.solution import proba_of, read_rows

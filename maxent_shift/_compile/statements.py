@@ -18,7 +18,8 @@ from .._data.samples import Samples
 from .._data.table import Table
 from .._features.base import FittedFeature, fit_feature, is_standardised
 from .._outcomes.base import Outcome
-from .._populations.base import FittedPopulation, fit_population, population_rows
+from .._populations.base import FittedPopulation, fit_population
+from .._populations.generalization import population_rows
 from .._program.design import ConstraintColumns
 from .._program.program import Term
 from .._sets.base import BaseSet, numeric_set

@@ -150,25 +150,24 @@ def _conditions(where: Any, rows: Table, samples: Samples) -> tuple[Condition, .
             'where must be a function of the rows, or a mapping such as {"age": (60, None)}, '
             f"not {type(where).__name__}. A mask would not serve new rows."
         )
-    return tuple(
-        _condition(rows.resolve(k, "where")[0], v, rows, samples) for k, v in where.items()
-    )
+    return tuple(_condition(key, wanted, rows, samples) for key, wanted in where.items())
 
 
-def _condition(name: Name, wanted: Any, rows: Table, samples: Samples) -> Condition:
+def _condition(key: Any, wanted: Any, rows: Table, samples: Samples) -> Condition:
+    name, is_range = rows.resolve(key, "where")[0], isinstance(wanted, tuple)
     many = isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes)
     values = list(wanted) if many else [wanted]
-    if isinstance(wanted, tuple) and len(values) != 2:
+    if is_range and len(values) != 2:
         raise SpecError(f"where[{name!r}]: a tuple is (lower, upper). Use a list for a choice.")
     if rows.is_categorical(name):
-        return _category_condition(name, values, isinstance(wanted, tuple), samples)
+        return OneOf(name, tuple(_chosen_levels(name, values, is_range, samples)))
     units = ColumnUnits(rows, name)
-    if isinstance(wanted, tuple):
+    if is_range:
         return Interval(name, *_edges(name, values, units))
     return OneOf(name, tuple(map(units.number, values)))
 
 
-def _category_condition(name: Name, values: list[Any], is_range: bool, samples: Samples) -> OneOf:
+def _chosen_levels(name: Name, values: list[Any], is_range: bool, samples: Samples) -> list[str]:
     known, ordered = _ordered_levels(name, samples)
     if is_range and not ordered:
         raise SpecError(
@@ -182,20 +181,17 @@ def _category_condition(name: Name, values: list[Any], is_range: bool, samples: 
             f"group is empty. Choose from {listed(known, 20)}."
         )
     if is_range:
-        return OneOf(
-            name, tuple(known[slice(*(v if v is None else known.index(v) for v in levels))])
-        )
-    return OneOf(name, tuple(level for level in known if level in levels))
+        return known[slice(*(None if end is None else known.index(end) for end in levels))]
+    return [level for level in known if level in levels]
 
 
 def _ordered_levels(name: Name, samples: Samples) -> tuple[list[str], bool]:
     """A column's categories in order, and whether that order is more than the alphabet's."""
-    columns: list[Any] = [t.column(name) for t in (samples.target, samples.source) if t is not None]
+    columns = [table.categories(name) for table, _ in reversed(samples.parts)]
     levels = sorted({level for column in columns for level in column.levels})
     # pandas sorts the levels of a type that it infers, so such an order tells nothing.
-    declared = [
-        list(c.levels) for c in columns if c.declared and list(c.levels) != sorted(c.levels)
-    ]
+    orders = [list(column.levels) for column in columns if column.declared]
+    declared = [order for order in orders if order != sorted(order)]
     for order in declared:
         if set(order) >= {level for column in columns for level in column.present()}:
             return order, True
@@ -206,7 +202,7 @@ def _ordered_levels(name: Name, samples: Samples) -> tuple[list[str], bool]:
             f"Column {name!r} has ordered categories that differ between X and X_target. "
             "Give both the same categorical type."
         )
-    return levels, any(column.declared for column in columns)
+    return levels, bool(orders)
 
 
 def _edges(name: Name, edges: Sequence[Any], units: ColumnUnits) -> list[float]:
@@ -231,12 +227,9 @@ def _bands(bins: Bins, rows: Table) -> list[tuple[str, Condition]]:
         raise SpecError(
             f"Bins takes a list of edges, such as [0, 40, 60, None], not {bins.edges!r}."
         )
-    units = ColumnUnits(rows, name)
+    units, shown = ColumnUnits(rows, name), display_name(name)
     return [
-        (
-            f"{display_name(name)} in [{units.text(low)}, {units.text(high)})",
-            Interval(name, low, high),
-        )
+        (f"{shown} in [{units.text(low)}, {units.text(high)})", Interval(name, low, high))
         for low, high in pairwise(_edges(name, list(bins.edges), units))
     ]
 
@@ -245,7 +238,7 @@ def _levels(by: Any, rows: Table, samples: Samples) -> list[tuple[str, Condition
     if not isinstance(by, str | int | np.integer):
         raise SpecError(f"by must be one column's name, or Bins(column, edges), not {by!r}.")
     name = rows.resolve(by if isinstance(by, str) else int(by), "by")[0]
-    column: Categories | Floats = rows.column(name)
+    column = rows.column(name)
     values: list[Any]
     text: Callable[[Any], str]
     if isinstance(column, Categories):

@@ -46,9 +46,7 @@ def checked_matrix(result: Any, n_rows: int, what: str, *, allow_infinite: bool 
         except (TypeError, ValueError) as error:
             raise DataError(f"{what} must return real numbers: {error}.") from error
     shape = matrix.shape
-    if n_rows == 1 and matrix.ndim == 0:  # scipy.stats squeezes the result for a single row
-        matrix = matrix.reshape(1)
-    if matrix.ndim == 1:
+    if matrix.ndim < 2:  # even 0, since scipy.stats squeezes the result for a single row
         matrix = matrix.reshape(-1, 1)
     if matrix.ndim != 2 or matrix.shape[0] != n_rows or matrix.shape[1] == 0:
         raise DataError(
@@ -87,19 +85,16 @@ def check_row_by_row(
 
     head = dense(values[:_PROBED_ROWS])
     size = np.abs(head).max(axis=0)
+    slack = 1e-4 * size + 1e-12
     # A row alone is its own mean, median and maximum, so the extreme rows show it most.
     score = (head / np.where(size > 0, size, 1)).sum(axis=1)
-    extremes = [np.array([score.argmax()]), np.array([score.argmin()])]
-    for rows in (*extremes, np.arange(min(3, len(head)))):
+    for rows in map(np.array, ([score.argmax()], [score.argmin()], range(min(3, len(head))))):
         try:
             with np.errstate(all="ignore"), quietly():
                 alone = dense(evaluate(table.take(rows)))
         except MaxentShiftError:
             continue  # no evidence either way; predicting would raise this error, not mislead
-        if (
-            alone.shape == head[rows].shape
-            and (np.abs(alone - head[rows]) <= 1e-4 * size + 1e-12).all()
-        ):
+        if alone.shape == head[rows].shape and (np.abs(alone - head[rows]) <= slack).all():
             continue
         raise SpecError(
             f"{what} gives a row different values depending on the other rows in the call, so "

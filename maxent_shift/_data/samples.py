@@ -76,16 +76,10 @@ class Samples:
 
     def with_source(self, source: Table, weights: Floats | None = None) -> Samples:
         """The same target against other, unlabelled rows, on the columns that those have."""
-        return replace(
-            self,
-            source=source,
-            weights=np.ones(source.n_rows) if weights is None else weights,
-            labels=None,
-            target=None if self.target is None else self.target.select(source.names),
-            schema=self.schema.select(source.names),
-            given=source,
-            kept=None,
-        )
+        weights = np.ones(source.n_rows) if weights is None else weights
+        target = None if self.target is None else self.target.select(source.names)
+        schema = self.schema.select(source.names)
+        return Samples(source, weights, None, target, schema, source, None, self.borrowed)
 
 
 def read_samples(

@@ -45,9 +45,9 @@ def array_mean_and_deviation(values: Floats, weights: Floats) -> tuple[Floats, F
 
 def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -> Floats:
     """Weighted count, sum and sum of squares about the pivot, one column each."""
-    even = (weights == 1).all()
     if not names:
         return np.zeros((3, 0))
+    even = (weights == 1).all()
     if table.is_sparse:
         return _sparse_sums(table.select(names).matrix, weights, pivot)
     if table.sums is not None and even and not pivot.any():

@@ -27,7 +27,7 @@ class BuiltInFeature(BaseFeature):
         samples = read_samples(X, None, sample_weight, X_target, read_y=None)
         parts, first = self._fit_parts(samples), samples.source.take(slice(3))
         if not all(part.crossed for part in parts):
-            raise SpecError(f"{self!r} depends on the label, so it has no values for rows alone.")
+            raise _refusal(self)
         names = tuple(name for part in parts for name in part.names(part.values(first).width))
         self._parts, self._names = parts, names
         self._schema, self._levels = samples.schema, samples.encoded_levels()
@@ -43,9 +43,8 @@ class BuiltInFeature(BaseFeature):
             BuiltInFeature.fit(fitted, X, None, None)  # an override might call `values`
         table = check_new_rows(fitted._schema.read(X, "X"), fitted._levels.items())
         parts = [part.values(table) for part in fitted._parts]
-        if any(p.is_sparse for p in parts) and not any(
-            p.is_sparse and p.offset.any() for p in parts
-        ):
+        sparse = [part for part in parts if part.is_sparse]
+        if sparse and not any(part.offset.any() for part in sparse):
             return sp.hstack([p.uncentred() if p.is_sparse else p.dense() for p in parts], "csr")
         return np.hstack([part.dense() for part in parts])
 
@@ -84,3 +83,26 @@ class Joined(BuiltInFeature):
 
     def _is_standardised(self) -> bool:
         return self.left._is_standardised() or self.right._is_standardised()
+
+
+class LabelledFeature(BaseFeature):
+    """The protocol has no place for a label, so these can neither offer it nor be overridden."""
+
+    def fit(self, X: Any, sample_weight: Floats, X_target: Any) -> None:
+        """Refused, since this feature depends on the label."""
+        raise _refusal(self)
+
+    def values(self, X: Any) -> Any:
+        """Refused, since this feature depends on the label."""
+        raise _refusal(self)
+
+    def _through_protocol(self, samples: Samples) -> UserColumns:
+        raise _refusal(self)
+
+
+def _refusal(feature: BaseFeature) -> SpecError:
+    return SpecError(
+        f"{feature!r} depends on the label, but fit, values and names are about the rows alone, "
+        "so they cannot be called or overridden here. For a function of the rows and the label, "
+        "put JointFeature(fn) in a Match or an Expect."
+    )

@@ -1,15 +1,22 @@
-"""A user's function of the rows as a feature."""
+"""A user's function as a feature: of the rows, or of the rows and the label."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from .._base.arrays import Matrix
 from .._base.errors import SpecError
-from .._base.records import UserObject
+from .._base.records import UserObject, record
+from .._data.calling import row_values
+from .._data.numeric import Numeric
 from .._data.samples import Samples
-from .base import FittedFeature, UserColumns, as_names
-from .built_in import BuiltInFeature
+from .._data.table import Table
+from .base import FittedFeature, UserColumns, as_names, numbered
+from .built_in import BuiltInFeature, LabelledFeature
 
 
 class Feature(BuiltInFeature):
@@ -28,11 +35,50 @@ class Feature(BuiltInFeature):
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         names = as_names(self.column_names)
-        return [UserColumns(UserObject("feature", self.fn), function_title(self, self.fn), names)]
+        return [UserColumns(UserObject("feature", self.fn), _title(self), names)]
 
 
-def function_title(owner: Any, function: Any) -> str:
-    if not callable(function):
-        raise SpecError(f"{type(owner).__name__} takes a function, not {type(function).__name__}.")
-    name = getattr(function, "__name__", "")
+@record("joint_columns")
+@dataclass(frozen=True, eq=False)
+class JointColumns(FittedFeature):
+    function: UserObject
+    title: str
+    column_names: tuple[str, ...] | None
+    crossed = False
+    from_user = True
+
+    def values_by_class(self, table: Table, classes: np.ndarray) -> dict[int, Numeric]:
+        def for_label(label: Any) -> Matrix:
+            what = f"The joint feature {self.title!r}, for label {label!r},"
+            return row_values(lambda rows: self.function.value(rows, label), table, what)
+
+        return {k: Numeric.plain(for_label(label)) for k, label in enumerate(classes.tolist())}
+
+    def names(self, width: int) -> Sequence[str]:
+        return numbered(self.title, self.column_names, width)
+
+
+class JointFeature(LabelledFeature):
+    """Any function of x and the label, not crossed.
+
+    Args:
+        fn: `fn(X, label)` gives shape (n,) or (n, k). It is called once for each class.
+        column_names: A name for each of its columns, for reports.
+    """
+
+    def __init__(
+        self, fn: Callable[[Any, Any], Any], *, column_names: Sequence[str] | None = None
+    ) -> None:
+        self.fn = fn
+        self.column_names = column_names
+
+    def _fit(self, samples: Samples) -> list[FittedFeature]:
+        names = as_names(self.column_names)
+        return [JointColumns(UserObject("joint_feature", self.fn), _title(self), names)]
+
+
+def _title(feature: Feature | JointFeature) -> str:
+    if not callable(fn := feature.fn):
+        raise SpecError(f"{type(feature).__name__} takes a function, not {type(fn).__name__}.")
+    name = getattr(fn, "__name__", "")
     return name if name.isidentifier() else "feature"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement, pairwise, starmap
 
 import numpy as np
 import scipy.sparse as sp
@@ -114,19 +114,17 @@ class Moments(Linear):
         _check_size(count, _MOST_PRODUCTS, "features")
         if not samples.source.is_sparse and not indicator.any():
             _check_size(count * samples.source.n_rows, MOST_CELLS, "cells")
+
+        def redundant(a: int, b: int) -> bool:
+            """Two indicators of one column multiply to 0, or to the indicator again."""
+            return indicator[a] and origin[a] == origin[b]
+
         fitted: list[FittedFeature] = [EncodedColumns(encoder)]
         for degree in range(2, order + 1):
-            candidates = (
-                combinations_with_replacement(range(width), degree)
-                if mixed
-                else ((i,) * degree for i in range(width))
-            )
-            # Two indicators of one column multiply to 0, or to the indicator again.
-            factors = [
-                row
-                for row in candidates
-                if not any(indicator[a] and origin[a] == origin[b] for a, b in pairwise(row))
-            ]
+            candidates: Iterable[tuple[int, ...]] = ((i,) * degree for i in range(width))
+            if mixed:
+                candidates = combinations_with_replacement(range(width), degree)
+            factors = [row for row in candidates if not any(starmap(redundant, pairwise(row)))]
             if factors:
                 fitted.append(Products(encoder, np.array(factors, dtype=np.intp)))
         return fitted

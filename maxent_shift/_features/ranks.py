@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,7 +21,6 @@ from .._data.table import Table
 from .base import FittedFeature
 from .built_in import BuiltInFeature
 
-_Result = TypeVar("_Result")
 _LEVELS = np.arange(1, 32) / 32
 _SPAN = math.sqrt(12)  # a uniform variable of this range has variance 1
 _Cells = tuple[Floats, Floats | None]  # values, and their weights unless all are 1
@@ -93,13 +92,11 @@ class Ranks(BuiltInFeature):
         numeric = [index for index, levels in enumerate(encoder.levels) if levels is None]
         kept = tuple(encoder.columns[index] for index in numeric)
         means, spreads = encoder.fill[numeric], encoder.spread[numeric]
-        readers = [_reader(source, samples.weights, kept)]
-        if samples.target is not None:
-            readers.append(_reader(samples.target, samples.target_weights, kept))
+        parts = [(table, None if (w == 1).all() else w, w.sum()) for table, w in samples.parts]
 
         def fit_column(index: int) -> tuple[Floats, ...]:
-            parts = [cells for read in readers for cells in read(index)]
-            return _fit_curve(parts, means[index], spreads[index])
+            cells = [each for part in parts for each in _cells(*part, kept[index])]
+            return _fit_curve(cells, means[index], spreads[index])
 
         curves = _for_each_column(fit_column, len(kept), source)
         starts = np.cumsum([0, *(len(curve[0]) for curve in curves)])
@@ -110,31 +107,21 @@ class Ranks(BuiltInFeature):
         return True
 
 
-def _for_each_column(work: Callable[[int], _Result], width: int, table: Table) -> list[_Result]:
+def _for_each_column(work: Callable[[int], Any], width: int, table: Table) -> list[Any]:
     """Threads repay their cost on long columns only."""
     if table.is_sparse or table.n_rows < 20_000:
         return [work(index) for index in range(width)]
     return map_blocks(work, list(range(width)))
 
 
-def _reader(
-    table: Table, weights: Floats, names: Sequence[Name]
-) -> Callable[[int], Iterator[_Cells]]:
-    """A function from a column's position to its cells. A sparse column's zeros come as one."""
-    if not (table.is_sparse and names):
-        counts = None if (weights == 1).all() else weights
-        return lambda index: iter([(np.asarray(table.column(names[index])), counts)])
-    stored = sp.csc_array(table.select(names).matrix, dtype=np.float64)
-    total = weights.sum()
-
-    def read(index: int) -> Iterator[_Cells]:
-        span = slice(stored.indptr[index], stored.indptr[index + 1])
-        present = weights[stored.indices[span]]
-        yield stored.data[span], present
-        if len(present) < table.n_rows:
-            yield np.zeros(1), np.array([total - present.sum()])
-
-    return read
+def _cells(table: Table, weights: Floats | None, total: float, name: Name) -> list[_Cells]:
+    """A column's cells. A sparse column's zeros come as one."""
+    if not table.is_sparse:
+        return [(np.asarray(table.column(name)), weights)]
+    rows, stored = table.stored(name)
+    present = np.ones(len(rows)) if weights is None else weights[rows]
+    zeros = [(np.zeros(1), np.array([total - present.sum()]))] if len(rows) < table.n_rows else []
+    return [(stored, present), *zeros]
 
 
 def _fit_curve(parts: Sequence[_Cells], mean: float, spread: float) -> tuple[Floats, ...]:

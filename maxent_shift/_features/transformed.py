@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def _filler(samples: Samples, columns: Sequence[Name]) -> Encoder:
     filler = samples.encoder(columns, scale=False)
     if samples.source.is_sparse:
         return filler
-    tables = [native_columns(t.native) for t in (samples.source, samples.target) if t is not None]
+    tables = [native_columns(table.native) for table, _ in samples.parts]
     fill = filler.fill.copy()
     for index, position in enumerate(samples.source.positions(filler.columns)):
         if filler.levels[index] is None:
@@ -95,10 +96,8 @@ class Transformed(BuiltInFeature):
             )
         columns = samples.source.resolve(self.columns, "Transformed")
         filler = _filler(samples, columns)
-        pooled, weights = _filled(samples.source, columns, filler), samples.weights
-        if samples.target is not None:
-            pooled = stack(pooled, _filled(samples.target, columns, filler))
-            weights = np.concatenate([weights, samples.target_weights])
+        pooled = reduce(stack, (_filled(table, columns, filler) for table, _ in samples.parts))
+        weights = np.concatenate([weights for _, weights in samples.parts])
         chosen, ranks = distinct_rows(pooled)
         transformer = seeded_clone(self.transformer)
         what, rows = f"{type(transformer).__name__}.fit", pooled.take(chosen).native

@@ -1,4 +1,4 @@
-"""Populations: whose rows a constraint's statistics are taken over."""
+"""What every population offers, and the route for a user's own."""
 
 from __future__ import annotations
 
@@ -54,20 +54,12 @@ class BasePopulation(Declaration):
     def _learn(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> None:
         """Keep what a built-in's `log_over_target` needs, for a subclass that calls it."""
 
-    def _own_rows(self, samples: Samples) -> Table | None:
-        """A sample of this population with all the source's columns, if there is one."""
-        return None
-
 
 def fit_population(
     population: Any, samples: Samples, ratio: Ratio, estimator: BaseWeighting
 ) -> FittedPopulation:
     """`estimator` is a scheme that can estimate a ratio between two samples."""
     return population._fit(samples, ratio, estimator)
-
-
-def population_rows(population: Any, samples: Samples) -> Table | None:
-    return population._own_rows(samples)
 
 
 @record("user_population")

@@ -23,6 +23,7 @@ from .._weighting.ratio import Ratio
 from .base import BasePopulation, FittedPopulation
 
 _DRAWN_ROWS = 5000
+_SAMPLE = "Generalization's sample"
 
 
 @record("density_population")
@@ -101,25 +102,21 @@ class Generalization(BasePopulation):
                 with contextlib.suppress(NotImplementedError):
                     ratio.model.log_target_density(first)  # type: ignore[union-attr]
                     return DensityPopulation(density, ratio)
-        rows = (
-            self._given(samples, columns) if self.density is None else self._drawn(samples, columns)
-        )
+        rows = (self._given if self.density is None else self._drawn)(samples, columns)
         if samples.target is not None:
             estimate = estimate_ratio(estimator, samples.with_source(rows))
             return SampledPopulation(columns, estimate, False, ratio)
         if columns != samples.source.names:
             samples.required_target("Generalization with columns=")
         # Only a target sample cannot carry weights, so the source stays on its side.
-        against_source = replace(samples, target=rows, labels=None)
-        estimate = estimate_ratio(estimator, against_source)
+        estimate = estimate_ratio(estimator, replace(samples, target=rows, labels=None))
         return SampledPopulation(columns, replace(estimate, model=Inverse(estimate)), True, ratio)
 
     def _given(self, samples: Samples, columns: tuple[Name, ...]) -> Table:
-        what = "Generalization's sample"
         by_name = samples.schema.named and as_frame(self.sample) is not None
         if not by_name and np.shape(self.sample)[1:] == (len(samples.source.names),):
-            return samples.schema.read(self.sample, what).select(columns)
-        return samples.schema.select(columns).read(self.sample, what)
+            return samples.schema.read(self.sample, _SAMPLE).select(columns)
+        return samples.schema.select(columns).read(self.sample, _SAMPLE)
 
     def _drawn(self, samples: Samples, columns: tuple[Name, ...]) -> Table:
         if not hasattr(self.density, "rvs"):
@@ -138,13 +135,13 @@ class Generalization(BasePopulation):
             )
         return samples.source.with_columns(dict(read_table(drawn, what, names=columns).items()))
 
-    def _own_rows(self, samples: Samples) -> Table | None:
-        if self.sample is None:
-            return None
-        try:
-            return samples.schema.read(self.sample, "Generalization's sample")
-        except DataError:
-            return None  # it holds only some columns, so the model cannot predict for it
+
+def population_rows(population: Any, samples: Samples) -> Table | None:
+    """The user's sample of a population, if it has all the columns that a prediction needs."""
+    if isinstance(population, Generalization) and population.sample is not None:
+        with contextlib.suppress(DataError):
+            return samples.schema.read(population.sample, _SAMPLE)
+    return None
 
 
 @record("inverse_ratio")

@@ -12,30 +12,22 @@ import stat
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from .._base.errors import DataError, MaxentShiftError, SpecError, listed
 from .probes import record_outputs, same_outputs
-from .serial import Reader, Writer, record_fields
+from .serial import Writer, decode, record_fields
 
 FORMAT = "maxent_shift solution"
 VERSION = 1
 _MANIFEST, _CHECKSUM = "manifest.json", "sha256.txt"
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
+_BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+_BAD_CONTENT = (LookupError, TypeError, ValueError)
 
 
 def user_objects(value: Any) -> dict[str, Any]:
@@ -61,18 +53,17 @@ def write(solution: Any, path: str | os.PathLike[str]) -> None:
         predictor = record_fields(solution)["predictor"]
         manifest["probes"] = writer.encode(record_outputs(predictor, writer.name))
     members = {_MANIFEST: json.dumps(manifest, allow_nan=False).encode()}
-    for name, array in writer.arrays.items():
-        buffer = io.BytesIO()
-        np.save(buffer, array, allow_pickle=False)
+    for name, array in writer.arrays.values():
+        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         members[name] = buffer.getvalue()
     members[_CHECKSUM] = _checksum(members)
-    with _replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    _replace(path, buffer.getvalue())
 
 
-@contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def _replace(path: str | os.PathLike[str], data: bytes) -> None:
     """Write beside the old file and then rename over it, so a failure leaves that one whole."""
     final, refusal = Path(path).resolve(), f"Cannot save to {os.fspath(path)!r}"
     if not final.parent.is_dir():
@@ -88,7 +79,7 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             if exists:
                 _copy_permissions(final, partial)
-            yield stream
+            stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(partial, final)
@@ -123,17 +114,14 @@ def read(path: str | os.PathLike[str], objects: Mapping[str, Any]) -> Any:
         if members.pop(_CHECKSUM) != _checksum(members):
             raise ValueError("its checksums do not match")
         _check_given(manifest["objects"], objects)
-        reader = Reader(
-            lambda name: np.load(io.BytesIO(members[name]), allow_pickle=False), objects
-        )
-        solution, probes = reader.decode(manifest["content"]), reader.decode(manifest.get("probes"))
+        solution, probes = decode([manifest["content"], manifest.get("probes")], members, objects)
         same = same_outputs(record_fields(solution)["predictor"], probes) if probes else {}
         for name, saved in manifest["objects"].items():
             _check_object(name, saved["class"], objects[name], same.get(name))
         return solution
     except MaxentShiftError:
         raise
-    except _DAMAGE as error:
+    except _BAD_ARCHIVE + _BAD_CONTENT as error:
         raise DataError(
             f"{shown} is cut short, altered or not a saved solution ({error}). "
             "Restore it from a copy, or save the solution again."

@@ -31,9 +31,9 @@ OUTPUTS: dict[str, Callable[[Any, Table, np.ndarray], Any]] = {
     "transformed_columns": lambda held, row, _: held.values(row).dense(),
     "user_columns": lambda held, row, _: held.values(row).dense(),
     "user_condition": lambda held, row, _: held.holds(row),
-    "user_population": lambda held, row, _: np.hstack(
-        [held.log_over_target(row, np.array([log_ratio]).copy) for log_ratio in (-1.5, 0.5)]
-    ),
+    "user_population": lambda held, row, _: [
+        held.log_over_target(row, np.array([log_ratio]).copy) for log_ratio in (-1.5, 0.5)
+    ],
     "user_ratio": lambda held, row, _: held.log_source_over_target(row),
 }
 
@@ -51,7 +51,7 @@ def same_outputs(predictor: Any, saved: dict[str, Any]) -> dict[str, bool]:
     """Whether each object gives what it gave. One that could take no row is left out."""
     predictor.schema.keep(rows := MadeUpRows.restored(saved["rows"]))
     try:
-        found = _outputs(predictor, rows)
+        found = list(_outputs(predictor, rows))
     except ImportError:  # the rows were a frame of a library that is not installed here
         return {}
     same: dict[str, bool] = {}
@@ -64,22 +64,18 @@ def same_outputs(predictor: Any, saved: dict[str, Any]) -> dict[str, bool]:
     return same
 
 
-def _outputs(predictor: Any, rows: MadeUpRows) -> list[tuple[UserObject, Floats]]:
+def _outputs(predictor: Any, rows: MadeUpRows) -> Iterator[tuple[UserObject, Floats]]:
     """Each object's output for each row, which is NaN where the object cannot take the row."""
-    results = []
     table = read_table(rows.native(), "The made-up rows", names=predictor.schema.names)
     for item, held, seen in _holders(predictor, table):
         output, found = OUTPUTS[record_tag(held)], {}
-        for index in range(seen.n_rows):
+        for index, row in enumerate(np.arange(seen.n_rows)[:, None]):
             with contextlib.suppress(*_REFUSALS), np.errstate(all="ignore"), quietly():
-                found[index] = np.ravel(
-                    output(held, seen.take(np.array([index])), predictor.classes)
-                )
+                found[index] = np.ravel(output(held, seen.take(row), predictor.classes))
         outputs = np.full((seen.n_rows, max(map(len, found.values()), default=1)), np.nan)
         for index, values in found.items():
             outputs[index, : len(values)] = values
-        results.append((item, outputs))
-    return results
+        yield item, outputs
 
 
 def _holders(value: Any, table: Table) -> Iterator[tuple[UserObject, Any, Table]]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,9 +31,8 @@ def record_fields(value: Any) -> dict[str, Any]:
 
 class Writer:
     def __init__(self) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
+        self.arrays: dict[int, tuple[str, np.ndarray]] = {}  # by identity, each with its name
         self.objects: dict[str, Any] = {}
-        self._array_names: dict[int, str] = {}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -44,8 +45,11 @@ class Writer:
             return [self.encode(item) for item in value]
         if isinstance(value, Mapping):
             return {"mapping": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
+        if isinstance(value, np.ndarray) and value.dtype.kind == "O":
+            return {"cells": self.encode(value.tolist())}
         if isinstance(value, np.ndarray):
-            return self._array(value)
+            name, _ = self.arrays.setdefault(id(value), (f"arrays/{len(self.arrays)}.npy", value))
+            return {"array": name}
         if isinstance(value, UserObject):
             return {"object": self.name(value), "role": value.role}
         if not (tag := record_tag(value)):
@@ -56,13 +60,6 @@ class Writer:
         fields = {key: self.encode(item) for key, item in record_fields(value).items()}
         extras = {name: self.encode(getattr(value, name)) for name in optional_fields(value)}
         return {"record": tag, "fields": fields, **extras}
-
-    def _array(self, array: np.ndarray) -> Any:
-        if array.dtype.kind == "O":
-            return {"cells": self.encode(array.tolist())}
-        name = self._array_names.setdefault(id(array), f"arrays/{len(self.arrays)}.npy")
-        self.arrays[name] = array
-        return {"array": name}
 
     def name(self, item: UserObject) -> str:
         for name, value in self.objects.items():
@@ -78,33 +75,31 @@ class Writer:
         return name
 
 
-class Reader:
-    def __init__(self, array: Callable[[str], np.ndarray], objects: Mapping[str, Any]) -> None:
-        self._array, self._objects = array, objects
-
-    def decode(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return tuple(map(self.decode, value))
-        if not isinstance(value, dict):
-            return value
-        if "float" in value:
-            return float(value["float"])
-        if "mapping" in value:
-            return dict(self.decode(value["mapping"]))
-        if "cells" in value:
-            return np.array(self.decode(value["cells"]), dtype=object)
-        if "array" in value:
-            return self._array(value["array"])
-        if "object" in value:
-            return UserObject(value["role"], self._objects[value["object"]])
-        if value["record"] not in RECORDS:
-            raise DataError(
-                f"This file holds a {value['record']!r}, which comes from a newer release. "
-                "Upgrade maxent_shift."
-            )
-        cls = RECORDS[value["record"]]
-        names = _fields(cls)
-        built = cls(**{names[key]: self.decode(item) for key, item in value["fields"].items()})
-        for name in value.keys() & optional_fields(cls):
-            object.__setattr__(built, name, self.decode(value[name]))
-        return built
+def decode(value: Any, members: Mapping[str, bytes], objects: Mapping[str, Any]) -> Any:
+    """What `Writer.encode` was given, from the archive's members and the user's objects."""
+    inner = partial(decode, members=members, objects=objects)
+    match value:
+        case list():
+            return tuple(map(inner, value))
+        case {"float": text}:
+            return float(text)
+        case {"mapping": pairs}:
+            return dict(inner(pairs))
+        case {"cells": cells}:
+            return np.array(inner(cells), dtype=object)
+        case {"array": name}:
+            return np.load(io.BytesIO(members[name]), allow_pickle=False)
+        case {"object": name}:
+            return UserObject(value["role"], objects[name])
+    if not isinstance(value, dict):
+        return value
+    if (cls := RECORDS.get(value["record"])) is None:
+        raise DataError(
+            f"This file holds a {value['record']!r}, which comes from a newer release. "
+            "Upgrade maxent_shift."
+        )
+    names = _fields(cls)
+    built = cls(**{names[key]: inner(item) for key, item in value["fields"].items()})
+    for name in value.keys() & optional_fields(cls):
+        object.__setattr__(built, name, inner(value[name]))
+    return built

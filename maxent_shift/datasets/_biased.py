@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Floats, Ints, Name
 from .._base.checks import check_count, check_flag, check_number
 from .._base.errors import DataError
 from .._data.column import Categories, Column
 from .._data.reading import read_table
 from .._data.schema import Schema
-from .._data.table import Table
 from .._outcomes.labels import read_labels
 from .._weighting.known import KnownDensities
 from ._sample import ShiftedSample, seeded
@@ -22,32 +21,22 @@ from ._sample import ShiftedSample, seeded
 _PAPER_CLIP = (1e-4, 1.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Levels:
-    """One column's discrete levels. Two more codes follow them: a missing cell, and a new name."""
+def _levels(column: Column, most: int) -> Any:
+    """A column's categories, or for numbers where each level but the first begins."""
+    if isinstance(column, Categories):
+        return column.levels
+    values = column[~np.isnan(column)]
+    if len(starts := np.unique(values)) > most:
+        starts = np.unique(np.quantile(values, np.arange(most) / most, method="higher"))
+    return starts[1:]
 
-    names: tuple[str, ...]  # for categories
-    edges: Floats  # for numbers: where each level but the first begins
 
-    @classmethod
-    def of(cls, column: Column, most: int) -> Levels:
-        if isinstance(column, Categories):
-            return cls(column.levels, np.empty(0))
-        values = column[~np.isnan(column)]
-        starts = np.unique(values)
-        if len(starts) > most:
-            starts = np.unique(np.quantile(values, np.arange(most) / most, method="higher"))
-        return cls((), starts[1:])
-
-    @property
-    def size(self) -> int:
-        return (len(self.names) or len(self.edges) + 1) + 2
-
-    def codes(self, column: Column) -> Ints:
-        missing, unknown = self.size - 2, self.size - 1
-        if isinstance(column, Categories):
-            return column.recoded(self.names, missing=missing, unknown=unknown)
-        return np.where(np.isnan(column), missing, np.searchsorted(self.edges, column, "right"))
+def _codes(column: Column, levels: Any) -> Ints:
+    """Each row's level. Two more codes follow the levels: a missing cell, and a new category."""
+    missing = len(levels) + 1
+    if isinstance(column, Categories):
+        return column.recoded(levels, missing=missing, unknown=missing + 1)
+    return np.where(np.isnan(column), missing, np.searchsorted(levels, column, "right"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,11 +44,12 @@ class IndependentColumns:
     """A distribution over rows: the product of one chance for each column's level."""
 
     schema: Schema
-    levels: Sequence[Levels]
+    levels: Mapping[Name, Any]
     chances: Sequence[Floats]
 
     def logpdf(self, X: Any) -> Floats:
-        return _log_product(self.chances, _codes(self.schema.read(X, "X"), self.levels))
+        columns = self.schema.read(X, "X").items()
+        return _log_product(self.chances, [_codes(c, self.levels[name]) for name, c in columns])
 
     def __repr__(self) -> str:
         return f"<{len(self.levels)} independent columns>"
@@ -105,8 +95,8 @@ def biased_sample(
     biased_target = check_flag(name, "biased_target", biased_target)
     rng, table = seeded(name, random_state), read_table(X, "X")
     labels = read_labels(y, table.n_rows)
-    levels = [Levels.of(column, max_levels) for _, column in table.items()]
-    codes = _codes(table, levels)
+    levels = {key: _levels(column, max_levels) for key, column in table.items()}
+    codes = np.array([_codes(column, levels[key]) for key, column in table.items()])
 
     def draw(half: Ints, argument: str, size: int, biased: bool) -> tuple[Ints, IndependentColumns]:
         if check_count(name, argument, size) > len(half):
@@ -115,7 +105,7 @@ def biased_sample(
                 f"{len(half)} rows. Lower it."
             )
         rows, share = half[:size], known_share if biased else 0.0
-        drawn = [_flat_dirichlet(c, each.size, rng) for c, each in zip(codes, levels, strict=True)]
+        drawn = [_flat_dirichlet(*each, rng) for each in zip(codes, levels.values(), strict=True)]
         if biased:
             # The largest Gumbel keys are a draw without replacement, and logs cannot underflow.
             keys = _log_product(drawn, codes[:, half]) + rng.gumbel(size=len(half))
@@ -131,27 +121,18 @@ def biased_sample(
     if n_target is None:
         n_target = n_source if biased_target else len(testing)
     theirs, target = draw(testing, "n_target", n_target, biased_target)
-    return ShiftedSample(
-        table.take(ours).native,
-        labels.classes[labels.codes[ours]],
-        table.take(theirs).native,
-        labels.classes[labels.codes[theirs]],
-        KnownDensities(source=source, target=target, clip=_PAPER_CLIP),
-    )
+    y = labels.classes[labels.codes]
+    weighting = KnownDensities(source=source, target=target, clip=_PAPER_CLIP)
+    X_source, X_target = table.take(ours).native, table.take(theirs).native
+    return ShiftedSample(X_source, y[ours], X_target, y[theirs], weighting)
 
 
-def _codes(table: Table, levels: Sequence[Levels]) -> Ints:
-    """One row of codes for each column."""
-    columns = (column for _, column in table.items())
-    return np.array([each.codes(column) for each, column in zip(levels, columns, strict=True)])
-
-
-def _flat_dirichlet(codes: Ints, size: int, rng: np.random.Generator) -> Floats:
-    chances, present = np.zeros(size), np.unique(codes)
+def _flat_dirichlet(codes: Ints, levels: Any, rng: np.random.Generator) -> Floats:
+    chances, present = np.zeros(len(levels) + 3), np.unique(codes)
     chances[present] = rng.dirichlet(np.ones(len(present)))
     return chances
 
 
-def _log_product(chances: Sequence[Floats], codes: Ints) -> Floats:
+def _log_product(chances: Sequence[Floats], codes: Iterable[Ints]) -> Floats:
     with np.errstate(divide="ignore"):
         return np.sum([np.log(p)[row] for p, row in zip(chances, codes, strict=True)], axis=0)

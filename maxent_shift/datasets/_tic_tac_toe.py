@@ -4,17 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-SQUARES = tuple(
-    f"{row}-{column}"
-    for row in ("top", "middle", "bottom")
-    for column in ("left", "middle", "right")
-)
-_LINES = (
-    *(slice(start, start + 3) for start in (0, 3, 6)),
-    *(slice(start, 9, 3) for start in (0, 1, 2)),
-    slice(0, 9, 4),
-    slice(2, 7, 2),
-)
+_ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "middle", "right")
+SQUARES = tuple(f"{row}-{column}" for row in _ROWS for column in _COLUMNS)
+_LINES = np.s_[0:3, 3:6, 6:9, 0::3, 1::3, 2::3, 0::4, 2:7:2]  # rows, columns and diagonals
 
 
 def tic_tac_toe() -> tuple[np.ndarray, np.ndarray]:

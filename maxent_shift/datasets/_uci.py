@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sklearn.datasets
+from sklearn import datasets
 
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.optional import require_package
@@ -76,13 +76,16 @@ def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[A
         boards, labels = tic_tac_toe()
         return pandas.DataFrame(boards, columns=SQUARES), labels
     if name == "wdbc":
-        bunch = sklearn.datasets.load_breast_cancer()
+        bunch = datasets.load_breast_cancer()
         columns = [column.replace(" ", "_") for column in bunch.feature_names.tolist()]
         return pandas.DataFrame(bunch.data, columns=columns), bunch.target_names[bunch.target]
     entry = _CATALOGUE[name]
     if folder is None:
         return _checked(*_download(name, entry), entry, f"OpenML's copy of {name}")
-    path = _find(name, Path(folder).expanduser())
+    folder = Path(folder).expanduser()
+    path = next(filter(Path.is_file, (folder / f"{name}.csv", folder / f"{name}.csv.gz")), None)
+    if path is None:
+        raise DataError(f"There is no {name}.csv or {name}.csv.gz in {folder}. Add it. {_LAYOUT}")
     try:
         frame = _read_csv(pandas, path, entry)
     except DataError:
@@ -113,24 +116,12 @@ def _read_csv(pandas: Any, path: Path, entry: Entry) -> Any:
     return frame.drop(columns=spare.index[spare])
 
 
-def _find(name: str, folder: Path) -> Path:
-    for path in (folder / f"{name}.csv", folder / f"{name}.csv.gz"):
-        if path.is_file():
-            return path
-    raise DataError(
-        f"There is no {name}.csv or {name}.csv.gz in {folder}. Put it there, with one header row "
-        "and the label last."
-    )
-
-
 def _download(name: str, entry: Entry) -> tuple[Any, Any]:
     remedy = f"Pass a folder that holds {name}.csv."
     if entry.openml_id is None:
         raise DataError(f"load_uci cannot download {name}. {remedy}")
     try:
-        return sklearn.datasets.fetch_openml(
-            data_id=entry.openml_id, as_frame=True, return_X_y=True
-        )
+        return datasets.fetch_openml(data_id=entry.openml_id, as_frame=True, return_X_y=True)
     except (OSError, ValueError) as error:
         raise DataError(f"Downloading {name} from OpenML failed ({error}). {remedy}") from error
 

@@ -3,9 +3,9 @@
 Drawing needs matplotlib. Each function draws on `ax`, or on a new figure, and returns the axes.
 """
 
-from ._calibration import calibration
 from ._map import probability_map
-from ._solutions import moments, path, primal_dual
+from ._probabilities import calibration, primal_dual
+from ._solutions import moments, path
 from ._weights import balance, overlap, weights
 
 __all__ = [

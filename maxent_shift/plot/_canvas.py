@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._base.optional import require_package
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
+    import matplotlib.axes
 
+Axes: TypeAlias = "matplotlib.axes.Axes"  # only a name, since matplotlib is optional
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREY, PALE = "#0072B2", "#D55E00", "#666666", "#D0D0D0"
 COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -34,7 +34,7 @@ def named_rows(ax: Axes | None, names: Sequence[str]) -> Axes:
     return ax
 
 
-def add_legend(ax: Axes, artists: Sequence[Artist], *, below: bool = False, **options: Any) -> None:
+def add_legend(ax: Axes, artists: Sequence[Any], *, below: bool = False, **options: Any) -> None:
     """A legend of the artists' labels. `below` puts it in one row under the x label."""
     if below:
         from matplotlib.transforms import ScaledTranslation

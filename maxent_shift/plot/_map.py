@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,18 +13,15 @@ from .._base.arrays import Floats, Name
 from .._base.checks import check_flag
 from .._base.errors import DataError, SpecError
 from .._data.column import Categories, Column, as_floats, as_type
+from .._data.encoder import display_name
 from .._data.native import cell_type, native_columns
 from .._data.reading import read_table
 from .._data.schema import Schema
 from .._data.table import Table
 from .._outcomes.labels import read_labels
-from ._canvas import PLAIN, add_legend, canvas
-from ._classifier import class_probability
-from ._outline import Outline
-
-if TYPE_CHECKING:
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
+from ._canvas import PLAIN, Axes, add_legend, canvas
+from ._outline import outline
+from ._probabilities import class_probability
 
 _CELLS_A_SIDE = 361
 _OUTLINE_STRIDE = 4  # an outline is smooth, so it needs fewer cells
@@ -77,11 +74,11 @@ def probability_map(
     points, schema = table.select(names).numbers(), Schema.of(table)
     groups = _groups(y, table.n_rows)
     outlines = {
-        role: Outline.of(population, role, schema.select(names), schema)
+        role: outline(population, role, schema.select(names), schema)
         for role, population in zip(_LINES, (source, target, generalization), strict=True)
         if population is not None
     }
-    ends = _limits(limits, np.vstack([points, *(each.inside for each in outlines.values())]))
+    ends = _limits(limits, np.vstack([points, *(inside for _, inside in outlines.values())]))
     across, up = np.meshgrid(*(np.linspace(low, high, _CELLS_A_SIDE) for low, high in ends))
     grid = np.column_stack([across.ravel(), up.ravel()])
     label, proba = class_probability(model, _rows_at(grid, names, table), label)
@@ -91,24 +88,16 @@ def probability_map(
 
     shades = LinearSegmentedColormap.from_list("probability", _SHADES)
     half_cell = np.diff(ends) / (2 * _CELLS_A_SIDE - 2)
-    left, right, bottom, top = (ends + half_cell * [-1, 1]).ravel()
-    image = ax.imshow(
-        proba.reshape(up.shape),
-        shades,
-        vmin=0,
-        vmax=1,
-        aspect="auto",
-        interpolation="bilinear",
-        origin="lower",
-        extent=(left, right, bottom, top),
-    )
+    look: dict[str, Any] = {"aspect": "auto", "interpolation": "bilinear", "origin": "lower"}
+    extent: Any = tuple((ends + half_cell * [-1, 1]).ravel())
+    image = ax.imshow(proba.reshape(up.shape), shades, vmin=0, vmax=1, extent=extent, **look)
     named = _draw_rows(ax, points, groups)
     coarse = np.dstack([across, up])[::_OUTLINE_STRIDE, ::_OUTLINE_STRIDE]
-    for role, outline in outlines.items():
-        named += _draw_outline(ax, outline, coarse, role)
+    for role, (height, _) in outlines.items():
+        named += _draw_outline(ax, height(coarse.reshape(-1, 2)), coarse, role)
     ax.set(xlim=ends[0], ylim=ends[1])
     for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
-        axis.set_label_text(name if isinstance(name, str) else f"x{name}", **PLAIN)
+        axis.set_label_text(display_name(name), **PLAIN)
     if check_flag("probability_map", "colorbar", colorbar):
         beside = ax.inset_axes((1.03, 0, 0.04, 1))  # so that it stays with the map in any layout
         ax.figure.colorbar(image, beside).set_label(f"P(y = {label})", **PLAIN)
@@ -126,20 +115,20 @@ def _groups(y: Any, n_rows: int) -> dict[str | None, np.ndarray]:
     return {f"y = {c}": shown[labels.codes[shown] == k] for k, c in enumerate(labels.classes)}
 
 
-def _draw_rows(ax: Axes, points: Floats, groups: dict[str | None, np.ndarray]) -> list[Artist]:
+def _draw_rows(ax: Axes, points: Floats, groups: dict[str | None, np.ndarray]) -> list[Any]:
     size, stroke = (4.5, 0.7) if len(points) <= 300 else (3.0, 0.35)
     style: dict[str, Any] = {"color": _INK, "fillstyle": "none", "markeredgewidth": stroke}
-    named: list[Artist] = []
+    named: list[Any] = []
     for (name, rows), marker in zip(groups.items(), cycle("o+^xsDv*"), strict=False):
         drawn = ax.plot(*points[rows].T, marker, markersize=size, label=name, **style)
         named += drawn if name is not None else []
     return named
 
 
-def _draw_outline(ax: Axes, outline: Outline, grid: Floats, role: str) -> Sequence[Artist]:
-    heights = outline.height(grid.reshape(-1, 2)).reshape(grid.shape[:2])
+def _draw_outline(ax: Axes, heights: Floats, grid: Floats, role: str) -> list[Any]:
     across, up, line = grid[..., 0], grid[..., 1], _LINES[role]
-    ax.contour(across, up, heights, [outline.level], colors=_INK, linestyles=line, linewidths=1.2)
+    heights = heights.reshape(up.shape)
+    ax.contour(across, up, heights, [0], colors=_INK, linestyles=line, linewidths=1.2)
     return ax.plot([], [], color=_INK, linestyle=line, linewidth=1.2, label=role)  # for legends
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,31 +15,23 @@ from .._data.schema import Schema
 _OUTSIDE = 0.05
 _DRAWN_ROWS = 20_000
 _KERNELS = 500
+_Height = Callable[[Floats], Floats]
 
 
-@dataclass(frozen=True, eq=False)
-class Outline:
-    """The densest 95% of a population: where `height` is at least `level`."""
-
-    height: Callable[[Floats], Floats]  # the density, or its logarithm
-    level: float
-    inside: Floats  # points of the region, which show how far it reaches
-
-    @classmethod
-    def of(cls, population: Any, role: str, plane: Schema, whole: Schema) -> Outline:
-        if hasattr(population, "logpdf"):
-            height, points = _from_density(population, role)
-        else:
-            # An array has no names, so its width says whether it holds every column.
-            has_all = np.shape(population)[1:] == (len(whole.names),)
-            table = (whole if has_all else plane).read(population, role)
-            height, points = _from_rows(table.select(plane.names).numbers(), role)
-        heights = height(points)
-        level = float(np.quantile(heights, _OUTSIDE))
-        return cls(height, level, points[heights >= level])
+def outline(population: Any, role: str, plane: Schema, whole: Schema) -> tuple[_Height, Floats]:
+    """A function that is positive on the densest 95% of a population, and points of that region."""
+    if hasattr(population, "logpdf"):
+        density, points = _from_density(population, role)
+    else:
+        # An array has no names, so its width says whether it holds every column.
+        has_all = np.shape(population)[1:] == (len(whole.names),)
+        table = (whole if has_all else plane).read(population, role)
+        density, points = _from_rows(table.select(plane.names).numbers(), role)
+    level = np.quantile(heights := density(points), _OUTSIDE)
+    return (lambda at: density(at) - level), points[heights >= level]
 
 
-def _from_density(density: Any, role: str) -> tuple[Callable[[Floats], Floats], Floats]:
+def _from_density(density: Any, role: str) -> tuple[_Height, Floats]:
     points = density.rvs(size=_DRAWN_ROWS, random_state=0) if hasattr(density, "rvs") else []
     if np.shape(points) != (_DRAWN_ROWS, 2):
         raise SpecError(
@@ -50,7 +41,7 @@ def _from_density(density: Any, role: str) -> tuple[Callable[[Floats], Floats], 
     return density.logpdf, np.asarray(points)
 
 
-def _from_rows(points: Floats, role: str) -> tuple[Callable[[Floats], Floats], Floats]:
+def _from_rows(points: Floats, role: str) -> tuple[_Height, Floats]:
     points = points[~np.isnan(points).any(axis=1)]
     points = np.random.default_rng(0).permutation(points)[: 4 * _KERNELS]
     try:

@@ -1,9 +1,9 @@
-"""Pictures of solutions: their moments, their path, and the primal beside the dual."""
+"""Pictures of solutions: their moments and their path."""
 
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._base.checks import check_count, require
 from .._base.errors import SpecError, listed
 from .._results.report import ConstraintReport
 from .._results.solution import Solution
-from .._results.studies import Comparison, Path
+from .._results.studies import Path
 from .._sets.base import resized, size_of
 from ._canvas import (
     BLUE,
@@ -20,46 +20,14 @@ from ._canvas import (
     GREY,
     PALE,
     PLAIN,
-    add_diagonal,
+    Axes,
     add_legend,
     add_summary,
     canvas,
     named_rows,
 )
-from ._classifier import class_probability
-
-if TYPE_CHECKING:
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
 
 _TITLE_WIDTH = 44
-
-
-def primal_dual(
-    comparison: Comparison, X: Any, *, label: Any = None, ax: Axes | None = None
-) -> Axes:
-    """Each row's probability by the primal solve, against that by the dual solve.
-
-    Args:
-        comparison: The result of `problem.compare()`.
-        X: The rows to predict for.
-        label: The class. None means the last.
-        ax: Where to draw. None makes a new figure.
-    """
-    require(comparison, Comparison, "comparison", "the result of problem.compare()")
-    label, dual = class_probability(comparison.dual, X, label)
-    _, primal = class_probability(comparison.primal, X, label)
-    ax = canvas(ax, (4.6, 4.8))
-    add_diagonal(ax)
-    ax.plot(dual, primal, "o", color=BLUE, markersize=3.5, alpha=0.5, markeredgewidth=0)
-    ax.set_xlabel(f"P(y = {label}) by the dual", **PLAIN)
-    ax.set_ylabel(f"P(y = {label}) by the primal", **PLAIN)
-    add_summary(
-        ax,
-        f"Optima differ by {comparison.gap:.1e} nats,\n"
-        f"these probabilities by at most {np.abs(primal - dual).max():.1e}",
-    )
-    return ax
 
 
 def moments(
@@ -85,7 +53,7 @@ def moments(
     has_centre = report.centre.any()
 
     ax = named_rows(ax, [report.moment_names[i] for i in shown])
-    named: list[Artist] = []
+    named: list[Any] = []
     ends = _ends(report)[:, shown]
     # A residual that is only rounding error should look like none.
     least_span = (0.02 if has_centre else 0.5) * (np.abs(report.moments).max() or 1.0)
@@ -98,13 +66,10 @@ def moments(
     if has_centre:
         ax.axvline(0, color=GREY, linewidth=0.8)
     acting = strength[shown] > 1e-6 * max(strength.max(), 1e-3)
-    for chosen, face, text in (
-        (acting, BLUE, "model, binding"),
-        (~acting, "white", "model, slack"),
-    ):
+    for chosen, face, state in ((acting, BLUE, "binding"), (~acting, "white", "slack")):
         if chosen.any():
-            style: dict[str, Any] = {"color": BLUE, "markerfacecolor": face, "label": text}
-            named += ax.plot(values[chosen], rows[chosen], "o", **style)
+            style: dict[str, Any] = {"markerfacecolor": face, "label": f"model, {state}"}
+            named += ax.plot(values[chosen], rows[chosen], "o", color=BLUE, **style)
     ax.set_xlim(left, right)
     ax.set_xlabel(f"{'moment less centre' if has_centre else 'moment'}, on {report.rows}")
     title = textwrap.wrap(f"{report.name}: {report.description}", _TITLE_WIDTH, max_lines=3)

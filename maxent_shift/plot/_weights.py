@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,7 @@ from .._base.checks import check_count, require
 from .._base.errors import SpecError
 from .._weighting.base import BaseWeighting
 from .._weighting.diagnostics import Balance
-from ._canvas import BLUE, GREY, ORANGE, PALE, add_legend, add_summary, canvas, named_rows
-
-if TYPE_CHECKING:
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
+from ._canvas import BLUE, GREY, ORANGE, PALE, Axes, add_legend, add_summary, canvas, named_rows
 
 _BINS = 40
 _WIDEST_RATIO = 1e8
@@ -32,19 +28,14 @@ def weights(weighting: BaseWeighting, *, ax: Axes | None = None) -> Axes:
         ax: Where to draw. None makes a new figure.
     """
     values, diagnostics = _fitted(weighting).importance_weights_, weighting.diagnostics_
-    (values,), edges = _binned(values)
-    ax = canvas(ax)
-    named = [
-        _histogram(ax, values, np.ones(len(values)), edges, BLUE, "share of the rows"),
-        _histogram(ax, values, weighting.importance_weights_, edges, ORANGE, "share of the weight"),
-    ]
-    ax.set(xscale="log", xlabel="importance weight, target over source", ylabel="share")
+    samples = {"share of the rows": values, "share of the weight": values}
+    ax = _histograms(ax, samples, (None, values))
+    ax.set(xlabel="importance weight, target over source", ylabel="share")
     add_summary(
         ax,
         f"Effective sample size {diagnostics.effective_sample_size:,.1f} of "
         f"{diagnostics.sample_size:,.0f}; {diagnostics.clipped_share:.0%} clipped",
     )
-    add_legend(ax, named, below=True)
     return ax
 
 
@@ -62,16 +53,10 @@ def overlap(weighting: BaseWeighting, X: Any, *, X_target: Any, ax: Axes | None 
     """
     logs = [_fitted(weighting).raw_log_source_over_target(rows) for rows in (X, X_target)]
     with np.errstate(over="ignore"):
-        (source, target), edges = _binned(*(np.exp(np.asarray(each)) for each in logs))
-    ax = canvas(ax)
-    named = [
-        _histogram(ax, source, np.ones(len(source)), edges, BLUE, "source rows"),
-        _histogram(ax, target, np.ones(len(target)), edges, ORANGE, "target rows"),
-    ]
-    ax.set(xscale="log", xlabel="density ratio, source over target", ylabel="share of the sample")
+        ax = _histograms(ax, {"source rows": np.exp(logs[0]), "target rows": np.exp(logs[1])})
+    ax.set(xlabel="density ratio, source over target", ylabel="share of the sample")
     if (shared := weighting.diagnostics_.overlap) is not None:
         add_summary(ax, f"Overlap of the fitted samples: {shared:.0%}")
-    add_legend(ax, named, below=True)
     return ax
 
 
@@ -90,12 +75,8 @@ def balance(balance: Balance, *, max_shown: int = 20, ax: Axes | None = None) ->
     ax = named_rows(ax, [balance.columns[i] for i in shown])
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.hlines(rows, before, after, color=PALE, linewidth=2)
-    named = [
-        *ax.plot(
-            before, rows, "o", color=ORANGE, markerfacecolor="white", label="before weighting"
-        ),
-        *ax.plot(after, rows, "o", color=BLUE, markersize=5, label="after weighting"),
-    ]
+    named = ax.plot(before, rows, "o", color=ORANGE, mfc="white", label="before weighting")
+    named += ax.plot(after, rows, "o", color=BLUE, markersize=5, label="after weighting")
     ax.set_xlabel("standardised mean difference, source minus target")
     if len(shown) < len(worst):
         add_summary(ax, f"The {len(shown)} least balanced of {len(worst):,} columns")
@@ -113,20 +94,18 @@ def _fitted(weighting: Any) -> BaseWeighting:
     return weighting
 
 
-def _binned(*samples: Floats) -> tuple[list[Floats], Floats]:
-    """The samples, held within what a logarithmic axis can show, and bins that cover them."""
-    held = [np.clip(sample, 1 / _WIDEST_RATIO, _WIDEST_RATIO) for sample in samples]
+def _histograms(ax: Axes | None, samples: dict[str, Floats], masses: Any = (None, None)) -> Axes:
+    """Two named samples' shares, held within what a logarithmic axis can show."""
+    held = [np.clip(sample, 1 / _WIDEST_RATIO, _WIDEST_RATIO) for sample in samples.values()]
     low, high = min(each.min() for each in held), max(each.max() for each in held)
     # At least a factor of 4, so that equal weights still get a bar of some width.
     spare = max(math.sqrt(4 * low / high), 1.001)
-    return held, np.geomspace(low / spare, high * spare, _BINS + 2)
-
-
-def _histogram(
-    ax: Axes, values: Floats, masses: Floats, edges: Floats, colour: str, name: str
-) -> Artist:
-    shares, _ = np.histogram(values, edges, weights=masses / masses.sum())
-    shade = (colour, 0.35)
-    return ax.stairs(
-        shares, edges, fill=True, facecolor=shade, edgecolor=colour, linewidth=1, label=name
-    )
+    edges = np.geomspace(low / spare, high * spare, _BINS + 2)
+    ax, named = canvas(ax), []
+    for name, values, mass, colour in zip(samples, held, masses, (BLUE, ORANGE), strict=True):
+        totals, _ = np.histogram(values, edges, weights=mass)
+        look: dict[str, Any] = {"facecolor": (colour, 0.35), "edgecolor": colour, "linewidth": 1}
+        named.append(ax.stairs(totals / totals.sum(), edges, fill=True, label=name, **look))
+    ax.set_xscale("log")
+    add_legend(ax, named, below=True)
+    return ax

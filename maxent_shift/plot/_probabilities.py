@@ -1,0 +1,111 @@
+"""One class's predicted probability, against observed shares or against another solve's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import calibration_curve
+
+from .._base.arrays import Floats
+from .._base.checks import check_count, require
+from .._base.errors import DataError, SpecError, listed
+from .._outcomes.labels import read_labels
+from .._results.studies import Comparison
+from ._canvas import BLUE, COLOURS, PLAIN, Axes, add_diagonal, add_legend, add_summary, canvas
+
+_CURVE = "calibration"
+
+
+def calibration(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    label: Any = None,
+    name: str | None = None,
+    bins: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """How often a class occurs, against the probability that a model gives it.
+
+    A curve steeper than the diagonal is too cautious, and a flatter one too sure. Draw several
+    models on one `ax` to compare them.
+
+    Args:
+        model: A `Solution`, or a fitted classifier with `predict_proba`.
+        X: Rows that the model was not fitted on, best from the target population.
+        y: Their labels.
+        label: The class. None means the last.
+        name: The curve's name in the legend.
+        bins: How many groups of equal size to sort the rows into.
+        ax: Where to draw. None makes a new figure.
+    """
+    bins = check_count("calibration", "bins", bins)
+    label, predicted = class_probability(model, X, label)
+    labels = read_labels(y, len(predicted))
+    if not set(labels.classes.tolist()) & set(classes := _classes(model)):
+        raise DataError(
+            f"y holds {listed(labels.classes)}, but the model's classes are {listed(classes)}. "
+            "Code the labels as in fitting."
+        )
+    hits = (labels.classes == label)[labels.codes]
+    observed, claimed = calibration_curve(hits, predicted, n_bins=bins, strategy="quantile")
+
+    ax = canvas(ax, (4.6, 4.6))
+    curves = [line for line in ax.lines if line.get_gid() == _CURVE]
+    if not curves:
+        add_diagonal(ax)
+    colour = COLOURS[len(curves) % len(COLOURS)]
+    name = type(model).__name__ if name is None else name
+    curves += ax.plot(claimed, observed, "o-", color=colour, markersize=4, label=name, gid=_CURVE)
+    ax.set_xlabel(f"predicted P(y = {label})", **PLAIN)
+    ax.set_ylabel("observed share")
+    add_legend(ax, curves, loc="upper left")
+    return ax
+
+
+def primal_dual(
+    comparison: Comparison, X: Any, *, label: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Each row's probability by the primal solve, against that by the dual solve.
+
+    Args:
+        comparison: The result of `problem.compare()`.
+        X: The rows to predict for.
+        label: The class. None means the last.
+        ax: Where to draw. None makes a new figure.
+    """
+    require(comparison, Comparison, "comparison", "the result of problem.compare()")
+    label, dual = class_probability(comparison.dual, X, label)
+    _, primal = class_probability(comparison.primal, X, label)
+    ax = canvas(ax, (4.6, 4.8))
+    add_diagonal(ax)
+    ax.plot(dual, primal, "o", color=BLUE, markersize=3.5, alpha=0.5, markeredgewidth=0)
+    ax.set_xlabel(f"P(y = {label}) by the dual", **PLAIN)
+    ax.set_ylabel(f"P(y = {label}) by the primal", **PLAIN)
+    add_summary(
+        ax,
+        f"Optima differ by {comparison.gap:.1e} nats,\n"
+        f"these probabilities by at most {np.abs(primal - dual).max():.1e}",
+    )
+    return ax
+
+
+def _classes(model: Any) -> list[Any]:
+    classes = getattr(model, "classes", getattr(model, "classes_", None))
+    if classes is None or not hasattr(model, "predict_proba"):
+        raise SpecError(
+            f"This {type(model).__name__} gives no class probabilities. Pass a Solution, or a "
+            "fitted classifier with predict_proba."
+        )
+    return list(np.asarray(classes).tolist())
+
+
+def class_probability(model: Any, X: Any, label: Any) -> tuple[Any, Floats]:
+    """The label, by default the last class, and its probability for each row."""
+    classes = _classes(model)
+    label = classes[-1] if label is None else label
+    if np.ndim(label) or label not in classes:
+        raise SpecError(f"{label!r} is not a class of the model. Choose from {listed(classes)}.")
+    return label, np.asarray(model.predict_proba(X))[:, classes.index(label)]
