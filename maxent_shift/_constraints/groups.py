@@ -1,7 +1,5 @@
 """Which rows a statement is about (`where`), and how they are grouped (`by`)."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

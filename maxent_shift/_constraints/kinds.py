@@ -1,7 +1,5 @@
 """Constraints: a feature's moments over a population must lie in a set."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Rows that stay in the user's memory, with a checksum that shows any later edit."""
 
-from __future__ import annotations
-
 import copy
 import math
 import zlib

@@ -1,7 +1,5 @@
 """Call a user's function on rows, and check what comes back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Input that can be used, and is probably not what its user meant."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import defaultdict

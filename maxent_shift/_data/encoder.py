@@ -1,7 +1,5 @@
 """Columns become numbers: gaps filled, numbers standardised, categories one-hot."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Rows in the user's own container and dtypes, which is how the user's objects get them."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Read whatever a user passes as rows into a `Table`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

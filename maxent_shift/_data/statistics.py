@@ -1,7 +1,5 @@
 """Means and standard deviations of numeric columns, in one pass over blocks of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

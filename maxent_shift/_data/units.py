@@ -1,7 +1,5 @@
 """Between a numeric column's floats and the values that its user thinks in, such as dates."""
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 from typing import Any

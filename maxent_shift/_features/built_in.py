@@ -1,7 +1,5 @@
 """The public protocol, written once for every built-in feature and for sums."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +25,7 @@ class BuiltInFeature(BaseFeature):
         samples = read_samples(X, None, sample_weight, X_target, read_y=None)
         parts, first = self._fit_parts(samples), samples.source.take(slice(3))
         if not all(part.crossed for part in parts):
-            raise _refusal(self)
+            raise _refusal(repr(self))
         names = tuple(name for part in parts for name in part.names(part.values(first).width))
         self._parts, self._names = parts, names
         self._schema, self._levels = samples.schema, samples.encoded_levels()
@@ -90,19 +88,19 @@ class LabelledFeature(BaseFeature):
 
     def fit(self, X: Any, sample_weight: Floats, X_target: Any) -> None:
         """Refused, since this feature depends on the label."""
-        raise _refusal(self)
+        raise _refusal(type(self).__name__)
 
     def values(self, X: Any) -> Any:
         """Refused, since this feature depends on the label."""
-        raise _refusal(self)
+        raise _refusal(type(self).__name__)
 
     def _through_protocol(self, samples: Samples) -> UserColumns:
-        raise _refusal(self)
+        raise _refusal(type(self).__name__)
 
 
-def _refusal(feature: BaseFeature) -> SpecError:
+def _refusal(feature: str) -> SpecError:
     return SpecError(
-        f"{feature!r} depends on the label, but fit, values and names are about the rows alone, "
+        f"{feature} depends on the label, but fit, values and names are about the rows alone, "
         "so they cannot be called or overridden here. For a function of the rows and the label, "
         "put JointFeature(fn) in a Match or an Expect."
     )

@@ -1,7 +1,5 @@
 """A user's function as a feature: of the rows, or of the rows and the label."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

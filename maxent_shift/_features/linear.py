@@ -1,7 +1,5 @@
 """The constant, one class's indicator, and the columns as they are."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

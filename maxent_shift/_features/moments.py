@@ -1,7 +1,5 @@
 """Powers and products of columns."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence

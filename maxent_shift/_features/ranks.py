@@ -1,7 +1,5 @@
 """Numeric columns as their ranks, which no skew or outlier can stretch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A scikit-learn transformer as a feature."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """What every population offers, and the route for a user's own."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass

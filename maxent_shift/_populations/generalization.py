@@ -1,7 +1,5 @@
 """A third population, given by a density or a sample, to which statistics generalize."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

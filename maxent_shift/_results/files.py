@@ -1,7 +1,5 @@
 """Saved files: a zip archive of JSON and NumPy arrays. docs/saving.md gives the format."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import io

@@ -1,7 +1,5 @@
 """Tell whether an object passed to `load` is the one that was saved, by its output."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any

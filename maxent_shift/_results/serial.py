@@ -1,7 +1,5 @@
 """Records to JSON values and arrays, and back. Only registered records can be built."""
 
-from __future__ import annotations
-
 import dataclasses
 import io
 import math

@@ -1,7 +1,5 @@
 """Appendix C of Liu and Ziebart, "Robust Classification Under Sample Selection Bias"."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The two papers' synthetic settings, in two dimensions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """What every generator of data returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

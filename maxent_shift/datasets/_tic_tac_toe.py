@@ -1,7 +1,5 @@
 """The tic-tac-toe endgame table, found by playing every game."""
 
-from __future__ import annotations
-
 import numpy as np
 
 _ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "middle", "right")

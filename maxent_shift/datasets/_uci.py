@@ -1,7 +1,5 @@
 """Tables of the UCI Machine Learning Repository, from a folder or from OpenML."""
 
-from __future__ import annotations
-
 import os
 import zlib
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The region of a plane that holds most of a population."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
