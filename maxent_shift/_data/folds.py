@@ -4,8 +4,6 @@ Drawn folds depend on neither the order of rows or columns, the columns' units n
 and treat a weight of 2 as a repeated row.
 """
 
-from __future__ import annotations
-
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -57,31 +55,23 @@ class Folds:
 
 def make_folds(cv: Any, samples: Samples, table: Table, seed: int) -> Folds:
     """The folds that `cv` asks for. `table` holds the columns that tell source rows apart."""
-    assert samples.labels is not None
     rows = row_ranks(table, content_order(table, samples.weights))
-    groups = _labelled_ranks(rows, samples.labels.codes, samples.weights)
+    # Classes are put in order by their rows, since their names may sort either way.
+    codes = samples.labels.codes
+    labels = np.bincount(codes, samples.weights * np.sqrt(rows + 2.0)).argsort().argsort()[codes]
+    _, first, groups = np.unique(labels * len(rows) + rows, return_index=True, return_inverse=True)
     # Weights scaled to add up to 1 should not pass for a single row.
-    size = max(float(samples.weights.sum()), groups.max() + 1.0)
+    size = max(float(samples.weights.sum()), float(len(first)))
     if not isinstance(cv, numbers.Number):
         return Folds(*_given_splits(cv, samples), size)
     n_folds = check_count("RobustClassifier", "cv", cv, least=2)
-    first = np.unique(groups, return_index=True)[1]
     counts = np.bincount(groups, samples.weights).astype(np.float64)
-    shares = _held_out_shares(rows[first], samples.labels.codes[first], counts, n_folds, seed)
+    shares = _held_out_shares(rows[first], labels[first], counts, n_folds, seed)
     taking_part = shares.sum(axis=0)
+    used = float(taking_part @ counts / counts.sum())
     return Folds(
-        [(taking_part - share)[groups] for share in shares],
-        [share[groups] for share in shares],
-        size,
-        float(taking_part @ counts / counts.sum()),
+        list((taking_part - shares).take(groups, 1)), list(shares.take(groups, 1)), size, used
     )
-
-
-def _labelled_ranks(rows: Ints, labels: Ints, weights: Floats) -> Ints:
-    """Each row's position among the distinct pairs of label and row, class by class."""
-    # Classes are put in order by their rows, since their names may sort either way.
-    place = np.bincount(labels, weights * np.sqrt(rows + 2.0)).argsort().argsort()
-    return np.unique(place[labels] * (rows.max() + 1) + rows, return_inverse=True)[1]
 
 
 def _held_out_shares(rows: Ints, labels: Ints, counts: Floats, n_folds: int, seed: int) -> Floats:
@@ -92,8 +82,7 @@ def _held_out_shares(rows: Ints, labels: Ints, counts: Floats, n_folds: int, see
     # again, and held out whole it would make a predictable label look like noise.
     is_cell = (counts > _COMMON * counts.sum() * (1 + 1e-9)) | (np.bincount(rows)[rows] > 1)
     is_cell &= counts >= 2
-    class_number = np.cumsum(np.append(0, labels[1:] != labels[:-1]))
-    shares, order = deal(class_number, n_folds, rng, MOST_DISTINCT)
+    shares, order = deal(labels, n_folds, rng, MOST_DISTINCT)
     cells = order[is_cell[order]]
     shares[:, cells] = deal_copies(counts[cells], n_folds, rng)
     return shares
@@ -101,7 +90,6 @@ def _held_out_shares(rows: Ints, labels: Ints, counts: Floats, n_folds: int, see
 
 def _given_splits(cv: Any, samples: Samples) -> tuple[list[Floats], list[Floats]]:
     """A splitter sees the rows as they were passed, with those of zero weight."""
-    assert samples.labels is not None
     n_rows, kept = samples.given.n_rows, slice(None) if samples.kept is None else samples.kept
     labels = np.zeros(n_rows, dtype=np.intp)
     labels[kept] = samples.labels.codes

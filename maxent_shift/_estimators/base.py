@@ -1,7 +1,5 @@
 """What the scikit-learn estimators share: one `fit`, one way in for rows, and their tags."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any, Self
 
@@ -48,10 +46,8 @@ class ShiftEstimator(BaseEstimator):
         fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
         for name in fitted + ["_schema"] * hasattr(self, "_schema"):
             delattr(self, name)  # a fit that fails must not leave an earlier one in use
-        y = flat_labels(y)
-        samples = read_samples(
-            X, y, sample_weight, X_target, Classes.read if is_classifier(self) else None
-        )
+        y, read_y = flat_labels(y), Classes.read if is_classifier(self) else None
+        samples = read_samples(X, y, sample_weight, X_target, read_y)
         self._fit(samples, y)
         names = samples.schema.names
         self.n_features_in_ = len(names)
@@ -83,19 +79,17 @@ class ShiftEstimator(BaseEstimator):
 
     def _check_width(self, X: Any) -> None:
         check_is_fitted(self)
-        if not (self._schema.named and hasattr(X, "columns")):
-            shape: Any = getattr(X, "shape", ())
-            if len(shape) == 2 and shape[1] != self.n_features_in_:
-                raise DataError(  # in the words that scikit-learn's checks look for
-                    f"X has {shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input. Pass the same columns, or use "
-                    "frames to match them by name."
-                )
+        shape: Any = () if self._schema.named and hasattr(X, "columns") else getattr(X, "shape", ())
+        if len(shape) == 2 and shape[1] != self.n_features_in_:
+            raise DataError(  # in the words that scikit-learn's checks look for
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Pass the same columns, or use "
+                "frames to match them by name."
+            )
 
     def _usable_weighting(self, weighting: Any, samples: Samples) -> BaseWeighting:
         """A copy of the weighting to fit, or `NoShift` if it needs target rows and has none."""
-        if weighting is None:
-            weighting = Discriminator()
+        weighting = Discriminator() if weighting is None else weighting
         if not isinstance(weighting, BaseWeighting):
             raise SpecError(
                 f"{type(self).__name__}: weighting must be a scheme such as Discriminator() or "
@@ -142,9 +136,6 @@ def flat_labels(y: Any) -> Any:
 
 def usable_encoder(samples: Samples, *, scale: bool) -> Encoder:
     """The encoding of all the columns, for a model that cannot do without any."""
-    encoder = samples.encoder(scale=scale)
-    if not encoder.columns:
-        raise DataError(
-            "Every column of X is constant, empty or an identifier. Pass other columns."
-        )
-    return encoder
+    if (encoder := samples.encoder(scale=scale)).columns:
+        return encoder
+    raise DataError("Every column of X is constant, empty or an identifier. Pass other columns.")

@@ -1,7 +1,5 @@
 """Any scikit-learn classifier or regressor, fitted with importance weights."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from typing import Any
@@ -28,12 +26,13 @@ from .._data.user_estimators import (
     takes_sparse,
 )
 from .._weighting.base import BaseWeighting
+from .._weighting.source_only import on_kept_rows
 from .base import ShiftEstimator, usable_encoder
 
 _WHAT = "Reweighted's estimator"
 
 
-def _inner_has(method: str) -> Callable[[Reweighted], bool]:
+def _inner_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
@@ -63,8 +62,19 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         self.encode = encode
 
     def _fit(self, samples: Samples, y: Any) -> None:
-        estimator = self._checked_estimator()
-        labels = samples.labels
+        if not is_predictor(self.estimator):
+            raise SpecError(
+                "Reweighted: estimator must be a scikit-learn classifier or regressor, such as "
+                f"LogisticRegression(); got {describe(self.estimator)}."
+            )
+        if not takes_weights(self.estimator):
+            raise SpecError(
+                f"Reweighted: {describe(self.estimator)} takes no sample_weight, so it cannot be "
+                "reweighted. Choose an estimator that does."
+            )
+        if (encode := self.encode) not in ("auto", True, False):
+            raise SpecError(f"Reweighted: encode must be 'auto', True or False, not {encode!r}.")
+        estimator, labels = clone(self.estimator), samples.labels
         outcomes = _outcomes(y, samples) if labels is None else labels.classes[labels.codes]
         encoder = usable_encoder(samples, scale=False) if self._encodes() else None
         self._form = EstimatorInput.of(encoder, samples.source, takes_sparse(estimator))
@@ -72,28 +82,8 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         rows = self._form(samples.source)
         self.estimator_ = fit_weighted(estimator, _WHAT, rows, outcomes, weights, samples.weights)
 
-    def _checked_estimator(self) -> Any:
-        given = self.estimator
-        if not is_predictor(given):
-            raise SpecError(
-                "Reweighted: estimator must be a scikit-learn classifier or regressor, such as "
-                f"LogisticRegression(); got {describe(given)}."
-            )
-        if not takes_weights(given):
-            raise SpecError(
-                f"Reweighted: {describe(given)} takes no sample_weight, so it cannot be "
-                "reweighted. Choose an estimator that does."
-            )
-        if np.ndim(self.encode) or self.encode not in ("auto", True, False):
-            raise SpecError(
-                f"Reweighted: encode must be 'auto', True or False, not {self.encode!r}."
-            )
-        return clone(given)
-
-    def _encodes(self) -> bool:
-        return (
-            not contains(self.estimator, Pipeline) if self.encode == "auto" else bool(self.encode)
-        )
+    def _encodes(self) -> bool | str:
+        return not contains(self.estimator, Pipeline) if self.encode == "auto" else self.encode
 
     @leaving_no_trace
     def _call(self, method: str, X: Any) -> Any:
@@ -140,18 +130,13 @@ def _outcomes(y: Any, samples: Samples) -> Floats:
     """A regressor's y, on the rows that have weight."""
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass it.")
-    values = as_array(y)
+    values = on_kept_rows(samples, as_array(y))
     if values.dtype.kind == "c":
         raise DataError("Complex data not supported in y. Pass real numbers.")
     try:
         values = values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f"y must hold numbers for a regressor: {error}") from error
-    if values.shape[:1] != (samples.given.n_rows,):
-        raise DataError(
-            f"X has {samples.given.n_rows} rows but y has shape {values.shape}. Pass one a row."
-        )
-    values = values if samples.kept is None else values[samples.kept]
     if not np.isfinite(values).all():
         raise DataError("y has missing (NaN) or infinite values. Drop those rows.")
     return values

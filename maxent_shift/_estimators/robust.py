@@ -1,7 +1,5 @@
 """A spec as a scikit-learn classifier, with a default that needs no tuning."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 
@@ -33,21 +31,12 @@ _DEFAULT_FOLDS = 3
 
 def default_spec(sample_size: float) -> Spec:
     """The default, at the strength from which selection starts."""
-    strength = 3 / sample_size
-    return Spec(
-        [
-            Match(
-                Intercept() + Linear() + Ranks(),
-                within=Ridge(strength),
-                over=Overlap(),
-                name="columns",
-            ),
-            # All of a kernel's features together vary less than one standardised column does.
-            Match(Kernel(), within=Ridge(strength / 5), over=Overlap(), name="interactions"),
-        ],
-        # The full ratio would flatten every prediction once a few columns tell the samples apart.
-        weighting=Discriminator(temper=0.125),
-    )
+    strength, features = 3 / sample_size, Intercept() + Linear() + Ranks()
+    columns = Match(features, within=Ridge(strength), over=Overlap(), name="columns")
+    # All of a kernel's features together vary less than one standardised column does.
+    kernel = Match(Kernel(), within=Ridge(strength / 5), over=Overlap(), name="interactions")
+    # The full ratio would flatten every prediction once a few columns tell the samples apart.
+    return Spec([columns, kernel], weighting=Discriminator(temper=0.125))
 
 
 class RobustClassifier(ClassifierMixin, ShiftEstimator):

@@ -1,7 +1,5 @@
 """A scorer for model selection that estimates the score on the target population."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -30,7 +28,7 @@ def shift_scorer(
     weighting: BaseWeighting | None = None,
     scoring: Any = "neg_log_loss",
     sample_weight: Any = None,
-) -> ShiftScorer:
+) -> "ShiftScorer":
     """A `scoring=` for `GridSearchCV` that weights held-out rows by P_target / P_source.
 
     The ratio is fitted here, once and without labels. Every candidate is then judged with the same

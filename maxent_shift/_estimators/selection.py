@@ -4,8 +4,6 @@ One factor loosens all of them together, as a sample that many times smaller wou
 multiplies a ridge's strength, and its square root multiplies a radius or a box's bounds.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -77,17 +75,14 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
             "cv chooses the width of the Match constraints' sets, but this spec has none to "
             "choose. Give a Match within=Ridge(...), Ball(...) or Box(...), or pass cv=None."
         )
-    program, source = (
-        compilation.variant(matches).stages()[0].program(),
-        compilation.weighted.source,
-    )
+    program = compilation.variant(matches).stages()[0].program()
+    source = compilation.weighted.source
     pairs = zip(folds.trained, folds.held_out, strict=True)
     trials = [_Trial(program, source, *pair, folds.sample_size * folds.used) for pair in pairs]
     trials = [trial for trial in trials if trial.weight]
     if not trials:  # no held-out row has a class that was trained on
         return Selection(1.0, np.zeros(0), np.zeros(0)), None
-    weights = [trial.weight for trial in trials]
-    evidence = _effective_size(source, folds)
+    weights, evidence = [trial.weight for trial in trials], _effective_size(source, folds)
 
     def loss_at(step: int) -> float:
         statements = loosen(matches, math.exp(step * _STEP) / folds.used)
@@ -103,7 +98,8 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
         while abs(step) < _FURTHEST:
             # Sets too wide to bind all give one loss, and the first that binds may be far below.
             gain = evidence * (losses[_FIRST] - losses[step])
-            too_wide = direction < 0 and -1e-9 <= gain < _HOPELESS and _is_least(losses, step)
+            is_least = losses[step] <= min(losses.values()) + 1e-9
+            too_wide = direction < 0 and -1e-9 <= gain < _HOPELESS and is_least
             if cost(step) > min(map(cost, losses)) + _HOPELESS and not too_wide:
                 break
             step += direction
@@ -118,10 +114,6 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
     if len(matches) < len(compilation.statements) or not program.ridge.all():
         return selection, None
     return selection, np.mean([trial.thetas[round(mean)] for trial in trials], axis=0)
-
-
-def _is_least(losses: dict[int, float], step: int) -> bool:
-    return losses[step] <= min(losses.values()) + 1e-9
 
 
 def _effective_size(source: WeightedSample, folds: Folds) -> float:

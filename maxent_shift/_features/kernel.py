@@ -1,14 +1,12 @@
 """A Gaussian kernel on a few landmark rows: smooth functions of all the columns at once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._base.arrays import Floats, Matrix, Name
-from .._base.blocks import map_blocks, row_blocks, sum_blocks
+from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.declaration import MOST_CELLS
 from .._base.errors import SpecError
@@ -87,9 +85,9 @@ class Kernel(BuiltInFeature):
         encoder = samples.encoder(samples.source.resolve(self.columns, "Kernel"))
         if not encoder.columns:
             return [KernelColumns(encoder, np.zeros((1, 0)), 1.0, np.ones((1, 1)))]
-        table, weights = samples.source, samples.weights
-        if samples.target is not None:
-            table, weights = samples.target, samples.target_weights
+        parts = [(samples.source, samples.weights)]
+        parts += [] if samples.target is None else [(samples.target, samples.target_weights)]
+        table, weights = parts[-1]
         order: Sequence[Name] = encoder.columns
         if self.columns is None:
             order = content_order(table.select(order), weights)
@@ -102,7 +100,7 @@ class Kernel(BuiltInFeature):
             )
         drawn = np.random.default_rng(seed).choice(distinct, count, replace=False)
         landmarks = encoder.dense(table.take(drawn))
-        gamma = 0.5 / (bandwidth**2 * _total_variance(encoder, samples))
+        gamma = 0.5 / (bandwidth**2 * _total_variance(encoder, parts))
         whitening = nystroem(landmarks, gamma, jitter=_JITTER, symmetric=True)
         return [KernelColumns(encoder, landmarks, gamma, whitening)]
 
@@ -140,18 +138,9 @@ def _blocks(encoded: Numeric, landmarks: int = 0) -> list[slice]:
     return row_blocks(encoded.n_rows, landmarks + (0 if encoded.is_sparse else encoded.width))
 
 
-def _total_variance(encoder: Encoder, samples: Samples) -> float:
-    """The encoded columns' variances over both samples, added up."""
-
-    def sums(table: Table, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        encoded = encoder.encode(table)
-        (first,) = sum_blocks(
-            lambda rows: (encoded.weighted_sum(weights[rows], rows),), _blocks(encoded)
-        )
-        return weights.sum(), first, encoded.weighted_squares(weights)
-
-    parts = [sums(samples.source, samples.weights)]
-    if samples.target is not None:
-        parts.append(sums(samples.target, samples.target_weights))
-    count, first, second = (sum(values) for values in zip(*parts, strict=True))
-    return float(np.sum(second / count - (first / count) ** 2))
+def _total_variance(encoder: Encoder, parts: list[tuple[Table, Floats]]) -> float:
+    """The encoded columns' variances over the weighted tables together, added up."""
+    count = sum(weights.sum() for _, weights in parts)
+    encoded = [(encoder.encode(table), weights / count) for table, weights in parts]
+    means = sum(x.weighted_sum(shares[rows], rows) for x, shares in encoded for rows in _blocks(x))
+    return float(np.sum(sum(x.weighted_squares(shares) for x, shares in encoded) - means**2))

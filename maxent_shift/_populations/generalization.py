@@ -16,7 +16,7 @@ from .._data.reading import read_table
 from .._data.samples import Samples
 from .._data.table import Table
 from .._weighting.base import BaseWeighting, estimate_ratio
-from .._weighting.densities import Density, log_quotient
+from .._weighting.known import Density, log_quotient
 from .._weighting.ratio import Ratio
 from .base import BasePopulation, FittedPopulation
 

@@ -1,6 +1,4 @@
-"""The base of all weighting schemes."""
-
-from __future__ import annotations
+"""The bases of weighting schemes, and the one way in which any of them is fitted."""
 
 import copy
 import inspect
@@ -15,20 +13,20 @@ from sklearn.exceptions import NotFittedError
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.declaration import Declaration
-from .._base.errors import DataError, MaxentShiftError, SpecError, warn
+from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
 from .._base.records import UserObject
 from .._data.calling import call_user, check_row_by_row
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
+from .._data.table import Table
 from .._outcomes.classes import Classes
-from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance
+from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted
 from .ratio import Ratio, RatioModel, UserRatio
-from .source_only import RowWeights, on_given_rows, serves_other_rows
+from .source_only import RowWeights, on_given_rows, on_kept_rows, serves_other_rows
 
 Clip: TypeAlias = tuple[float | None, float | None] | None
 DEFAULT_CLIP = (1e-4, 1e4)
-_CHECKED_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +84,8 @@ class BaseWeighting(Declaration):
     @leaving_no_trace
     def source_over_target(self, X: Any) -> Floats:
         """r for any rows, tempered and clipped."""
-        ratio = self._fitted_ratio()
-        return np.exp(ratio(check_new_rows(self._schema.read(X, "X"), self._levels.items())))
+        table = self._table(X)
+        return np.exp(self._ratio(table))
 
     @leaving_no_trace
     def balance(self, X: Any, sample_weight: Any = None, *, X_target: Any) -> Balance:
@@ -96,13 +94,17 @@ class BaseWeighting(Declaration):
         For a scheme that weights the source rows only, `X` must be among the rows that it was
         fitted on, in any order.
         """
-        ratio = self._fitted_ratio()
-        samples = read_samples(X, None, sample_weight, X_target, read_y=None)
-        table = check_new_rows(self._schema.read(X, "X"), self._levels.items())
-        if ratio.model is None:
-            return measure_balance(samples, self._row_weights.look_up(table, samples.kept))
-        rows = table if samples.kept is None else table.take(samples.kept)
-        return measure_balance(samples, np.exp(-ratio(rows)))
+        table, samples = self._table(X), read_samples(X, None, sample_weight, X_target, None)
+        kept = slice(None) if samples.kept is None else samples.kept
+        if self._ratio.model is None:
+            return measure_balance(samples, self._row_weights.look_up(table, kept))
+        return measure_balance(samples, np.exp(-self._ratio(table.take(kept))))
+
+    def _table(self, X: Any) -> Table:
+        """New rows, checked against the columns of the fit."""
+        if not hasattr(self, "_ratio"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return check_new_rows(self._schema.read(X, "X"), self._levels.items())
 
     def _read(self, X: Any, y: Any, sample_weight: Any, X_target: Any) -> Samples:
         labelled = self._needs_labels and y is not None
@@ -114,9 +116,7 @@ class BaseWeighting(Declaration):
         if samples.labels is not None:
             y = samples.labels.classes[samples.labels.codes]
         elif y is not None and samples.kept is not None:
-            if np.shape(y)[:1] != (samples.given.n_rows,):
-                raise DataError(f"X has {samples.given.n_rows} rows but y has shape {np.shape(y)}.")
-            y = np.asarray(y)[samples.kept]
+            y = on_kept_rows(samples, np.asarray(y))
         target = None if samples.target is None else samples.target.native
         what = f"{type(self).__name__}.estimate"
         call_user(scheme.estimate, what, samples.source.native, y, samples.weights, target)
@@ -133,7 +133,7 @@ class BaseWeighting(Declaration):
         self._levels = samples.encoded_levels()
         weights = on_given_rows(samples, np.exp(-fitted.log_ratio))
         if fitted.ratio.model is None:
-            self._row_weights = RowWeights.of(samples, weights, fitted.ratio.scheme)
+            self._row_weights = RowWeights(self._ratio.scheme, samples, weights)
         elif samples.kept is not None:
             with suppress(MaxentShiftError):  # a dropped row must not stop the fit
                 weights = np.exp(-fitted.ratio(samples.given))
@@ -162,10 +162,34 @@ class BaseWeighting(Declaration):
             raise SpecError(f"{type(self).__name__}: clip={clip} has lower above upper. Swap them.")
         return Ratio(repr(self), None, temper, lower, upper)
 
-    def _fitted_ratio(self) -> Ratio:
-        if not hasattr(self, "_ratio"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._ratio
+
+class BuiltInWeighting(BaseWeighting):
+    """A scheme that implements `_estimate`, whose result is a record that saves unaided."""
+
+    @leaving_no_trace
+    def estimate(self, X: Any, y: Any, sample_weight: Floats, X_target: Any) -> None:
+        """Learn the ratio, and keep it on `self`. `y` may be None."""
+        samples = self._read(X, y, sample_weight, X_target)
+        self._estimated = self._estimate(samples), samples.schema
+        self._levels = samples.encoded_levels()
+
+    @leaving_no_trace
+    def raw_log_source_over_target(self, X: Any) -> Any:
+        """log r for each row, before tempering and clipping."""
+        if not hasattr(self, "_estimated"):
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit first. A subclass's own "
+                "estimate must call super().estimate."
+            )
+        model, schema = self._estimated
+        table = check_new_rows(schema.read(X, "X"), self._levels.items())
+        return model.log_source_over_target(table)
+
+    def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
+        return self._estimate(samples)
+
+    def _estimate(self, samples: Samples) -> RatioModel:
+        raise NotImplementedError
 
 
 def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> FittedWeighting:
@@ -201,22 +225,5 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
         ratio = replace(ratio, model=model)
         if scheme._is_given or isinstance(model, UserRatio):
             check_row_by_row(ratio.raw, samples.source, raw, ratio.scheme)
-            _warn_if_inverted(ratio, raw, samples)
+            warn_if_inverted(ratio, raw, samples)
     return model, ratio, raw
-
-
-def _warn_if_inverted(ratio: Ratio, raw: Floats, samples: Samples) -> None:
-    """A true log ratio is higher, on average, on source rows than on target rows."""
-    if samples.target is None:
-        return
-    some = slice(None, None, -(-samples.target.n_rows // _CHECKED_ROWS))
-    theirs = np.clip(ratio.raw(samples.target.take(some)), -30, 30)
-    stride = -(-len(raw) // _CHECKED_ROWS)
-    ours = np.clip(raw[::stride], -30, 30)
-    difference = np.average(ours, weights=samples.weights[::stride])
-    difference -= np.average(theirs, weights=samples.target_weights[some])
-    if difference < -3 * math.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs)) - 1e-9:
-        warn(
-            f"{ratio.scheme} looks inverted: source over target is {math.exp(-difference):.3g} "
-            "times higher on the target rows than on the source rows. Swap source and target."
-        )

@@ -1,7 +1,5 @@
 """A ratio from any scikit-learn classifier that is trained to tell the two samples apart."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,30 +58,25 @@ def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
     if encoder is not None and not encoder.columns:
         return UnitRatio()
     rows = EstimatorInput.of(encoder, pooled.table, takes_sparse(template))
-
-    folds = pooled.counts.folds(pooled.rng)
-    if not folds:
+    if not (folds := pooled.counts.folds(pooled.rng)):
         raise DataError(
             f"Discriminator cannot calibrate a classifier on {N_FOLDS} folds of so few distinct "
             "rows. Pass more source and target rows, or use Discriminator() without a classifier."
         )
     held_out = []
-    for train, test in folds:
+    for train, held, test in folds:
         model = _train(clone(template), rows, pooled.table, train)
         where, is_source, counts = _examples(test)
-        held_out.append((_scores(model, rows, pooled.table.take(where)), is_source, counts))
+        held_out.append((_scores(model, rows, pooled.table.take(held[where])), is_source, counts))
     scores, is_source, counts = map(np.concatenate, zip(*held_out, strict=True))
 
     model = _train(template, rows, pooled.table, pooled.counts)
     where, seen_is_source, seen_counts = _examples(pooled.counts)
     seen_scores = _scores(model, rows, pooled.table)[where]
-    _warn_if_memorised(
-        classifier,
-        roc_auc_score(seen_is_source, seen_scores, sample_weight=seen_counts),
-        roc_auc_score(is_source, scores, sample_weight=counts),
-    )
-    slope, offset = _calibrate(scores, is_source, counts)
-    return CalibratedRatio(UserObject("classifier", model), rows, slope, offset)
+    seen = roc_auc_score(seen_is_source, seen_scores, sample_weight=seen_counts)
+    _warn_if_memorised(classifier, seen, roc_auc_score(is_source, scores, sample_weight=counts))
+    line = _calibrate(scores, is_source, counts)
+    return CalibratedRatio(UserObject("classifier", model), rows, *line)
 
 
 def _may_know_columns(classifier: Any) -> bool:
@@ -114,9 +107,8 @@ def _train(model: Any, rows: EstimatorInput, table: Table, train: Counts) -> Any
     where, is_source, counts = _examples(train)
     if takes_weights(model, everywhere=True):
         # Merged rows are spread out again, since options such as min_samples_leaf count rows.
-        repeats = (
-            np.maximum(counts * min(_MOST_REPEATS / counts.sum(), 1), 1).round().astype(np.intp)
-        )
+        share = min(_MOST_REPEATS / counts.sum(), 1)
+        repeats = np.maximum(counts * share, 1).round().astype(np.intp)
         weights = np.repeat(_balanced(is_source, counts) / repeats, repeats)
         repeated = rows(table.take(np.repeat(where, repeats)))
         return fit_weighted(model, _WHAT, repeated, np.repeat(is_source, repeats), weights)

@@ -1,7 +1,6 @@
 """How far a set of importance weights can be trusted."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,16 +10,18 @@ from .._base.blocks import row_blocks, sum_blocks
 from .._base.errors import warn
 from .._base.printing import Printable, Section
 from .._base.records import record
+from .._data.column import is_gap
 from .._data.encoder import Encoder
 from .._data.samples import Samples
 from .._data.table import Table
-from .gaps import emptied, is_observed
+from .gaps import emptied
 from .ratio import Ratio
 
 _LITTLE_OVERLAP = 0.1
 _FEW_EFFECTIVE = 0.1
 _MANY_CLIPPED = 0.2
 _SHOWN_COLUMNS = 20
+_CHECKED_ROWS = 2000
 _OVERLAP_ROWS = 25_000  # of each sample: enough for half a point
 
 
@@ -69,7 +70,7 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
     effective = _effective_size(log_ratio, counts)
     clipped = float(counts[ratio.tempered(raw) != log_ratio].sum() / size)
     overlap = None if ratio.model is None else _overlap(ratio, raw, samples)
-    troubles = _overlap_troubles(overlap)
+    troubles = []
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
     found = WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
@@ -82,7 +83,7 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
             )
     if clipped > _MANY_CLIPPED:
         troubles.append(f"{clipped:.0%} of the source rows' ratios are clipped")
-    _warn_of(ratio.scheme, troubles)
+    warn_of_troubles(ratio.scheme, overlap, troubles)
     return found
 
 
@@ -122,16 +123,24 @@ def overlap_by_scores(
     return float(max(1 - np.abs(gaps).max(), 0))
 
 
-def warn_of_little_overlap(scheme: str, overlap: float) -> None:
-    _warn_of(scheme, _overlap_troubles(overlap))
+def warn_if_inverted(ratio: Ratio, raw: Floats, samples: Samples) -> None:
+    """A true log ratio is higher, on average, on source rows than on target rows."""
+    if (target := samples.target) is None:
+        return
+    some, others = (slice(0, n, -(-n // _CHECKED_ROWS)) for n in (len(raw), target.n_rows))
+    ours, theirs = raw[some].clip(-30, 30), ratio.raw(target.take(others)).clip(-30, 30)
+    excess = np.average(theirs, weights=samples.target_weights[others])
+    excess -= np.average(ours, weights=samples.weights[some])
+    if excess > 3 * np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs)) + 1e-9:
+        warn(
+            f"{ratio.scheme} looks inverted: source over target is {np.exp(excess):.3g} "
+            "times higher on the target rows than on the source rows. Swap source and target."
+        )
 
 
-def _overlap_troubles(overlap: float | None) -> list[str]:
-    little = overlap is not None and overlap < _LITTLE_OVERLAP
-    return [f"the samples overlap by only {overlap:.1%}"] if little else []
-
-
-def _warn_of(scheme: str, troubles: list[str]) -> None:
+def warn_of_troubles(scheme: str, overlap: float | None, troubles: Sequence[str] = ()) -> None:
+    if overlap is not None and overlap < _LITTLE_OVERLAP:
+        troubles = [f"the samples overlap by only {overlap:.1%}", *troubles]
     if troubles:
         warn(
             f"{scheme}: {'; '.join(troubles)}. The labelled rows say little about parts of "
@@ -187,7 +196,7 @@ def _observed_sums(encoder: Encoder, table: Table, weights: Floats) -> tuple[Flo
     if gapped := table.missing_cells():
         for index, name in enumerate(encoder.columns):
             if name in gapped:
-                counts[index] = weights @ is_observed(table.column(name))
+                counts[index] = weights @ ~is_gap(table.column(name))
         filling = encoder.dense(emptied(table.take(slice(1)), table.names))[0]
         totals -= filling * (weights.sum() - counts[encoder.origin])
     return totals * (counts[encoder.origin] > 0), counts[encoder.origin]

@@ -1,7 +1,5 @@
 """The ratio from a classifier that tells source rows from target rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +21,7 @@ from .._sets.exact import NumericExact
 from .._sets.ridge import NumericRidge
 from .._solve.limits import Limits
 from .._solve.newton import solve_newton
-from .base import DEFAULT_CLIP, Clip
-from .builtin import BuiltInWeighting
+from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .calibrated import fit_calibrated
 from .gaps import compared_columns
 from .ratio import RatioModel
@@ -93,10 +90,8 @@ def _balanced_logistic(values: Numeric, source_counts: Floats, target_counts: Fl
         Term("intercept", NumericExact(), totals.observed[:1], np.ones(1), True),
         Term("columns", ridge, totals.observed[1:], np.ones(values.width), True),
     )
-    answer = solve_newton(
-        Program(design, rows, totals, terms, True, np.zeros(design.size)), Limits()
-    )
-    if not answer.certified:
+    program = Program(design, rows, totals, terms, True, np.zeros(design.size))
+    if not (answer := solve_newton(program, Limits())).certified:
         raise NotCertifiedError(
             "Discriminator's logistic regression did not converge. Check the columns for extreme "
             "values, or give it another classifier."

@@ -1,9 +1,8 @@
 """Entropy balancing: the most even weights that give the source the target's feature means."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import root
@@ -21,8 +20,7 @@ from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import Linear
-from .base import DEFAULT_CLIP, Clip
-from .builtin import BuiltInWeighting
+from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .gaps import compared_columns, emptied, observed_values
 from .newton import SmallProblem
 from .pooled import MOST_CELLS, Counts, Pooled
@@ -87,12 +85,14 @@ class EntropyBalance(BuiltInWeighting):
         self.random_state = random_state
 
     def _estimate(self, samples: Samples) -> ExponentialTilt | UnitRatio:
-        penalty = (
-            0.0 if self.penalty is None else check_number(self, "penalty", self.penalty, least=0)
-        )
+        given = 0.0 if self.penalty is None else self.penalty
+        penalty = check_number(self, "penalty", given, least=0)
         check_count(self, "max_iter", self.max_iter)
         pooled, features = Pooled(samples, self, every_column=True), self._fit_features(samples)
-        values, counts, observed = _checked_values(features, pooled), pooled.counts, None
+        first = samples.source.take(slice(1))
+        names = [name for f in features for name in f.names(f.values(first).width)]
+        values, counts = _checked_values(features, len(names), pooled), pooled.counts
+        observed = None
         centre, spread = array_mean_and_deviation(values, counts.mixture)
         if pooled.table.missing_cells():
             observed = observed_values(partial(_values, features), pooled.table, values)
@@ -102,21 +102,26 @@ class EntropyBalance(BuiltInWeighting):
         spread[spread == 0] = np.inf  # a constant feature becomes 0
         values -= centre
         values /= spread
-        dual, names = _Dual(values, observed, counts), _names(features, samples.source)
-        if penalty:
-            self._solve(dual, penalty)
-        elif self._balance(dual):
-            self._warn_if_undone(dual, names)
-        else:
+        dual = _Dual(self, values, observed, counts)
+        if not penalty and not dual.balance():
+            # The features with the largest coefficients are the furthest from balance.
+            sizes = np.abs(dual.point)
+            hardest = np.argsort(-sizes, kind="stable")[: min((sizes > sizes.max() / 3).sum(), 3)]
             trouble = (
                 "EntropyBalance: no weights give the source rows the target's means, above all "
-                f"of {listed([names[i] for i in dual.hardest()])}."
+                f"of {listed([names[i] for i in hardest])}."
             )
             if self.penalty is not None:
                 raise DataError(f"{trouble} Use fewer features, or a penalty above 0.")
             penalty = self._best_penalty(values, observed, pooled)
             warn(f"{trouble} It balances them loosely, with penalty={penalty:.3g}.")
-            self._solve(dual, penalty)
+        if penalty:
+            # From a weak penalty's own starting point, Newton's first steps can be far too long.
+            for each in (*_TOWARDS_EXACT[penalty < _TOWARDS_EXACT], penalty):
+                dual.move_to(each)
+            dual.allow_for_filling()
+        else:
+            self._warn_if_undone(dual, names)
         return ExponentialTilt(features, centre, dual.point / spread, dual.log_normaliser())
 
     def _fit_features(self, samples: Samples) -> tuple[FittedFeature, ...]:
@@ -137,52 +142,26 @@ class EntropyBalance(BuiltInWeighting):
             )
         return fitted
 
-    def _solve(self, dual: _Dual, penalty: float) -> None:
-        # From a weak penalty's own starting point, Newton's first steps can be far too long.
-        for each in (*_TOWARDS_EXACT[penalty < _TOWARDS_EXACT], penalty):
-            self._step(dual, each)
-        dual.allow_for_filling()
-
-    def _step(self, dual: _Dual, penalty: float | Floats) -> None:
-        dual.penalty = penalty
-        dual.solve(self, "raise penalty")
-
-    def _balance(self, dual: _Dual) -> bool:
-        """Move to exact balance, and say whether there is one."""
-        for penalty in _TOWARDS_EXACT:
-            self._step(dual, penalty)
-            if dual.is_out_of_reach():
-                return False
-        if penalty * np.abs(dual.point).max() > _BALANCED:
-            return False
-        dual.allow_for_filling()
-        if dual.imbalance(dual.log_weights()).max() <= _VISIBLE:
-            return True
-        # One wild cell can inflate a deviation until even the least penalty is strong.
-        self._step(dual, penalty * dual.units**2)
-        dual.allow_for_filling()
-        return bool(dual.imbalance(dual.log_weights()).max() <= _VISIBLE)
-
-    def _warn_if_undone(self, dual: _Dual, names: list[str]) -> None:
+    def _warn_if_undone(self, dual: "_Dual", names: list[str]) -> None:
         exact = dual.log_weights()
         used = -self._unfitted_ratio().bounded(-exact)
         if (used != exact).any() and (off := dual.imbalance(used)).max() > _VISIBLE:
-            cause, remedy = (
-                ("clipping", "widen clip") if self.temper == 1 else ("tempering", "set temper=1")
-            )
+            cause = "clipping" if self.temper == 1 else "tempering"
+            remedy = "widen clip" if self.temper == 1 else "set temper=1"
             warn(
                 f"{self!r}: {cause} undoes the exact balance, above all of "
                 f"{names[off.argmax()]!r}. Check it for extreme values, or {remedy}."
             )
 
     def _best_penalty(self, values: Floats, observed: Bools | None, pooled: Pooled) -> float:
-        rows, counts = pooled.counts.thinned(_TUNING_ROWS, pooled.rng)
+        rows, counts = pooled.thinned(_TUNING_ROWS)
         values, losses = values[rows], np.zeros(len(_PENALTIES))
-        for train, test in counts.folds(pooled.rng):
-            dual = _Dual(values, None if observed is None else observed[rows], train)
+        for train, held, test in counts.folds(pooled.rng):
+            dual = _Dual(self, values, None if observed is None else observed[rows], train)
             for index, penalty in enumerate(_PENALTIES):
-                self._step(dual, penalty)
-                losses[index] += test.loss(dual.log_normaliser() - values @ dual.point, counts)
+                dual.move_to(penalty)
+                log_ratio = dual.log_normaliser() - values[held] @ dual.point
+                losses[index] += test.loss(log_ratio, counts)
         return float(_PENALTIES[np.argmin(losses.round(9))])
 
 
@@ -192,19 +171,35 @@ class _Dual(SmallProblem):
     A value that is not `observed` counts as no gap, so the minimum balances the observed ones.
     """
 
-    def __init__(self, values: Floats, observed: Bools | None, counts: Counts) -> None:
-        shares, ours = counts.shares(), counts.source > 0
-        self.values, self.target_shares = values, shares.target
+    def __init__(self, scheme: Any, values: Floats, observed: Bools | None, counts: Counts) -> None:
+        (shares, self.target_shares), self.ours = counts.shares(), counts.source > 0
+        self.scheme, self.values, self.log_shares = scheme, values, np.log(shares[self.ours])
         self.observed = np.broadcast_to(True if observed is None else observed, values.shape)
-        if observed is None:
-            self.goal = shares.target @ values
-        else:
-            self.goal = _observed_mean(shares.target, values * observed, observed)
-        self.filled = values[ours] - self.goal
-        self.gaps = self.filled if observed is None else self.filled * observed[ours]
-        self.ours, self.log_shares = ours, np.log(shares.source[ours])
+        self.goal = self.target_shares @ values
+        if observed is not None:
+            self.goal = _observed_mean(self.target_shares, values * observed, observed)
+        self.filled = values[self.ours] - self.goal
+        self.gaps = self.filled if observed is None else self.filled * observed[self.ours]
         self.point = np.zeros(values.shape[1])
-        self.penalty: float | Floats = 0.0
+
+    def move_to(self, penalty: float | Floats) -> None:
+        self.penalty = penalty
+        self.solve(self.scheme, "raise penalty")
+
+    def balance(self) -> bool:
+        """Move to exact balance, and say whether there is one."""
+        for penalty in _TOWARDS_EXACT:
+            self.move_to(penalty)
+            if (self.gaps @ self.point).max() < -_BALANCED * np.linalg.norm(self.point):
+                return False  # a plane has every source row on one side of the target's mean
+        if penalty * np.abs(self.point).max() > _BALANCED:
+            return False
+        self.allow_for_filling()
+        if self.imbalance(self.log_weights()).max() > _VISIBLE:
+            # One wild cell can inflate a deviation until even the least penalty is strong.
+            self.move_to(penalty * self.units**2)
+            self.allow_for_filling()
+        return bool(self.imbalance(self.log_weights()).max() <= _VISIBLE)
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         logits = self.gaps @ point + self.log_shares
@@ -247,15 +242,6 @@ class _Dual(SmallProblem):
         masses = softmax(log_weights + self.log_shares)
         return np.abs(_observed_mean(masses, self.gaps, self.observed[self.ours])) / self.units
 
-    def is_out_of_reach(self) -> bool:
-        """Whether `point` gives a plane with every source row on one side of the target's mean."""
-        return bool((self.gaps @ self.point).max() < -_BALANCED * np.linalg.norm(self.point))
-
-    def hardest(self) -> np.ndarray:
-        """The features with the largest coefficients, which are the furthest from balance."""
-        sizes = np.abs(self.point)
-        return np.argsort(-sizes, kind="stable")[: min((sizes > sizes.max() / 3).sum(), 3)]
-
 
 def _observed_mean(shares: Floats, values: Floats, observed: Bools) -> Floats:
     return shares @ values / np.maximum(shares @ observed, 1e-300)
@@ -265,27 +251,18 @@ def _values(features: tuple[FittedFeature, ...], table: Table) -> Floats:
     return np.hstack([feature.values(table).dense() for feature in features])
 
 
-def _names(features: tuple[FittedFeature, ...], table: Table) -> list[str]:
-    first = table.take(slice(1))
-    return [name for f in features for name in f.names(f.values(first).width)]
-
-
-def _checked_values(features: tuple[FittedFeature, ...], pooled: Pooled) -> Floats:
+def _checked_values(features: tuple[FittedFeature, ...], width: int, pooled: Pooled) -> Floats:
     """The features of the distinct rows."""
-    samples = pooled.samples
-    width = len(_names(features, samples.source))
     if width > _MOST_FEATURES or width * pooled.table.n_rows > MOST_CELLS:
         raise DataError(
             f"EntropyBalance has a limit of {_MOST_FEATURES:,} features and {MOST_CELLS:,} cells; "
             f"got {pooled.table.n_rows:,} rows x {width:,}. Use fewer, or Discriminator()."
         )
     # A user's function must see the rows as they were passed, so the pooled table will not do.
-    values = np.empty((pooled.table.n_rows, width))
-    target = samples.required_target("EntropyBalance")
-    for table, rows in ((target, pooled.target_rows), (samples.source, pooled.source_rows)):
-        values[rows] = found = _values(features, table)
+    values, evaluate = np.empty((pooled.table.n_rows, width)), partial(_values, features)
+    source, target = pooled.samples.source, pooled.samples.required_target("EntropyBalance")
+    for table, rows in ((target, pooled.target_rows), (source, pooled.source_rows)):
+        values[rows] = found = evaluate(table)
         if any(feature.from_user for feature in features):
-            check_row_by_row(
-                lambda t: _values(features, t), table, found, "EntropyBalance's feature"
-            )
+            check_row_by_row(evaluate, table, found, "EntropyBalance's feature")
     return values

@@ -1,14 +1,12 @@
 """Missing cells are filled, and the filling must pass neither for a shift nor for balance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 
 from .._base.arrays import Bools, Floats, Name
-from .._data.column import Categories, Column
+from .._data.column import Categories, is_gap
 from .._data.samples import Samples
 from .._data.table import Table
 
@@ -20,10 +18,6 @@ def compared_columns(samples: Samples) -> list[Name]:
     tables = [table for table in (samples.source, samples.target) if table is not None]
     empty = {name for t in tables for name, count in t.missing_cells().items() if count == t.n_rows}
     return [name for name in samples.source.names if name not in empty]
-
-
-def is_observed(column: Column) -> Bools:
-    return column.codes >= 0 if isinstance(column, Categories) else ~np.isnan(column)
 
 
 def emptied(table: Table, names: Collection[Name]) -> Table:
@@ -45,5 +39,5 @@ def observed_values(function: Callable[[Table], Floats], table: Table, values: F
     whole, observed = function(emptied(probe, ())), np.ones(values.shape, dtype=bool)
     for name in table.missing_cells():
         depends = (function(emptied(probe, [name])) != whole).any(axis=0)
-        observed[np.ix_(~is_observed(table.column(name)), depends)] = False
+        observed[np.ix_(is_gap(table.column(name)), depends)] = False
     return observed

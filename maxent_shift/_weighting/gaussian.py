@@ -1,10 +1,9 @@
 """The ratio of two Gaussian densities, one fitted to each sample."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -16,8 +15,7 @@ from .._base.records import record
 from .._data.encoder import Encoder
 from .._data.table import Table
 from .base import DEFAULT_CLIP, Clip
-from .builtin import PooledWeighting
-from .pooled import Counts, Pooled, by_blocks
+from .pooled import Counts, Pooled, PooledWeighting, by_blocks
 
 _POOLINGS = (0.0, 0.1, 0.3, 0.6, 0.85, 1.0)
 _SHRINKAGES = (0.0, 0.01, 0.1, 0.5, 1.0)
@@ -31,6 +29,7 @@ _MOST_COLUMNS = 1_000
 class Gaussian:
     mean: Floats
     factor: Floats  # the covariance's lower Cholesky factor
+    width = 0
 
     def whitened(self, points: Floats) -> Floats:
         centred = (points - self.mean).T
@@ -47,27 +46,25 @@ class Gaussian:
 
 @record("gaussian_ratio")
 @dataclass(frozen=True, eq=False)
-class GaussianRatio:
+class DensityRatio:
+    """The ratio of two densities of the standardised columns."""
+
     encoder: Encoder
-    source: Gaussian
-    target: Gaussian
+    source: Any  # has `logpdf`, and the `width` of that method's temporaries
+    target: Any
 
     def log_source_over_target(self, table: Table) -> Floats:
-        return by_blocks(
-            lambda x: self.source.logpdf(x) - self.target.logpdf(x), self.encoder, table
-        )
+        def log_ratio(points: Floats) -> Floats:
+            return self.source.logpdf(points) - self.target.logpdf(points)
+
+        return by_blocks(log_ratio, self.encoder, table, max(self.source.width, self.target.width))
 
     def log_target_density(self, table: Table) -> Floats:
-        return density_in_own_units(self.target.logpdf, self.encoder, table)
-
-
-def density_in_own_units(
-    logpdf: Callable[[Floats], Floats], encoder: Encoder, table: Table, width: int = 0
-) -> Floats:
-    """A log density of the standardised columns, as one of the columns as they were passed."""
-    if encoder.columns != table.names or encoder.is_indicator.any():
-        raise NotImplementedError("A density needs numeric columns, none of them constant.")
-    return by_blocks(logpdf, encoder, table, width) - np.log(encoder.spread).sum()
+        """In the units of the columns as they were passed."""
+        if self.encoder.columns != table.names or self.encoder.is_indicator.any():
+            raise NotImplementedError("A density needs numeric columns, none of them constant.")
+        standard = by_blocks(self.target.logpdf, self.encoder, table, self.target.width)
+        return standard - np.log(self.encoder.spread).sum()
 
 
 class GaussianFit(PooledWeighting):
@@ -97,10 +94,10 @@ class GaussianFit(PooledWeighting):
         self.shrinkage = shrinkage
         self.random_state = random_state
 
-    def _compare(self, pooled: Pooled) -> GaussianRatio:
+    def _compare(self, pooled: Pooled) -> DensityRatio:
         poolings = self._candidates("pooling", _POOLINGS)
         shrinkages = self._candidates("shrinkage", _SHRINKAGES)
-        return GaussianRatio(pooled.encoder, *fit_gaussians(pooled, poolings, shrinkages))
+        return DensityRatio(pooled.encoder, *fit_gaussians(pooled, poolings, shrinkages))
 
     def _candidates(self, name: str, grid: Sequence[float]) -> Sequence[float]:
         value = getattr(self, name)
@@ -109,47 +106,40 @@ class GaussianFit(PooledWeighting):
 
 def fit_gaussians(
     pooled: Pooled, poolings: Sequence[float] = _POOLINGS, shrinkages: Sequence[float] = _SHRINKAGES
-) -> tuple[Gaussian, Gaussian]:
+) -> list[Gaussian]:
     """The source's and the target's, regularised as best tells held-out rows apart."""
     if (width := len(pooled.encoder.names)) > _MOST_COLUMNS:
         raise DataError(
             f"{pooled.asker} estimates covariances, and takes at most {_MOST_COLUMNS:,} encoded "
             f"columns; these rows have {width:,}. Pass fewer, or use Discriminator()."
         )
-    points, counts, rng = pooled.points, pooled.counts, pooled.rng
     # Strongest first, which is then the choice where there are too few rows for any fold.
     settings = list(itertools.product(poolings, shrinkages))[::-1]
-    losses = np.zeros(len(settings))
+    points, losses = pooled.points, np.zeros(len(settings))
     if len(settings) > 1:
-        rows, few = counts.thinned(_TUNING_ROWS, rng)
-        for train, test in few.folds(rng):
-            moments = _Moments(points[rows], train)
-            held, held_counts = points[rows[test.present]], test[test.present]
+        rows, counts = pooled.thinned(_TUNING_ROWS)
+        for train, held, test in counts.folds(pooled.rng):
+            moments, unseen = _moments(points[rows], train), points[rows[held]]
             for index, setting in enumerate(settings):
-                source, target = moments.gaussians(*setting)
-                losses[index] += held_counts.loss(source.logpdf(held) - target.logpdf(held), few)
-    return _Moments(points, counts).gaussians(*settings[int(np.argmin(losses.round(10)))])
+                source, target = _regularised(*moments, *setting)
+                losses[index] += test.loss(source.logpdf(unseen) - target.logpdf(unseen), counts)
+    return _regularised(*_moments(points, pooled.counts), *settings[losses.round(10).argmin()])
 
 
-class _Moments:
-    """Each sample's mean and covariance."""
+def _moments(points: Floats, counts: Counts) -> tuple[list[Floats], Floats]:
+    """Each sample's mean, and each one's covariance."""
+    means, covariances = [], []
+    for share in counts.shares():
+        means.append(share @ points)
+        scaled = (points[share > 0] - means[-1]) * np.sqrt(share[share > 0, None])
+        covariances.append(scaled.T @ scaled)
+    return means, np.array(covariances)
 
-    def __init__(self, points: Floats, counts: Counts) -> None:
-        self.means, self.covariances = [], []
-        shares = counts.shares()
-        for share in (shares.source, shares.target):
-            mean, rows = share @ points, np.flatnonzero(share)
-            scaled = (points[rows] - mean) * np.sqrt(share[rows, None])
-            self.means.append(mean)
-            self.covariances.append(scaled.T @ scaled)
 
-    def gaussians(self, pooling: float, shrinkage: float) -> tuple[Gaussian, Gaussian]:
-        common = (self.covariances[0] + self.covariances[1]) / 2
-        diagonal = np.diag(shrinkage * np.diag(common) + _LEAST_VARIANCE)
-
-        def regularised(mean: Floats, own: Floats) -> Gaussian:
-            pooled = (1 - pooling) * own + pooling * common
-            return Gaussian(mean, cholesky((1 - shrinkage) * pooled + diagonal, lower=True))
-
-        source, target = map(regularised, self.means, self.covariances)
-        return source, target
+def _regularised(
+    means: list[Floats], covariances: Floats, pooling: float, shrinkage: float
+) -> list[Gaussian]:
+    common = covariances.mean(axis=0)
+    diagonal = np.diag(shrinkage * np.diag(common) + _LEAST_VARIANCE)
+    shrunk = (1 - shrinkage) * ((1 - pooling) * covariances + pooling * common) + diagonal
+    return [Gaussian(m, cholesky(each, lower=True)) for m, each in zip(means, shrunk, strict=True)]

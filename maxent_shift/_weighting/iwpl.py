@@ -1,8 +1,7 @@
 """Importance weighted passive learning: weights from the labelled rows alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,10 @@ from .._data.calling import call_user, one_value_a_row
 from .._data.encoder import fit_encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
-from .base import DEFAULT_CLIP, Clip
-from .builtin import BuiltInWeighting
+from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .source_only import SourceWeights
 
+_Measure = Callable[[Floats, Floats], Floats]
 _TIE = 1e-9  # dissimilarities this close, relative to their size, differ by rounding alone
 _LEAST_WEIGHT = 1e-12  # of the mean weight: stands for 0, whose logarithm is not finite
 
@@ -67,29 +66,27 @@ class IWPL(BuiltInWeighting):
 
     def _estimate(self, samples: Samples) -> SourceWeights:
         measure, source = self._measure(), samples.source
+        scale, normalize = (check_flag(self, n, getattr(self, n)) for n in ("scale", "normalize"))
         # Fitted on the source alone, so that passing target rows changes nothing.
-        encoder = fit_encoder(
-            [(source, samples.weights)], source.names, scale=check_flag(self, "scale", self.scale)
-        )
-        weights = np.ones(source.n_rows)
-        if encoder.columns:
-            values = encoder.encode(source)
-            for rows in self._groups(samples):
-                counts = samples.weights[rows]
-                distances = _distances(values.take(rows), counts, measure)
-                weights[rows] = self._weights(distances, counts)
+        encoder = fit_encoder([(source, samples.weights)], source.names, scale=scale)
+        values, weights = encoder.encode(source), np.ones(source.n_rows)
+        for rows in self._groups(samples) if encoder.columns else ():
+            counts = samples.weights[rows]
+            if (distances := _distances(values.take(rows), counts, measure)).any():
+                found = distances / np.log1p(_mean_ranks(distances, counts))
+                mean = np.average(found, weights=counts)
+                weights[rows] = np.maximum(found, _LEAST_WEIGHT * mean) / (mean if normalize else 1)
         return SourceWeights(repr(self), source, -np.log(weights))
 
-    def _measure(self) -> Callable[[Floats, Floats], Floats]:
-        chosen = self.dissimilarity
-        if callable(chosen):
-            return lambda rows, centre: _users_distances(chosen, rows, centre)
-        if not isinstance(chosen, str) or chosen not in _MEASURES:
+    def _measure(self) -> _Measure:
+        if callable(chosen := self.dissimilarity):
+            return partial(_users_distances, chosen)
+        if not isinstance(chosen, str) or chosen not in ("euclidean", "cosine"):
             raise SpecError(
                 "IWPL: dissimilarity must be 'euclidean', 'cosine' or a function fn(rows, centre), "
                 f"not {describe(chosen)}."
             )
-        return _MEASURES[chosen]
+        return _cosine if chosen == "cosine" else _euclidean
 
     def _groups(self, samples: Samples) -> list[Ints]:
         if self.centre == "global":
@@ -104,19 +101,8 @@ class IWPL(BuiltInWeighting):
         codes = samples.labels.codes
         return [np.flatnonzero(codes == code) for code in range(len(samples.labels.classes))]
 
-    def _weights(self, distances: Floats, counts: Floats) -> Floats:
-        if not distances.any():
-            return np.ones(len(distances))
-        weights = distances / np.log1p(_mean_ranks(distances, counts))
-        mean = np.average(weights, weights=counts)
-        return np.maximum(weights, _LEAST_WEIGHT * mean) / (
-            mean if check_flag(self, "normalize", self.normalize) else 1
-        )
 
-
-def _distances(
-    values: Numeric, counts: Floats, measure: Callable[[Floats, Floats], Floats]
-) -> Floats:
+def _distances(values: Numeric, counts: Floats, measure: _Measure) -> Floats:
     blocks = row_blocks(values.n_rows, values.width)
     # About one of the rows, the mean keeps its digits, and is exact if all rows are equal.
     pivot = values.dense(slice(1))[0]
@@ -156,6 +142,3 @@ def _users_distances(function: Callable[..., Any], rows: Floats, centre: Floats)
     if not np.isfinite(distances).all() or distances.min() < 0:
         raise DataError(f"{what} returned a negative or infinite value. Return distances.")
     return distances
-
-
-_MEASURES = {"euclidean": _euclidean, "cosine": _cosine}

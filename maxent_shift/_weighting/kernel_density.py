@@ -1,7 +1,5 @@
 """The ratio of two kernel density estimates."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,12 +9,9 @@ from .._base.blocks import row_blocks
 from .._base.checks import check_number
 from .._base.errors import DataError
 from .._base.records import record
-from .._data.encoder import Encoder
-from .._data.table import Table
 from .base import DEFAULT_CLIP, Clip
-from .builtin import PooledWeighting
-from .gaussian import Gaussian, density_in_own_units, fit_gaussians
-from .pooled import Pooled, by_blocks, is_common
+from .gaussian import DensityRatio, Gaussian, fit_gaussians
+from .pooled import Pooled, PooledWeighting, is_common
 
 MOST_ROWS = 20_000
 _BANDWIDTHS = (1.0, 0.9, 0.75, 0.6, 0.45, 0.33, 0.24, 0.17, 0.12, 0.08, 0.05, 0.03)
@@ -33,6 +28,10 @@ class KernelMixture:
     shares: Floats
     bandwidth: float
 
+    @property
+    def width(self) -> int:
+        return len(self.rows)
+
     def log_terms(self, points: Floats) -> Floats:
         """The log of each kernel's part in the density at each point."""
         white = self.shape.whitened(points) / self.bandwidth
@@ -48,20 +47,8 @@ class KernelMixture:
 
 
 @record("kernel_density_ratio")
-@dataclass(frozen=True, eq=False)
-class KernelDensityRatio:
-    encoder: Encoder
-    source: KernelMixture
-    target: KernelMixture
-
-    def log_source_over_target(self, table: Table) -> Floats:
-        width = max(len(self.source.rows), len(self.target.rows))
-        return by_blocks(
-            lambda x: self.source.logpdf(x) - self.target.logpdf(x), self.encoder, table, width
-        )
-
-    def log_target_density(self, table: Table) -> Floats:
-        return density_in_own_units(self.target.logpdf, self.encoder, table, len(self.target.rows))
+class KernelDensityRatio(DensityRatio):
+    """Of two kernel mixtures."""
 
 
 class KernelDensity(PooledWeighting):
@@ -92,42 +79,35 @@ class KernelDensity(PooledWeighting):
     def _compare(self, pooled: Pooled) -> KernelDensityRatio:
         bandwidth = self._positive_or_none("bandwidth")
         check_number(self, "bandwidth", bandwidth or 1, most=1)
-        counts = pooled.counts
-        size = max(np.count_nonzero(counts.source), np.count_nonzero(counts.target))
-        if size > MOST_ROWS:
+        if (size := max(map(np.count_nonzero, pooled.counts))) > MOST_ROWS:
             raise DataError(
                 f"KernelDensity compares every pair of rows, and has a limit of {MOST_ROWS:,} "
                 f"distinct rows in each sample; got {size:,}. Use ULSIF(), KLIEP() or "
                 "Discriminator(), which take any number."
             )
-        shapes, points = fit_gaussians(pooled), pooled.points
-        source, target = (
-            KernelMixture(shape, shape.whitened(points[own > 0]), own[own > 0] / own.sum(), 1.0)
-            for shape, own in zip(shapes, (counts.source, counts.target), strict=True)
-        )
-        width = bandwidth or _best_bandwidth(source, target, pooled)
-        return KernelDensityRatio(
-            pooled.encoder, replace(source, bandwidth=width), replace(target, bandwidth=width)
-        )
+        mixtures = [
+            KernelMixture(shape, shape.whitened(pooled.points[own > 0]), own[own > 0], 1.0)
+            for shape, own in zip(fit_gaussians(pooled), pooled.counts.shares(), strict=True)
+        ]
+        width = bandwidth or _best_bandwidth(mixtures, pooled)
+        return KernelDensityRatio(pooled.encoder, *(replace(m, bandwidth=width) for m in mixtures))
 
 
-def _best_bandwidth(source: KernelMixture, target: KernelMixture, pooled: Pooled) -> float:
-    if min(len(source.rows), len(target.rows)) < 2:
+def _best_bandwidth(mixtures: list[KernelMixture], pooled: Pooled) -> float:
+    if min(mixture.width for mixture in mixtures) < 2:
         return _BANDWIDTHS[0]
-    points, counts = pooled.points, pooled.counts
-    rows, tested = counts.thinned(_TESTED_ROWS, pooled.rng)
-    scores: list[float] = []
-    for bandwidth in _BANDWIDTHS:
+    rows, tested = pooled.thinned(_TESTED_ROWS)
+
+    def score(width: float) -> float:
         above, below = (
-            _with_and_without_own_kernel(replace(mixture, bandwidth=bandwidth), points, own, rows)
-            for mixture, own in ((source, counts.source), (target, counts.target))
+            _with_and_without_own_kernel(replace(each, bandwidth=width), pooled.points, own, rows)
+            for each, own in zip(mixtures, pooled.counts, strict=True)
         )
         seen, unseen = tested.loss(above - below, tested)
         # The weights are read on the fitted rows themselves, so flattering those counts against.
-        scores.append(round(unseen + abs(unseen - seen) / 2, 10))
-        if tested.is_past_the_best(scores):
-            break
-    return _BANDWIDTHS[int(np.argmin(scores))]
+        return unseen + abs(unseen - seen) / 2
+
+    return _BANDWIDTHS[tested.until_worse(map(score, _BANDWIDTHS)).argmin()]
 
 
 def _with_and_without_own_kernel(

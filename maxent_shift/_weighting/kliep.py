@@ -1,7 +1,5 @@
 """The Kullback-Leibler importance estimation procedure."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
@@ -11,10 +9,9 @@ from .._base.blocks import row_blocks, sum_blocks
 from .._base.checks import check_count
 from .._features.kernel import gaussian_kernel, squared_distances
 from .base import DEFAULT_CLIP, Clip
-from .builtin import PooledWeighting
 from .landmarks import KernelExpansion, bandwidths, kernel_values
 from .newton import SmallProblem
-from .pooled import Pooled
+from .pooled import Pooled, PooledWeighting
 
 _TUNING_ROWS = 2_500
 _TUNING_TOLERANCE = 1e-4
@@ -70,10 +67,8 @@ class KLIEP(PooledWeighting):
         theirs = counts.target > 0
         mixture = _Mixture(basis(points[theirs]), counts.target[theirs], totals)
         mixture.solve(self, "widen bandwidth")
-        found = mixture.coefficients()
-        return KernelExpansion(
-            pooled.encoder, landmarks, width, found[:-1], float(found[-1]), _LEAST_WEIGHT, None
-        )
+        found, bounds = mixture.coefficients(), (_LEAST_WEIGHT, None)
+        return KernelExpansion(pooled.encoder, landmarks, width, found[:-1], found[-1], *bounds)
 
 
 def _with_constant(kernel: Floats) -> Floats:
@@ -82,14 +77,14 @@ def _with_constant(kernel: Floats) -> Floats:
 
 def _best_bandwidth(pooled: Pooled, landmarks: Floats) -> float | None:
     """The one that best tells held-out rows apart, or None if none beats assuming no shift."""
-    rows, counts = pooled.counts.thinned(_TUNING_ROWS, pooled.rng)
+    rows, counts = pooled.thinned(_TUNING_ROWS)
     squares = squared_distances(pooled.points[rows], landmarks)
-    widths, folds = bandwidths(squares, None), counts.folds(pooled.rng)
-    losses: list[float] = []
-    for width in widths:
-        basis, loss = _with_constant(gaussian_kernel(squares, 0.5 / width**2)), 0.0
-        for train, test in folds:
-            theirs, held = train.target > 0, test.present
+    widths, folds = bandwidths(squares), counts.folds(pooled.rng)
+
+    def held_out_loss(gamma: float) -> float:
+        basis, loss = _with_constant(gaussian_kernel(squares, gamma)), 0.0
+        for train, held, test in folds:
+            theirs = train.target > 0
             # A kernel on a held-out row would have seen that row.
             usable = np.append(squares[theirs].min(axis=0) < 1e-10, True)
             usable[:-1] |= squares[held].min(axis=0) >= 1e-10
@@ -97,12 +92,12 @@ def _best_bandwidth(pooled: Pooled, landmarks: Floats) -> float | None:
             mixture = _Mixture(basis[theirs][:, usable], train.target[theirs], totals)
             mixture.descend(_TUNING_TOLERANCE, _TUNING_STEPS)
             weights = np.maximum(basis[held][:, usable] @ mixture.coefficients(), _LEAST_WEIGHT)
-            loss += float(test[held].loss(-np.log(weights), counts))
-        losses.append(round(loss, 9))
-        if counts.is_past_the_best(losses):
-            break
-    shifted = folds and np.log(2) - min(losses) > counts.chance_gain
-    return float(widths[np.argmin(losses)]) if shifted else None
+            loss += float(test.loss(-np.log(weights), counts))
+        return loss
+
+    losses = counts.until_worse(map(held_out_loss, 0.5 / widths**2))
+    shifted = folds and np.log(2) - losses.min() > counts.chance_gain
+    return float(widths[losses.argmin()]) if shifted else None
 
 
 class _Mixture(SmallProblem):

@@ -1,7 +1,5 @@
 """Kernel mean matching."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
@@ -13,13 +11,12 @@ from .._base.errors import DataError
 from .._data.samples import Samples
 from .._features.kernel import nystroem
 from .base import DEFAULT_CLIP, Clip
-from .builtin import PooledWeighting
-from .diagnostics import overlap_by_scores, warn_of_little_overlap
+from .diagnostics import overlap_by_scores, warn_of_troubles
 from .landmarks import kernel_values
-from .least_squares import choose_settings
 from .newton import SmallProblem
-from .pooled import Pooled
+from .pooled import Pooled, PooledWeighting
 from .source_only import SourceWeights
+from .ulsif import choose_settings
 
 MOST_ROWS = 50_000
 _TUNING_LANDMARKS = 100
@@ -63,8 +60,9 @@ class KMM(PooledWeighting):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def _without_shift(self, samples: Samples) -> SourceWeights:
-        return SourceWeights(repr(self), samples.source, np.zeros(samples.source.n_rows))
+    def _estimate(self, samples: Samples) -> SourceWeights:
+        raw = super()._estimate(samples).log_source_over_target(samples.source)
+        return SourceWeights(repr(self), samples.source, raw)  # also where it finds no shift
 
     def _compare(self, pooled: Pooled) -> SourceWeights | None:
         bandwidth, penalty = map(self._positive_or_none, ("bandwidth", "penalty"))
@@ -78,7 +76,7 @@ class KMM(PooledWeighting):
                 f"distinct rows; got {len(ours):,}. Use ULSIF(), which takes any number."
             )
         landmarks = pooled.landmarks(pooled.counts.mixture, min(size, _TUNING_LANDMARKS))
-        if (settings := choose_settings(pooled, landmarks, bandwidth, penalty)) is None:
+        if (settings := choose_settings(pooled, landmarks, bandwidth, penalty, 0)) is None:
             return None
         bandwidth, penalty = settings
         if size > _TUNING_LANDMARKS:
@@ -92,9 +90,8 @@ class KMM(PooledWeighting):
         # Weights that must average 1 can look even where the samples do not meet at all.
         coefficients = rotation @ dual.point[:-1]
         scores = np.concatenate([kernel(points[rows]) @ coefficients for rows in blocks])
-        warn_of_little_overlap(
-            repr(self), overlap_by_scores(scores, shares.source, scores, shares.target)
-        )
+        overlap = overlap_by_scores(scores, shares.source, scores, shares.target)
+        warn_of_troubles(repr(self), overlap)
         weights = dual.weights()[np.searchsorted(ours, pooled.source_rows)]
         return SourceWeights(repr(self), pooled.samples.source, -np.log(weights))
 

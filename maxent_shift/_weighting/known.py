@@ -1,12 +1,11 @@
-"""Ratios that the user knows, and that need no estimate."""
-
-from __future__ import annotations
+"""Ratios and densities that the user knows, and that need no estimate."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from scipy.stats import gaussian_kde
 
 from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError
@@ -14,9 +13,7 @@ from .._base.records import UserObject, record
 from .._data.calling import call_user, one_value_a_row
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import DEFAULT_CLIP, Clip
-from .builtin import BuiltInWeighting
-from .densities import Density, log_quotient
+from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .ratio import UnitRatio
 
 
@@ -27,6 +24,39 @@ class NoShift(BuiltInWeighting):
 
     def _estimate(self, samples: Samples) -> UnitRatio:
         return UnitRatio()
+
+
+@record("density")
+@dataclass(frozen=True, eq=False)
+class Density:
+    distribution: UserObject
+
+    @classmethod
+    def of(cls, distribution: Any, role: str) -> Self:
+        if not hasattr(distribution, "logpdf"):
+            raise SpecError(
+                f"The {role.replace('_', ' ')} must have a logpdf method, as scipy.stats "
+                f"distributions do; got {type(distribution).__name__}. For rows of a population, "
+                "use Generalization(sample=rows) or X_target."
+            )
+        return cls(UserObject(role, distribution))
+
+    def logpdf(self, table: Table) -> Floats:
+        distribution = self.distribution.value
+        what = f"logpdf of the {self.distribution.role.replace('_', ' ')}"
+        if isinstance(distribution, gaussian_kde):
+            rows = table.numbers().T  # it alone takes one column for each point
+        elif type(distribution).__module__.startswith("scipy."):  # they share no public base
+            rows = table.numbers()
+        else:
+            rows = table.native
+        return one_value_a_row(call_user(distribution.logpdf, what, rows), table.n_rows, what)
+
+
+def log_quotient(above: Floats, below: Floats) -> Floats:
+    """The log of a ratio of densities. Where both vanish, the ratio is 0: no evidence."""
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isneginf(above), -np.inf, above - below)
 
 
 @record("density_quotient")
@@ -112,7 +142,7 @@ class KnownRatio(BuiltInWeighting):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {**super().get_params(deep=False), "source_over_target": self._function}
 
-    def set_params(self, **params: Any) -> KnownRatio:
+    def set_params(self, **params: Any) -> Self:
         self._function = params.pop("source_over_target", self._function)
         return super().set_params(**params)
 

@@ -1,7 +1,5 @@
 """Gaussian kernels on a few of the rows, so that time and memory are linear in the rest."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,10 +18,8 @@ def kernel_values(points: Floats, landmarks: Floats, bandwidth: float) -> Floats
     return gaussian_kernel(squared_distances(points, landmarks), 0.5 / bandwidth**2)
 
 
-def bandwidths(squares: Floats, given: float | None) -> Floats:
+def bandwidths(squares: Floats) -> Floats:
     """The bandwidths to try, from the squared distances between rows and landmarks."""
-    if given is not None:
-        return np.array([given])
     some = squares[:: -(-len(squares) // 500)]
     apart = some[some > 1e-10]
     return _WIDTHS * (np.sqrt(np.median(apart)) if len(apart) else 1.0)
@@ -43,8 +39,8 @@ class KernelExpansion:
     most: float | None
 
     def log_source_over_target(self, table: Table) -> Floats:
-        return by_blocks(self._log_ratio, self.encoder, table, len(self.landmarks))
+        def weights(points: Floats) -> Floats:
+            return kernel_values(points, self.landmarks, self.bandwidth) @ self.coefficients
 
-    def _log_ratio(self, points: Floats) -> Floats:
-        kernel = kernel_values(points, self.landmarks, self.bandwidth)
-        return -np.log(np.clip(kernel @ self.coefficients + self.constant, self.least, self.most))
+        found = by_blocks(weights, self.encoder, table, len(self.landmarks)) + self.constant
+        return -np.log(np.clip(found, self.least, self.most))

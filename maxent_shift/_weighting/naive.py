@@ -1,7 +1,5 @@
 """A ratio that treats the columns as independent: the product of one ratio for each."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +16,7 @@ from .._data.column import Categories, Column, level_name
 from .._data.encoder import Encoder
 from .._data.table import Table
 from .base import DEFAULT_CLIP, Clip
-from .builtin import PooledWeighting
-from .pooled import Counts, Pooled
+from .pooled import Counts, Pooled, PooledWeighting
 
 _BIN_WIDTH = 0.04  # in normal scores, as are the bandwidths
 _BANDWIDTHS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.12, 0.08, 1e-3)
@@ -91,7 +88,7 @@ class NaiveProduct(PooledWeighting):
     def _compare(self, pooled: Pooled) -> ProductRatio:
         known_share = check_number(self, "known_share", self.known_share, least=0, most=1)
         known, encoder = self._known(pooled.samples.source), pooled.encoder
-        folds = [(test.present, test[test.present]) for _, test in pooled.counts.folds(pooled.rng)]
+        folds = [fold[1:] for fold in pooled.counts.folds(pooled.rng)]
         # The more columns, the more that one of them can gain by chance.
         least = pooled.counts.chance_gain * (1 + np.log(len(encoder.columns)) / 2)
         factors = []
@@ -122,8 +119,7 @@ class NaiveProduct(PooledWeighting):
 
 
 def _tally(bins: Ints, size: int, counts: Counts) -> Counts:
-    source, target = (np.bincount(bins, c, size) for c in (counts.source, counts.target))
-    return Counts(source.astype(np.float64), target.astype(np.float64))
+    return Counts(*(np.bincount(bins, own, size).astype(np.float64) for own in counts))
 
 
 def _known_factor(
@@ -136,10 +132,7 @@ def _known_factor(
     else:
         at, bins = np.unique(column, return_inverse=True)
     shares = _tally(bins, len(at), counts).shares()
-    unlisted = [
-        v for v, share in zip(at, shares.source, strict=True) if share and v not in marginal
-    ]
-    if unlisted:
+    if unlisted := [at[i] for i in np.flatnonzero(shares.source) if at[i] not in marginal]:
         raise SpecError(
             f"NaiveProduct: column {name!r} has the value {level_name(unlisted[0])!r} in the "
             "source rows, which its source_marginals lack. List every value."
@@ -162,20 +155,15 @@ def _smoothed_factor(
         gaps = (scores[:, None] - scores) / np.array(_BANDWIDTHS)[:, None, None]
         kernels = np.exp(-np.minimum(gaps**2 / 2, 700))
     whole = _tally(bins, len(at), counts)
-    held = [_tally(bins[rows], len(at), test) for rows, test in folds]
-    if not held:
-        return None
-    gains = sum(_gain(test, whole, kernels) for test in held)
+    gains: Any = 0.0
+    for rows, held in folds:
+        test = _tally(bins[rows], len(at), held)
+        train = Counts(*np.maximum(np.subtract([*whole], [*test]), 0))
+        gains += test.loss(np.zeros(len(at)), whole) - test.loss(_log_ratios(train, kernels), whole)
     best = np.unravel_index(np.argmax(np.round(gains, 10)), np.shape(gains))
     if np.max(gains) < least:
         return None
     return ColumnRatio(name, at, _log_ratios(whole, kernels)[best])
-
-
-def _gain(test: Counts, whole: Counts, kernels: Floats | None) -> Floats:
-    source, target = whole.source - test.source, whole.target - test.target
-    log_ratios = _log_ratios(Counts(np.maximum(source, 0), np.maximum(target, 0)), kernels)
-    return test.loss(np.zeros(len(source)), whole) - test.loss(log_ratios, whole)
 
 
 def _rank_bins(values: Floats, counts: Counts) -> tuple[Floats, Ints, Floats]:
@@ -191,10 +179,7 @@ def _rank_bins(values: Floats, counts: Counts) -> tuple[Floats, Ints, Floats]:
 
 def _log_ratios(counts: Counts, kernels: Floats | None) -> Floats:
     """The log ratio in each bin, for each number of added rows and each kernel."""
-    shares = counts.shares()
-    source, target = shares.source[None], shares.target[None]
-    if kernels is not None:
-        source, target = kernels @ shares.source, kernels @ shares.target
+    source, target = (own[None] if kernels is None else kernels @ own for own in counts.shares())
     added = _ADDED_ROWS[:, None, None] / min(counts.source.sum(), counts.target.sum())
     common = added * (source + target) / 2 + _LEAST_PROBABILITY
     return np.log((source + common) / (target + common))

@@ -3,15 +3,12 @@
 SciPy's minimisers take two to ten times as long on them, and stall short of the tolerance.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from .._base.arrays import Floats
-from .._base.checks import check_count
 from .._base.errors import NotCertifiedError
 
 TOLERANCE = 1e-9
@@ -55,7 +52,7 @@ class SmallProblem:
 
     def solve(self, scheme: Any, remedy: str) -> None:
         """Reach the minimum within the scheme's `max_iter` steps, or raise."""
-        error = self.descend(TOLERANCE, check_count(scheme, "max_iter", scheme.max_iter))
+        error = self.descend(TOLERANCE, scheme.max_iter)
         if not error <= TOLERANCE:
             raise NotCertifiedError(
                 f"{type(scheme).__name__} did not converge in max_iter={scheme.max_iter} steps: "

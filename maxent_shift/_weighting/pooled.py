@@ -3,9 +3,7 @@
 A scheme that works on these cannot depend on row order, or tell a weight of 2 from a repeat.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,14 +12,16 @@ import numpy as np
 
 from .._base.arrays import Bools, Floats, Ints, RowIndex
 from .._base.blocks import map_blocks, row_blocks
-from .._base.checks import check_count
+from .._base.checks import check_count, check_number
 from .._base.errors import DataError
 from .._data.distinct import content_order, distinct_rows
 from .._data.encoder import Encoder
 from .._data.folds import deal, deal_copies
 from .._data.samples import Samples
 from .._data.table import Table, stack
+from .base import BuiltInWeighting
 from .gaps import compared_columns
+from .ratio import RatioModel, UnitRatio
 
 N_FOLDS = 5
 _COMMON_SHARE = 0.01
@@ -35,8 +35,11 @@ class Counts:
     source: Floats
     target: Floats
 
-    def __getitem__(self, rows: RowIndex) -> Counts:
+    def __getitem__(self, rows: RowIndex) -> "Counts":
         return Counts(self.source[rows], self.target[rows])
+
+    def __iter__(self) -> Iterator[Floats]:
+        return iter((self.source, self.target))
 
     @property
     def present(self) -> Ints:
@@ -45,9 +48,9 @@ class Counts:
     @property
     def mixture(self) -> Floats:
         """Each row's share when the two samples weigh the same."""
-        return (self.source / self.source.sum() + self.target / self.target.sum()) / 2
+        return np.add(*self.shares()) / 2
 
-    def shares(self) -> Counts:
+    def shares(self) -> "Counts":
         """Each sample's counts, scaled to add up to 1."""
         return Counts(self.source / self.source.sum(), self.target / self.target.sum())
 
@@ -56,12 +59,18 @@ class Counts:
         """A fall in held-out `loss` that the best of several fits can show without any shift."""
         return float(1 / self.source.sum() + 1 / self.target.sum()) / 2
 
-    def is_past_the_best(self, losses: Sequence[float] | Floats) -> bool:
-        """Whether narrower kernels have made held-out losses clearly worse, twice running."""
-        return len(losses) > 2 and min(losses[-2:]) > min(losses) + self.chance_gain
+    def until_worse(self, losses: Iterable[Any]) -> Floats:
+        """The held-out losses of ever narrower kernels, until two running are clearly worse."""
+        found, least = [], []
+        for loss in losses:
+            found.append(np.round(loss, 9))
+            least.append(found[-1].min())
+            if len(least) > 2 and min(least[-2:]) > min(least) + self.chance_gain:
+                break
+        return np.array(found)
 
-    def folds(self, rng: np.random.Generator) -> list[tuple[Counts, Counts]]:
-        """The counts to train on and those held out, for each fold; none if rows are too few.
+    def folds(self, rng: np.random.Generator) -> list[tuple["Counts", Ints, "Counts"]]:
+        """Each fold's training counts, held-out rows and their counts; none if rows are too few.
 
         Copies of a row stay together, or a model would be tested on what it has seen. A common
         row is a value of discrete data that new rows will show too, so it is shared out.
@@ -69,22 +78,16 @@ class Counts:
         home, _ = deal(np.sign(self.source) - np.sign(self.target), N_FOLDS, rng)
         common = is_common(self.source) | is_common(self.target)
         source, target = home * self.source, home * self.target
-        for held, counts in ((source, self.source), (target, self.target)):
+        for held, counts in zip((source, target), self, strict=True):
             held[:, common] = deal_copies(counts[common], N_FOLDS, rng) * counts[common]
         if min(source.any(axis=1).sum(), target.any(axis=1).sum()) < 2:
             return []
         others = 1 - np.eye(N_FOLDS)
-        folds = zip(
-            map(Counts, others @ source, others @ target), map(Counts, source, target), strict=True
-        )
-        return [(train, test) for train, test in folds if len(test.present)]
+        trains, tests = map(Counts, others @ source, others @ target), map(Counts, source, target)
+        folds = zip(trains, tests, strict=True)
+        return [(train, rows, test[rows]) for train, test in folds if len(rows := test.present)]
 
-    def thinned(self, size: int, rng: np.random.Generator) -> tuple[Ints, Counts]:
-        """At most `size` distinct rows of each sample, and their counts."""
-        counts = Counts(thin(self.source, size, rng), thin(self.target, size, rng))
-        return counts.present, counts[counts.present]
-
-    def loss(self, log_ratio: Floats, whole: Counts) -> Floats:
+    def loss(self, log_ratio: Floats, whole: "Counts") -> Floats:
         """These rows' part of the log loss in telling the samples apart by a log ratio.
 
         The true ratio minimises it, and unlike a squared error it is not ruled by a few rows.
@@ -126,9 +129,33 @@ class Pooled:
     def points(self) -> Floats:
         return dense_rows(self.encoder, self.table, self.asker)
 
+    def thinned(self, size: int) -> tuple[Ints, Counts]:
+        """At most `size` distinct rows of each sample to tune on, and their counts."""
+        counts = Counts(*(_thin(own, size, self.rng) for own in self.counts))
+        return counts.present, counts[counts.present]
+
     def landmarks(self, counts: Floats, size: int) -> Floats:
         """At most `size` of the encoded rows, drawn in proportion to their counts."""
-        return self.points[thin(counts, size, self.rng) > 0]
+        return self.points[_thin(counts, size, self.rng) > 0]
+
+
+class PooledWeighting(BuiltInWeighting):
+    """A seeded scheme that compares the two samples' distinct, encoded rows."""
+
+    def _estimate(self, samples: Samples) -> RatioModel:
+        pooled = Pooled(samples, self)
+        return (self._compare(pooled) if pooled.encoder.columns else None) or UnitRatio()
+
+    def _compare(self, pooled: Pooled) -> RatioModel | None:
+        """The ratio, or None if the samples show no shift."""
+        raise NotImplementedError
+
+    def _positive_or_none(self, name: str) -> float | None:
+        """An option that the scheme chooses for itself when it is None."""
+        if (value := getattr(self, name)) is None:
+            return None
+        # Beyond these ends nothing changes, except that squares overflow.
+        return min(max(check_number(self, name, value, least=0, exclusive=True), 1e-100), 1e100)
 
 
 def _tally(rows: Ints, weights: Floats, size: int) -> Floats:
@@ -141,7 +168,7 @@ def is_common(counts: Floats) -> Bools:
     return (counts >= N_FOLDS) & (counts > _COMMON_SHARE * counts.sum())
 
 
-def thin(counts: Floats, size: int, rng: np.random.Generator) -> Floats:
+def _thin(counts: Floats, size: int, rng: np.random.Generator) -> Floats:
     """The counts of `size` evenly spaced draws, or those given if no more rows than that occur."""
     present = np.flatnonzero(counts)
     if len(present) <= size:

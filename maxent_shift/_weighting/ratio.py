@@ -1,9 +1,7 @@
 """The fitted density ratio r = P_source / P_target, kept as a logarithm throughout."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -26,7 +24,7 @@ class OtherRowsError(SpecError):
     """A scheme that weights the source rows only was asked about others."""
 
     @classmethod
-    def of(cls, scheme: str) -> OtherRowsError:
+    def of(cls, scheme: str) -> Self:
         return cls(
             f"{scheme} gives weights for the source rows only, and no ratio for other rows. Use "
             "it with constraints over=Target(), Reweighted or WeightedSVM, or choose a weighting "
@@ -67,8 +65,7 @@ class Ratio:
     def on_source(self, raw: Floats) -> Floats:
         """`bounded` for the labelled rows, whose masses 1 / r must be usable numbers."""
         log_ratio = self.bounded(raw)
-        if max(-log_ratio.min(), log_ratio.max()) >= LARGEST_LOG:
-            count = int((np.abs(log_ratio) >= LARGEST_LOG).sum())
+        if count := np.count_nonzero(np.abs(log_ratio) >= LARGEST_LOG):
             raise DataError(
                 f"{self.scheme} gives a ratio of 0 or infinity on {count} source rows. "
                 "Bound it with clip=(lower, upper)."

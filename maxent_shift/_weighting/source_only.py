@@ -1,13 +1,11 @@
 """Weights for the source rows alone, from a scheme that fits no function of x."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints
-from .._base.errors import MaxentShiftError
+from .._base.arrays import Floats, Ints, RowIndex
+from .._base.errors import DataError, MaxentShiftError
 from .._data.distinct import row_ranks
 from .._data.samples import Samples
 from .._data.table import Table, stack
@@ -38,24 +36,17 @@ def serves_other_rows(model: RatioModel, source: Table) -> bool:
     return not isinstance(model, SourceWeights)
 
 
-@dataclass(frozen=True, eq=False)
 class RowWeights:
     """The importance weight of each row that was passed, to be found again by its cells."""
 
-    scheme: str
-    rows: Table
-    counts: Floats
-    weights: Floats
+    def __init__(self, scheme: str, samples: Samples, weights: Floats) -> None:
+        self.scheme, self.counts = scheme, on_given_rows(samples, samples.weights)
+        # Copies are safe from later edits.
+        self.rows, self.weights = samples.given.take(np.arange(len(weights))), weights.copy()
 
-    @classmethod
-    def of(cls, samples: Samples, weights: Floats, scheme: str) -> RowWeights:
-        rows = samples.given.take(np.arange(len(weights)))  # copies are safe from later edits
-        return cls(scheme, rows, on_given_rows(samples, samples.weights), weights.copy())
-
-    def look_up(self, table: Table, kept: Ints | None) -> Floats:
-        """The weights of the `kept` rows. Out of their order, equal rows share their mean."""
+    def look_up(self, table: Table, wanted: RowIndex) -> Floats:
+        """The weights of some of the rows. Out of their order, equal rows share their mean."""
         ours, theirs = _ranks(self.rows, table)
-        wanted = slice(None) if kept is None else kept
         if np.array_equal(ours, theirs):
             return self.weights[wanted]
         if not np.isin(theirs[wanted], ours).all():
@@ -69,6 +60,13 @@ def on_given_rows(samples: Samples, values: Floats) -> Floats:
     full = np.zeros(samples.given.n_rows)
     full[slice(None) if samples.kept is None else samples.kept] = values
     return full
+
+
+def on_kept_rows(samples: Samples, y: np.ndarray) -> np.ndarray:
+    """The way back, for a y that is not read as labels."""
+    if y.shape[:1] != (n_rows := samples.given.n_rows,):
+        raise DataError(f"X has {n_rows} rows but y has shape {y.shape}. Pass one a row.")
+    return y if samples.kept is None else y[samples.kept]
 
 
 def _ranks(known: Table, other: Table) -> tuple[Ints, Ints]:

@@ -1,16 +1,13 @@
 """A support vector machine whose hinge loss carries importance weights."""
 
-from __future__ import annotations
-
 import itertools
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..._base.arrays import Floats, Ints, Matrix
+from ..._base.arrays import Floats, Ints
 from ..._base.checks import check_flag, check_number
 from ..._base.errors import NotCertifiedError, warn
 from ..._base.process import leaving_no_trace
@@ -22,40 +19,16 @@ from ..._weighting.base import BaseWeighting
 from ..._weighting.pooled import dense_rows
 from ..base import ShiftEstimator, flat_labels, usable_encoder
 from .forms import HingeProblem
-from .hinge import Answer, Hinge, certify
+from .hinge import Hinge, HingeCertificate
 from .kernel import SVMKernel
 from .solve import solve
 
 
-@dataclass(frozen=True, eq=False)
-class _Compiled:
+class _Compiled(NamedTuple):
     weighting: BaseWeighting
     form: EstimatorInput
     origin: Floats | None  # subtracted from the rows, so that large offsets cost no digits
     hinges: list[Hinge]  # one for each pair of classes, the later class positive
-
-
-@dataclass(frozen=True, eq=False)
-class _Machine:
-    """The decision function for one pair of classes."""
-
-    kernel: SVMKernel
-    vectors: Matrix  # the support vectors; None for the linear kernel
-    coefficients: Floats
-    intercept: float
-
-    @classmethod
-    def of(cls, hinge: Hinge, answer: Answer) -> _Machine:
-        if answer.slopes is not None:
-            return cls(hinge.kernel, None, answer.slopes, answer.intercept)
-        used = np.flatnonzero(answer.multipliers)
-        signed = (answer.multipliers * hinge.signs)[used]
-        return cls(hinge.kernel, hinge.rows[used], signed, answer.intercept)
-
-    def __call__(self, rows: Matrix) -> Floats:
-        if self.vectors is None:
-            return rows @ self.coefficients + self.intercept
-        return self.kernel.times(rows, self.vectors, self.coefficients) + self.intercept
 
 
 class WeightedSVM(ClassifierMixin, ShiftEstimator):
@@ -114,24 +87,22 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         The estimator is left as it was.
         """
         y = flat_labels(y)
-        return HingeProblem(
-            self._compile(read_samples(X, y, sample_weight, X_target, Classes.read), y).hinges
-        )
+        samples = read_samples(X, y, sample_weight, X_target, Classes.read)
+        return HingeProblem(self._compile(samples, y).hinges)
 
     def _compile(self, samples: Samples, y: Any) -> _Compiled:
-        assert samples.labels is not None
         cost = check_number(self, "C", self.C, least=0, exclusive=True)
         encoder = usable_encoder(samples, scale=check_flag(self, "scale", self.scale))
         form = EstimatorInput.of(encoder, samples.source, allow_sparse=True)
         # Merged and sorted, the rows give one answer whatever their order or repeats.
-        ranks = row_ranks(samples.source)
-        keys = samples.labels.codes * samples.source.n_rows + ranks
+        keys = samples.labels.codes * samples.source.n_rows + row_ranks(samples.source)
         _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
         table, codes = samples.source.take(first), samples.labels.codes[first]
         rows = form(table) if form.sparse else dense_rows(encoder, table, "WeightedSVM")
         kernel = SVMKernel.of(self, rows, np.bincount(merged, samples.weights).astype(np.float64))
         # The median keeps one-hot columns mostly zero, which Clarabel needs to be fast.
-        origin = np.median(rows, axis=0) if kernel.ignores_origin and not form.sparse else None
+        ignores_origin = kernel.kernel in ("linear", "rbf") and not form.sparse
+        origin = np.median(rows, axis=0) if ignores_origin else None
         rows = rows if origin is None else rows - origin
         weighting, weights = self._fit_weighting(self.weighting, samples, y)
         costs = cost * np.bincount(merged, weights).astype(np.float64)
@@ -144,72 +115,66 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
 
     def _fit(self, samples: Samples, y: Any) -> None:
         tol = check_number(self, "tol", self.tol, least=0, exclusive=True)
-        compiled = self._compile(samples, y)
-        if compiled.hinges[0].kernel.is_indefinite:
+        weighting, self._form, self._origin, hinges = self._compile(samples, y)
+        self._kernel = hinges[0].kernel
+        if self._kernel.is_indefinite:
             warn(
                 "WeightedSVM: this kernel need not be positive semidefinite, so the certificate "
                 "shows a stationary point and not an optimum. kernel='rbf' has no such fault."
             )
-        answers = [solve(hinge, tol) for hinge in compiled.hinges]
-        certificate = certify(answers, tol)
-        if not certificate.certified:
+        answers = [solve(hinge, tol) for hinge in hinges]
+        if (error := max(answer.error for answer in answers)) > tol:
             raise NotCertifiedError(
-                f"WeightedSVM reached a duality gap of {max(a.error for a in answers):.2g} of its "
-                f"objective, above tol={tol:g}. Columns of very unlike sizes are the usual cause: "
-                "pass scale=True, lower C, or raise tol."
+                f"WeightedSVM reached a duality gap of {error:.2g} of its objective, above "
+                f"tol={tol:g}. Columns of very unlike sizes are the usual cause: pass scale=True, "
+                "lower C, or raise tol."
             )
-        self._form, self._origin = compiled.form, compiled.origin
-        self._machines = list(map(_Machine.of, compiled.hinges, answers))
-        self.weighting_, self.certificate_ = compiled.weighting, certificate
+        primal, dual = sum(a.primal_value for a in answers), sum(a.dual_value for a in answers)
+        violation = max(answer.violation for answer in answers)
+        self.certificate_ = HingeCertificate(primal, dual, primal - dual, violation, error <= tol)
+        self.weighting_, self._supports = weighting, list(map(Hinge.support, hinges, answers))
+        self._intercepts = np.array([answer.intercept for answer in answers])
+        # SVC makes the later class positive where there are two, and otherwise the earlier.
+        self._sign = 1 if len(hinges) == 1 else -1
 
     @property
     def coef_(self) -> Floats:
         """For the linear kernel, each pair's slopes on the encoded columns, as in `SVC`."""
         check_is_fitted(self)
-        if not self._machines[0].kernel.is_linear:
+        if not self._kernel.is_linear:
             raise AttributeError("coef_ exists only for kernel='linear'.")
-        return self._sign * np.array([machine.coefficients for machine in self._machines])
+        return self._sign * np.vstack([slopes for slopes, _ in self._supports])
 
     @property
     def intercept_(self) -> Floats:
         """The constant in each pair's decision function, as in `SVC`."""
         check_is_fitted(self)
-        intercepts = self._sign * np.array([machine.intercept for machine in self._machines])
-        if self._origin is None or not self._machines[0].kernel.is_linear:
-            return intercepts
-        return intercepts - self.coef_ @ self._origin
-
-    @property
-    def _sign(self) -> int:
-        """SVC makes the later class positive where there are two, and otherwise the earlier."""
-        return 1 if len(self._machines) == 1 else -1
+        if self._origin is None or not self._kernel.is_linear:
+            return self._sign * self._intercepts
+        return self._sign * self._intercepts - self.coef_ @ self._origin
 
     def decision_function(self, X: Any) -> Floats:
         """Positive for the second of two classes; with more, a column of votes for each class.
 
         As in `SVC`, less than a third of a vote is added for the size of the margins.
         """
-        margins = self._margins(X)
-        if margins.shape[1] == 1:
-            return margins[:, 0]
-        earlier, later = np.eye(len(self.classes_))[_pairs(len(self.classes_)).T]
-        total = margins @ (later - earlier)
-        return self._votes(margins) + total / (3 * (np.abs(total) + 1))
+        votes, totals = self._tally(X)
+        return totals[:, 1] if len(self.classes_) == 2 else votes + totals / (3 * (abs(totals) + 1))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the most votes; of tied classes, the first."""
-        votes = self._votes(self._margins(X))
+        votes, _ = self._tally(X)
         return self.classes_[votes.argmax(axis=1)]
 
     @leaving_no_trace
-    def _margins(self, X: Any) -> Floats:
+    def _tally(self, X: Any) -> tuple[Floats, Floats]:
+        """Each class's votes, and the sum of the margins in its favour."""
         table = self._table(X)
         rows = self._form(table) if self._origin is None else self._form(table) - self._origin
-        return np.column_stack([machine(rows) for machine in self._machines])
-
-    def _votes(self, margins: Floats) -> Floats:
+        scores = [self._kernel.times(rows, *support) for support in self._supports]
+        margins = np.column_stack(scores) + self._intercepts
         earlier, later = np.eye(len(self.classes_))[_pairs(len(self.classes_)).T]
-        return (margins > 0) @ later + (margins <= 0) @ earlier
+        return (margins > 0) @ later + (margins <= 0) @ earlier, margins @ (later - earlier)
 
 
 def _pairs(n_classes: int) -> Ints:

@@ -1,11 +1,8 @@
 """The weighted hinge problem's primal and dual in cvxpy."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 
@@ -13,8 +10,7 @@ from ..._base.arrays import Matrix
 from .hinge import Hinge
 
 
-@dataclass(frozen=True, eq=False)
-class Form:
+class Form(NamedTuple):
     """One pair of classes' part of a problem."""
 
     objective: Any
@@ -55,22 +51,19 @@ class HingeProblem:
     @cached_property
     def primal(self) -> Any:
         """The `cvxpy.Problem` that minimises the norm plus the weighted hinge loss."""
-        return cp.Problem(*self._joined(primal_form, cp.Minimize))
+        return self._joined(primal_form, cp.Minimize)
 
     @cached_property
     def dual(self) -> Any:
         """The `cvxpy.Problem` that maximises over the multipliers, to the same value."""
-        return cp.Problem(*self._joined(dual_form, cp.Maximize))
+        return self._joined(dual_form, cp.Maximize)
 
     @cached_property
     def _features(self) -> list[Matrix]:
         return [hinge.kernel.factor(hinge.rows) for hinge in self._hinges]
 
-    def _joined(self, build: Any, sense: Any) -> tuple[Any, list[Any]]:
-        forms = [
-            build(hinge, features, f"_{index}" if len(self._hinges) > 1 else "")
-            for index, (hinge, features) in enumerate(
-                zip(self._hinges, self._features, strict=True)
-            )
-        ]
-        return sense(sum(f.objective for f in forms)), [c for f in forms for c in f.constraints]
+    def _joined(self, build: Any, sense: Any) -> Any:
+        suffixes = [f"_{i}" for i in range(len(self._hinges))] if len(self._hinges) > 1 else [""]
+        forms = list(map(build, self._hinges, self._features, suffixes))
+        constraints = [each for form in forms for each in form.constraints]
+        return cp.Problem(sense(sum(form.objective for form in forms)), constraints)

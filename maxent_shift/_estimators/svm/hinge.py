@@ -5,9 +5,6 @@ dual      maximise  sum_i a_i - |sum_i a_i sign_i phi_i|^2 / 2
           over 0 <= a_i <= cost_i with sum_i a_i sign_i = 0
 """
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,13 +52,6 @@ class Answer:
         return max(gap, self.violation) if np.isfinite(gap) else np.inf
 
 
-def certify(answers: Sequence[Answer], tol: float) -> HingeCertificate:
-    primal, dual = sum(a.primal_value for a in answers), sum(a.dual_value for a in answers)
-    violation = max(answer.violation for answer in answers)
-    certified = all(answer.error <= tol for answer in answers)
-    return HingeCertificate(primal, dual, primal - dual, violation, certified)
-
-
 @dataclass(frozen=True, eq=False)
 class Hinge:
     rows: Matrix
@@ -71,13 +61,14 @@ class Hinge:
 
     def scores(self, multipliers: Floats) -> Floats:
         """w.phi_i for the w that these multipliers give."""
-        if self.kernel.is_linear:
-            return self.rows @ ((multipliers * self.signs) @ self.rows)
         return self.kernel.times(self.rows, self.rows, multipliers * self.signs)
 
     def answer(self, multipliers: Floats, slopes: Floats | None = None) -> Answer:
         """Both values, from a solver's multipliers and, if it has its own, its w."""
-        multipliers = self._feasible(multipliers)
+        # Into the box, with the heavier class scaled down: only then is the dual a bound.
+        multipliers, side = np.clip(multipliers, 0, self.costs), (self.signs > 0).astype(np.intp)
+        totals = np.bincount(side, multipliers, minlength=2)
+        multipliers = multipliers * (totals.min() / np.maximum(totals, 1e-300))[side]
         signed = multipliers * self.signs
         if self.kernel.is_linear:
             implied = signed @ self.rows
@@ -92,11 +83,12 @@ class Hinge:
         values = norm / 2 + loss, total - dual_norm / 2, abs(signed.sum()) / max(total, 1e-300)
         return Answer(multipliers, slopes, intercept, *map(float, values))
 
-    def _feasible(self, multipliers: Floats) -> Floats:
-        """Into the box, with the heavier class scaled down: only then is the dual a bound."""
-        multipliers, side = np.clip(multipliers, 0, self.costs), (self.signs > 0).astype(np.intp)
-        totals = np.bincount(side, multipliers, minlength=2)
-        return multipliers * (totals.min() / np.maximum(totals, 1e-300))[side]
+    def support(self, answer: Answer) -> tuple[Matrix, Floats]:
+        """The support vectors and their coefficients. For the linear kernel, w stands for all."""
+        if answer.slopes is not None:
+            return answer.slopes[None], np.ones(1)
+        used = np.flatnonzero(answer.multipliers)
+        return self.rows[used], (answer.multipliers * self.signs)[used]
 
     def _best_intercept(self, scores: Floats) -> float:
         """The loss is piecewise linear in b. Of a flat minimum take the middle, as libsvm does."""

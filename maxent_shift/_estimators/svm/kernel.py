@@ -1,10 +1,8 @@
 """The kernels of scikit-learn's SVC, with their settings resolved."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -29,7 +27,7 @@ class SVMKernel:
     coef0: float
 
     @classmethod
-    def of(cls, svm: Any, rows: Matrix, counts: Floats) -> SVMKernel:
+    def of(cls, svm: Any, rows: Matrix, counts: Floats) -> Self:
         if not callable(svm.kernel) and not (isinstance(svm.kernel, str) and svm.kernel in _NAMES):
             raise SpecError(
                 f"WeightedSVM: kernel must be one of {', '.join(map(repr, _NAMES))} or a function "
@@ -50,11 +48,6 @@ class SVMKernel:
         return self.kernel == "linear"
 
     @property
-    def ignores_origin(self) -> bool:
-        """Whether moving all rows alike leaves the classifier the same."""
-        return self.kernel in ("linear", "rbf")
-
-    @property
     def is_indefinite(self) -> bool:
         return self.kernel == "sigmoid" or (self.kernel == "poly" and self.coef0 < 0)
 
@@ -72,8 +65,9 @@ class SVMKernel:
 
     def times(self, left: Matrix, right: Matrix, coefficients: Floats) -> Floats:
         """The kernel matrix times a vector, without forming it."""
-        used = np.flatnonzero(coefficients)
-        if not len(used):
+        if self.is_linear:
+            return left @ (coefficients @ right)
+        if not len(used := np.flatnonzero(coefficients)):
             return np.zeros(left.shape[0])
         right, blocks = right[used], row_blocks(left.shape[0], len(used))
         return np.concatenate([self(left[rows], right) @ coefficients[used] for rows in blocks])

@@ -1,7 +1,5 @@
 """Solve a hinge problem: libsvm first, and Clarabel where that does not certify."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import cvxpy as cp
