@@ -11,20 +11,19 @@ import scipy.sparse as sp
 from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
 from .._base.arrays import Floats
-from .._base.blocks import BLOCK_CELLS, row_blocks, sum_blocks, weighted_rows
+from .._base.blocks import BLOCK_CELLS, map_blocks, row_blocks, sum_blocks, weighted_rows
 from .._base.errors import DataError
 from .native import as_frame
 from .table import Table
 
 
-def detached(rows: Any) -> Any:
+def detached(rows: Any, what: str) -> Any:
     """The rows, out of reach of the user's later edits as far as that is cheap."""
     if _is_copied(rows):
         return copy.copy(rows) if isinstance(rows, np.ndarray) else rows.copy()
-    if (frame := as_frame(rows)) is None:
-        return rows
-    # Where pandas can, `assign` puts off the copy until a write.
-    return rows.assign() if frame.implementation.is_pandas() else frame.clone().to_native()
+    if is_pandas_dataframe(rows):
+        return rows.assign()  # where pandas can, this puts off the copy until a write
+    return rows if (frame := as_frame(rows, what)) is None else frame.clone().to_native()
 
 
 def _is_copied(rows: Any) -> bool:
@@ -56,9 +55,11 @@ class Borrowed:
 
 def _checksum(rows: Any) -> int:
     if (frame := as_frame(rows)) is not None:
-        numeric = (s.to_numpy() for s in frame.iter_columns() if s.dtype.is_numeric())
-        return hash(tuple(_checksum(cells[:, None]) for cells in numeric))
-    if rows is None or rows.dtype.kind not in "biuf":
+        arrays = (s.to_numpy() for s in frame.iter_columns() if s.dtype.is_numeric())
+        columns, spans = [a for a in arrays if a.dtype != object], row_blocks(len(frame), 1)
+        each = map_blocks(lambda cells: tuple(block_checksum(cells[s], s) for s in spans), columns)
+        return hash(tuple(each))
+    if rows is None:
         return 0
 
     def of_block(span: slice) -> tuple[int]:
@@ -79,10 +80,14 @@ def block_checksum(block: Floats, span: slice) -> int:
 
     No two rows have one weight, so only an edit below the sum's rounding leaves it as it was.
     """
+    weights, gaps = _random_weights(len(block).bit_length())[: len(block)], 0
     with np.errstate(invalid="ignore", over="ignore"):
-        sums = weighted_rows(_random_weights(len(block).bit_length())[: len(block)], block)
-    telling = sums if np.isfinite(sums).all() else block  # a NaN would hide its column
-    return hash((span.start, zlib.crc32(telling.ravel(order="K").data)))
+        if np.isnan(sums := weighted_rows(weights, block)).any():  # a NaN would hide its column
+            missing = np.isnan(block)
+            sums = weighted_rows(weights, np.where(missing, 0.0, block))
+            gaps = zlib.crc32(np.packbits(missing.ravel(order="K")).data)
+    telling = sums if np.isfinite(sums).all() else block  # so would an overflow
+    return hash((span.start, gaps, zlib.crc32(telling.ravel(order="K").data)))
 
 
 @cache

@@ -101,11 +101,10 @@ def _missing_shares(table: Table, weights: Floats) -> Floats:
 
 
 def _warn_of_blank_rows(table: Table, what: str) -> None:
-    width = len(table.names)
-    # One column without a gap rules them out, and spares a look at the others.
-    if table.complete or width < 2 or not all(is_gap(c).any() for c in table.columns.values()):
+    if table.complete or (width := len(table.names)) < 2:
         return
-    if count := (table.gaps().sum(axis=1) == width).sum():
+    suspects = np.flatnonzero(is_gap(table.column(table.names[0])))
+    if count := (table.take(suspects).gaps().sum(axis=1) == width).sum():
         warn(
             f"{what} has {count} wholly blank rows among {table.n_rows}. Every cell of theirs is "
             "filled, so they count as typical rows. Drop them, unless that is meant."

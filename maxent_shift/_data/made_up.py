@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Name
 from .column import Categories, as_type, categories_of
-from .native import as_frame, cell_type, native_columns, new_array, new_series
+from .native import as_frame, cell_types, new_array, new_series
 from .table import Table
 
 _ROWS = 32
@@ -28,7 +28,7 @@ class MadeUpRows:
     @classmethod
     def like(cls, table: Table) -> MadeUpRows:
         generator = np.random.default_rng(0)
-        drawn = table.take(np.linspace(0, table.n_rows - 1, 2 * _ROWS).astype(np.intp))
+        drawn = table.take(spaced := np.linspace(0, table.n_rows - 1, 2 * _ROWS).astype(np.intp))
         if table.is_sparse:
             stored = sp.coo_array(drawn.matrix[:_ROWS])
             values = np.nan_to_num(stored.data) * generator.uniform(0.5, 1.5, stored.nnz)
@@ -36,12 +36,13 @@ class MadeUpRows:
             return cls(None, sp.csr_array((values, places), shape=stored.shape))
         if table.matrix is not None:
             return cls(None, as_type(_between(drawn.numbers(), generator), table.matrix.dtype))
-        cells: dict[Name, Any] = {}
-        for (name, column), own in zip(drawn.items(), native_columns(drawn.native), strict=True):
-            if isinstance(column, Categories):
-                cells[name] = _some_levels(column, table.n_rows, generator)
-            else:
-                cells[name] = as_type(_between(column, generator), cell_type(own))
+        numeric = [name for name in table.names if not table.is_categorical(name)]
+        mixed = _between(drawn.select(numeric).numbers(), generator)
+        types = cell_types(table.native, table.positions(numeric), spaced)
+        cells: dict[Name, Any] = dict(drawn.items())
+        cells |= zip(numeric, map(as_type, mixed.T, types), strict=True)
+        for name in filter(table.is_categorical, table.names):
+            cells[name] = _some_levels(cells[name], table.n_rows, generator)
         frame = as_frame(table.native)
         return cls(None if frame is None else frame.implementation.value, cells)
 

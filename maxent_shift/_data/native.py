@@ -1,21 +1,25 @@
 """Rows in the user's own container and dtypes, which is how the user's objects get them."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
+from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from .._base.arrays import RowIndex
+from .._base.errors import DataError
 from .column import Categories, Column, as_floats, as_type, is_date, is_missing
 
 
-def as_frame(rows: Any) -> Any:
+def as_frame(rows: Any, what: str = "A frame") -> Any:
     """The narwhals view of a data frame, or None for anything else."""
-    frame = nw.from_native(rows, eager_only=True, pass_through=True)
-    return frame if isinstance(frame, nw.DataFrame) else None
+    try:
+        return nw.from_native(rows, eager_only=True) if is_into_dataframe(rows) else None
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"{what} repeats a column name. Rename or drop it. {error}") from error
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -48,23 +52,29 @@ def _dtype(series: Any) -> Any:
     return native.type if series.implementation.is_pyarrow() else native.dtype
 
 
-def native_columns(native: Any) -> Any:
-    """A frame's narwhals series, or a matrix's columns for their type alone."""
-    if (frame := as_frame(native)) is not None:
-        return list(frame.iter_columns())
-    return native.T if native.dtype == object else np.zeros((native.shape[1], 0), native.dtype)
+def cell_types(
+    native: Any, positions: Iterable[int], rows: RowIndex = slice(None)
+) -> list[np.dtype]:
+    """The NumPy types that hold what these columns of numbers or dates can, gaps apart."""
+    if (frame := as_frame(native)) is None:
+        return [
+            _cell_type(native[rows, i] if native.dtype == object else native) for i in positions
+        ]
+    own = list(native.dtypes if frame.implementation.is_pandas() else frame.columns)
+    return [own[i] if _is_plain(own[i]) else _cell_type(frame[rows, i]) for i in positions]
 
 
-def cell_type(cells: Any) -> np.dtype:
-    """The NumPy type that holds what a native column of numbers or dates can, gaps apart."""
-    if isinstance(cells, nw.Series) and isinstance(_dtype(cells), np.dtype):
-        cells = cells.to_native()
-    elif isinstance(cells, nw.Series):
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufmM"
+
+
+def _cell_type(cells: Any) -> np.dtype:
+    if isinstance(cells, nw.Series):
         if (dtype := cells.dtype) in (nw.Float64, nw.Decimal, nw.Int128, nw.UInt128):
             return np.dtype(float)
         cells = (cells.head(0) if dtype.is_numeric() else cells.drop_nulls()).to_numpy()
     if cells.dtype != object:
-        return cells.dtype if cells.dtype.kind in "biufmM" else np.dtype(float)
+        return cells.dtype if _is_plain(cells.dtype) else np.dtype(float)
     known = [cell for cell in cells if not is_missing(cell)]
     if known and isinstance(known[0], dt.timedelta | np.timedelta64):
         return np.dtype("m8[us]")
@@ -79,23 +89,27 @@ def rebuilt(native: Any, columns: Mapping[int, Column | None], *, rounded: bool)
 
     Numbers that their column's type cannot hold are `rounded` to fit, or else become floats.
     """
-    frame, templates = as_frame(native), native_columns(native)
+    frame = as_frame(native)
     built: dict[Any, Any] = {}
+    numeric = [position for position, new in columns.items() if isinstance(new, np.ndarray)]
+    types = dict(zip(numeric, cell_types(native, numeric), strict=True))
     for position, column in columns.items():
-        series, cells, fits = templates[position], column, True
+        cells, fits = column, True
         if isinstance(column, np.ndarray):
-            wanted = cell_type(series)
-            cells = as_type(column, wanted)
+            cells = as_type(column, types[position])
             close = rounded or np.allclose(as_floats(cells), column, 0, 1e-6, equal_nan=True)
-            cells, fits = cells if close else column, close and cells.dtype == wanted
+            cells, fits = cells if close else column, close and cells.dtype == types[position]
         if frame is None:
             built[position] = cells
         elif cells is None:
-            built[series.name] = nw.maybe_reset_index(series).to_native()
+            built[position] = nw.maybe_reset_index(frame[:, position]).to_native()
         else:
-            built[series.name] = new_series(frame.implementation, cells, series if fits else None)
+            like = frame[:, position] if fits else None
+            built[position] = new_series(frame.implementation, cells, like)
     if frame is not None:
-        return nw.from_dict(built, backend=frame.implementation).to_native()
+        names = frame.columns
+        named = {names[position]: series for position, series in built.items()}
+        return nw.from_dict(named, backend=frame.implementation).to_native()
     matrix = new_array(list(built.values()), native.dtype == object)
     return sp.csr_array(matrix) if sp.issparse(native) else matrix
 

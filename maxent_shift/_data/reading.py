@@ -25,8 +25,8 @@ def read_table(
     `detach` puts them out of reach of the user's later edits, wherever that is cheap.
     """
     rows = opened(rows, what)
-    rows = detached(rows) if detach else rows
-    if (frame := as_frame(rows)) is not None:
+    rows = detached(rows, what) if detach else rows
+    if (frame := as_frame(rows, what)) is not None:
         found = tuple(names or map(plain_name, frame.columns))
         series = zip(found, frame.iter_columns(), strict=True)
         return _from_columns({n: _read_series(s, n, what) for n, s in series}, rows, what)
@@ -54,11 +54,8 @@ def opened(rows: Any, what: str) -> Any:
             rows = arrow.table(rows)
         elif isinstance(rows, arrow.Array | arrow.ChunkedArray):
             rows = rows.to_pylist()  # a list for each row
-    try:
-        if as_frame(rows) is None and not sp.issparse(rows):
-            rows = _cells(rows, what)
-    except nw.exceptions.DuplicateError as error:
-        raise DataError(f"{what} repeats a column name. Rename or drop it. {error}") from error
+    if not (nw.dependencies.is_into_dataframe(rows) or sp.issparse(rows)):
+        rows = _cells(rows, what)
     if len(shape := rows.shape) != 2:
         raise DataError(
             f"{what} must be a table of rows and columns, but has shape {shape}. Reshape your "
@@ -109,14 +106,14 @@ def _from_array(array: np.ndarray, names: tuple[Name, ...], what: str) -> Table:
         checksum = block_checksum(block, rows)
         with np.errstate(invalid="ignore", over="ignore"):
             sums = column_sums(block).reshape(3, -1, len(names)).sum(axis=1)
-        finite = np.isfinite(sums).all()  # a sum is finite only if every cell is
-        return checksum, sums, 0 if finite else np.isinf(array[rows]).sum(axis=0)
+        # A sum is finite only if every cell is.
+        infinite = not np.isfinite(sums).all() and np.isinf(block).any()
+        return checksum, sums, np.isinf(array[rows]).sum(axis=0) if infinite else 0
 
     with np.errstate(invalid="ignore", over="ignore"):
-        table.checksum, sums, infinite = sum_blocks(scan, row_blocks(*array.shape))
+        table.checksum, table.sums, infinite = sum_blocks(scan, row_blocks(*array.shape))
     _refuse_infinite([names[i] for i in np.flatnonzero(infinite).tolist()], what)
-    table.complete = not np.isnan(sums).any()
-    table.sums = sums if np.isfinite(sums).all() else None
+    table.complete = not np.isnan(table.sums).any()
     return table
 
 
@@ -129,11 +126,19 @@ def _refuse_infinite(names: list[Name], what: str) -> None:
 
 
 def _from_columns(columns: dict[Name, Column], native: Any, what: str) -> Table:
-    numeric = {name: c for name, c in columns.items() if isinstance(c, np.ndarray)}
-    suspect = [name for name, column in numeric.items() if not np.isfinite(column).all()]
-    _refuse_infinite([name for name in suspect if np.isinf(numeric[name]).any()], what)
-    gapped = suspect or any(is_gap(columns[name]).any() for name in columns.keys() - numeric.keys())
-    return Table(tuple(columns), len(native), lambda: native, columns=columns, complete=not gapped)
+    """As for an array, the sums that standardise also show which columns need a closer look."""
+    table = Table(tuple(columns), len(native), lambda: native, columns=columns, complete=True)
+    table.sums, infinite = np.zeros((3, len(columns))), []
+    with np.errstate(invalid="ignore", over="ignore"):
+        for sums, (name, column) in zip(table.sums.T, columns.items(), strict=True):
+            if isinstance(column, np.ndarray):
+                sums[:] = len(column), column.sum(), np.einsum("i,i", column, column)
+                if np.isfinite(sums[1]):
+                    continue
+                infinite += [name] if np.isinf(column).any() else []
+            table.complete &= not is_gap(column).any()
+    _refuse_infinite(infinite, what)
+    return table
 
 
 def _read_series(series: Any, name: Name, what: str) -> Column:

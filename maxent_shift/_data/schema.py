@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from .._base.arrays import Name
 from .._base.errors import DataError, listed, warn
@@ -31,7 +32,7 @@ class Schema:
     @classmethod
     def of(cls, table: Table) -> Schema:
         text = tuple(name for name in table.names if table.is_categorical(name))
-        schema = cls(table.names, text, as_frame(table.native) is not None)
+        schema = cls(table.names, text, is_into_dataframe(table.native))
         return schema.keep(MadeUpRows.like(table))
 
     def keep(self, made_up: MadeUpRows | None) -> Schema:
@@ -49,7 +50,7 @@ class Schema:
     def read_columns(self, rows: Any, what: str, *, detach: bool = False) -> Table:
         """The source's columns of these rows, in its order. Other columns are never read."""
         rows = opened(rows, what)
-        frame = as_frame(rows)
+        frame = as_frame(rows, what)
         if frame is not None and self.named:
             position = {plain_name(name): index for index, name in enumerate(frame.columns)}
             if absent := [name for name in self.names if name not in position]:

@@ -43,25 +43,27 @@ def array_mean_and_deviation(values: Floats, weights: Floats) -> tuple[Floats, F
 
 def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -> Floats:
     """Weighted count, sum and sum of squares about the pivot, one column each."""
-    if not names:
-        return np.zeros((3, 0))
-    even = (weights == 1).all()
-    if table.is_sparse:
+    if table.is_sparse and names:
         return _sparse_sums(table.select(names).matrix, weights, pivot)
-    if table.sums is not None and even and not pivot.any():
-        return table.sums[:, table.positions(names)]
+    even, sums = (weights == 1).all(), np.full((3, len(names)), np.nan)
+    if table.sums is not None and even and not pivot.any():  # NaN where a column has gaps
+        sums = table.sums[:, table.positions(names)]
+    if not len(pending := np.flatnonzero(np.isnan(sums).any(axis=0))):
+        return sums
+    chosen, centre = [names[index] for index in pending.tolist()], pivot[pending]
 
     def block_sums(rows: slice) -> tuple[Floats]:
-        block, part = table.take(rows).select(names).numbers(), None if even else weights[rows]
-        block = block - pivot if pivot.any() else block
-        sums = column_sums(block, part)
-        if (gapped := np.isnan(sums[2])).any():
-            known = ~np.isnan(block[:, gapped])
-            sums[:, gapped] = column_sums(np.where(known, block[:, gapped], 0.0), part)
-            sums[0, gapped] = weights[rows] @ known
-        return (sums,)
+        block, part = table.take(rows).select(chosen).numbers(), None if even else weights[rows]
+        block = block - centre if centre.any() else block
+        if table.complete:
+            return (column_sums(block, part),)
+        known = ~np.isnan(block)
+        found = column_sums(np.where(known, block, 0.0), part)
+        found[0] = known.sum(axis=0) if even else part @ known
+        return (found,)
 
-    return sum_blocks(block_sums, row_blocks(table.n_rows, len(table.names)))[0]
+    sums[:, pending] = sum_blocks(block_sums, row_blocks(table.n_rows, len(table.names)))[0]
+    return sums
 
 
 def column_sums(block: Floats, weights: Floats | None = None) -> Floats:

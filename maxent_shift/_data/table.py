@@ -10,11 +10,12 @@ from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
+from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
 from .._base.errors import DataError, listed
 from .column import Categories, Column, is_gap
-from .native import as_frame, joined, rebuilt, subset
+from .native import joined, rebuilt, subset
 
 
 @dataclass(eq=False, repr=False)
@@ -30,8 +31,8 @@ class Table:
     matrix: Matrix = None
     columns: Mapping[Name, Column] = field(default_factory=dict)
     complete: bool = False  # known to have no missing cell
-    sums: Floats | None = field(default=None, init=False)  # `column_sums`, if reading gave them
-    checksum: int | None = field(default=None, init=False)  # likewise
+    sums: Floats | None = None  # `column_sums`, if reading gave them. A gap makes them NaN
+    checksum: int | None = None  # likewise
 
     def __getstate__(self) -> dict[str, Any]:
         # The recipe for the native rows is a closure, which pickle cannot take.
@@ -108,7 +109,8 @@ class Table:
                 f"Numbers are needed, but columns {listed(text)} hold categories. "
                 "Name the numeric columns with columns=, or encode these first."
             )
-        return np.array([column for _, column in self.items()]).T
+        cells = np.array([column for _, column in self.items()])
+        return cells.reshape(len(self.names), self.n_rows).T
 
     def gaps(self) -> Matrix:
         """True at each missing cell. It is sparse if the table is."""
@@ -157,7 +159,7 @@ class Table:
         """
 
         def native() -> Any:
-            framed = as_frame(self.native) is not None
+            framed = is_into_dataframe(self.native)
             by_position = {
                 self._positions[name]: None if framed and new is self.columns[name] else new
                 for name, new in columns.items()

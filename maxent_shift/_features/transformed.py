@@ -15,7 +15,7 @@ from .._data.calling import row_values
 from .._data.column import as_floats, as_type, with_gaps_filled
 from .._data.distinct import distinct_rows
 from .._data.encoder import Encoder
-from .._data.native import cell_type, native_columns
+from .._data.native import cell_types
 from .._data.numeric import Numeric
 from .._data.routing import fit_routed
 from .._data.samples import Samples
@@ -40,13 +40,12 @@ def _filler(samples: Samples, columns: Sequence[Name]) -> Encoder:
     filler = samples.encoder(columns, scale=False)
     if samples.source.is_sparse:
         return filler
-    tables = [native_columns(table.native) for table, _ in samples.parts]
-    fill = filler.fill.copy()
-    for index, position in enumerate(samples.source.positions(filler.columns)):
-        if filler.levels[index] is None:
-            first, *others = (cell_type(table[position]) for table in tables)
-            if all(other.kind == first.kind for other in others):
-                fill[index] = as_floats(as_type(fill[index, None], first))[0]
+    fill, numeric = filler.fill.copy(), [i for i, levels in enumerate(filler.levels) if not levels]
+    positions = samples.source.positions([filler.columns[index] for index in numeric])
+    types = [cell_types(table.native, positions) for table, _ in samples.parts]
+    for index, ours, theirs in zip(numeric, types[0], types[-1], strict=True):
+        if ours.kind == theirs.kind:
+            fill[index] = as_floats(as_type(fill[index, None], ours))[0]
     return replace(filler, fill=fill)
 
 

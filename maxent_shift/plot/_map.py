@@ -14,7 +14,7 @@ from .._base.checks import check_flag
 from .._base.errors import DataError, SpecError
 from .._data.column import Categories, Column, as_floats, as_type
 from .._data.encoder import display_name
-from .._data.native import cell_type, native_columns
+from .._data.native import cell_types
 from .._data.reading import read_table
 from .._data.schema import Schema
 from .._data.table import Table
@@ -151,8 +151,8 @@ def _limits(limits: Any, points: Floats) -> Floats:
 def _rows_at(grid: Floats, names: Sequence[Name], table: Table) -> Any:
     """Rows of the user's own type at the grid's points, typical in every other column."""
     cells = {name: _typical(column, len(grid)) for name, column in table.items()}
-    for name, position, axis in zip(names, table.positions(names), grid.T, strict=True):
-        dtype = cell_type(native_columns(table.native)[position])
+    types = cell_types(table.native, table.positions(names))
+    for name, dtype, axis in zip(names, types, grid.T, strict=True):
         # An axis also runs between whole numbers.
         cells[name] = axis if dtype.kind in "biu" else as_floats(as_type(axis, dtype))
     return table.with_columns(cells, rounded=False).native
