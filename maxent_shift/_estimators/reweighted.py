@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._base.arrays import Floats
+from .._base.checks import check_flag
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
@@ -72,7 +73,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
                 f"Reweighted: {describe(self.estimator)} takes no sample_weight, so it cannot be "
                 "reweighted. Choose an estimator that does."
             )
-        if (encode := self.encode) not in ("auto", True, False):
+        if np.ndim(encode := self.encode) or encode not in ("auto", True, False):
             raise SpecError(f"Reweighted: encode must be 'auto', True or False, not {encode!r}.")
         estimator, labels = clone(self.estimator), samples.labels
         outcomes = _outcomes(y, samples) if labels is None else labels.classes[labels.codes]
@@ -82,8 +83,10 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         rows = self._form(samples.source)
         self.estimator_ = fit_weighted(estimator, _WHAT, rows, outcomes, weights, samples.weights)
 
-    def _encodes(self) -> bool | str:
-        return not contains(self.estimator, Pipeline) if self.encode == "auto" else self.encode
+    def _encodes(self) -> bool:
+        if isinstance(self.encode, str):
+            return not contains(self.estimator, Pipeline)
+        return check_flag(self, "encode", self.encode)
 
     @leaving_no_trace
     def _call(self, method: str, X: Any) -> Any:

@@ -129,3 +129,12 @@ def test_every_later_call_of_a_problem_notices():
     ):
         with pytest.raises(ms.DataError, match="changed"):
             call()
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: pd.DataFrame(rows, copy=False)])
+def test_filling_a_gap_with_zero_is_noticed(wrap):
+    rows = with_gap(LARGE.copy())
+    samples = read(wrap(rows))
+    rows[0, 1] = 0
+    with pytest.raises(ms.DataError, match="X was changed"):
+        samples.check_unchanged()
