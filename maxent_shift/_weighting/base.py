@@ -84,7 +84,7 @@ class BaseWeighting(Declaration):
     @leaving_no_trace
     def source_over_target(self, X: Any) -> Floats:
         """r for any rows, tempered and clipped."""
-        table = self._table(X)
+        table = self._checked_rows(X)
         return np.exp(self._ratio(table))
 
     @leaving_no_trace
@@ -94,13 +94,14 @@ class BaseWeighting(Declaration):
         For a scheme that weights the source rows only, `X` must be among the rows that it was
         fitted on, in any order.
         """
-        table, samples = self._table(X), read_samples(X, None, sample_weight, X_target, None)
+        table = self._checked_rows(X)
+        samples = read_samples(X, None, sample_weight, X_target, read_y=None)
         kept = slice(None) if samples.kept is None else samples.kept
         if self._ratio.model is None:
             return measure_balance(samples, self._row_weights.look_up(table, kept))
         return measure_balance(samples, np.exp(-self._ratio(table.take(kept))))
 
-    def _table(self, X: Any) -> Table:
+    def _checked_rows(self, X: Any) -> Table:
         """New rows, checked against the columns of the fit."""
         if not hasattr(self, "_ratio"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")

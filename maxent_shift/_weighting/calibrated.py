@@ -74,7 +74,14 @@ def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
     where, seen_is_source, seen_counts = _examples(pooled.counts)
     seen_scores = _scores(model, rows, pooled.table)[where]
     seen = roc_auc_score(seen_is_source, seen_scores, sample_weight=seen_counts)
-    _warn_if_memorised(classifier, seen, roc_auc_score(is_source, scores, sample_weight=counts))
+    unseen = roc_auc_score(is_source, scores, sample_weight=counts)
+    gain = seen - max(unseen, 0.5)
+    if gain > 0.15 or (gain > 0.02 and 1 - seen < (1 - unseen) / 2):
+        warn(
+            f"{_WHAT}, {type(classifier).__name__}, has memorised the rows: its AUC is {seen:.2f} "
+            f"on those it was trained on and {unseen:.2f} on held-out rows. The source rows' "
+            "weights will be too low. Regularise it, as with a larger min_samples_leaf."
+        )
     line = _calibrate(scores, is_source, counts)
     return CalibratedRatio(UserObject("classifier", model), rows, *line)
 
@@ -155,14 +162,3 @@ def _calibrate(scores: Floats, is_source: Ints, counts: Floats) -> tuple[float, 
     if slope <= 0:  # worse than chance on new rows, so it has found no shift
         return 0.0, 0.0
     return slope, float(line.intercept_[0] - slope * centre)
-
-
-def _warn_if_memorised(classifier: Any, seen: float, unseen: float) -> None:
-    """Compare the areas under the ROC curve on training rows and on held-out rows."""
-    gain = seen - max(unseen, 0.5)
-    if gain > 0.15 or (gain > 0.02 and 1 - seen < (1 - unseen) / 2):
-        warn(
-            f"{_WHAT}, {type(classifier).__name__}, has memorised the rows: its AUC is {seen:.2f} "
-            f"on those it was trained on and {unseen:.2f} on held-out rows. The source rows' "
-            "weights will be too low. Regularise it, as with a larger min_samples_leaf."
-        )

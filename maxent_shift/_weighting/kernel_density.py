@@ -115,16 +115,14 @@ def _with_and_without_own_kernel(
 ) -> Floats:
     """The log density at some rows, and below it the same with each row left out."""
     left_out = np.where(is_common(counts), 1.0, counts)[rows]
-    kernel = np.cumsum(counts > 0)[rows] - 1
-    densities = np.empty((2, len(rows)))
-    for block in row_blocks(len(rows), len(mixture.rows)):
+    part = left_out / np.where(counts > 0, counts, 1)[rows]  # of the row's own kernel, if any
+    kernel, densities = np.cumsum(counts > 0)[rows] - 1, np.empty((2, len(rows)))
+    for block in row_blocks(len(rows), mixture.width):
         terms = mixture.log_terms(points[rows[block]])
-        own = np.flatnonzero(left_out[block])
-        own_terms = np.full(len(terms), -np.inf)
-        part = left_out[block][own] / counts[rows[block]][own]
-        own_terms[own] = terms[own, kernel[block][own]] + np.log(part)
+        own = np.arange(len(terms)), kernel[block]
         with np.errstate(divide="ignore"):
-            terms[own, kernel[block][own]] += np.log1p(-part)
+            own_terms = terms[own] + np.log(part[block])
+            terms[own] += np.log1p(-part[block])
         others = _log_sum(terms)
         densities[0, block] = np.logaddexp(others, own_terms)
         densities[1, block] = others - np.log1p(-left_out[block] / counts.sum())
