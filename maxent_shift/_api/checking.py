@@ -90,7 +90,7 @@ def _contains_zero(within: BaseSet) -> bool:
         numeric = numeric_set(within, Layout(3, ("",), ones, lambda: ones))
     except SpecError:
         return False  # the Expect will say what is wrong, if anything is
-    return bool(np.abs(numeric.project(np.zeros(3))).max() <= 1e-7)
+    return bool(np.abs(numeric.project(np.zeros(3), ones)).max() <= 1e-7)
 
 
 def _check(spec: Spec, X: Any, y: Any, X_target: Any) -> Comparison:

@@ -17,9 +17,9 @@ from .._base.process import own_threads
 from .._compile.stages import Compilation, SolvedStage
 from .._compile.statements import Statement
 from .._program.forms import Forms
-from .._results.doubts import divergence_of, first_failure, strain_of
+from .._results.doubts import collinearity_of, divergence_of, first_failure, strain_of
 from .._results.solution import Solution, solution_of
-from .._solve.certificate import Answer
+from .._solve.certificate import Answer, collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
 from .._solve.limits import Limits
 
@@ -69,8 +69,9 @@ class Fit:
         failure = first_failure(solved, several=len(solved) > 1)
         divergence = next(filter(None, (divergence_of(s, options.limits) for s in solved)), None)
         doubt = divergence or (strain_of(solved[-1]) if earlier and not failure else None)
-        solution = solution_of(self.compilation, solved, divergence is not None, doubt)
-        message = " ".join(filter(None, [doubt, failure]))
+        doubts = list(dict.fromkeys(filter(None, [doubt, *map(collinearity_of, solved)])))
+        solution = solution_of(self.compilation, solved, divergence is not None, doubts)
+        message = " ".join(filter(None, [*doubts, failure]))
         if failure and strict:
             raise NotCertifiedError(message, solution)
         if message:
@@ -94,7 +95,7 @@ class Fit:
 
 def _run(forms: Forms, options: Options, start: Floats | None = None) -> Answer:
     answer = solve_program(forms, options, start)
-    if answer.certified:
+    if answer.certified or collinear_entries(forms.program).lost.any():
         return answer
     if forms.program.may_be_infeasible and not options.limits.is_late():
         # If the search is undecided, the solver's own failure is what gets reported.

@@ -7,7 +7,7 @@ text keys, other records or a `UserObject`. Its tag and field names are part of 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, TypeVar
 
 RECORDS: dict[str, type] = {}
@@ -27,11 +27,3 @@ def record(tag: str) -> Callable[[_Class], _Class]:
 def optional_fields(record: Any) -> list[str]:
     """Those marked `optional`: only for show, and saved where older releases do not look."""
     return [field.name for field in fields(record) if field.metadata.get("optional")]
-
-
-@dataclass(frozen=True, eq=False)
-class UserObject:
-    """A user's function or a third-party object, which a file stores by name only."""
-
-    role: str  # names the object where it has no name of its own, as with a lambda
-    value: Any

@@ -61,7 +61,7 @@ class Statement:
         return changed.check_set()
 
     def check_set(self) -> Statement:
-        nearest = self.set.project(np.zeros(self.layout.size))  # refuses a set that is empty
+        nearest = self.set.project(np.zeros(self.layout.size), self.layout.unit)
         distance = np.abs(nearest / self.layout.unit).max()
         if self.value is None and distance > (0 if self.set.is_native else _ROUNDING):
             raise SpecError(

@@ -12,7 +12,8 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.declaration import Declaration
 from .._base.errors import SpecError
-from .._base.records import UserObject, record
+from .._base.records import record
+from .._base.user_objects import UserObject
 from .._data.calling import call_user, row_values
 from .._data.numeric import Numeric
 from .._data.samples import Samples

@@ -10,7 +10,8 @@ import numpy as np
 from .._base.arrays import Name
 from .._base.declaration import seeded_clone
 from .._base.errors import SpecError, listed, warn
-from .._base.records import UserObject, record
+from .._base.records import record
+from .._base.user_objects import UserObject
 from .._data.calling import row_values
 from .._data.column import as_floats, as_type, with_gaps_filled
 from .._data.distinct import distinct_rows

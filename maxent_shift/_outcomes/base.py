@@ -42,6 +42,10 @@ class Outcome(ABC):
         """Each row's second derivative times its change of margins."""
 
     @abstractmethod
+    def root_times(self, means: Floats, change: Floats) -> Floats:
+        """The same for a square root of it, true to its last digits. Changes may be stacked."""
+
+    @abstractmethod
     def variances(self, means: Floats) -> Floats:
         """The variance of each statistic."""
 

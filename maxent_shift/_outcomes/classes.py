@@ -69,6 +69,13 @@ class Classes(Outcome):
             return means[0] * means[1] * change
         return means[1:] * (change - (means[1:] * change).sum(axis=0))
 
+    def root_times(self, means: Floats, change: Floats) -> Floats:
+        """Each class against the mean of those before it."""
+        totals = np.maximum(means.cumsum(axis=0), 1e-300)
+        earlier = np.zeros_like(change)
+        earlier[..., 1:, :] = (means[1:] * change).cumsum(axis=-2)[..., :-1, :] / totals[1:-1]
+        return np.sqrt(means[1:] * totals[:-1] / totals[1:]) * (change - earlier)
+
     def variances(self, means: Floats) -> Floats:
         return means * ((1 - np.eye(len(means))) @ means)  # 1 - p would lose its digits
 

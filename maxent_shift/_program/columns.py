@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -95,7 +95,7 @@ class Columns:
                 np.multiply(block, factor[:, None], out=out[:, span])
         return sp.hstack(parts, format="csr") if sparse else out
 
-    def gram(self, entries: Iterable[tuple[int, int, Floats]], mass: Floats, order: int) -> Floats:
+    def gram(self, entries: Iterable[tuple[int, int, Any]], mass: Floats, order: int) -> Floats:
         """The sum over rows of `kron(mass * C, outer(row))`, from the entries of symmetric Cs."""
         if order == 1:
             ((_, _, weights),) = entries

@@ -6,6 +6,7 @@ the order of theta all live in one small matrix, so none of them copies or fills
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -75,8 +76,10 @@ class Design:
         return (self._to_logits @ theta).reshape(self.n_logits, self.width)
 
     def for_margins(self, theta: Floats) -> Floats:
-        """The same for each margin, which is all that predictions need."""
-        return (self._to_margins @ theta).reshape(self.order, self.width)
+        """The same for each margin, which is all that predictions need. Thetas may be columns."""
+        return (self._to_margins @ theta).T.reshape(
+            self.order * math.prod(theta.shape[1:]), self.width
+        )
 
     def moments(self, sums: Floats) -> Floats:
         """Column sums for the `used_logits`, in the order of theta."""
@@ -85,6 +88,26 @@ class Design:
     def gradient(self, sums: Floats) -> Floats:
         """Column sums for each margin, in the order of theta."""
         return self._from_margins @ sums.ravel()
+
+    def gradients(self, sums: Floats) -> Floats:
+        """The same for the sums of several thetas, as columns."""
+        return self._from_margins @ sums.reshape(-1, self.order * self.width).T
+
+    def magnitudes(self, norms: Floats) -> Floats:
+        """Each entry's size before centring, from the wide columns'. Rounding goes by that."""
+        return abs(self._from_margins) @ np.tile(norms, self.order)
+
+    def fullness(self, filled: Floats) -> Floats:
+        """How many rows fill each entry's own column, from the wide columns' counts."""
+        own = np.where(np.isin(np.arange(self.width), self._ones), 0, filled)
+        counts = (self._from_margins != 0) @ np.tile(own, self.order)
+        return np.where(counts > 0, counts, filled.max())  # an intercept has only the ones
+
+    def repeated(self, gram: Floats) -> Floats:
+        """The same as `hessian`, for one Gram matrix of the wide columns in every margin."""
+        parts = np.split(np.arange(self.order * self.width), self.order)
+        maps = (self._to_margins[part].T for part in parts)
+        return sum((each @ (each @ gram).T for each in maps), np.zeros((self.size, self.size)))
 
     def hessian(self, gram: Floats) -> Floats:
         """A sum of `Columns.gram`, in the order of theta."""

@@ -17,9 +17,11 @@ from .._base.arrays import Floats
 from .._sets.numeric import NumericSet
 from .design import Design
 from .rows import Block, Rows
+from .span import Basis, find_basis
 
 _SAMPLE_SHARE = 16
 _ROWS_PER_COLUMN = 60
+_SLIGHT_RIDGE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Term:
     is_match: bool
 
     def violation(self, residual: Floats) -> float:
-        return float(np.abs((residual - self.set.project(residual)) / self.unit).max())
+        return float(np.abs((residual - self.set.project(residual, self.unit)) / self.unit).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +114,13 @@ class Program:
     def ridge(self) -> Floats:
         return self.joined(lambda term, _: term.set.ridge)
 
+    @cached_property
+    def floor(self) -> float:
+        """No feasible program has an optimum below the most that its sets could charge."""
+        reach = 2 * self.design.n_logits * self.unit + np.abs(self.centre)
+        charge = sum(term.set.most_payment(reach[span]) for term, span in self.spans)
+        return -2 * charge - self.totals.mass - self.totals.prior_loss
+
     @property
     def is_native(self) -> bool:
         """Whether every set has its operators in NumPy, so that a Newton step needs no cvxpy."""
@@ -135,6 +144,17 @@ class Program:
 
     def objective(self, at: Evaluation) -> float:
         return at.value + self.penalty(at.theta, at.residual)
+
+    def slope_towards(self, at: Evaluation, point: Floats) -> float:
+        """The dual's slope along a step, with the sets' kinks replaced by their chord."""
+        step = point - at.theta
+        rise = self.penalty(point, at.residual) - self.penalty(at.theta, at.residual)
+        return float(at.residual @ step + rise - step**2 @ self.ridge / 2)
+
+    def rounding(self, at: Evaluation) -> float:
+        """The error in the dual's value. A conic solver's part of it is far less exact."""
+        size = abs(at.value) + np.abs(at.theta) @ (self.unit + np.abs(self.centre))
+        return float(64 * np.finfo(float).eps * size * (1 if self.is_native else 1e4))
 
     def evaluate(self, theta: Floats, *, hessian: bool = False) -> Evaluation:
         """Value, gradient and perhaps Hessian, in one pass over the rows.
@@ -194,6 +214,14 @@ class Program:
         # One random row from each stretch of rows: sorted, so a memory map is read in order.
         offsets = np.random.default_rng(0).integers(stride, size=n_rows // stride)
         return self.on(self.rows.take(np.arange(len(offsets)) * stride + offsets))
+
+    @cached_property
+    def basis(self) -> Basis | None:
+        """A well-conditioned one, if the columns barely span a direction that no ridge holds."""
+        unheld = np.flatnonzero(self.ridge * self.totals.mass < _SLIGHT_RIDGE * self.unit**2)
+        if len(unheld) < 2:
+            return None
+        return find_basis(self.design, self.rows, getattr(self.subsample, "rows", None), unheld)
 
     def on(self, rows: Rows) -> Program:
         """The same program on other rows. Labels give a Match its new centre."""

@@ -1,13 +1,33 @@
 """What is wrong or doubtful about a solved stage, in words."""
 
 from collections.abc import Sequence
+from itertools import compress
 
+from .._base.arrays import Bools
 from .._base.errors import listed
 from .._compile.stages import SolvedStage
+from .._solve.certificate import collinear_entries
 from .._solve.directions import diverging_terms, newly_certain_share
 from .._solve.limits import Limits
 
 _STRAINED_SHARE = 0.05
+_PART_THEM = "Centre and scale a column before taking its powers, as Moments does, or drop some"
+
+
+def _names(solved: SolvedStage, entries: Bools) -> str:
+    stage = solved.stage
+    names = (name for s in stage.statements for name in s.fitted.moment_names(stage.outcome))
+    return listed(list(compress(names, entries)))
+
+
+def collinearity_of(solved: SolvedStage) -> str | None:
+    faint = collinear_entries(solved.program).faint
+    if not (solved.answer.certified and faint.any()):
+        return None
+    return (
+        f"The features {_names(solved, faint)} are collinear to 12 digits, and what parts them "
+        f"beyond that is taken for rounding error. If it is real, it is not fitted. {_PART_THEM}."
+    )
 
 
 def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None:
@@ -19,6 +39,10 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
     why = f" ({answer.stopped})" if answer.stopped else ""
     limited = "max_iter" in why or "time_limit" in why
     remedy = "Raise that limit" if limited else "Try another solver, a wider set or a narrower clip"
+    collinear = collinear_entries(failed.program)
+    if not limited and collinear.weak.any():
+        names = _names(failed, collinear.lost if collinear.lost.any() else collinear.weak)
+        remedy = f"The features {names} are nearly collinear. {_PART_THEM}"
     return (
         f"{where}The result of {answer.solver} is not certified{why}: gap {found.gap:.1e}, "
         f"violation {found.violation:.1e}, next Newton step {found.newton_step:.1e}, "
@@ -38,7 +62,9 @@ def strain_of(solved: SolvedStage) -> str | None:
 
 
 def divergence_of(solved: SolvedStage, limits: Limits) -> str | None:
-    if limits.is_late() and not solved.answer.certified:
+    if not solved.answer.certified and (
+        limits.is_late() or collinear_entries(solved.program).weak.any()
+    ):
         return None
     names = diverging_terms(solved.program, solved.answer.at.theta)
     if not names:

@@ -9,7 +9,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import MaxentShiftError
 from .._base.process import quietly
-from .._base.records import UserObject
+from .._base.user_objects import UserObject
 from .._data.made_up import MadeUpRows
 from .._data.reading import read_table
 from .._data.table import Table

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import DataError
-from .._base.records import RECORDS, UserObject, optional_fields
+from .._base.records import RECORDS, optional_fields
+from .._base.user_objects import UserObject
 
 
 def _fields(cls: Any) -> dict[str, str]:
@@ -60,8 +61,9 @@ class Writer:
         return {"record": tag, "fields": fields, **extras}
 
     def name(self, item: UserObject) -> str:
+        original = item.original()
         for name, value in self.objects.items():
-            if value is item.value:
+            if value is original:
                 return name
         own = getattr(item.value, "__name__", "")
         name = stem = own if own.isidentifier() else item.role
@@ -69,7 +71,7 @@ class Writer:
         while name in self.objects:
             count += 1
             name = f"{stem}_{count}"
-        self.objects[name] = item.value
+        self.objects[name] = original
         return name
 
 

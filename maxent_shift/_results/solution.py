@@ -125,7 +125,7 @@ def proba_of(solution: Solution, table: Table, *, log: bool = False) -> Floats:
 
 
 def solution_of(
-    compilation: Compilation, solved: Sequence[SolvedStage], separable: bool, doubt: str | None
+    compilation: Compilation, solved: Sequence[SolvedStage], separable: bool, doubts: Sequence[str]
 ) -> Solution:
     answer, notes = solved[-1].answer, list(input_notes(compilation.samples))
     if len(solved) > 1:
@@ -145,7 +145,7 @@ def solution_of(
         answer.iterations,
         answer.polished,
         separable,
-        (*notes, *filter(None, [doubt])),
+        (*notes, *doubts),
     )
 
 

@@ -13,7 +13,7 @@ from .base import BuiltInSet
 from .box import NumericBox
 from .exact import NumericExact
 from .layout import Layout
-from .numeric import Jacobian, NumericSet
+from .numeric import LEAST_BARRIER, Jacobian, NumericSet, Softened
 
 _DUAL_NORM = {1: math.inf, 2: 2}
 
@@ -66,24 +66,64 @@ class NumericBall(NumericSet):
     def dual_term(self, direction: Floats, near: Floats) -> float:
         return float(self.radius * np.linalg.norm(direction, _DUAL_NORM[self.norm]))
 
-    def project(self, point: Floats) -> Floats:
-        length = np.linalg.norm(point, self.norm)
-        if length <= self.radius:
+    def project(self, point: Floats, unit: Floats) -> Floats:
+        if np.linalg.norm(point, self.norm) <= self.radius:
             return point
+        weights = unit**2
         if self.norm == 2:
-            return point * (self.radius / length)
+            return point * self._shrinkage(point, weights)
         # Work with distances below the largest entry, which keep their digits far from the ball.
-        below = np.abs(point).max() - np.abs(point)
-        level = ((np.cumsum(np.sort(below)) + self.radius) / np.arange(1, len(point) + 1)).min()
-        return np.sign(point) * np.maximum(level - below, 0)
+        heights = np.abs(point) / weights
+        below = heights.max() - heights
+        order = below.argsort()
+        level = (((weights * below)[order].cumsum() + self.radius) / weights[order].cumsum()).min()
+        return np.sign(point) * weights * np.maximum(level - below, 0)
 
-    def jacobian(self, point: Floats) -> Jacobian:
-        length = float(np.linalg.norm(point, self.norm))
-        if length <= self.radius:
+    def _shrinkage(self, point: Floats, weights: Floats) -> Floats:
+        """`1 / (1 + price * weights)`, at the price that brings the point to the sphere."""
+        price = (np.linalg.norm(point) / self.radius - 1) / weights.max()
+        for _ in range(100):  # one over the length is concave, so its tangents approach from below
+            shrinkage = 1 / (1 + price * weights)
+            squares = (point * shrinkage) ** 2
+            excess = math.sqrt(total := squares.sum()) / self.radius - 1
+            if not excess > 1e-15:
+                break
+            price += excess * total / (squares @ (weights * shrinkage))
+        return shrinkage
+
+    def jacobian(self, point: Floats, unit: Floats) -> Jacobian:
+        if np.linalg.norm(point, self.norm) <= self.radius:
             return Jacobian(np.ones(len(point)))
         if self.norm == 2:
-            shrink = self.radius / length
-            normal = point * (math.sqrt(shrink) / length)
-            return Jacobian(np.full(len(point), shrink), normal[:, None], -1.0)
-        signs = np.sign(self.project(point))
-        return Jacobian(np.abs(signs), signs[:, None] / np.linalg.norm(signs), -1.0)
+            diagonal = np.sqrt(self._shrinkage(point, unit**2))
+            normal = point * unit * diagonal**3
+        else:
+            normal = np.sign(self.project(point, unit)) * unit
+            diagonal = (normal != 0).astype(np.float64)
+        return Jacobian(diagonal, normal[:, None] / np.linalg.norm(normal))
+
+    def softened(self, direction: Floats, barrier: float, far: Floats) -> Softened:
+        radius, pull = self.radius, self.radius * direction
+        if self.norm == 2:
+            length = math.hypot(barrier, size := math.sqrt(pull @ pull))
+            radial = (1 - math.sqrt(barrier / length)) / (size**2 or 1.0)
+            scale = radius / math.sqrt(barrier + length)
+            residual = pull * (radius / (barrier + length))
+            return residual, lambda: scale * (np.eye(len(pull)) - radial * np.outer(pull, pull))
+        # The residual is a mixture of the corners, and the barrier is on their shares.
+        barrier = max(barrier, LEAST_BARRIER * (top := np.abs(pull).max()))
+        below, level = (top - np.concatenate([pull, -pull])) / barrier, 1.0
+        for _ in range(100):  # one over the total is concave, as in `_shrinkage`
+            total = (shares := 1 / (level + below)).sum()
+            if not total > 1 + 1e-8:
+                break
+            level += total * (total - 1) / (shares @ shares)
+        # The last step is taken in the shares themselves, which is exact to rounding by now.
+        shares -= (total - 1) * shares**2 / (shares @ shares)
+
+        def root() -> Floats:
+            corners = radius * np.vstack([np.eye(len(pull)), -np.eye(len(pull))])
+            spread = corners - shares**2 @ corners / (shares @ shares)
+            return spread * shares[:, None] / math.sqrt(barrier)
+
+        return radius * (shares[: len(pull)] - shares[len(pull) :]), root

@@ -13,7 +13,7 @@ from .._base.declaration import describe
 from .._base.errors import SpecError
 from .base import BuiltInSet
 from .layout import Layout
-from .numeric import Jacobian, NumericSet
+from .numeric import Jacobian, NumericSet, Softened
 
 
 class Box(BuiltInSet):
@@ -71,7 +71,6 @@ class SamplingError(BuiltInSet):
 
 
 class NumericBox(NumericSet):
-    is_separable = True
     ends: tuple[Floats, Floats]
 
     def __init__(self, lower: Floats, upper: Floats) -> None:
@@ -104,8 +103,19 @@ class NumericBox(NumericSet):
     def admissible(self, direction: Floats) -> Floats:
         return np.where(np.isinf(np.where(direction < 0, *self.ends)), 0.0, direction)
 
-    def project(self, point: Floats) -> Floats:
+    def project(self, point: Floats, unit: Floats) -> Floats:
         return np.minimum(np.maximum(point, self.ends[0]), self.ends[1])
 
-    def jacobian(self, point: Floats) -> Jacobian:
+    def jacobian(self, point: Floats, unit: Floats) -> Jacobian:
         return Jacobian(((point > self.ends[0]) & (point < self.ends[1])).astype(np.float64))
+
+    def softened(self, direction: Floats, barrier: float, far: Floats) -> Softened:
+        lower, upper = self._finite_ends
+        lower, upper = lower - far * np.isinf(self.ends[0]), upper + far * np.isinf(self.ends[1])
+        half = (upper - lower) / 2
+        pull = np.abs(half * direction)
+        length = np.hypot(barrier, pull)
+        # Measured from the nearer end, the residual keeps its digits.
+        inside = half * barrier * (1 + barrier / (length + pull)) / (barrier + length)
+        root = half * np.sqrt(barrier / length / (barrier + length))
+        return np.where(direction < 0, lower + inside, upper - inside), lambda: np.diag(root)

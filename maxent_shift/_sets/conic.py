@@ -48,7 +48,7 @@ class ConicSet(NumericSet):
         gain = self._slope @ scaled - self._price * cost
         self._furthest = cp.Problem(cp.Maximize(gain), [*inside, cp.abs(apart) <= 1])
         self._latest: tuple[bytes, Floats] | None = None
-        self.project(np.zeros(len(unit)))  # refuses a set that is empty
+        self.project(np.zeros(len(unit)), unit)  # refuses a set that is empty
 
     @classmethod
     def of(cls, constraints: Callable[[Any], Any], title: str, layout: Layout) -> ConicSet:
@@ -109,13 +109,13 @@ class ConicSet(NumericSet):
         size = np.abs(slope).max() or float(self._pays)
         if size == 0:
             return 0.0
-        self._point.value = self.project(near) / self._unit
+        self._point.value = self.project(near, self._unit) / self._unit
         self._slope.value, self._price.value = slope / size, 1 / size
         furthest = self._optimum(self._furthest)
         return float(direction @ furthest) - self.payment(furthest)
 
-    def project(self, point: Floats) -> Floats:
-        """The nearest point, with each entry measured in its own unit."""
+    def project(self, point: Floats, unit: Floats) -> Floats:
+        """Always in the constraint's own units, since only native sets are asked for others."""
         key = point.tobytes() + values_of(self.parameters)
         if self._latest is None or self._latest[0] != key:
             self._point.value = point / self._unit
@@ -137,13 +137,13 @@ class ConicSet(NumericSet):
         return ConicSet(self._title, self._unit, self._residual, cp.Constant(0.0), limits)
 
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
-        return self.project(residual)
+        return self.project(residual, unit)
 
     def _optimum(self, problem: Any) -> Floats:
         if not solve_small(problem):
             raise SpecError(
-                f"{self._title} is empty, or Clarabel cannot work with it (status "
-                f"{problem.status}). Check that its constraints can hold together."
+                f"{self._title} is empty, or Clarabel cannot work with it. Check that its "
+                "constraints can hold together, and standardise features of very unlike sizes."
             )
         return self._scaled.value * self._unit
 

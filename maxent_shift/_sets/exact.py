@@ -20,7 +20,7 @@ class Exact(BuiltInSet):
 
 
 class NumericExact(NumericSet):
-    is_smooth = is_separable = True
+    is_smooth = True
 
     def constraints(self, residual: Any) -> list[Any]:
         return [residual == 0]
@@ -31,5 +31,5 @@ class NumericExact(NumericSet):
     def dual_term(self, direction: Floats, near: Floats) -> float:
         return 0.0
 
-    def project(self, point: Floats) -> Floats:
+    def project(self, point: Floats, unit: Floats) -> Floats:
         return np.zeros_like(point)

@@ -7,32 +7,37 @@ The primal keeps the residual e within the set, and may pay for it as well. The 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
+from .._base.arrays import Floats
 
-from .._base.arrays import Floats, Matrix
+Softened: TypeAlias = tuple[Floats, Callable[[], Floats]]
+LEAST_BARRIER = 1e-14  # of a dual term: with less, its kinks are narrower than rounding error
 
 
 @dataclass(frozen=True)
 class Jacobian:
-    """The derivative of a projection: `diag(diagonal) + sign * basis @ basis.T`."""
+    """A projection's derivative, in its units: `D @ P @ D`, for a diagonal D and a projector P.
+
+    P takes away the directions of an orthonormal `basis`, or with `keeps` all the others.
+    """
 
     diagonal: Floats
-    basis: Matrix = None
-    sign: float = 1.0
+    basis: Floats | None = None
+    keeps: bool = False
 
-    def times(self, vector: Floats) -> Floats:
-        product = self.diagonal * vector
+    def root_times(self, vectors: Floats) -> Floats:
+        """`P @ D` times a vector, or times each row of a matrix."""
+        scaled = vectors * self.diagonal
         if self.basis is None:
-            return product
-        return product + self.sign * (self.basis @ (vector @ self.basis))
+            return scaled
+        along = scaled @ self.basis @ self.basis.T
+        return along if self.keeps else scaled - along
 
-    def dense(self) -> Floats:
-        matrix = np.diag(self.diagonal)
-        return matrix if self.basis is None else matrix + self.sign * (self.basis @ self.basis.T)
+    def times(self, vectors: Floats) -> Floats:
+        return self.root_times(vectors) * self.diagonal
 
 
 class NumericSet(ABC):
@@ -41,7 +46,6 @@ class NumericSet(ABC):
     ridge = 0.0  # the dual term's curvature, which Newton's method adds to the Hessian
     is_smooth = False  # the dual term is that ridge and nothing more
     is_native = True  # it needs no cvxpy to project, and has a `jacobian`
-    is_separable = False  # a product of intervals
     is_hard = True  # some residuals are ruled out
     is_round = False  # with no corners, it tells apart thetas that predict alike
     surrounds_zero = False  # so that a Match has finite multipliers
@@ -70,11 +74,19 @@ class NumericSet(ABC):
         """`near` is a residual close to the optimal one."""
 
     @abstractmethod
-    def project(self, point: Floats) -> Floats:
-        """The nearest point of the set."""
+    def project(self, point: Floats, unit: Floats) -> Floats:
+        """The nearest point of the set, with each entry measured in its own unit."""
 
-    def jacobian(self, point: Floats) -> Jacobian:
+    def jacobian(self, point: Floats, unit: Floats) -> Jacobian:
         """For a native set that is not smooth."""
+        raise NotImplementedError
+
+    def softened(self, direction: Floats, barrier: float, far: Floats) -> Softened:
+        """For the same: the rounded dual term's gradient, and how to get a root of its Hessian.
+
+        The residual is kept off the set's edge by `barrier` times a log barrier. An open side is
+        closed at the distance `far`.
+        """
         raise NotImplementedError
 
     def payment(self, residual: Floats) -> float:
@@ -94,4 +106,4 @@ class NumericSet(ABC):
 
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
         """The residual, moved by its rounding error to where theta is exactly optimal."""
-        return self.project(residual - theta * (unit if self.is_separable else unit.min()) ** 2)
+        return self.project(residual - theta * unit**2, unit)

@@ -12,8 +12,9 @@ from scipy.optimize import isotonic_regression
 from .._base.arrays import Floats
 from .._base.errors import SpecError
 from .base import BuiltInSet
+from .box import NumericBox
 from .layout import Layout
-from .numeric import Jacobian, NumericSet
+from .numeric import LEAST_BARRIER, Jacobian, NumericSet, Softened
 
 
 class _Ordered(BuiltInSet):
@@ -70,21 +71,33 @@ class NumericOrder(NumericSet):
         return 0.0
 
     def admissible(self, direction: Floats) -> Floats:
-        return direction - self.project(direction)  # Moreau: the projection on the polar cone
+        # Moreau: what a projection on the cone leaves is the projection on its polar.
+        return direction - self.project(direction, np.ones(len(direction)))
 
-    def _fits(self, point: Floats) -> list[Any]:
-        series = point.reshape(-1, self.width).T
-        return [isotonic_regression(means, increasing=self.rises) for means in series]
+    def _fits(self, point: Floats, unit: Floats) -> list[Any]:
+        series = zip(*(a.reshape(-1, self.width).T for a in (point, unit**-2)), strict=True)
+        return [isotonic_regression(means, weights=w, increasing=self.rises) for means, w in series]
 
-    def project(self, point: Floats) -> Floats:
-        return np.column_stack([fit.x for fit in self._fits(point)]).ravel()
+    def project(self, point: Floats, unit: Floats) -> Floats:
+        return np.column_stack([fit.x for fit in self._fits(point, unit)]).ravel()
 
-    def jacobian(self, point: Floats) -> Jacobian:
+    def jacobian(self, point: Floats, unit: Floats) -> Jacobian:
         """Each run of pooled groups moves as its average."""
-        basis = []
-        for feature, fit in enumerate(self._fits(point)):
-            for start, stop in pairwise(fit.blocks):
-                run = np.zeros(len(point))
-                run[np.arange(start, stop) * self.width + feature] = (stop - start) ** -0.5
-                basis.append(run)
-        return Jacobian(np.zeros(len(point)), np.column_stack(basis))
+        runs = [
+            np.arange(start, stop) * self.width + feature
+            for feature, fit in enumerate(self._fits(point, unit))
+            for start, stop in pairwise(fit.blocks)
+        ]
+        basis = np.zeros((len(point), len(runs)))
+        for column, run in zip(basis.T, runs, strict=True):
+            column[run] = 1 / unit[run]
+        return Jacobian(np.ones(len(point)), basis / np.linalg.norm(basis, axis=0), keeps=True)
+
+    def softened(self, direction: Floats, barrier: float, far: Floats) -> Softened:
+        """The cone is a box in the first group's means and the steps between groups."""
+        size, first = len(direction), np.arange(len(direction)) < self.width
+        steps = np.kron(np.tri(size // self.width), np.eye(self.width)) * (1 if self.rises else -1)
+        box = NumericBox(np.where(first, -np.inf, 0.0), np.full(size, np.inf))
+        barrier = max(barrier, LEAST_BARRIER * float(np.abs(direction) @ far))
+        residual, root = box.softened(direction @ steps, barrier, far)
+        return steps @ residual, lambda: root() @ steps.T

@@ -37,7 +37,7 @@ class Ridge(BuiltInSet):
 class NumericRidge(NumericSet):
     """In cvxpy the scale goes inside the squares, which keeps the solver's helpers near 1."""
 
-    is_smooth = is_separable = is_round = surrounds_zero = True
+    is_smooth = is_round = surrounds_zero = True
     is_hard = False
 
     def __init__(self, strength: float) -> None:
@@ -58,7 +58,7 @@ class NumericRidge(NumericSet):
     def dual_term(self, direction: Floats, near: Floats) -> float:
         return float(self.ridge / 2 * direction @ direction)
 
-    def project(self, point: Floats) -> Floats:
+    def project(self, point: Floats, unit: Floats) -> Floats:
         return point
 
     def payment(self, residual: Floats) -> float:

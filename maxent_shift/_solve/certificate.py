@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from .._base.arrays import Bools
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._program.program import Evaluation, Program
-from .curvature import DenseCurvature, curvature_at, has_dense_hessian, hessian_at
-from .step import newton_point
+from .._program.program import Evaluation, Program, Term
+from .curvature import (
+    DenseCurvature,
+    ImplicitCurvature,
+    dense_curvature,
+    has_dense_hessian,
+    hessian_at,
+)
+from .step import newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
+_SLIGHT = 1e-10  # of a moment: more than any direction that is lost in rounding can move it
 
 
 @record("certificate")
@@ -87,29 +96,41 @@ class Answer:
         return math.inf if np.isnan(worst) else float(worst)
 
 
-def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
-    """Judge a theta that is admissible, so that the dual is finite at it."""
-    if not np.isfinite([at.value, *at.residual]).all():
-        return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
+def values_at(program: Program, at: Evaluation) -> tuple[float, float, float]:
+    """The primal value of the model at theta, the dual value, and the second less the first."""
     payment = sum(term.set.payment(at.residual[span]) for term, span in program.spans)
     penalty = program.penalty(at.theta, at.residual)
     # The model's entropy is exactly value - theta . residual. So the gap can be formed without
     # subtracting two nearly equal totals.
     slope = float(at.theta @ at.residual)
-    primal, dual = at.value - slope - payment, at.value + penalty
-    gap = abs(slope + penalty + payment)
-    violation = max((term.violation(at.residual[s]) for term, s in program.spans), default=0.0)
+    return at.value - slope - payment, at.value + penalty, slope + penalty + payment
+
+
+def violation_at(program: Program, at: Evaluation) -> float:
+    return max((term.violation(at.residual[span]) for term, span in program.spans), default=0.0)
+
+
+def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
+    """Judge a theta that is admissible, so that the dual is finite at it."""
+    if not np.isfinite([at.value, *at.residual]).all():
+        return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
+    primal, dual, gap = values_at(program, at)
+    gap = abs(gap)
+    violation = violation_at(program, at)
     close = gap <= tol * max(1.0, abs(dual)) and violation <= tol
     # Without a Hessian the step is costly, and by then it could not change the verdict.
-    step = _newton_step(program, at) if close or has_dense_hessian(program) else math.nan
+    wanted = (close or has_dense_hessian(program)) and not collinear_entries(program).lost.any()
+    step = _newton_step(program, at) if wanted else math.nan
     certified = bool(close and step <= LARGEST_STEP)
     return Certificate(primal, dual, gap, violation, step, tol, certified)
 
 
 def _newton_step(program: Program, at: Evaluation) -> float:
     """How far one more Newton step would move any probability."""
-    some = program.subsample if at.hessian is None and has_dense_hessian(program) else None
-    if some is not None:
+    if not has_dense_hessian(program):
+        point = newton_point(program, at, ImplicitCurvature(program, at.theta, 1e-4))
+        return program.largest_move(at.theta, point)
+    if at.hessian is None and program.basis is None and (some := program.subsample):
         # Some rows have less curvature than all of them, so their Hessian overstates the step.
         # If even that is well within the limit, the costly full Hessian is not needed.
         hessian = hessian_at(some, at.theta) * (some.totals.count / program.totals.count)
@@ -117,5 +138,28 @@ def _newton_step(program: Program, at: Evaluation) -> float:
         overstated = program.largest_shift(newton_point(program, at, part) - at.theta)
         if overstated <= LARGEST_STEP / 5:
             return overstated
-    curvature = curvature_at(program, at, accuracy=1e-4)
-    return program.largest_move(at.theta, newton_point(program, at, curvature))
+    point, _ = unhindered_point(program, at, dense_curvature(program, at))
+    return program.largest_move(at.theta, point)
+
+
+class Collinear(NamedTuple):
+    """Entries whose columns are nearly collinear, and whose sets are too tight to ignore that."""
+
+    weak: Bools
+    faint: Bools  # what little parts them was taken for rounding error
+    lost: Bools  # no Newton step can see what parts them
+
+
+def collinear_entries(program: Program) -> Collinear:
+    def is_tight(term: Term, _: slice) -> bool:
+        if not term.set.is_hard:
+            return term.set.payment(_SLIGHT * term.unit) > program.totals.mass
+        return max(term.violation(sign * _SLIGHT * term.unit) for sign in (-1, 1)) > _SLIGHT / 10
+
+    none, dense = np.zeros(program.design.size, dtype=bool), has_dense_hessian(program)
+    # Whichever of the two tests is the cheaper comes first.
+    tight = none if dense and program.basis is None else program.joined(is_tight) > 0
+    if not tight.any() or (basis := program.basis) is None:
+        return Collinear(none, none, none)
+    lost = basis.lost if dense else basis.weak
+    return Collinear(basis.weak & tight, basis.faint & tight, lost & tight)

@@ -21,6 +21,14 @@ from .newton import solve_newton
 _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
     "CLARABEL": [
         {**TIGHT_CLARABEL, "max_step_fraction": 0.8, "max_iter": 300},
+        # After one short step Clarabel changes its scaling, and with many cones it then stalls.
+        {
+            **TIGHT_CLARABEL,
+            "max_step_fraction": 0.8,
+            "max_iter": 100,
+            "min_switch_step_length": 1e-8,
+            "min_terminate_step_length": 1e-8,
+        },
         {**TIGHT_CLARABEL, "max_step_fraction": 0.95, "equilibrate_enable": False},
         {**TIGHT_CLARABEL, "max_step_fraction": 0.6, "max_iter": 500},
     ],
@@ -30,6 +38,7 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
     ],
     "SCS": [{"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 20_000}],
 }
+_MOST_ROWS_TO_RETRY = 20_000  # with more, another attempt costs minutes and polishing does not
 _ITERATION_OPTION = {"CLARABEL": "max_iter", "ECOS": "max_iters", "SCS": "max_iters"}
 _TIME_OPTION = {"CLARABEL": "time_limit", "SCS": "time_limit_secs"}
 
@@ -66,7 +75,9 @@ def solve_conic(forms: Forms, form: str, solver: str, limits: Limits, *, polish:
         found.append((replace(answer, stopped=status), usable))
         if stopped or (program.may_be_infeasible and attempt.status in cp.settings.INF_OR_UNB):
             break
-    best, usable = min(found, key=lambda pair: pair[0].shortfall())
+        if polish and usable and program.rows.n_rows > _MOST_ROWS_TO_RETRY:
+            break
+    best, usable = min(found, key=lambda pair: (not pair[1], pair[0].shortfall()))
     if stopped:
         return replace(best, stopped=stopped)  # a user's limit is not worked around
     # Polishing mends an answer; it does not stand in for a solver that gave none.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -13,43 +14,53 @@ from .._base.arrays import Floats
 from .._base.errors import SpecError
 from .._program.program import Evaluation, Program
 from .._program.rows import Block
+from .._program.span import root_of
 from .._sets.numeric import Jacobian
 
 MOST_DENSE = 1200
+ABOVE_ROUNDING = 1e-13  # the least damping that a Hessian of collinear columns needs
 _MOST_DENSE_FOR_CVXPY = 5000
 _CG_STEPS = 2000
 _MOST_PRODUCTS = 20_000  # for one Newton step
-Extra: TypeAlias = Sequence[tuple[slice, Floats, Jacobian]]  # adds weights * Jacobian on a span
+Extra: TypeAlias = Sequence[tuple[slice, Floats, Jacobian]]  # on a span: a Jacobian, and its unit
 
 
-class Curvature(Protocol):
+class Curvature(ABC):
     """The Hessian of the dual's smooth part, with the ridge, made positive definite."""
 
     diagonal: Floats
 
+    @abstractmethod
     def times(self, vector: Floats) -> Floats: ...
 
+    def square_of_damping(self, vector: Floats) -> float:
+        """The part of `square` that is there only to stay above rounding."""
+        return 0.0
+
+    def square(self, vector: Floats) -> float:
+        return max(float(vector @ self.times(vector)), 0.0)
+
+    @abstractmethod
     def solve(self, vector: Floats, extra: Extra = ()) -> Floats: ...
 
 
-def _added_diagonal(program: Program, diagonal: Floats, damping: float) -> Floats:
-    """The ridge, and a damping that is at least above rounding, for collinear or empty columns."""
-    empty = diagonal <= 0
-    floor = np.where(empty, 1e-10, 1e-20) * program.unit**2 / program.totals.mass
-    return (
-        program.ridge
-        + np.where(empty & (program.ridge > 0), 0, floor)
-        + (1e-13 + damping * (program.ridge == 0)) * np.abs(diagonal)
-    )
+def _damping(program: Program, diagonal: Floats, unit: Floats, share: Floats | float) -> Floats:
+    """A share of the Hessian's diagonal, and a little for columns whose curvature has vanished."""
+    floor = np.maximum(1e-7 * share, 1e-10 * (diagonal <= 0) * (program.ridge == 0))
+    return share * np.abs(diagonal) + floor * unit**2 / program.totals.mass
 
 
-class DenseCurvature:
-    def __init__(self, matrix: Floats) -> None:
-        self.matrix, self.diagonal = matrix, matrix.diagonal()
+class DenseCurvature(Curvature):
+    def __init__(self, matrix: Floats, damped: Floats | float = 0.0) -> None:
+        self.matrix, self.diagonal, self._damped = matrix, matrix.diagonal(), damped
+
+    def square_of_damping(self, vector: Floats) -> float:
+        return float(np.sum(self._damped * vector**2))
 
     @classmethod
     def of(cls, program: Program, hessian: Floats, damping: float = 0.0) -> DenseCurvature:
-        return cls(hessian + np.diag(_added_diagonal(program, hessian.diagonal(), damping)))
+        damped = _damping(program, hessian.diagonal(), program.unit, ABOVE_ROUNDING + damping)
+        return cls(hessian + np.diag(program.ridge + damped), damped * (damping == 0))
 
     def times(self, vector: Floats) -> Floats:
         return self.matrix @ vector
@@ -57,8 +68,8 @@ class DenseCurvature:
     def factor(self, extra: Extra = ()) -> Floats:
         """The lower Cholesky factor, damped further if rounding has made that necessary."""
         matrix = self.matrix.copy()
-        for span, weights, jacobian in extra:
-            matrix[span, span] += weights[:, None] * jacobian.dense()
+        for span, unit, jacobian in extra:
+            matrix[span, span] += jacobian.times(np.diag(unit)) * unit
         for damping in 10.0 ** np.arange(-12, 1):
             lower, failed = scipy.linalg.lapack.dpotrf(matrix, lower=True)
             if not failed:
@@ -78,7 +89,49 @@ class DenseCurvature:
         return DenseCurvature(self.matrix + gain - np.outer(pushed, pushed) / (pushed @ step))
 
 
-class ImplicitCurvature:
+class RootCurvature(DenseCurvature):
+    """Held as a square root, and damped in a basis where nearly collinear columns lie apart."""
+
+    def __init__(self, program: Program, theta: Floats, damping: float) -> None:
+        design, predict = program.design, program.predicting(theta)
+
+        def weigh(block: Block, margins: Floats) -> Floats:
+            return design.outcome.root_times(predict(block), margins) * np.sqrt(block.mass)
+
+        root = root_of(design, program.rows, np.arange(design.size), weigh)
+        inverse, apart, share = np.eye(design.size), root, np.full(design.size, damping)
+        if (basis := program.basis) is not None:
+            inverse[np.ix_(basis.entries, basis.entries)] = basis.root
+            # An exactly collinear column is damped as it stands, but so lightly that the weakest
+            # direction stays open through it: its set may be the only one that lets theta go there.
+            apart = np.where(
+                basis.flat, root / inverse.diagonal(), np.linalg.solve(inverse.T, root.T).T
+            )
+            share[basis.flat] *= min(1e9 * basis.least**2, 1.0)
+        unit = program.unit / np.linalg.norm(inverse, axis=0)
+        damped = np.sqrt(_damping(program, (apart**2).sum(axis=0), unit, share))[:, None] * inverse
+        self.root = np.vstack([root, np.diag(np.sqrt(program.ridge)), damped])
+        self._damped_rows = damped * (damping <= ABOVE_ROUNDING)
+        self.diagonal = (self.root**2).sum(axis=0)
+
+    def times(self, vector: Floats) -> Floats:
+        return self.root @ vector @ self.root
+
+    def square(self, vector: Floats) -> float:
+        return float(np.sum((self.root @ vector) ** 2))
+
+    def square_of_damping(self, vector: Floats) -> float:
+        return float(np.sum((self._damped_rows @ vector) ** 2))
+
+    def factor(self, extra: Extra = ()) -> Floats:
+        parts = [self.root]
+        for span, unit, jacobian in extra:
+            parts.append(np.zeros((len(unit), len(self.diagonal))))
+            parts[-1][:, span] = jacobian.root_times(np.diag(unit)).T
+        return np.transpose(np.linalg.qr(np.vstack(parts), mode="r"))
+
+
+class ImplicitCurvature(Curvature):
     """Each product is one pass over the rows, and systems go to conjugate gradients."""
 
     def __init__(
@@ -95,7 +148,8 @@ class ImplicitCurvature:
         self._rows = program.rows.keeping(program.predicting(theta))
         sums = self._rows.reduce(lambda b: b.columns.squares(outcome.variances(b.kept) * b.mass))
         diagonal = program.design.squares(*sums)
-        self._added = _added_diagonal(program, diagonal, damping)
+        share = ABOVE_ROUNDING + damping * (program.ridge == 0)
+        self._added = program.ridge + _damping(program, diagonal, program.unit, share)
         self.diagonal = diagonal + self._added
 
     def times(self, vector: Floats) -> Floats:
@@ -110,8 +164,8 @@ class ImplicitCurvature:
 
     def solve(self, vector: Floats, extra: Extra = ()) -> Floats:
         diagonal = self.diagonal.copy()
-        for span, weights, jacobian in extra:
-            diagonal[span] += weights * jacobian.diagonal
+        for span, unit, jacobian in extra:
+            diagonal[span] += 0 if jacobian.keeps else (unit * jacobian.diagonal) ** 2
         scale = diagonal**-0.5
 
         def product(scaled: Floats) -> Floats:
@@ -120,8 +174,8 @@ class ImplicitCurvature:
                 raise TimeoutError
             direction = scale * scaled
             result = self.times(direction)
-            for span, weights, jacobian in extra:
-                result[span] += weights * jacobian.times(direction[span])
+            for span, unit, jacobian in extra:
+                result[span] += unit * jacobian.times(unit * direction[span])
             return scale * result
 
         operator = LinearOperator((len(vector),) * 2, matvec=product, dtype=np.float64)
@@ -150,15 +204,8 @@ def hessian_at(program: Program, theta: Floats) -> Floats:
     return hessian
 
 
-def curvature_at(
-    program: Program,
-    at: Evaluation,
-    accuracy: float,
-    damping: float = 0.0,
-    is_late: Callable[[], bool] = bool,
-) -> Curvature:
-    """`accuracy` and `is_late` say when an iterative solve ends."""
-    if not has_dense_hessian(program):
-        return ImplicitCurvature(program, at.theta, accuracy, damping, is_late)
+def dense_curvature(program: Program, at: Evaluation, damping: float = 0.0) -> DenseCurvature:
+    if program.basis is not None:
+        return RootCurvature(program, at.theta, ABOVE_ROUNDING + damping)
     hessian = hessian_at(program, at.theta) if at.hessian is None else at.hessian
     return DenseCurvature.of(program, hessian, damping)

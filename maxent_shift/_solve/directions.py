@@ -11,39 +11,45 @@ import numpy as np
 from .._base.arrays import Bools, Floats
 from .._program.program import Evaluation, Program
 from .._program.rows import Block
+from .._program.span import FAINT, even_weights, root_of
 from .curvature import DenseCurvature, has_dense_hessian, hessian_at
 from .step import newton_point
 
 _NULL = 1e-11
-_FAINT = 1e-8
+_SLIGHT = 1e-8
 _CERTAIN = 1e-3  # a certified model can leave this much on the wrong side of a separation
 _CERTAIN_WITHOUT_LABELS = 1e-7
 
 
-def _even_weights(block: Block) -> Floats:
-    """Weights that make every row count alike, whatever its ratio."""
-    return block.counts / block.columns.largest_rho() ** 2
+def _free_directions(
+    program: Program, entries: Bools, live: Callable[[Block], Floats]
+) -> tuple[Floats, Floats]:
+    """The directions of some entries that part no two live classes of any row.
+
+    They come as an orthonormal basis for the variables theta * scale, with that scale.
+    """
+    design, outcome = program.design, program.design.outcome
+    if program.basis is None:
+
+        def sums(block: Block) -> tuple[Floats]:
+            curvature = outcome.curvature(live(block))
+            return (block.columns.gram(curvature, even_weights(block), design.order),)
+
+        return _null_space(design.hessian(program.rows.reduce(sums)[0])[np.ix_(entries, entries)])
+
+    def weigh(block: Block, margins: Floats) -> Floats:
+        return outcome.root_times(live(block), margins) * np.sqrt(even_weights(block))
+
+    root = root_of(design, program.rows, np.flatnonzero(entries), weigh)
+    scale = np.where(root.any(axis=0), np.linalg.norm(root, axis=0), 1.0)
+    _, values, axes = np.linalg.svd(root / scale)
+    return axes[values < FAINT].T, scale
 
 
-def _gram(program: Program, live: Callable[[Block], Floats]) -> Floats:
-    """The Gram matrix of the logit differences between each row's live classes."""
-    design = program.design
-
-    def sums(block: Block) -> tuple[Floats]:
-        entries = design.outcome.curvature(live(block))
-        return (block.columns.gram(entries, _even_weights(block), design.order),)
-
-    return design.hessian(program.rows.reduce(sums)[0])
-
-
-def _null_space(gram: Floats, scale: Floats) -> Floats:
-    """An orthonormal basis of the null space, for the variables theta * scale."""
+def _null_space(gram: Floats) -> tuple[Floats, Floats]:
+    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
     values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
-    return vectors[:, values <= _NULL * max(values[-1], 1.0)]
-
-
-def _scale(gram: Floats) -> Floats:
-    return np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    return vectors[:, values <= _NULL * max(values[-1], 1.0)], scale
 
 
 def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
@@ -57,12 +63,10 @@ def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
         return theta
     for part in filter(None, (program.subsample, program)):
         hessian = hessian_at(part, theta) if at.hessian is None else at.hessian
-        if not _null_space(hessian[np.ix_(free, free)], _scale(hessian)[free]).size:
+        if not _null_space(hessian[np.ix_(free, free)])[0].size:
             return theta  # the usual case, known without another pass over the rows
     n_logits = program.design.n_logits
-    gram = _gram(program, lambda block: np.ones((n_logits, len(block.mass))))[np.ix_(free, free)]
-    scale = _scale(gram)
-    basis = _null_space(gram, scale)
+    basis, scale = _free_directions(program, free, lambda b: np.ones((n_logits, len(b.mass))))
     if not basis.size:
         return theta
     away = theta - program.anchor
@@ -74,7 +78,7 @@ def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
     # towards the anchor follows those, and is too weak to leave them.
     pull = np.zeros_like(hessian)
     stretched = basis * scale[:, None]
-    pull[np.ix_(free, free)] = _FAINT / program.totals.count * stretched @ stretched.T
+    pull[np.ix_(free, free)] = _SLIGHT / program.totals.count * stretched @ stretched.T
     pulled = replace(at, residual=at.residual + pull @ away)
     moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull), accuracy=1e-6)
     # Where a corner blocks it, the pull has strained theta a little. A step without it lets go.
@@ -117,14 +121,11 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
         return []
     part = np.zeros(len(theta))
     if has_dense_hessian(program):
-        pairs = np.ix_(suspects, suspects)
-        gram = _gram(program, live)[pairs]
-        scale = _scale(gram)
-        basis = _null_space(gram, scale)
+        basis, scale = _free_directions(program, suspects, live)
         part[suspects] = basis @ (theta[suspects] * scale @ basis) / scale
     else:  # only single columns, and the case where every row is certain, can be seen
         sums = program.rows.reduce(
-            lambda b: b.columns.squares(design.outcome.variances(live(b)) * _even_weights(b))
+            lambda b: b.columns.squares(design.outcome.variances(live(b)) * even_weights(b))
         )
         part = np.where(suspects & (design.squares(*sums) == 0), theta, 0.0)
     if not part.any() or program.largest_shift(part) < 0.25:

@@ -30,9 +30,7 @@ _MEMORY = 10
 def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate) -> Answer:
     at = program.evaluate(program.admissible(program.anchor))
     # Without a schedule, steps are in each feature's own unit, and their length adapts.
-    metric = program.joined(
-        lambda term, _: term.unit**2 if term.set.is_separable else np.mean(term.unit**2)
-    )
+    metric = program.unit**2
     recent = deque([program.objective(at)], maxlen=_MEMORY)
     rate, threshold, iterations = 1.0, limits.tol, 0
     with limits.progress("GRADIENT") as advance:
@@ -87,6 +85,6 @@ def _proximal_step(program: Program, at: Evaluation, rates: Floats) -> Floats:
         lambda term, span: (
             moved[span]
             if term.set.is_smooth
-            else rates[span] * (term.set.project(probe[span]) - probe[span])
+            else rates[span] * (term.set.project(probe[span], rates[span] ** -0.5) - probe[span])
         )
     )

@@ -6,32 +6,35 @@ updates improve. Most passes over the rows then need no more than two matrix-vec
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain, islice, pairwise
 
 import numpy as np
+from scipy.optimize import brentq
 
 from .._base.arrays import Floats
 from .._base.process import own_threads
 from .._program.program import Evaluation, Program
-from .certificate import Answer, certify
+from .certificate import Answer, certify, values_at, violation_at
 from .curvature import (
     Curvature,
     DenseCurvature,
     ImplicitCurvature,
-    curvature_at,
+    dense_curvature,
     has_dense_hessian,
     hessian_at,
 )
 from .limits import Limits
 from .line_search import best_length
-from .step import newton_point
+from .step import unhindered_point
 
 _USUAL_MOST = 500
+
 _MOST_ROUGH_STEPS = 25
 _MOST_DENSE_ROUGH = 500
-_ROUNDING = 64 * np.finfo(float).eps
 
 
 @own_threads()
@@ -49,7 +52,41 @@ def solve_newton(program: Program, limits: Limits, start: Floats | None = None) 
             if stopped or (certificate.certified and certificate.newton_step <= 20 * limits.tol):
                 break
             accuracy = min(accuracy, descent.decrement) / 100
-    return replace(min(found, key=Answer.shortfall), iterations=descent.iterations, stopped=stopped)
+    best = min(found, key=Answer.shortfall)
+    if not best.certified and not limits.reached(descent.iterations, math.inf):
+        for at in islice(_without_gap(program, descent.visited, limits.tol), 5):
+            if (certificate := certify(program, at, limits.tol)).certified:
+                best = replace(best, at=at, certificate=certificate)
+                break
+    return replace(best, iterations=descent.iterations, stopped=stopped)
+
+
+def _without_gap(program: Program, visited: list[Evaluation], tol: float) -> Iterator[Evaluation]:
+    """Points on the way, latest first, that are feasible and have no gap.
+
+    Where theta is huge, the gap is theta times a rounding error, and takes either sign. It is also
+    the dual's slope along theta, so the way is carried on by a slight stretch.
+    """
+
+    def excess(at: Evaluation) -> float:
+        _, dual, gap = values_at(program, at)
+        return gap * (abs(gap) > tol * max(1.0, abs(dual)))
+
+    def between(share: float, first: Evaluation, second: Evaluation) -> Evaluation:
+        return program.evaluate(first.theta + share * (second.theta - first.theta))
+
+    feasible = [at for at in visited if violation_at(program, at) <= tol][::-1]
+    stretched = (
+        (at, program.evaluate(at.theta * (1 - np.sign(excess(at)) * stretch)))
+        for at in feasible[:1]
+        for stretch in (1e-10, 1e-8, 1e-6, 1e-4)
+    )
+    for pair in chain(pairwise(feasible), stretched):
+        if excess(pair[0]) * excess(pair[1]) <= 0:
+            with contextlib.suppress(ValueError):  # rounding took the change of sign away
+                share = brentq(lambda s, p=pair: excess(between(s, *p)), 0, 1, disp=False)
+                if not excess(at := between(share, *pair)):
+                    yield at
 
 
 def solve_roughly(
@@ -78,17 +115,14 @@ class _Descent:
     ) -> None:
         self.program, self.limits, self.advance, self.dense = program, limits, advance, dense
         self.iterations, self.decrement, self.is_approximate = 0, math.inf, False
+        self.visited: list[Evaluation] = []
         self.damping = 0.0  # Levenberg-Marquardt, and only after a step has run off
         self.separated = 0.0 if program.ridge.any() else limits.tol * program.totals.least_mass
-        # No feasible program has an optimum below the most that its sets could charge.
-        reach = 2 * program.design.n_logits * program.unit + np.abs(program.centre)
-        charge = sum(term.set.most_payment(reach[span]) for term, span in program.spans)
-        self.floor = -2 * charge - program.totals.mass - program.totals.prior_loss
 
     def begin(self, start: Floats | None) -> None:
         program = self.program
         theta = program.admissible(program.anchor if start is None else start)
-        some = program.subsample if self.dense else None
+        some = program.subsample if self.dense and program.basis is None else None
         at = None
         if some is not None and start is None and not program.may_be_infeasible:
             rough = _Descent(some, replace(self.limits, max_iter=15), lambda _: None, True)
@@ -102,14 +136,16 @@ class _Descent:
             self.refresh(program.evaluate(theta, hessian=self.dense))
         else:
             self.at, self.is_approximate = at or program.evaluate(theta), True
-            self.curvature = DenseCurvature.of(some, hessian_at(some, self.at.theta))
+            self.curvature = DenseCurvature(
+                DenseCurvature.of(some, hessian_at(some, self.at.theta)).matrix
+            )
 
     def refresh(self, at: Evaluation) -> None:
         """Stand at this point, with its exact curvature."""
         program, self.is_approximate = self.program, False
         if self.dense:
             self.at = program.evaluate(at.theta, hessian=True) if at.hessian is None else at
-            self.curvature = curvature_at(program, self.at, 0.0, self.damping)
+            self.curvature = dense_curvature(program, self.at, self.damping)
             return
         accuracy = min(max(math.sqrt(self.decrement), 1e-3), 0.1)
         # Conjugate gradients are spared the directions in which the rows give no curvature.
@@ -121,18 +157,18 @@ class _Descent:
 
     def run(self, accuracy: float) -> str | None:
         """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
-        program, stalls = self.program, 0
+        program, stalls, least = self.program, 0, self.decrement
         while True:
             previous = self.decrement
-            self.point = newton_point(program, self.at, self.curvature, self.limits.is_late)
+            self.point, self.curvature = unhindered_point(
+                program, self.at, self.curvature, self.limits.is_late
+            )
             step = self.point - self.at.theta
             if not np.isfinite(step).all():
-                if self.damping >= 1e4 or self.limits.is_late():
-                    return self.limits.reached(0, 1) or "its Newton step could not be computed"
-                self.damping = max(100 * self.damping, 1e-4)
-                self.refresh(self.at)
-                continue
-            squared = max(float(step @ self.curvature.times(step)), 0.0)
+                if self._damp():
+                    continue
+                return self.limits.reached(0, 1) or "its Newton step could not be computed"
+            squared = self.curvature.square(step)
             self.decrement = math.sqrt(squared / min(program.totals.mass, 1.0))
             if self.decrement <= accuracy and self.damping <= 1e-12:
                 return None
@@ -143,8 +179,11 @@ class _Descent:
                 continue
             before, (length, gain) = self.at, self._search(step, squared)
             if length == 0 and not self.is_approximate:
+                if self.decrement >= 1e-6 and self._damp():
+                    continue
                 return None if self.decrement < 1e-6 else "its line search made no progress"
             self.iterations += 1
+            self.visited.append(replace(self.at, hessian=None))
             self.damping *= min(0.1, self.decrement) if length == 1 else 1 if length > 0.1 else 10
             if self.is_approximate and length == 1 and self.at.hessian is None:
                 assert isinstance(self.curvature, DenseCurvature)
@@ -153,30 +192,33 @@ class _Descent:
             else:
                 self.refresh(self.at)
             self.advance(self.objective)
-            if program.may_be_infeasible and self.objective < self.floor:
+            if program.may_be_infeasible and self.objective < program.floor:
                 return "the dual has no minimum"
             if 0 <= self.objective < self.separated:
                 return None  # no entropy is left: the labels are separable, and theta only grows
-            stalls = 0 if gain or self.decrement < 0.9 * previous else stalls + 1
+            stalls = 0 if gain or self.decrement < 0.9 * least else stalls + 1
+            least = self.decrement if gain else min(least, self.decrement)
             if stalls >= 3:
                 return None  # rounding error is all that is left; the certificate decides
+
+    def _damp(self) -> bool:
+        """Shorten the next step, unless that has been tried enough."""
+        if self.damping >= 1e4 or self.limits.is_late():
+            return False
+        self.damping = max(100 * self.damping, 1e-4)
+        self.refresh(self.at)
+        return True
 
     def _search(self, step: Floats, squared: float) -> tuple[float, bool]:
         """Move along the step. Gives its length, and whether the value fell beyond rounding."""
         program, at = self.program, self.at
-        penalty = program.penalty(at.theta, at.residual)
-        value = at.value + penalty
-        sizes = program.unit + np.abs(program.centre)
-        noise = float(_ROUNDING * (abs(at.value) + np.abs(at.theta) @ sizes))
-        if not program.is_native:
-            noise *= 1e4  # its dual term comes from a conic solver
+        value, noise = program.objective(at), program.rounding(at)
         trial = program.evaluate(at.theta + step, hessian=self.dense and not self.is_approximate)
-        rise = program.penalty(trial.theta, at.residual) - penalty
-        fall, length = at.value - trial.value - rise, 1.0
+        fall, length = value - trial.value - program.penalty(trial.theta, at.residual), 1.0
         # Below rounding the values say nothing, but the change in the gradient still does.
         bend = (trial.residual - at.residual + program.ridge * step) @ step
         if not (fall > max(0.1 * squared, noise) or (fall > -noise and bend <= 1.5 * squared)):
-            slope = float(at.residual @ step + rise - step**2 @ program.ridge / 2)
+            slope = program.slope_towards(at, at.theta + step)
             length = best_length(program, at.theta, step, slope if slope < -noise else -squared)
             trial = program.evaluate(at.theta + length * step, hessian=self.dense)
             fall = value - trial.value - program.penalty(trial.theta, at.residual)

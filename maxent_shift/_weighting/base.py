@@ -15,7 +15,7 @@ from .._base.checks import check_number
 from .._base.declaration import Declaration
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
-from .._base.records import UserObject
+from .._base.user_objects import UserObject
 from .._data.calling import call_user, check_row_by_row
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples

@@ -14,7 +14,8 @@ from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
-from .._base.records import UserObject, record
+from .._base.records import record
+from .._base.user_objects import UserObject
 from .._data.calling import call_user, one_value_a_row
 from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples

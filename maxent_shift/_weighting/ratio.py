@@ -7,7 +7,8 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError
-from .._base.records import UserObject, record
+from .._base.records import record
+from .._base.user_objects import UserObject
 from .._data.calling import call_user, one_value_a_row
 from .._data.table import Table
 

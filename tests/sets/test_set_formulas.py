@@ -44,17 +44,36 @@ NATIVE = [
 def test_each_native_operator_agrees_with_cvxpy(declared, seed):
     numeric = numeric_set(declared, Layout(6, ("a", "b", "c"), np.ones(6), None))
     point, x = np.random.default_rng(seed).normal(size=6), cp.Variable(6)
-    cp.Problem(cp.Minimize(cp.sum_squares(x - point)), numeric.constraints(x)).solve("CLARABEL")
-    assert_allclose(numeric.project(point), x.value, atol=1e-3)
+    unit = np.exp(np.random.default_rng(seed + 1).normal(size=6) / 2)
+    distance = cp.sum_squares((x - point) / unit)
+    cp.Problem(cp.Minimize(distance), numeric.constraints(x)).solve("CLARABEL")
+    assert_allclose(numeric.project(point, unit), x.value, atol=1e-3)
     slopes = [
-        (numeric.project(point + h) - numeric.project(point - h)) / 2e-7 for h in 1e-7 * np.eye(6)
+        (numeric.project(point + h, unit) - numeric.project(point - h, unit)) / 2e-7 / unit
+        for h in 1e-7 * np.diag(unit)
     ]
-    assert_allclose(numeric.jacobian(point).dense(), slopes, atol=1e-6)
+    assert_allclose(numeric.jacobian(point, unit).times(np.eye(6)), slopes, atol=1e-6)
     direction = numeric.admissible(point)
     most = cp.Problem(cp.Maximize(direction @ x), [*numeric.constraints(x), cp.abs(x) <= 9]).solve(
         "CLARABEL"
     )
     assert numeric.dual_term(direction, point) == pytest.approx(most, abs=1e-6)
+
+
+@given(st.sampled_from(NATIVE), st.integers(0, 10_000))
+def test_a_softened_set_has_its_slopes_curvature_and_tends_to_the_set(declared, seed):
+    numeric = numeric_set(declared, Layout(6, ("a", "b", "c"), np.ones(6), None))
+    point, far = np.random.default_rng(seed).normal(size=6), np.full(6, 5.0)
+    root = numeric.softened(point, 0.3, far)[1]()
+    slopes = [
+        (numeric.softened(point + h, 0.3, far)[0] - numeric.softened(point - h, 0.3, far)[0]) / 2e-6
+        for h in 1e-6 * np.eye(6)
+    ]
+    assert_allclose(root.T @ root, slopes, atol=1e-6)
+    direction = numeric.admissible(point)
+    residual = numeric.softened(direction, 1e-9, far)[0]
+    assert_allclose(numeric.project(residual, far), residual, atol=1e-12)
+    assert direction @ residual == pytest.approx(numeric.dual_term(direction, point), abs=1e-7)
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -1,0 +1,60 @@
+"""A user's function or object, fixed as it was when a problem was compiled."""
+
+import contextlib
+import io
+import math
+import pickle
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+_MOST_COPIED_CELLS = 10_000_000
+
+
+class UserObject:
+    """A user's function or a third-party object, which a file stores by name only.
+
+    `value` is a copy, with its own copies of the variables that it reads, so that later edits to
+    those change no answer. An object that cannot be copied is kept as it is.
+    """
+
+    def __init__(self, role: str, value: Any) -> None:
+        self.role = role  # names the object where it has no name of its own, as with a lambda
+        self.value = self._given = value
+        with contextlib.suppress(Exception):  # whatever the object's own pickling may raise
+            copier = _Copier(value)
+            unpickler = pickle.Unpickler(io.BytesIO(copier.data))
+            unpickler.persistent_load = copier.shared.__getitem__  # type: ignore[method-assign]
+            self.value, self._state = unpickler.load(), hash(copier.data)
+
+    def original(self) -> Any:
+        """What the user passed, unless that has changed since."""
+        with contextlib.suppress(Exception):
+            if self.value is self._given or hash(_Copier(self._given).data) == self._state:
+                return self._given
+        return self.value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserObject, (self.role, self.original())
+
+
+class _Copier(cloudpickle.Pickler):
+    def __init__(self, value: Any) -> None:
+        super().__init__(stream := io.BytesIO())
+        self.shared: list[Any] = []
+        self.dump(value)
+        self.data = stream.getvalue()
+
+    def persistent_id(self, value: Any) -> int | None:
+        """Leave out code that is no state, tables too large to copy, and empty containers.
+
+        An empty one holds no setting, and is usually where a function records its calls.
+        """
+        shape = getattr(value, "shape", None)
+        is_large = isinstance(shape, tuple) and math.prod(shape) > _MOST_COPIED_CELLS
+        is_empty = type(value) in (list, dict, set) and not value
+        if isinstance(value, type | ModuleType) or is_large or is_empty:
+            self.shared.append(value)
+            return len(self.shared) - 1
+        return None

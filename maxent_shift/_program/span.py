@@ -1,0 +1,141 @@
+"""Which directions of theta the columns span, down to their own rounding error.
+
+A Hessian squares its columns, so it loses a direction that is 1e-8 of them. A square root of it,
+taken from the rows by QR, does not. That costs more, so it is kept for the programs that need it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack, qr, solve_triangular
+
+from .._base.arrays import Bools, Floats, Ints
+from .design import Design
+from .rows import Block, Rows
+
+# How much of a column the others leave unexplained, as a share of its size:
+_WEAK = 1e-4  # a Hessian has lost half of its digits
+_BARE = 1e-7  # a further column of the same family may be lost altogether
+FAINT = 1e-12  # too little to fit
+_ROUNDING = 1e-14
+_MOST_COLUMNS, _MOST_OF_MANY = 2500, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Coordinates in which some entries' columns are orthonormal."""
+
+    entries: Ints
+    root: Floats  # from those entries of theta to the coordinates
+    least: float  # the least share of a column that the others leave, if any is left
+    flat: Bools  # the entries whose columns the others explain
+    weak: Bools  # the entries whose columns are nearly collinear
+    faint: Bools  # those that are so nearly collinear that they count as exactly so
+    lost: Bools  # those where rounding may have wiped out a real direction
+
+
+def even_weights(block: Block) -> Floats:
+    """Weights that make every row count alike, whatever its ratio."""
+    return block.counts / block.columns.largest_rho() ** 2
+
+
+def root_of(
+    design: Design, rows: Rows, entries: Ints, weigh: Callable[[Block, Floats], Floats]
+) -> Floats:
+    """The square R of a QR decomposition of some entries' columns, as `weigh` changes them."""
+    coefficients = design.for_margins(_unit_vectors(design, entries))
+
+    def root(block: Block) -> Floats:
+        margins = block.columns.forward(coefficients).reshape(len(entries), design.order, -1)
+        return _triangle(weigh(block, margins).reshape(len(entries), -1).T)
+
+    return rows.reduce(root, _triangle)
+
+
+def _unit_vectors(design: Design, entries: Ints) -> Floats:
+    return (np.arange(design.size)[:, None] == entries).astype(np.float64)
+
+
+def _triangle(*parts: Floats) -> Floats:
+    upper = np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
+    return np.vstack([upper, np.zeros((upper.shape[1] - len(upper), upper.shape[1]))])
+
+
+def find_basis(design: Design, rows: Rows, some: Rows | None, entries: Ints) -> Basis | None:
+    """None, unless these entries' columns are nearly collinear without being exactly so.
+
+    `some` are a part of the rows. What they span well, all the rows do.
+    """
+    if max(design.width, len(entries)) > _MOST_COLUMNS:
+        # Powers and near copies are dense, so look among the fullest columns.
+        (filled,) = rows.reduce(lambda b: ((b.columns.matrix(b.mass) != 0).sum(axis=0),))
+        fullest = np.argsort(-design.fullness(filled)[entries], kind="stable")[:_MOST_OF_MANY]
+        return _basis(design, rows, entries[fullest])
+    most = _pivoted(design.repeated(np.eye(design.width))[np.ix_(entries, entries)])[2]
+    for part in filter(None, (some, rows)):
+        (wide,) = part.reduce(lambda b: (b.columns.gram([(0, 0, 1.0)], even_weights(b), 1),))
+        sizes = design.magnitudes(np.sqrt(wide.diagonal()))[entries]
+        sizes[sizes == 0] = 1
+        gram = design.repeated(wide)[np.ix_(entries, entries)]
+        upper, order, rank = _pivoted(gram, sizes)
+        if rank >= most:
+            return None
+    if _are_exact(design, rows, entries[order], sizes[order], upper[:rank]):
+        return None
+    return _basis(design, rows, entries, sizes)
+
+
+def _pivoted(gram: Floats, sizes: Floats | None = None) -> tuple[Floats, Ints, int]:
+    sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300)) if sizes is None else sizes
+    upper, order, rank, _ = lapack.dpstrf(gram / np.outer(sizes, sizes), _WEAK**2)
+    return np.triu(upper), order - 1, rank
+
+
+def _are_exact(design: Design, rows: Rows, entries: Ints, sizes: Floats, upper: Floats) -> bool:
+    """Whether the first columns explain the others to the last digit, as with one-hot levels."""
+    rank = len(upper)
+    strong, fit = upper[:, :rank], solve_triangular(upper[:, :rank], upper[:, rank:])
+    for _ in range(
+        2
+    ):  # the Gram matrix gave the fit to half the digits, and the rows give the rest
+        directions = np.zeros((design.size, fit.shape[1]))
+        directions[entries] = np.vstack([-fit, np.eye(fit.shape[1])]) / sizes[:, None]
+
+        def sums(block: Block, coefficients: Floats = design.for_margins(directions)) -> Any:
+            left, weights = block.columns.forward(coefficients), even_weights(block)
+            return left**2 @ weights, block.columns.backward(left * weights)
+
+        squares, products = rows.reduce(sums)
+        if squares.max() < _ROUNDING**2:
+            return True
+        pull = design.gradients(products)[entries] / sizes[:, None]
+        fit += lapack.dpotrs(strong, pull[:rank])[0]
+    return False
+
+
+def _basis(design: Design, rows: Rows, entries: Ints, sizes: Floats | None = None) -> Basis | None:
+    root = root_of(design, rows, entries, lambda b, margins: margins * np.sqrt(even_weights(b)))
+    if sizes is None:
+        sizes = np.maximum(np.linalg.norm(root, axis=0), 1e-300)
+    upper, order = qr(root / sizes, mode="r", pivoting=True)
+    left, entries = np.abs(upper.diagonal()), entries[order]
+    if not ((left < _WEAK) & (left > _ROUNDING)).any():
+        return None
+    flat, weak, faint, lost = np.zeros((4, design.size), dtype=bool)
+    rank = int((left > FAINT).sum())
+    for index in np.flatnonzero(left < _WEAK):
+        count = min(index, rank)
+        shares = np.abs(solve_triangular(upper[:count, :count], upper[:count, index]))
+        others = np.flatnonzero(shares > 1e-3 * shares.max(initial=0))
+        family = entries[[*others, index]]
+        weak[family] |= left[index] > _ROUNDING
+        faint[family] |= FAINT >= left[index] > _ROUNDING
+        if index >= rank and len(others):
+            # A copy or a sum is explained by columns that are far apart. The next power is not.
+            lost[family] |= np.linalg.svd(upper[:count, others], compute_uv=False)[-1] < _BARE
+    flat[entries[rank:]], upper[rank:] = True, np.eye(len(upper))[rank:]
+    return Basis(entries, upper * sizes[order], float(left[rank - 1]), flat, weak, faint, lost)
