@@ -49,8 +49,10 @@ def sum_blocks(
 
 def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
     """Apply `work` to each item, in order, on as many threads as BLAS is allowed."""
+    if len(items) < 2:
+        return [work(item) for item in items]
     with own_threads() as count:
-        if count < 2 or len(items) < 2:
+        if count < 2:
             return [work(item) for item in items]
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(work, items))

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._base.arrays import Matrix
 from .._base.errors import SpecError
-from .._base.records import UserObject, record
+from .._base.records import record
+from .._base.user_objects import UserObject
 from .._data.calling import row_values
 from .._data.numeric import Numeric
 from .._data.samples import Samples

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -115,12 +116,15 @@ class Design:
 
     def squares(self, squares: Floats, crossed: Floats) -> Floats:
         """A sum of `Columns.squares` for each logit, as each entry of theta's squared column."""
-        total = np.zeros(self.size)
-        for index in range(self.n_logits):
-            part = self.to_logit(index)  # an entry is one stored column and a multiple of the ones
-            total += squares[index] @ (part * part)
-            total += 2 * (crossed[index] @ part) * part[self._ones].sum(axis=0)
-        return np.maximum(total, 0)
+        of_squares, of_crossed = self._squaring
+        return np.maximum(of_squares @ squares.ravel() + of_crossed @ crossed.ravel(), 0)
+
+    @cached_property
+    def _squaring(self) -> tuple[Matrix, Matrix]:
+        """In each logit, an entry is one stored column and a multiple of its band's ones."""
+        parts = [self.to_logit(index) for index in range(self.n_logits)]
+        crossed = [part * (2 * part[self._ones].sum(axis=0)) for part in parts]
+        return sp.vstack([part * part for part in parts]).T.tocsr(), sp.vstack(crossed).T.tocsr()
 
 
 def lay_out(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
@@ -99,17 +99,16 @@ def _are_exact(design: Design, rows: Rows, entries: Ints, sizes: Floats, upper: 
     """Whether the first columns explain the others to the last digit, as with one-hot levels."""
     rank = len(upper)
     strong, fit = upper[:, :rank], solve_triangular(upper[:, :rank], upper[:, rank:])
-    for _ in range(
-        2
-    ):  # the Gram matrix gave the fit to half the digits, and the rows give the rest
+
+    def sums(coefficients: Floats, block: Block) -> tuple[Floats, Floats]:
+        left, weights = block.columns.forward(coefficients), even_weights(block)
+        return left**2 @ weights, block.columns.backward(left * weights)
+
+    # The Gram matrix gave the fit to half its digits, and a second pass has the rest.
+    for _ in range(2):
         directions = np.zeros((design.size, fit.shape[1]))
         directions[entries] = np.vstack([-fit, np.eye(fit.shape[1])]) / sizes[:, None]
-
-        def sums(block: Block, coefficients: Floats = design.for_margins(directions)) -> Any:
-            left, weights = block.columns.forward(coefficients), even_weights(block)
-            return left**2 @ weights, block.columns.backward(left * weights)
-
-        squares, products = rows.reduce(sums)
+        squares, products = rows.reduce(partial(sums, design.for_margins(directions)))
         if squares.max() < _ROUNDING**2:
             return True
         pull = design.gradients(products)[entries] / sizes[:, None]
