@@ -1,14 +1,17 @@
 """The one place that runs a cvxpy problem."""
 
+import signal
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import clarabel
 import cvxpy as cp
 import scipy.sparse as sp
+import scs
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
+from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
 
 from .errors import SpecError
 from .process import quietly
@@ -76,12 +79,27 @@ def _by_another(solver: Any, data: Any, verbose: bool, options: dict[str, Any]) 
     name = solver.name()
     try:
         with _SIGNAL_HANDLER:
-            raw = solver.solve_via_data(data, False, verbose, options)
+            if name == "SCS":
+                raw = _set_up_scs(data, bool(verbose), options).solve()
+            else:
+                raw = solver.solve_via_data(data, False, verbose, options)
     except Exception as error:  # each solver has errors of its own, as for a missing licence
         raise SpecError(f"{name} cannot run: {error}. Check it, or use CLARABEL.") from error
     if name in _INTERRUPTED and raw["info"][_INTERRUPTED[name][0]] == _INTERRUPTED[name][1]:
         raise KeyboardInterrupt
     return raw
+
+
+def _set_up_scs(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
+    """SCS forgets a Ctrl-C that comes while it sets up, so meanwhile the handler is taken back."""
+    arrays = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
+    cones, handler = dims_to_solver_dict(data["dims"]), signal.getsignal(signal.SIGINT)
+    with ThreadPoolExecutor(1) as pool:
+        solver = pool.submit(scs.SCS, arrays, cones, verbose=verbose, **options)
+        while wait([solver], 0.005).not_done:
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, handler)
+        return solver.result()
 
 
 def solve_small(problem: Any) -> bool:

@@ -100,9 +100,9 @@ class Design:
 
     def fullness(self, filled: Floats) -> Floats:
         """How many rows fill each entry's own column, from the wide columns' counts."""
-        own = np.where(np.isin(np.arange(self.width), self._ones), 0, filled)
+        own = np.where(np.isin(np.arange(self.width), self._ones), 0, filled + 1)
         counts = (self._from_margins != 0) @ np.tile(own, self.order)
-        return np.where(counts > 0, counts, filled.max())  # an intercept has only the ones
+        return np.where(counts > 0, counts, np.inf)  # an intercept has only the ones
 
     def repeated(self, gram: Floats) -> Floats:
         """The same as `hessian`, for one Gram matrix of the wide columns in every margin."""

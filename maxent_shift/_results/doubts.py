@@ -40,7 +40,7 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
     limited = "max_iter" in why or "time_limit" in why
     remedy = "Raise that limit" if limited else "Try another solver, a wider set or a narrower clip"
     collinear = collinear_entries(failed.program)
-    if not limited and collinear.weak.any():
+    if collinear.lost.any() or (collinear.weak.any() and not limited):
         names = _names(failed, collinear.lost if collinear.lost.any() else collinear.weak)
         remedy = f"The features {names} are nearly collinear. {_PART_THEM}"
     return (

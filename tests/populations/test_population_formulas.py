@@ -78,3 +78,33 @@ def test_a_density_may_be_about_some_columns_of_a_frame():
         for over in (like_target, ms.Target())
     )
     assert np.abs(found - expected).max() < 0.02
+
+
+@pytest.mark.parametrize("base", [ms.Source, ms.Target, ms.Overlap])
+def test_an_override_of_a_built_in_population_is_honoured(base):
+    class Halfway(base):
+        def log_over_target(self, X, log_source_over_target):
+            inherited = super().log_over_target(X, log_source_over_target)
+            return inherited + (log_source_over_target / 2 - formulas[base](log_source_over_target))
+
+    formulas = {
+        ms.Source: lambda r: r,
+        ms.Target: np.zeros_like,
+        ms.Overlap: lambda r: r.clip(max=0),
+    }
+    data = Shifted()
+    found, expected = (data.compile(ms.Match(raw(), over=o)) for o in (Halfway(), ms.Between(0.5)))
+    assert_allclose(found.solve().theta, expected.solve().theta, atol=1e-8)
+
+
+def test_a_generalization_can_be_called_from_its_subclass():
+    class Doubled(ms.Generalization):
+        def log_over_target(self, X, log_source_over_target):
+            return super().log_over_target(X, log_source_over_target) + np.log(2)
+
+    data = Shifted()
+    found, plain = (
+        data.compile(ms.Match(raw(), over=kind(data.source))).solve().theta
+        for kind in (Doubled, ms.Generalization)
+    )
+    assert_allclose(2 * found, plain, atol=1e-8)

@@ -100,3 +100,18 @@ def test_every_solver_splits_duplicate_columns_evenly(way):
 def test_bad_options_are_named(options, words):
     with pytest.raises(ms.SpecError, match=words):
         Shifted().compile(ms.Match(raw())).solve(**options)
+
+
+def test_odd_but_valid_options_reach_clarabel(capfd):
+    problem = Shifted().compile(ms.Match(raw()))
+    assert problem.solve(form="dual", max_iter=10**12, verbose=np.True_).certificate.certified
+    assert "Clarabel" in capfd.readouterr().out
+
+
+def test_a_primal_on_which_clarabel_first_stalls_is_solved():
+    rng = np.random.default_rng(5)
+    X, T = (np.c_[rng.normal(mean, 1, 20_000), rng.normal(size=20_000)] for mean in (0, 0.7))
+    spec = ms.Spec([ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ball(0.01))])
+    problem = spec.compile(X, X[:, 0] + rng.logistic(size=20_000) > 0, X_target=T)
+    found, expected = (problem.solve(form=form).predict_proba(T) for form in ("primal", None))
+    assert_allclose(found, expected, atol=2e-4)
