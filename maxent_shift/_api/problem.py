@@ -17,6 +17,7 @@ from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
 from .._compile.statements import Statement
 from .._features.base import BaseFeature
+from .._results.probes import Witness
 from .._results.solution import Solution, proba_of
 from .._results.studies import Comparison, Influence, Path, effect_of
 from .._sets.base import BaseSet, resized
@@ -36,12 +37,14 @@ class Problem(Printable):
 
     def __init__(self, compilation: Compilation, weighting: BaseWeighting) -> None:
         self._compilation, self._weighting = compilation, weighting
+        self._witness = Witness(compilation)
         self._current: tuple[bytes, Fit] | None = None
 
     @property
     def _fit(self) -> Fit:
         """Work is kept from call to call, for as long as no cvxpy Parameter changes."""
         self._compilation.samples.check_unchanged()
+        self._witness.check()
         statements = self._compilation.statements
         key = values_of([parameter for s in statements for parameter in s.set.parameters])
         if self._current is None or self._current[0] != key:
@@ -167,11 +170,11 @@ class Problem(Printable):
             sets: Sets, or numbers that stand for its `Ball`'s radius or its `Ridge`'s strength.
         """
         statements = {statement.name: statement for statement in self._compilation.statements}
-        if name not in statements:
+        if not isinstance(name, str) or name not in statements:
             raise SpecError(
                 f"No constraint is named {name!r}. Choose from {listed(list(statements))}."
             )
-        if not isinstance(sets, Iterable):
+        if not np.iterable(sets):
             raise SpecError(f"path takes a list of sets or of numbers, not {sets!r}.")
         changing, fit = statements[name], self._fit
         with blaming(name):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,21 +18,11 @@ class Declaration(BaseEstimator):
     """Holds its constructor's arguments unchanged, so that `clone` and `set_params` work.
 
     Each base names its public methods in `_protocol`, and in `_shortcut` the private one through
-    which the compiler reads it. The base's shortcut calls the protocol. A built-in has its own,
-    which gives the same numbers faster and as plain arrays. That holds only for the methods that
-    it was written beside, so a class that overrides one of them gets the base's shortcut back,
-    much as overriding `__eq__` takes away an inherited `__hash__`.
+    which the compiler reads it. See `shortcut`.
     """
 
-    _protocol: ClassVar[tuple[str, ...]] = ()
-    _shortcut: ClassVar[str] = ""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        owners = [base for base in cls.__mro__ if cls._shortcut in vars(base)]
-        later = cls.__mro__[: cls.__mro__.index(owners[0])] if owners else ()
-        if any(name in vars(base) for base in later for name in cls._protocol):
-            setattr(cls, cls._shortcut, vars(owners[-1])[cls._shortcut])
+    _protocol: ClassVar[tuple[str, ...]]
+    _shortcut: ClassVar[str]
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         """The call that would build it, without the arguments left at their defaults."""
@@ -51,6 +42,21 @@ class Declaration(BaseEstimator):
             else:
                 shown.append(f"{name}={describe(value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def shortcut(declaration: Declaration) -> Callable[..., Any]:
+    """The method through which the compiler reads a declaration.
+
+    The base's calls the public protocol. A built-in has its own, which gives the same numbers
+    faster and as plain arrays. That holds only for the methods that it was written beside, so
+    whatever overrides one of them gets the base's back, as `__eq__` takes away a `__hash__`.
+    """
+    scopes = [vars(each) for each in (declaration, *type(declaration).__mro__)]
+    owners = [index for index, scope in enumerate(scopes) if declaration._shortcut in scope]
+    overridden = any(
+        name in scope for scope in scopes[: owners[0]] for name in declaration._protocol
+    )
+    return partial(scopes[owners[-1 if overridden else 0]][declaration._shortcut], declaration)
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 _MOST_THREADS = 8
-_FILTERS = threading.RLock()
+_FILTERS = threading.Lock()
 
 
 class _OwnThreads:
@@ -75,6 +75,6 @@ leaving_no_trace = _NoTrace()
 @contextmanager
 def quietly(category: type[Warning] = Warning, message: str = "") -> Iterator[None]:
     """Ignore warnings during a brief call. That is every thread's, so name them narrowly."""
-    with _FILTERS, warnings.catch_warnings():
+    with leaving_no_trace, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message, category)
         yield

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._base.arrays import Name
 from .._base.checks import blaming
 from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
@@ -78,6 +79,7 @@ class Compilation:
     outcome: Classes
     statements: tuple[Statement, ...]
     weighting: FittedWeighting
+    levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
 
     @property
     def samples(self) -> Samples:
@@ -107,4 +109,5 @@ def compile_constraints(
     for name, declared in constraints.items():
         with blaming(name):
             statements.append(fit_statement(declared, name, weighted, outcome))
-    return Compilation(weighted, outcome, tuple(statements), fitted)
+    levels = tuple(samples.encoded_levels().items())
+    return Compilation(weighted, outcome, tuple(statements), fitted, levels)

@@ -7,8 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Matrix
-from .._base.errors import DataError, MaxentShiftError, ShiftWarning, SpecError
-from .._base.process import quietly
+from .._base.errors import DataError, MaxentShiftError, ShiftWarning, SpecError, unheard
 from .native import as_array
 from .table import Table
 
@@ -88,7 +87,7 @@ def check_row_by_row(
     score = (head / np.where(size > 0, size, 1)).sum(axis=1)
     for rows in map(np.array, ([score.argmax()], [score.argmin()], range(min(3, len(head))))):
         try:
-            with np.errstate(all="ignore"), quietly():
+            with np.errstate(all="ignore"), unheard():
                 alone = dense(evaluate(table.take(rows)))
         except MaxentShiftError:
             continue  # no evidence either way; predicting would raise this error, not mislead

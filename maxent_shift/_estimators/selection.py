@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax as normalised_exp
+from scipy.special import softmax
 
 from .._base.arrays import Floats
 from .._base.errors import SpecError
@@ -105,7 +105,7 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
             step += direction
             losses[step] = loss_at(step)
     steps = sorted(losses)
-    mean = normalised_exp([-cost(step) for step in steps]) @ steps
+    mean = softmax([-cost(step) for step in steps]) @ steps
     # Rounding keeps the rough solves' last digits out of the model.
     factor = math.exp(round(4 * mean) / 4 * _STEP)
     tried = np.exp(np.array(steps) * _STEP)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.declaration import Declaration
+from .._base.declaration import Declaration, shortcut
 from .._base.errors import SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
@@ -88,7 +88,7 @@ class BaseFeature(Declaration):
 
 def fit_feature(feature: BaseFeature, samples: Samples) -> tuple[FittedFeature, ...]:
     """The records that give the feature's values. The declaration is left as it was."""
-    return tuple(feature._fit(samples))
+    return tuple(shortcut(feature)(samples))
 
 
 def is_standardised(feature: BaseFeature) -> bool:

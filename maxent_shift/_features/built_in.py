@@ -12,7 +12,7 @@ from .._base.arrays import Floats
 from .._base.errors import SpecError
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
-from .base import BaseFeature, FittedFeature, UserColumns
+from .base import BaseFeature, FittedFeature, UserColumns, fit_feature
 
 
 class BuiltInFeature(BaseFeature):
@@ -77,7 +77,7 @@ class Joined(BuiltInFeature):
         return f"{self.left!r} + {self.right!r}"
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
-        return self.left._fit(samples) + self.right._fit(samples)
+        return [*fit_feature(self.left, samples), *fit_feature(self.right, samples)]
 
     def _is_standardised(self) -> bool:
         return self.left._is_standardised() or self.right._is_standardised()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._base.arrays import Floats
-from .._base.declaration import Declaration
+from .._base.declaration import Declaration, shortcut
 from .._base.errors import DataError, SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
@@ -58,7 +58,7 @@ def fit_population(
     population: Any, samples: Samples, ratio: Ratio, estimator: BaseWeighting
 ) -> FittedPopulation:
     """`estimator` is a scheme that can estimate a ratio between two samples."""
-    return population._fit(samples, ratio, estimator)
+    return shortcut(population)(samples, ratio, estimator)
 
 
 @record("user_population")

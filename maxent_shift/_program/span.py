@@ -22,7 +22,7 @@ _WEAK = 1e-4  # a Hessian has lost half of its digits
 _BARE = 1e-7  # a further column of the same family may be lost altogether
 FAINT = 1e-12  # too little to fit
 _ROUNDING = 1e-14
-_MOST_COLUMNS, _MOST_OF_MANY = 2500, 100
+_MOST_COLUMNS, _MOST_OF_MANY = 2500, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +73,9 @@ def find_basis(design: Design, rows: Rows, some: Rows | None, entries: Ints) -> 
     if max(design.width, len(entries)) > _MOST_COLUMNS:
         # Powers and near copies are dense, so look among the fullest columns.
         (filled,) = rows.reduce(lambda b: ((b.columns.matrix(b.mass) != 0).sum(axis=0),))
-        fullest = np.argsort(-design.fullness(filled)[entries], kind="stable")[:_MOST_OF_MANY]
-        return _basis(design, rows, entries[fullest])
+        fullest = np.argsort(-design.fullness(filled)[entries], kind="stable")
+        count = min(_MOST_OF_MANY, 10 + 10**7 // design.width)
+        return _basis(design, rows, entries[fullest[:count]])
     most = _pivoted(design.repeated(np.eye(design.width))[np.ix_(entries, entries)])[2]
     for part in filter(None, (some, rows)):
         (wide,) = part.reduce(lambda b: (b.columns.gram([(0, 0, 1.0)], even_weights(b), 1),))

@@ -8,7 +8,7 @@ from .._base.errors import listed
 from .._compile.stages import SolvedStage
 from .._solve.certificate import collinear_entries
 from .._solve.directions import diverging_terms, newly_certain_share
-from .._solve.limits import Limits
+from .._solve.limits import LimitReached, Limits
 
 _STRAINED_SHARE = 0.05
 _PART_THEM = "Centre and scale a column before taking its powers, as Moments does, or drop some"
@@ -37,7 +37,7 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
     answer, found = failed.answer, failed.answer.certificate
     where = f"On {failed.rows}: " if several else ""
     why = f" ({answer.stopped})" if answer.stopped else ""
-    limited = "max_iter" in why or "time_limit" in why
+    limited = isinstance(answer.stopped, LimitReached)
     remedy = "Raise that limit" if limited else "Try another solver, a wider set or a narrower clip"
     collinear = collinear_entries(failed.program)
     if collinear.lost.any() or (collinear.weak.any() and not limited):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from .._data.table import Table
 from .._outcomes.classes import Classes
 from .._program.design import lay_out
 from .._weighting.ratio import Ratio
+from .probes import Witness
 
 _CELLS_AT_ONCE = 8_000_000
 
@@ -34,19 +35,22 @@ class Predictor:
     constraints: tuple[FittedConstraint, ...]
     theta: Floats
     levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
+    witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
     def of(cls, compilation: Compilation, theta: Floats) -> Predictor:
         samples, theta = compilation.samples, theta + 0.0
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)
-        ratio, levels = compilation.weighting.ratio, tuple(samples.encoded_levels().items())
-        return cls(samples.schema, compilation.outcome.classes, ratio, fitted, theta, levels)
+        ratio, classes = compilation.weighting.ratio, compilation.outcome.classes
+        predictor = cls(samples.schema, classes, ratio, fitted, theta, compilation.levels)
+        predictor.witnesses.append(Witness(compilation))
+        return predictor
 
     def read(self, rows: Any) -> Table:
-        table = self.schema.read(rows, "X")
-        check_new_rows(table, self.levels)
-        return table
+        for witness in self.witnesses:
+            witness.check()
+        return check_new_rows(self.schema.read(rows, "X"), self.levels)
 
     @cached_property
     def outcome(self) -> Classes:

@@ -1,4 +1,4 @@
-"""Tell whether an object passed to `load` is the one that was saved, by its output."""
+"""Tell by its output whether a user's object is still the one that was compiled, or saved."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.errors import MaxentShiftError
+from .._base.errors import MaxentShiftError, SpecError, unheard
 from .._base.process import quietly
 from .._base.user_objects import UserObject
+from .._compile.stages import Compilation
 from .._data.made_up import MadeUpRows
 from .._data.reading import read_table
 from .._data.table import Table
 from .serial import record_fields, record_tag
 
 _TOLERANCE = 1e-5  # a model in single precision rounds this differently on another machine
+_WITNESS_ROWS = 100
 _REFUSALS = (MaxentShiftError, AttributeError)  # a wrong object may lack the method altogether
 
 # For each record that holds a user's object: its output, given a row and the classes.
@@ -30,10 +32,45 @@ OUTPUTS: dict[str, Callable[[Any, Table, np.ndarray], Any]] = {
     "user_columns": lambda held, row, _: held.values(row).dense(),
     "user_condition": lambda held, row, _: held.holds(row),
     "user_population": lambda held, row, _: [
-        held.log_over_target(row, np.array([log_ratio]).copy) for log_ratio in (-1.5, 0.5)
+        held.log_over_target(row, np.full(row.n_rows, log).copy) for log in (-1.5, 0.5)
     ],
     "user_ratio": lambda held, row, _: held.log_source_over_target(row),
 }
+
+
+class Witness:
+    """What the user's objects gave for some source rows. It shows the edits that no copy stops."""
+
+    def __init__(self, compilation: Compilation) -> None:
+        samples, self._classes, self._held = compilation.samples, compilation.outcome.classes, []
+        records = (compilation.weighting.ratio, *(s.fitted for s in compilation.statements))
+        if next(_holders(records, samples.source), None):
+            rows = np.arange(0, samples.source.n_rows, -(-samples.source.n_rows // _WITNESS_ROWS))
+            with unheard():  # read afresh, so that it keeps nothing of the other rows alive
+                table = samples.schema.read(samples.source.take(rows).native, "X")
+            self._held = [(*each, self._output(*each[1:])) for each in _holders(records, table)]
+
+    def _output(self, held: Any, table: Table) -> Floats:
+        with unheard():
+            return np.array(OUTPUTS[record_tag(held)](held, table, self._classes), dtype=float)
+
+    def check(self) -> None:
+        for item, held, table, before in self._held:
+            if not _is_close(before, self._output(held, table)):
+                name = getattr(item.value, "__name__", type(item.value).__name__)
+                raise SpecError(
+                    f"The {item.role.replace('_', ' ')} {name!r} has changed since compile: it "
+                    "gives other values for the same rows. Restore what it reads, or compile again."
+                )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_held": []}  # a pickled solution holds no labelled rows
+
+
+def _is_close(before: Floats, now: Floats) -> bool:
+    size = np.abs(np.nan_to_num(before, posinf=0, neginf=0)).max(axis=0)
+    slack = _TOLERANCE * size + 1e-12 * size.max()
+    return before.shape == now.shape and np.allclose(now, before, 0, slack)
 
 
 def record_outputs(predictor: Any, names: Callable[[UserObject], str]) -> dict[str, Any] | None:
@@ -55,10 +92,7 @@ def same_outputs(predictor: Any, saved: dict[str, Any]) -> dict[str, bool]:
     same: dict[str, bool] = {}
     for (name, before), (_, now) in zip(saved["outputs"], found, strict=True):
         if (usable := ~np.isnan(before).any(axis=1)).any():
-            size = np.abs(np.nan_to_num(before, posinf=0, neginf=0)).max(axis=0)
-            slack = _TOLERANCE * size + 1e-12 * size.max()
-            close = before.shape == now.shape and np.allclose(now[usable], before[usable], 0, slack)
-            same[name] = same.get(name, True) and close
+            same[name] = same.get(name, True) and _is_close(before[usable], now[usable])
     return same
 
 

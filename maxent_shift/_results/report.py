@@ -13,10 +13,9 @@ from .._base.errors import listed
 from .._base.printing import Printable, Section
 from .._base.records import record
 from .._compile.samples import WeightedSample
-from .._compile.stages import SolvedStage, Stage
+from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._data.column import Categories
-from .._data.samples import Samples
 from .._data.table import Table
 from .._populations.from_ratio import RatioPower
 from .._program.program import Program
@@ -168,9 +167,9 @@ def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | 
     return np.where(np.repeat(masses, len(means) // len(masses)) > 0, means, np.nan)
 
 
-def input_notes(samples: Samples) -> tuple[str, ...]:
+def input_notes(compilation: Compilation) -> tuple[str, ...]:
     """What was done about missing cells and rare categories."""
-    notes = []
+    notes, samples = [], compilation.samples
     for whose, table in (("source", samples.source), ("target", samples.target)):
         if table is not None and (missing := table.missing_cells()):
             counts = ", ".join(f"{name}: {count}" for name, count in list(missing.items())[:12])
@@ -181,7 +180,7 @@ def input_notes(samples: Samples) -> tuple[str, ...]:
             )
     unlabelled: list[str] = []
     once: list[str] = []
-    for name, levels in samples.encoded_levels().items():
+    for name, levels in compilation.levels:
         column = samples.source.column(name)
         assert isinstance(column, Categories)
         seen = np.bincount(column.recoded(levels) + 1, minlength=len(levels) + 1)[1:]

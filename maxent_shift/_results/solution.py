@@ -111,8 +111,9 @@ class Solution(Printable):
 
 def rows_of(solution: Solution) -> str:
     """The rows that the optimum and the certificate belong to."""
-    on_target = any(report.rows == "the target rows" for report in solution.constraints.values())
-    return "the target rows" if on_target else "the source rows"
+    # In an older file, a carried constraint names the source rows.
+    named = {report.rows for report in solution.constraints.values()} - {"the source rows"}
+    return named.pop() if named else "the source rows"
 
 
 def read_rows(solution: Solution, X: Any) -> Table:
@@ -127,7 +128,7 @@ def proba_of(solution: Solution, table: Table, *, log: bool = False) -> Floats:
 def solution_of(
     compilation: Compilation, solved: Sequence[SolvedStage], separable: bool, doubts: Sequence[str]
 ) -> Solution:
-    answer, notes = solved[-1].answer, list(input_notes(compilation.samples))
+    answer, notes = solved[-1].answer, list(input_notes(compilation))
     if len(solved) > 1:
         optima = (f"{s.answer.certificate.primal_value:.6g} on {s.rows}" for s in solved)
         notes.append(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from .._base.declaration import Declaration, edited
+from .._base.declaration import Declaration, edited, shortcut
 from .._base.errors import SpecError
 from .conic import ConicSet, Payment
 from .layout import Layout, Residual
@@ -39,7 +39,9 @@ class BuiltInSet(BaseSet):
     """A set whose mathematics is written out in NumPy."""
 
     def constraints(self, residual: Any) -> list[Any]:
-        layout = residual.layout if isinstance(residual, Residual) else Layout.plain(residual.size)
+        layouts = [v.layout for v in residual.variables() if isinstance(v, Residual)]
+        whole = layouts and layouts[0].size == residual.size
+        layout = layouts[0] if whole else Layout.plain(residual.size)
         payment, constraints = self._native(layout).primal(residual, 1.0)
         return constraints if isinstance(payment, float) else [payment <= Payment(), *constraints]
 
@@ -68,7 +70,7 @@ class Convex(BaseSet):
 
 def numeric_set(within: BaseSet, layout: Layout) -> NumericSet:
     """The set as it is now. Later edits to the declaration do not reach it."""
-    return within._numeric(layout)
+    return shortcut(within)(layout)
 
 
 def takes_value(within: BaseSet) -> bool | None:

@@ -161,5 +161,7 @@ def collinear_entries(program: Program) -> Collinear:
     tight = none if dense and program.basis is None else program.joined(is_tight) > 0
     if not tight.any() or (basis := program.basis) is None:
         return Collinear(none, none, none)
-    lost = basis.lost if dense else basis.weak
+    # Conjugate gradients and Clarabel both stop at a tolerance, which may hide a weak direction.
+    by_cvxpy = program.joined(lambda term, _: not term.set.is_native and basis.least < 1e-6) > 0
+    lost = basis.lost | (basis.weak & (by_cvxpy | (not dense)))
     return Collinear(basis.weak & tight, basis.faint & tight, lost & tight)

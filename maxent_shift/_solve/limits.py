@@ -10,6 +10,10 @@ from dataclasses import dataclass, field
 from tqdm.auto import tqdm
 
 
+class LimitReached(str):
+    """A reason to stop that the user can lift."""
+
+
 @dataclass(frozen=True)
 class Limits:
     tol: float = 1e-6
@@ -30,8 +34,8 @@ class Limits:
         """Why a solver must stop now, if it must."""
         most = usual_most if self.max_iter is None else self.max_iter
         if iterations >= most:
-            return f"it reached max_iter={most}"
-        return f"it reached time_limit={self.time_limit}" if self.is_late() else None
+            return LimitReached(f"it reached max_iter={most}")
+        return LimitReached(f"it reached time_limit={self.time_limit}") if self.is_late() else None
 
     @contextmanager
     def progress(self, solver: str) -> Iterator[Callable[[float], None]]:

@@ -10,7 +10,6 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.conic import solve_small
 from .._program.program import Evaluation, Program
-from .._sets.exact import NumericExact
 from .barrier import by_barrier
 from .curvature import ABOVE_ROUNDING, Curvature, DenseCurvature, RootCurvature
 from .model import Model
@@ -77,17 +76,29 @@ def _descends(program: Program, at: Evaluation, curvature: Curvature, point: Flo
 def _through_cvxpy(
     program: Program, theta: Floats, gradient: Floats, curvature: DenseCurvature
 ) -> Floats:
-    """The same step from the sets' primal forms: the new theta is a constraint's multiplier."""
-    unit, lower = program.unit, curvature.factor()
-    whitened, scaled = cp.Variable(len(theta)), cp.Variable(len(theta))
-    # whitened = lower.T @ step, so the predicted residual is gradient + lower @ whitened.
-    predicted = gradient / unit + (lower / unit[:, None]) @ whitened == scaled
+    """The same step from the sets' primal forms: their new theta is a constraint's multiplier.
+
+    The smooth entries are solved for in NumPy, where no tolerance can hide a weak direction.
+    """
+    smooth = program.joined(lambda term, _: term.set.is_smooth) > 0
+    count, order = int(smooth.sum()), np.argsort(~smooth, kind="stable")
+    upper = np.asarray(np.linalg.qr(curvature.factor().T[:, order], mode="r"))
+    first, mixed, rest = upper[:count, :count], upper[:count, count:], upper[count:, count:]
+    # With whitened = upper @ step, the predicted residual is gradient + upper.T @ whitened.
+    known = -np.linalg.solve(first.T, gradient[smooth])
+    unit, whitened = program.unit[~smooth], cp.Variable(len(rest))
+    terms = [term for term in program.terms if not term.set.is_smooth]
+    scaled = [cp.Variable(len(term.unit)) for term in terms]
+    start = (gradient[~smooth] + known @ mixed) / unit
+    predicted = start + (rest / unit).T @ whitened == cp.hstack(scaled)
+    objective = cp.sum_squares(whitened) / 2 + (theta[~smooth] * unit) @ cp.hstack(scaled)
     constraints = [predicted]
-    objective = cp.sum_squares(whitened) / 2 + (theta * unit) @ scaled
-    for term, span in program.spans:
-        within = NumericExact() if term.set.is_smooth else term.set  # a ridge is in the Hessian
-        payment, limits = within.primal(cp.multiply(term.unit, scaled[span]), 1.0)
+    for term, variable in zip(terms, scaled, strict=True):
+        payment, limits = term.set.primal(cp.multiply(term.unit, variable), 1.0)
         objective, constraints = objective + payment, constraints + limits
     if not solve_small(cp.Problem(cp.Minimize(objective), constraints)):
         return np.full(len(theta), np.nan)
-    return theta - predicted.dual_value / unit
+    step = np.empty(len(theta))
+    step[~smooth] = -predicted.dual_value / unit
+    step[smooth] = np.linalg.solve(first, known - mixed @ step[~smooth])
+    return theta + step

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
-from .._base.declaration import Declaration
+from .._base.declaration import Declaration, shortcut
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
 from .._base.user_objects import UserObject
@@ -220,7 +220,7 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
     ratio = scheme._unfitted_ratio()
     if scheme.needs_target:
         samples.required_target(type(scheme).__name__)
-    model = scheme._fit_model(samples, y)
+    model = shortcut(scheme)(samples, y)
     raw = model.log_source_over_target(samples.source)
     if serves_other_rows(model, samples.source):
         ratio = replace(ratio, model=model)

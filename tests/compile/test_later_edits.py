@@ -1,6 +1,7 @@
 """`compile` fixes the problem: edits to declarations and closures afterwards change nothing."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import cvxpy as cp
 import numpy as np
@@ -87,3 +88,29 @@ def test_a_loose_solve_does_not_loosen_the_next():
     problem = DATA.compile(*constraints)
     problem.solve(tol=0.1, strict=False)
     assert_array_equal(problem.solve().theta, DATA.compile(*constraints).solve().theta)
+
+
+LIMITS = {"level": 0.0}
+
+
+def above_limit(X):
+    return X[:, 0] > LIMITS["level"]
+
+
+def test_an_edit_that_no_copy_stops_is_refused(monkeypatch):
+    problem = DATA.compile(ms.Match(ms.Feature(above_limit), within=ms.Ridge(0.1)))
+    solution = problem.solve()
+    monkeypatch.setitem(LIMITS, "level", 1.0)
+    for call in (problem.solve, lambda: solution.predict_proba(DATA.T)):
+        with pytest.raises(ms.SpecError, match="'above_limit' has changed since compile"):
+            call()
+
+
+def test_a_function_may_use_the_package_from_another_thread():
+    inner = DATA.compile(ms.Match(raw()))
+
+    def by_thread(X):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(inner.solve).result(timeout=60).predict_proba(X)[:, 1]
+
+    assert DATA.compile(ms.Match(ms.Feature(by_thread))).solve().certificate.certified

@@ -75,7 +75,17 @@ def test_an_order_in_a_subclass_still_runs_over_groups():
         by = ms.Bins(0, [None, 0, 1, None])
         return proba(ms.Ridge(0.1), ms.Expect(ms.Label(0) + ms.Label(1), within=within, by=by))
 
-    assert_allclose(stated(Capped()), stated(ms.Decreasing()), atol=2e-4)
+    mirrored = ms.Convex(lambda e: ms.Increasing().constraints(-e))
+    for within in (Capped(), mirrored):
+        assert_allclose(stated(within), stated(ms.Decreasing()), atol=2e-4)
+
+
+def test_an_override_that_is_added_later_is_honoured():
+    class Later(ms.Ball):
+        pass
+
+    Later.constraints = lambda self, residual: [residual == 0]
+    assert_allclose(proba(Later(0.5)), proba(ms.Exact()), atol=2e-4)
 
 
 def test_a_path_resizes_a_subclass_and_keeps_it():

@@ -1,5 +1,6 @@
 """Directions that the columns barely span are fitted, or named. None is dropped unseen."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -96,3 +97,10 @@ def test_without_a_hessian_they_are_refused(monkeypatch, others):
     X = sp.hstack([sp.csr_array((len(y), others)), powers], format="csr")
     with pytest.raises(ms.NotCertifiedError, match="nearly collinear"):
         compiled(X, y, scale=False).solve(max_iter=5)
+
+
+def test_a_set_of_ones_own_does_not_hide_the_direction():
+    powers, apart, y = years(4)
+    other = ms.Match(ms.Label(1), within=ms.Convex(lambda e: [cp.abs(e) <= 0.1]))
+    found = compiled(powers, y, other).solve().predict_proba(powers)
+    assert_allclose(found, unpenalised(apart, y), atol=2e-4)

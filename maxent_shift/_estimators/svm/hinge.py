@@ -38,7 +38,7 @@ class HingeCertificate:
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class HingeAnswer:
     multipliers: Floats
     slopes: Floats | None  # w, for the linear kernel
     intercept: float
@@ -63,7 +63,7 @@ class Hinge:
         """w.phi_i for the w that these multipliers give."""
         return self.kernel.times(self.rows, self.rows, multipliers * self.signs)
 
-    def answer(self, multipliers: Floats, slopes: Floats | None = None) -> Answer:
+    def answer(self, multipliers: Floats, slopes: Floats | None = None) -> HingeAnswer:
         """Both values, from a solver's multipliers and, if it has its own, its w."""
         # Into the box, with the heavier class scaled down: only then is the dual a bound.
         multipliers, side = np.clip(multipliers, 0, self.costs), (self.signs > 0).astype(np.intp)
@@ -81,9 +81,9 @@ class Hinge:
         loss = self.costs @ np.maximum(1 - self.signs * (scores + intercept), 0)
         total = multipliers.sum()
         values = norm / 2 + loss, total - dual_norm / 2, abs(signed.sum()) / max(total, 1e-300)
-        return Answer(multipliers, slopes, intercept, *map(float, values))
+        return HingeAnswer(multipliers, slopes, intercept, *map(float, values))
 
-    def support(self, answer: Answer) -> tuple[Matrix, Floats]:
+    def support(self, answer: HingeAnswer) -> tuple[Matrix, Floats]:
         """The support vectors and their coefficients. For the linear kernel, w stands for all."""
         if answer.slopes is not None:
             return answer.slopes[None], np.ones(1)

@@ -14,7 +14,7 @@ from ..._base.conic import TIGHT_CLARABEL, attempts
 from ..._base.errors import MaxentShiftError
 from ..._base.process import quietly
 from .forms import primal_form
-from .hinge import Answer, Hinge
+from .hinge import Hinge, HingeAnswer
 
 _ROUGH, _FINE = 1e-5, 1e-8  # libsvm's own tolerance; after polishing, the first mostly suffices
 _AT_BOUND = 1e-7
@@ -24,7 +24,7 @@ _MOST_CONIC_KERNEL_ROWS = 1_500
 _TALL = 1_500, 100  # rows above and columns below which an interior point beats libsvm
 
 
-def solve(hinge: Hinge, tol: float) -> Answer:
+def solve(hinge: Hinge, tol: float) -> HingeAnswer:
     """The first answer within `tol`, or else the best."""
     best = hinge.answer(np.zeros(len(hinge.signs)))
     for answer in _answers(hinge):
@@ -34,7 +34,7 @@ def solve(hinge: Hinge, tol: float) -> Answer:
     return best
 
 
-def _answers(hinge: Hinge) -> Iterator[Answer]:
+def _answers(hinge: Hinge) -> Iterator[HingeAnswer]:
     n_rows, width = hinge.rows.shape
     if hinge.kernel.is_linear and not sp.issparse(hinge.rows):
         # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
@@ -49,7 +49,7 @@ def _answers(hinge: Hinge) -> Iterator[Answer]:
         yield from _by_clarabel(hinge)
 
 
-def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> Answer:
+def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> HingeAnswer:
     kernel = hinge.kernel
     machine = SVC(
         kernel=kernel if callable(kernel.kernel) else kernel.kernel,
@@ -73,7 +73,7 @@ def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> Answer:
     return hinge.answer(multipliers)
 
 
-def _by_clarabel(hinge: Hinge) -> Iterator[Answer]:
+def _by_clarabel(hinge: Hinge) -> Iterator[HingeAnswer]:
     form = primal_form(hinge, sp.csr_array(hinge.kernel.factor(hinge.rows)))
     problem = cp.Problem(cp.Minimize(form.objective), form.constraints)
     wide_scaling = {"equilibrate_min_scaling": 1e-12, "equilibrate_max_scaling": 1e12}
@@ -82,7 +82,7 @@ def _by_clarabel(hinge: Hinge) -> Iterator[Answer]:
             yield hinge.answer(form.constraints[0].dual_value, form.variable.value)
 
 
-def _polished(hinge: Hinge, answer: Answer) -> Answer:
+def _polished(hinge: Hinge, answer: HingeAnswer) -> HingeAnswer:
     """Put the rows with free multipliers exactly on the margin.
 
     libsvm keeps the kernel in single precision, which leaves gaps that this removes.
