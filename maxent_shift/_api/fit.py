@@ -18,6 +18,8 @@ from .._compile.stages import Compilation, SolvedStage
 from .._compile.statements import Statement
 from .._program.forms import Forms
 from .._results.doubts import collinearity_of, divergence_of, first_failure, strain_of
+from .._results.predictor import Predictor
+from .._results.probes import Witness
 from .._results.solution import Solution, solution_of
 from .._solve.certificate import Answer, collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
@@ -27,8 +29,10 @@ from .._solve.limits import Limits
 class Fit:
     """A compilation's programs, each built on the solution of the stage before it."""
 
-    def __init__(self, compilation: Compilation, settled: Sequence[SolvedStage] = ()) -> None:
-        self.compilation, self.stages = compilation, compilation.stages()
+    def __init__(
+        self, compilation: Compilation, witness: Witness, settled: Sequence[SolvedStage] = ()
+    ) -> None:
+        self.compilation, self._witness, self.stages = compilation, witness, compilation.stages()
         # The leading stages' certified solutions, which every solve of the last one shares.
         pairs = zip(settled, self.stages[:-1], strict=False)
         self.settled = [kept for kept, _ in takewhile(lambda p: p[0].stage == p[1], pairs)]
@@ -36,7 +40,7 @@ class Fit:
 
     def variant(self, statements: Iterable[Statement]) -> Fit:
         """The fit of other statements, which keeps the stages that they leave as they were."""
-        return Fit(self.compilation.variant(statements), self.settled)
+        return Fit(self.compilation.variant(statements), self._witness, self.settled)
 
     def _prepare(self, limits: Limits) -> tuple[list[SolvedStage], Forms]:
         """Solve all stages but the last by the default solver, and build the last."""
@@ -62,15 +66,14 @@ class Fit:
         self, options: Options, *, strict: bool = True, start: Floats | None = None
     ) -> tuple[Solution, list[SolvedStage]]:
         earlier, forms = self._prepare(options.limits)
-        solved = [
-            *earlier,
-            SolvedStage(self.stages[-1], forms.program, _run(forms, options, start)),
-        ]
+        answer = _run(forms, options, start)
+        solved = [*earlier, SolvedStage(self.stages[-1], forms.program, answer)]
         failure = first_failure(solved, several=len(solved) > 1)
         divergence = next(filter(None, (divergence_of(s, options.limits) for s in solved)), None)
         doubt = divergence or (strain_of(solved[-1]) if earlier and not failure else None)
         doubts = list(dict.fromkeys(filter(None, [doubt, *map(collinearity_of, solved)])))
-        solution = solution_of(self.compilation, solved, divergence is not None, doubts)
+        predictor = Predictor.of(self.compilation, self._witness, answer.at.theta)
+        solution = solution_of(self.compilation, predictor, solved, divergence is not None, doubts)
         message = " ".join(filter(None, [*doubts, failure]))
         if failure and strict:
             raise NotCertifiedError(message, solution)
@@ -85,10 +88,8 @@ class Fit:
     @cached_property
     def allowed_labels(self) -> LabelSets:
         """The labels that the whole spec allows on the target rows."""
-        solved, last = (
-            self.by_default[1],
-            self.compilation.stages(self.compilation.weighted.target)[-1],
-        )
+        solved = self.by_default[1]
+        last = self.compilation.stages(self.compilation.weighted.target)[-1]
         program = solved[-1].program if last == solved[-1].stage else last.program(solved)
         return allowed_labels(program, solved[-1].answer.at.theta)
 

@@ -36,7 +36,13 @@ class UserObject:
         return self.value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserObject, (self.role, self.original())
+        if (original := self.original()) is self._given:
+            return UserObject, (self.role, original)
+        return _restored, (self.role, cloudpickle.dumps(original))  # no name leads to this copy
+
+
+def _restored(role: str, data: bytes) -> UserObject:
+    return UserObject(role, pickle.loads(data))
 
 
 class _Copier(cloudpickle.Pickler):

@@ -19,6 +19,7 @@ from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
 from .._program.program import Evaluation, Program, Term
 from .._solve.certificate import Answer
+from .._solve.curvature import has_dense_hessian
 from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting
 from .samples import WeightedSample, WeightedSamples
 from .statements import Statement, fit_statement
@@ -43,6 +44,7 @@ class Stage:
         )
         labelled = self.sample.labels is not None
         program = Program(design, rows, totals, terms, labelled, np.zeros(design.size))
+        program = program.without_noise() if has_dense_hessian(program) else program
         return _carried(program, solved[-1].program, solved[-1].answer.at) if solved else program
 
 

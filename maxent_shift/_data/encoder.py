@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from .statistics import mean_and_deviation
 from .table import Table
 
 _FAR = 30  # a mean this many deviations from 0 is subtracted from the cells, to keep their digits
+_SINGLE_GRAIN = 1e8  # of float32
 _DENSE_CELLS = 5_000_000
 _IDENTIFIER_LEVELS = 10
 
@@ -62,7 +63,8 @@ class Encoder:
     def encode(self, table: Table) -> Numeric:
         """The encoded rows. A matrix is not copied, and a sparse one stays sparse."""
         if table.matrix is None or not self.columns:
-            return self._encode_columns(table)
+            grain = np.maximum(np.abs(self.centre) / self.spread, 1)[self.origin]
+            return replace(self._encode_columns(table), grain=grain)
         picked = np.array(table.positions(self.columns), dtype=np.intp)
         fill, shift = np.zeros((2, len(table.names)))
         fill[picked] = self.fill
@@ -78,7 +80,14 @@ class Encoder:
                 return (block if table.complete else np.where(np.isnan(block), fill, block)) - shift
 
             stored = LazyRows(stored.shape, cleaned)
-        return Numeric(stored, picked, 1 / self.spread, (shift[picked] - self.centre) / self.spread)
+        offset, single = (
+            (shift[picked] - self.centre) / self.spread,
+            table.matrix.dtype == np.float32,
+        )
+        grain = np.maximum(np.abs(shift[picked]) / self.spread, 1) * (
+            _SINGLE_GRAIN if single else 1
+        )
+        return Numeric(stored, picked, 1 / self.spread, offset, grain)
 
     def filled(self, table: Table) -> dict[Name, Column]:
         """The columns in their own units, with missing cells filled."""

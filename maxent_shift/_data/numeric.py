@@ -39,6 +39,7 @@ class Numeric:
     picked: Ints
     factor: Floats
     offset: Floats
+    grain: Floats | float = 1.0  # the input's rounding error, over that of the stored numbers
 
     @classmethod
     def plain(cls, matrix: Matrix) -> Numeric:

@@ -20,6 +20,7 @@ from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
 from .._populations.from_ratio import Overlap
+from .._results.probes import Witness
 from .._sets.ridge import Ridge
 from .._solve.driver import Options
 from .._weighting.discriminator import Discriminator
@@ -86,7 +87,7 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
                 c if s is new else edited(c, within=new.within) for c, s, new in pairs
             ]
             compilation = compilation.variant(loose)
-        self.solution_ = Fit(compilation).solve(Options(), start=start)[0]
+        self.solution_ = Fit(compilation, Witness(compilation)).solve(Options(), start=start)[0]
         self.spec_ = spec
 
     def _own_spec(self) -> Spec:

@@ -6,6 +6,7 @@ the order of theta all live in one small matrix, so none of them copies or fills
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +46,10 @@ class ConstraintColumns:
 class Design:
     """It holds nothing of the rows, so it serves any of their blocks."""
 
-    def __init__(self, outcome: Outcome, columns: Columns, to_logits: Matrix) -> None:
+    def __init__(
+        self, outcome: Outcome, columns: Columns, to_logits: Matrix, grain: Floats
+    ) -> None:
+        self.grain = grain  # each entry's `Numeric.grain`
         self.outcome, self.width, self.size = outcome, columns.width, to_logits.shape[1]
         self.order, self.n_logits = outcome.contrast.shape
         self._to_logits, self._ones = to_logits, [band.ones for band in columns.bands]
@@ -65,6 +69,13 @@ class Design:
         self.cells_per_row = len(columns.bands) + sum(
             m.nnz // columns.n_rows + 1 if sp.issparse(m) else m.shape[1] for m in stored
         )
+
+    def mixed(self, mixing: Matrix) -> Design:
+        """The design whose margins under theta are this one's under `mixing @ theta`."""
+        mixed = copy.copy(self)
+        mixed._to_margins = self._to_margins @ mixing
+        mixed._from_margins = mixed._to_margins.T
+        return mixed
 
     def in_memory(self, whole: Block) -> Rows:
         return MemoryRows(whole, self.cells_per_row + 4 * self.n_logits)
@@ -133,7 +144,7 @@ def lay_out(
     """Put all constraints' features on the same rows side by side."""
     starts = np.cumsum([0, *(c.size for c in constraints)])
     bands: list[Band] = []
-    cells, width = [np.zeros((4, 0))], 0
+    cells, width, grain = [np.zeros((4, 0))], 0, np.ones(starts[-1])
     for rho in {id(c.rho): c.rho for c in constraints}.values():
         pieces = [
             replace(piece, values=_compact(piece.values), entries=piece.entries + start)
@@ -148,7 +159,7 @@ def lay_out(
                 width += stored.shape[1]
         bands.append(Band(rho, list(panels.values()), width))
         for piece in pieces:
-            values = piece.values
+            values, grain[piece.entries] = piece.values, piece.values.grain
             cells.append(_cells(piece, np.full(values.width, width), values.offset))
             if not values.is_constant:
                 first = panels[id(values.stored)][0].start
@@ -162,7 +173,7 @@ def lay_out(
     else:  # SciPy's overhead would dominate a small solve
         np.add.at(matrix := np.zeros(shape), where, weights)
     columns = Columns(bands, n_rows, width)
-    return Design(outcome, columns, matrix), columns
+    return Design(outcome, columns, matrix, grain), columns
 
 
 def _cells(piece: Piece, places: Ints, weights: Floats) -> Floats:

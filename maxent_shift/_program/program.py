@@ -88,6 +88,7 @@ class Program:
     terms: tuple[Term, ...]
     is_labelled: bool
     anchor: Floats  # where solvers start, and what theta keeps in directions left free
+    as_given: Basis | None = None  # that of the columns before `without_noise`
 
     @cached_property
     def spans(self) -> list[tuple[Term, slice]]:
@@ -222,6 +223,12 @@ class Program:
         if len(unheld) < 2:
             return None
         return find_basis(self.design, self.rows, getattr(self.subsample, "rows", None), unheld)
+
+    def without_noise(self) -> Program:
+        """With columns that are collinear but for rounding error made exactly so."""
+        if self.basis is None or self.basis.mixing.diagonal().all():
+            return self
+        return replace(self, design=self.design.mixed(self.basis.mixing), as_given=self.basis)
 
     def on(self, rows: Rows) -> Program:
         """The same program on other rows. Labels give a Match its new centre."""

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg import lapack, qr, solve_triangular
 
-from .._base.arrays import Bools, Floats, Ints
+from .._base.arrays import Bools, Floats, Ints, Matrix
 from .design import Design
 from .rows import Block, Rows
 
@@ -22,6 +23,7 @@ _WEAK = 1e-4  # a Hessian has lost half of its digits
 _BARE = 1e-7  # a further column of the same family may be lost altogether
 FAINT = 1e-12  # too little to fit
 _ROUNDING = 1e-14
+_MOST_GRAIN = 1e12  # with more, a column would pass for its own rounding error
 _MOST_COLUMNS, _MOST_OF_MANY = 2500, 1000
 
 
@@ -33,6 +35,7 @@ class Basis:
     root: Floats  # from those entries of theta to the coordinates
     least: float  # the least share of a column that the others leave, if any is left
     flat: Bools  # the entries whose columns the others explain
+    mixing: Matrix  # replaces each of those by that explanation, which drops its rounding error
     weak: Bools  # the entries whose columns are nearly collinear
     faint: Bools  # those that are so nearly collinear that they count as exactly so
     lost: Bools  # those where rounding may have wiped out a real direction
@@ -121,21 +124,32 @@ def _basis(design: Design, rows: Rows, entries: Ints, sizes: Floats | None = Non
     root = root_of(design, rows, entries, lambda b, margins: margins * np.sqrt(even_weights(b)))
     if sizes is None:
         sizes = np.maximum(np.linalg.norm(root, axis=0), 1e-300)
-    upper, order = qr(root / sizes, mode="r", pivoting=True)
-    left, entries = np.abs(upper.diagonal()), entries[order]
+    # A column that was far from 0, or in single precision, has fewer true digits than it shows.
+    grain = np.minimum(design.grain[entries], _MOST_GRAIN)
+    coarse = np.maximum(grain * _ROUNDING / FAINT, 1)
+    upper, order = qr(root / (sizes * coarse), mode="r", pivoting=True)
+    rank = int((np.abs(upper.diagonal()) > FAINT).sum())
+    entries, grain, upper = entries[order], grain[order], upper * coarse[order]
+    left, sizes = np.abs(upper.diagonal()), sizes[order]
     if not ((left < _WEAK) & (left > _ROUNDING)).any():
         return None
     flat, weak, faint, lost = np.zeros((4, design.size), dtype=bool)
-    rank = int((left > FAINT).sum())
+    mixing = sp.lil_array(sp.eye_array(design.size))
     for index in np.flatnonzero(left < _WEAK):
-        count = min(index, rank)
-        shares = np.abs(solve_triangular(upper[:count, :count], upper[:count, index]))
-        others = np.flatnonzero(shares > 1e-3 * shares.max(initial=0))
+        count, is_inexact = min(index, rank), left[index] > _ROUNDING
+        shares = solve_triangular(upper[:count, :count], upper[:count, index])
+        others = np.flatnonzero(np.abs(shares) > 1e-3 * np.abs(shares).max(initial=0))
         family = entries[[*others, index]]
-        weak[family] |= left[index] > _ROUNDING
-        faint[family] |= FAINT >= left[index] > _ROUNDING
-        if index >= rank and len(others):
-            # A copy or a sum is explained by columns that are far apart. The next power is not.
-            lost[family] |= np.linalg.svd(upper[:count, others], compute_uv=False)[-1] < _BARE
+        weak[family] |= is_inexact
+        if index < rank or not len(others):
+            continue
+        faint[family] |= left[index] > _ROUNDING * grain[index]
+        # A copy or a sum is explained by columns that are far apart. The next power is not.
+        explaining = upper[:count, others] / (grain[others] if is_inexact else 1)
+        lost[family] |= np.linalg.svd(explaining, compute_uv=False)[-1] < _BARE
+        if is_inexact:
+            mixing[entries[index], entries[index]] = 0
+            mixing[entries[:count], entries[index]] = shares * sizes[index] / sizes[:count]
     flat[entries[rank:]], upper[rank:] = True, np.eye(len(upper))[rank:]
-    return Basis(entries, upper * sizes[order], float(left[rank - 1]), flat, weak, faint, lost)
+    least = float(left[:rank].min(initial=1.0))
+    return Basis(entries, upper * sizes, least, flat, sp.csr_array(mixing), weak, faint, lost)

@@ -25,8 +25,8 @@ def collinearity_of(solved: SolvedStage) -> str | None:
     if not (solved.answer.certified and faint.any()):
         return None
     return (
-        f"The features {_names(solved, faint)} are collinear to 12 digits, and what parts them "
-        f"beyond that is taken for rounding error. If it is real, it is not fitted. {_PART_THEM}."
+        f"The features {_names(solved, faint)} are collinear to their last digits, and what parts "
+        f"them is taken for rounding error. If it is real, it is not fitted. {_PART_THEM}."
     )
 
 

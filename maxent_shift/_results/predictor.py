@@ -38,13 +38,13 @@ class Predictor:
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
-    def of(cls, compilation: Compilation, theta: Floats) -> Predictor:
+    def of(cls, compilation: Compilation, witness: Witness, theta: Floats) -> Predictor:
         samples, theta = compilation.samples, theta + 0.0
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)
         ratio, classes = compilation.weighting.ratio, compilation.outcome.classes
         predictor = cls(samples.schema, classes, ratio, fitted, theta, compilation.levels)
-        predictor.witnesses.append(Witness(compilation))
+        predictor.witnesses.append(witness)
         return predictor
 
     def read(self, rows: Any) -> Table:

@@ -1,6 +1,7 @@
 """Tell by its output whether a user's object is still the one that was compiled, or saved."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -42,13 +43,12 @@ class Witness:
     """What the user's objects gave for some source rows. It shows the edits that no copy stops."""
 
     def __init__(self, compilation: Compilation) -> None:
-        samples, self._classes, self._held = compilation.samples, compilation.outcome.classes, []
+        source, self._classes = compilation.samples.source, compilation.outcome.classes
         records = (compilation.weighting.ratio, *(s.fitted for s in compilation.statements))
-        if next(_holders(records, samples.source), None):
-            rows = np.arange(0, samples.source.n_rows, -(-samples.source.n_rows // _WITNESS_ROWS))
-            with unheard():  # read afresh, so that it keeps nothing of the other rows alive
-                table = samples.schema.read(samples.source.take(rows).native, "X")
-            self._held = [(*each, self._output(*each[1:])) for each in _holders(records, table)]
+        some = source.take(np.arange(0, source.n_rows, -(-source.n_rows // _WITNESS_ROWS)))
+        # A copy of a table keeps nothing of the other rows alive.
+        held = [(item, record, copy.copy(table)) for item, record, table in _holders(records, some)]
+        self._held = [(*each, self._output(*each[1:])) for each in held]
 
     def _output(self, held: Any, table: Table) -> Floats:
         with unheard():

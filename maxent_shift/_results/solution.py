@@ -126,7 +126,11 @@ def proba_of(solution: Solution, table: Table, *, log: bool = False) -> Floats:
 
 
 def solution_of(
-    compilation: Compilation, solved: Sequence[SolvedStage], separable: bool, doubts: Sequence[str]
+    compilation: Compilation,
+    predictor: Predictor,
+    solved: Sequence[SolvedStage],
+    separable: bool,
+    doubts: Sequence[str],
 ) -> Solution:
     answer, notes = solved[-1].answer, list(input_notes(compilation))
     if len(solved) > 1:
@@ -135,7 +139,6 @@ def solution_of(
             f"It was solved in steps, whose optima in nats are {', then '.join(optima)}. Optima "
             "on different rows cannot be compared."
         )
-    predictor = Predictor.of(compilation, answer.at.theta)
     return Solution(
         predictor,
         replace(answer.certificate, certified=all(each.answer.certified for each in solved)),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from .._base.declaration import Declaration, edited, shortcut
+from .._base.declaration import Declaration, shortcut
 from .._base.errors import SpecError
 from .conic import ConicSet, Payment
 from .layout import Layout, Residual
@@ -79,16 +80,29 @@ def takes_value(within: BaseSet) -> bool | None:
 
 def size_of(within: BaseSet) -> tuple[str, float] | None:
     """The name and value of the one number that says how wide the set is, if there is one."""
-    return None if within._size is None else (within._size, getattr(within, within._size))
+    name = within._size
+    return (name, getattr(within, name)) if name and _rebuilt(within, {name: 1.0}) else None
 
 
 def resized(within: BaseSet, size: float) -> BaseSet:
-    if within._size is None:
+    changed = within._size and _rebuilt(within, {within._size: size})
+    if not changed:
         raise SpecError(f"{within!r} has no radius or strength for a number to replace. Pass sets.")
-    return edited(within, **{within._size: size})
+    return changed
 
 
 def loosened(within: BaseSet, factor: float) -> BaseSet | None:
     """The set for a sample `factor` times smaller, or None if it has no width to change."""
     changes = within._loosened(factor)
-    return edited(within, **changes) if changes else None
+    return _rebuilt(within, changes) if changes else None
+
+
+def _rebuilt(within: BaseSet, changes: dict[str, Any]) -> BaseSet | None:
+    """Through the nearest constructor that takes these arguments, unless an override is lost."""
+    for cls in type(within).__mro__:
+        names = inspect.signature(cls).parameters.keys()
+        if changes.keys() <= names and all(hasattr(within, name) for name in names):
+            return cls(**{name: getattr(within, name) for name in names} | changes)
+        if "constraints" in vars(cls):
+            break
+    return None

@@ -71,6 +71,9 @@ class ConicSet(NumericSet):
         # A solved cvxpy problem cannot be pickled.
         return ConicSet, (self._title, self._unit, self._residual, *self._written)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> ConicSet:
+        return ConicSet(*self.__reduce__()[1])  # the Parameters stay the user's own
+
     def _on(self, residual: Any, *, fixed: bool = False) -> tuple[Any, list[Any]]:
         """The cost and the limits for an expression. `fixed` takes the Parameters' values."""
         parameters = [(p, cp.Constant(p.value) if fixed else p) for p in self.parameters]

@@ -23,6 +23,7 @@ from .step import newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
 _SLIGHT = 1e-10  # of a moment: more than any direction that is lost in rounding can move it
+_SLIGHT_FOR_CVXPY = 1e-6
 
 
 @record("certificate")
@@ -154,14 +155,20 @@ def collinear_entries(program: Program) -> Collinear:
     def is_tight(term: Term, _: slice) -> bool:
         if not term.set.is_hard:
             return term.set.payment(_SLIGHT * term.unit) > program.totals.mass
-        return max(term.violation(sign * _SLIGHT * term.unit) for sign in (-1, 1)) > _SLIGHT / 10
+        slight = _SLIGHT if term.set.is_native else _SLIGHT_FOR_CVXPY
+        return max(term.violation(sign * slight * term.unit) for sign in (-1, 1)) > slight / 10
 
     none, dense = np.zeros(program.design.size, dtype=bool), has_dense_hessian(program)
     # Whichever of the two tests is the cheaper comes first.
-    tight = none if dense and program.basis is None else program.joined(is_tight) > 0
-    if not tight.any() or (basis := program.basis) is None:
+    tight = (
+        none if dense and not (program.as_given or program.basis) else program.joined(is_tight) > 0
+    )
+    if not tight.any() or (basis := program.as_given or program.basis) is None:
         return Collinear(none, none, none)
     # Conjugate gradients and Clarabel both stop at a tolerance, which may hide a weak direction.
-    by_cvxpy = program.joined(lambda term, _: not term.set.is_native and basis.least < 1e-6) > 0
+    by_cvxpy = (
+        program.joined(lambda term, _: not term.set.is_native and basis.least < _SLIGHT_FOR_CVXPY)
+        > 0
+    )
     lost = basis.lost | (basis.weak & (by_cvxpy | (not dense)))
     return Collinear(basis.weak & tight, basis.faint & tight, lost & tight)

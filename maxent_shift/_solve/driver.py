@@ -37,7 +37,7 @@ def read_options(
         check_count("solve", "max_iter", limits.max_iter, least=0)
     if limits.time_limit is not None:
         check_number("solve", "time_limit", limits.time_limit, least=0)
-    if form not in (None, "primal", "dual"):
+    if form is not None and str(form) not in ("primal", "dual"):
         raise SpecError(f'form must be "primal", "dual" or None, not {form!r}.')
     if solver is not None:
         solver = str(solver).upper()

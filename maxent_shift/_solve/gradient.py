@@ -16,6 +16,7 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._data.calling import call_user
 from .._program.program import Evaluation, Program
 from .certificate import Answer, certify
 from .curvature import DenseCurvature
@@ -27,6 +28,7 @@ _USUAL_MOST = 20_000
 _MEMORY = 10
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a rate that is too high ends in "it diverged"
 def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate) -> Answer:
     at = program.evaluate(program.admissible(program.anchor))
     # Without a schedule, steps are in each feature's own unit, and their length adapts.
@@ -60,7 +62,11 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
 
 
 def _scheduled(learning_rate: LearningRate, iteration: int) -> float:
-    rate = learning_rate(iteration) if callable(learning_rate) else learning_rate
+    rate = (
+        call_user(learning_rate, "learning_rate", iteration)
+        if callable(learning_rate)
+        else learning_rate
+    )
     return check_number("solve", "learning_rate", rate, least=0, exclusive=True)
 
 

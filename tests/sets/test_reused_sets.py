@@ -1,5 +1,6 @@
 """A built-in set keeps its meaning in a subclass or a Convex, and an override is honoured."""
 
+import copy
 import pickle
 
 import cvxpy as cp
@@ -121,3 +122,24 @@ def test_a_problem_with_a_set_of_its_own_can_be_pickled():
     problem = DATA.compile(ms.Match(raw(), within=ms.Convex(ms.Ridge(0.05).constraints)))
     copied = pickle.loads(pickle.dumps(problem)).solve()
     assert_allclose(copied.predict_proba(DATA.T), proba(ms.Ridge(0.05)), atol=2e-4)
+
+
+def test_a_deep_copy_reads_the_same_parameter():
+    radius = cp.Parameter(nonneg=True, value=0.02)
+    within = ms.Convex(lambda e: [cp.norm(e) <= radius])
+    problem = copy.deepcopy(DATA.compile(ms.Match(raw(), within=within)))
+    radius.value = 0.1
+    assert_allclose(problem.solve().predict_proba(DATA.T), proba(ms.Ball(0.1)), atol=2e-4)
+
+
+def test_a_path_through_a_subclass_with_another_argument_is_right_or_refused():
+    class Percent(ms.Ball):
+        def __init__(self, percent):
+            super().__init__(percent / 100)
+            self.percent = percent
+
+    path = DATA.compile(ms.Match(raw(), within=Percent(50))).path("match0", [0.02])
+    assert repr(path.sets[0]) == "Ball(0.02)"
+    assert_allclose(path[0].predict_proba(DATA.T), proba(ms.Ball(0.02)), atol=2e-4)
+    with pytest.raises(ms.SpecError, match="Pass sets"):
+        DATA.compile(ms.Match(raw(), within=pinned(Percent)(50))).path("match0", [0.02])

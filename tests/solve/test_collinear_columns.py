@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from helpers import WAYS
@@ -79,7 +80,7 @@ def test_a_loose_set_needs_no_such_direction():
 def test_a_difference_in_the_last_digits_is_named_and_left_out():
     apart = np.random.default_rng(0).normal(size=(200, 2))
     X, y = apart @ [[1, 1], [0, 2e-13]], apart[:, 0] + np.sin(np.arange(200)) > 0
-    with pytest.warns(ms.ShiftWarning, match="'x0 .*'x1 .* collinear to 12 digits"):
+    with pytest.warns(ms.ShiftWarning, match="'x0 .*'x1 .* collinear to their last digits"):
         solution = compiled(X, y).solve()
     assert_allclose(solution.predict_proba(X), unpenalised(apart[:, :1], y), atol=2e-4)
 
@@ -104,3 +105,29 @@ def test_a_set_of_ones_own_does_not_hide_the_direction():
     other = ms.Match(ms.Label(1), within=ms.Convex(lambda e: [cp.abs(e) <= 0.1]))
     found = compiled(powers, y, other).solve().predict_proba(powers)
     assert_allclose(found, unpenalised(apart, y), atol=2e-4)
+
+
+@pytest.mark.parametrize("frame", [False, True])
+@pytest.mark.parametrize(("origin", "spread"), [(1.6e9, 5e4), (2.46e6, 1.0), (273.15, 0.5)])
+def test_the_rounding_error_of_a_sum_is_not_fitted(origin, spread, frame):
+    rng = np.random.default_rng(0)
+    apart = rng.normal(size=(300, 2))
+    y, (start, length) = apart @ [1, -1] + rng.logistic(size=300) > 0, spread * apart.T
+    X = np.column_stack([origin + start, length, origin + start + length])
+    X = pd.DataFrame(X) if frame else X
+    solution = compiled(X, y).solve()
+    assert_allclose(solution.predict_proba(X), unpenalised(apart, y), atol=1e-6)
+    assert np.abs(solution.theta).max() < 10
+
+
+def test_powers_in_single_precision_are_refused():
+    powers, _, y = years(4)
+    with pytest.raises(ms.NotCertifiedError, match="nearly collinear"):
+        compiled(powers.astype(np.float32), y).solve()
+
+
+def test_a_tight_set_of_ones_own_on_a_near_copy_is_refused():
+    apart = np.random.default_rng(0).normal(size=(60, 2))
+    within = ms.Convex(lambda e: [e >= 0, e <= 0])
+    with pytest.raises(ms.NotCertifiedError, match="nearly collinear"):
+        compiled(apart @ [[1, 1], [0, 1e-9]], np.arange(60) % 2, within=within).solve()
