@@ -1,7 +1,5 @@
 """What the constraints allow on the target rows: extreme means, and the worst-case log loss."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

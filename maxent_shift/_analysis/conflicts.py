@@ -1,7 +1,5 @@
 """Find a smallest set of constraints that cannot hold together."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Sequence

@@ -5,8 +5,6 @@ while the multipliers show that its rows would choose differently. The answer is
 problem: it is checked against the dual bound, which is recomputed on every row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A check that users can run on their own feature, set, population or weighting."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

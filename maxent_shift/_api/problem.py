@@ -1,7 +1,5 @@
 """A spec compiled against samples."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Iterable
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A spec: constraints and a weighting, with no data."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Work on blocks of rows, so that temporaries stay in the cache and inputs are never copied."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce

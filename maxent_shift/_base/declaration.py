@@ -1,7 +1,5 @@
 """What all declarations share: scikit-learn's parameter protocol, and a short printed form."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable

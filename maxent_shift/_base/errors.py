@@ -1,7 +1,5 @@
 """The package's errors and warnings."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence

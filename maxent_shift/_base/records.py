@@ -4,8 +4,6 @@ A record is a frozen dataclass whose fields hold None, numbers, text, arrays, tu
 text keys, other records or a `UserObject`. Its tag and field names are part of the file format.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar

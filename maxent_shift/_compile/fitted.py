@@ -1,7 +1,5 @@
 """A constraint's fitted features, population and groups, which give its columns on any rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby

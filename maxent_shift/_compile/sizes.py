@@ -1,7 +1,5 @@
 """How large a constraint's moments are: their typical size, and their sampling error."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import groupby
 

@@ -4,8 +4,6 @@ A Hessian squares its columns, so it loses a direction that is 1e-8 of them. A s
 taken from the rows by QR, does not. That costs more, so it is kept for the programs that need it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """What a solution reports about each constraint, and about the input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any

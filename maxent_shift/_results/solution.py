@@ -1,7 +1,5 @@
 """A solved problem: parameters, predictions and diagnostics."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

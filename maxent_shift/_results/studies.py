@@ -1,7 +1,5 @@
 """Results that set several solutions side by side: primal and dual, a path, influence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

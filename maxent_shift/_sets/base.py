@@ -1,7 +1,5 @@
 """The base of sets, as users declare them."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar

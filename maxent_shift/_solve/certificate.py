@@ -1,7 +1,5 @@
 """The certificate: recomputed from theta alone, whichever solver found it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

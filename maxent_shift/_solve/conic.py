@@ -1,7 +1,5 @@
 """Solve a cvxpy form. Its status is never the evidence: each attempt goes to the certificate."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import cache

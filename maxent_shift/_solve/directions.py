@@ -1,7 +1,5 @@
 """Directions of theta that the rows leave free, or push to infinity."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

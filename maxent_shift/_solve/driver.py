@@ -1,7 +1,5 @@
 """Choose a solver for a program, run it, and make its answer canonical."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 from .._base.arrays import Floats

@@ -5,8 +5,6 @@ applied by its proximal map, which is that corrected update wherever the penalty
 also defined at theta = 0 and for every other set.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable

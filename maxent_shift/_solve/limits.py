@@ -1,7 +1,5 @@
 """What a solver is allowed to spend."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -4,8 +4,6 @@ A row with a huge ratio bends the dual almost like a hinge. Backtracking stops s
 again and again; the exact minimum lands on it, so that the next Hessian knows of it.
 """
 
-from __future__ import annotations
-
 from .._base.arrays import Floats
 from .._program.program import Program
 from .._program.rows import Block

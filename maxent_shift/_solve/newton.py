@@ -4,8 +4,6 @@ With many rows it starts from a subsample's solution and that subsample's Hessia
 updates improve. Most passes over the rows then need no more than two matrix-vector products.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The proximal Newton step, by the method that suits the sets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import cvxpy as cp

@@ -1,7 +1,5 @@
 """A model's probabilities over a plane."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle

@@ -1,7 +1,5 @@
 """One class's predicted probability, against observed shares or against another solve's."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

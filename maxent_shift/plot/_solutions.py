@@ -1,7 +1,5 @@
 """Pictures of solutions: their moments and their path."""
 
-from __future__ import annotations
-
 import textwrap
 from typing import Any
 
