@@ -1,5 +1,7 @@
 """A model's probabilities over a plane."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle

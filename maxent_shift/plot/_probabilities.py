@@ -1,5 +1,7 @@
 """One class's predicted probability, against observed shares or against another solve's."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Pictures of solutions: their moments and their path."""
 
+from __future__ import annotations
+
 import textwrap
 from typing import Any
 

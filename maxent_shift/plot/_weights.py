@@ -1,5 +1,7 @@
 """Pictures of a fitted weighting."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
