@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import clarabel
@@ -17,6 +18,7 @@ from .errors import SpecError
 from .process import quietly
 
 TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
+STALLED = "stalled"
 _INTERRUPTED = {"ECOS": ("exitFlag", -4), "SCS": ("status_val", -5)}
 _SIGNAL_HANDLER = threading.Lock()
 
@@ -28,7 +30,7 @@ class Attempt(NamedTuple):
     @property
     def has_answer(self) -> bool:
         """Whether the problem's variables now hold this attempt's values, right or not."""
-        return self.status in cp.settings.SOLUTION_PRESENT
+        return self.status in (*cp.settings.SOLUTION_PRESENT, STALLED)
 
 
 def attempts(
@@ -46,8 +48,12 @@ def attempts(
             f"CLARABEL. cvxpy says: {error}"
         ) from error
     for options in settings:
+        stalled = False
         if solver == "CLARABEL":
             raw = _by_clarabel(data, verbose, dict(options))
+            if stalled := str(raw.status) == "InsufficientProgress":  # cvxpy would drop its point
+                fields = {name: getattr(raw, name) for name in dir(raw) if name[0] != "_"}
+                raw = SimpleNamespace(**fields | {"status": "MaxIterations"})
         else:
             raw = _by_another(chain.solver, data, verbose, dict(options))
         try:
@@ -56,7 +62,9 @@ def attempts(
         except cp.SolverError:
             yield Attempt("failed")
         else:
-            yield Attempt(problem.status, problem.solver_stats.num_iters or 0)
+            yield Attempt(
+                STALLED if stalled else problem.status, problem.solver_stats.num_iters or 0
+            )
 
 
 def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from .._base.conic import TIGHT_CLARABEL, attempts
+from .._base.conic import STALLED, TIGHT_CLARABEL, attempts
 from .._base.errors import SpecError, listed
 from .._program.forms import Forms
 from .certificate import Answer, certify
@@ -73,7 +73,12 @@ def solve_conic(forms: Forms, form: str, solver: str, limits: Limits, *, polish:
         found.append((replace(answer, stopped=status), usable))
         if stopped or (program.may_be_infeasible and attempt.status in cp.settings.INF_OR_UNB):
             break
-        if polish and usable and program.rows.n_rows > _MOST_ROWS_TO_RETRY:
+        if (
+            polish
+            and usable
+            and attempt.status != STALLED
+            and program.rows.n_rows > _MOST_ROWS_TO_RETRY
+        ):
             break
     best, usable = min(found, key=lambda pair: (not pair[1], pair[0].shortfall()))
     if stopped:

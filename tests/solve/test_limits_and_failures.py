@@ -115,3 +115,13 @@ def test_a_primal_on_which_clarabel_first_stalls_is_solved():
     problem = spec.compile(X, X[:, 0] + rng.logistic(size=20_000) > 0, X_target=T)
     found, expected = (problem.solve(form=form).predict_proba(T) for form in ("primal", None))
     assert_allclose(found, expected, atol=2e-4)
+
+
+def test_the_point_at_which_clarabel_stalls_is_polished(monkeypatch):
+    monkeypatch.setitem(conic._ATTEMPTS, "CLARABEL", [{"min_terminate_step_length": 0.999}])
+    problem = Shifted().compile(ms.Match(raw()))
+    with pytest.raises(ms.NotCertifiedError, match="stalled"):
+        problem.solve(form="primal", polish=False)
+    solution = problem.solve(form="primal")
+    assert solution.polished
+    assert_allclose(solution.theta, problem.solve().theta, atol=1e-6)
