@@ -21,7 +21,8 @@ from .._results.doubts import collinearity_of, divergence_of, first_failure, str
 from .._results.predictor import Predictor
 from .._results.probes import Witness
 from .._results.solution import Solution, solution_of
-from .._solve.certificate import Answer, collinear_entries
+from .._solve.certificate import Answer
+from .._solve.collinear import collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
 from .._solve.limits import Limits
 

@@ -6,7 +6,7 @@ from itertools import compress
 from .._base.arrays import Bools
 from .._base.errors import listed
 from .._compile.stages import SolvedStage
-from .._solve.certificate import collinear_entries
+from .._solve.collinear import collinear_entries
 from .._solve.directions import diverging_terms, newly_certain_share
 from .._solve.limits import LimitReached, Limits
 

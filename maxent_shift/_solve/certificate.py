@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Bools
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._program.program import Evaluation, Program, Term
+from .._program.program import Evaluation, Program
+from .collinear import collinear_entries
 from .curvature import (
     DenseCurvature,
     ImplicitCurvature,
@@ -20,8 +19,6 @@ from .curvature import (
 from .step import newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
-_SLIGHT = 1e-10  # of a moment: more than any direction that is lost in rounding can move it
-_SLIGHT_FOR_CVXPY = 1e-6
 
 
 @record("certificate")
@@ -139,34 +136,3 @@ def _newton_step(program: Program, at: Evaluation) -> float:
             return overstated
     point, _ = unhindered_point(program, at, dense_curvature(program, at))
     return program.largest_move(at.theta, point)
-
-
-class Collinear(NamedTuple):
-    """Entries whose columns are nearly collinear, and whose sets are too tight to ignore that."""
-
-    weak: Bools
-    faint: Bools  # what little parts them was taken for rounding error
-    lost: Bools  # no Newton step can see what parts them
-
-
-def collinear_entries(program: Program) -> Collinear:
-    def is_tight(term: Term, _: slice) -> bool:
-        if not term.set.is_hard:
-            return term.set.payment(_SLIGHT * term.unit) > program.totals.mass
-        slight = _SLIGHT if term.set.is_native else _SLIGHT_FOR_CVXPY
-        return max(term.violation(sign * slight * term.unit) for sign in (-1, 1)) > slight / 10
-
-    none, dense = np.zeros(program.design.size, dtype=bool), has_dense_hessian(program)
-    # Whichever of the two tests is the cheaper comes first.
-    tight = (
-        none if dense and not (program.as_given or program.basis) else program.joined(is_tight) > 0
-    )
-    if not tight.any() or (basis := program.as_given or program.basis) is None:
-        return Collinear(none, none, none)
-    # Conjugate gradients and Clarabel both stop at a tolerance, which may hide a weak direction.
-    by_cvxpy = (
-        program.joined(lambda term, _: not term.set.is_native and basis.least < _SLIGHT_FOR_CVXPY)
-        > 0
-    )
-    lost = basis.lost | (basis.weak & (by_cvxpy | (not dense)))
-    return Collinear(basis.weak & tight, basis.faint & tight, lost & tight)

@@ -30,7 +30,6 @@ from .line_search import best_length
 from .step import unhindered_point
 
 _USUAL_MOST = 500
-
 _MOST_ROUGH_STEPS = 25
 _MOST_DENSE_ROUGH = 500
 
@@ -134,9 +133,9 @@ class _Descent:
             self.refresh(program.evaluate(theta, hessian=self.dense))
         else:
             self.at, self.is_approximate = at or program.evaluate(theta), True
-            self.curvature = DenseCurvature(
-                DenseCurvature.of(some, hessian_at(some, self.at.theta)).matrix
-            )
+            # Without its damping on record, it is never exchanged for a finer one.
+            estimate = DenseCurvature.of(some, hessian_at(some, self.at.theta))
+            self.curvature = DenseCurvature(estimate.matrix)
 
     def refresh(self, at: Evaluation) -> None:
         """Stand at this point, with its exact curvature."""
