@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import io
 import json
+import math
 import os
 import shutil
 import stat
@@ -42,7 +43,6 @@ def _checksum(members: Mapping[str, bytes]) -> bytes:
 def write(solution: Any, path: str | os.PathLike[str]) -> None:
     writer = Writer()
     content = writer.encode(solution)
-    # The first release reads "digests", so the key stays.
     described: dict[str, Any] = {
         name: {"class": _class(v), "digests": {}} for name, v in writer.objects.items()
     }
@@ -50,6 +50,9 @@ def write(solution: Any, path: str | os.PathLike[str]) -> None:
     if described:
         predictor = record_fields(solution)["predictor"]
         manifest["probes"] = writer.encode(record_outputs(predictor, writer.name))
+        if manifest["probes"] is None:
+            for name, value in writer.objects.items():
+                described[name]["digests"] = _digests(value)
     members = {_MANIFEST: json.dumps(manifest, allow_nan=False).encode()}
     for name, array in writer.arrays.values():
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
@@ -115,7 +118,7 @@ def read(path: str | os.PathLike[str], objects: Mapping[str, Any]) -> Any:
         solution, probes = decode([manifest["content"], manifest.get("probes")], members, objects)
         same = same_outputs(record_fields(solution)["predictor"], probes) if probes else {}
         for name, saved in manifest["objects"].items():
-            _check_object(name, saved["class"], objects[name], same.get(name))
+            _check_object(name, saved, objects[name], same.get(name))
         return solution
     except MaxentShiftError:
         raise
@@ -141,11 +144,33 @@ def _class(value: Any) -> str | None:
     return None if inspect.isroutine(value) else type(value).__name__
 
 
-def _check_object(name: str, saved_class: str | None, value: Any, same_output: bool | None) -> None:
-    """Where the file holds no output to compare with, only the object's class can be checked."""
-    same_class = callable(value) if saved_class is None else saved_class == _class(value)
-    if not (same_class if same_output is None else same_output):
-        kind = "function" if saved_class is None else f"fitted {saved_class}"
+def _digest(item: Any) -> float:
+    """One number that changes with an attribute's numbers but survives rounding, or NaN."""
+    item = getattr(item, "tck", item)  # a spline's knots and coefficients
+    item = list(item.values()) if isinstance(item, dict) else item
+    if isinstance(item, tuple | list):
+        item = np.array([_digest(part) for part in item])
+    if not isinstance(item, int | float | np.ndarray) or np.asarray(item).dtype.kind not in "fi":
+        return math.nan
+    values = np.ravel(item)
+    return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))
+
+
+def _digests(value: Any) -> dict[str, float]:
+    public = [key for key in getattr(value, "__dict__", ()) if not key.startswith("_")]
+    return {key: found for key in public if math.isfinite(found := _digest(getattr(value, key)))}
+
+
+def _check_object(name: str, saved: Any, value: Any, same_output: bool | None) -> None:
+    """Where the file holds no output to compare with, the class and any digests are checked."""
+    alike = callable(value)
+    if saved["class"] is not None:
+        alike = saved["class"] == _class(value) and all(
+            math.isclose(_digest(getattr(value, key, None)), digest, rel_tol=1e-6, abs_tol=1e-12)
+            for key, digest in saved["digests"].items()
+        )
+    if not (alike if same_output is None else same_output):
+        kind = "function" if saved["class"] is None else f"fitted {saved['class']}"
         reason = "" if same_output is None else ": its output on the file's made-up rows differs"
         raise SpecError(
             f"objects[{name!r}] is not the {kind} that was saved{reason}. Keep "

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import stat
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -196,3 +197,12 @@ def test_a_read_only_or_special_file_is_not_replaced(path):
     with pytest.raises(OSError, match="not a regular file"):
         solve().save(pipe)
     assert stat.S_ISFIFO(pipe.stat().st_mode)
+
+
+def test_a_file_without_probes_is_checked_by_its_digests(path):
+    with zipfile.ZipFile(old := Path(__file__).parents[1] / "fixtures/first-scaler.zip") as archive:
+        assert b"probes" not in archive.read("manifest.json")
+    for file in (old, path):  # a loaded solution saves its evidence again
+        with pytest.raises(ms.SpecError, match="not the fitted StandardScaler"):
+            ms.load(file, objects={"transformer": StandardScaler().fit([[0.0], [4.0]])})
+        ms.load(file, objects={"transformer": StandardScaler().fit([[0.0], [2.0]])}).save(path)
