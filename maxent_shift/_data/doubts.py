@@ -14,12 +14,14 @@ from .schema import kind_mismatch
 from .table import Table
 
 _MISSING_MARKS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missing"}
-# Text is judged by where its digits stand, and never parsed. Two groups of digits ("4 500",
-# "1 Mar 2021") are plain from a few levels on. One ("12%", "Mar 2021") could be a code, so it
-# takes many. Digits on the end of a word ("B12") and bands ("18-25") are names.
+# Text is judged by where its digits stand, and never parsed. The more a form could be a code, the
+# more levels it takes. Digits on the end of a word ("B12") and bands ("18-25") are names.
+_MONTH = r"(?i:\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)(|t|e|y|ch|il|ust|r?uary|\w*ber))"
 _QUANTITIES = {
-    re.compile(r"(?<!\w)\d+\D+\d"): 3,
+    re.compile(rf"(?<!\w)\d+\D+\d|^{_MONTH}\W*\d|\d\W{_MONTH}$"): 3,  # "4 500", "Mar-21"
+    re.compile(r"^\W*\d+(?!st|nd|rd|th)( \S{1,6}|[^\dA-Z]{1,3})$|[$€£¥₹] ?\d"): 8,  # "3 kg"
     re.compile(r"^\W*\d|(?<!\w)\d+\D+\d|\s\d{4}$"): 15,
+    re.compile(r"^([A-Z]{3} ?|[A-Za-z]{2}\.? )-?\d"): 25,  # "EUR12", "kr 12"
 }
 _BAND = re.compile(
     r"(?!\d{4}-\d\d$)(\W*|\w+ )[\d.,]+\w? ?([-\u2013]|to|and)\W*[\d.,]+\D*|[(\[].*, .*"

@@ -26,7 +26,9 @@ def column(levels):
 @pytest.mark.parametrize(
     "levels",
     [MONTHS.strftime(f)[:4] for f in ("%Y-%m-%d", "%d/%m/%y", "%B %d, %Y", "%d%b%Y", "%Y-%m")]
-    + [MONTHS.strftime("%b %Y")]
+    + [MONTHS.strftime(f)[:4] for f in ("%b %Y", "%b %d", "%b-%y", "%B %Y", "%d %b")]
+    + [[f.format(n) for n in range(10)] for f in ("{} kg", "{}0%", "R$ {}")]
+    + [[f.format(n) for n in range(40)] for f in ("USD {}", "EUR{}", "kr {}")]
     + [[f.format(n) for n in range(4)] for f in ("{} 500", "3{}.1 mm", "${},200", "EUR {},5")]
     + [[f.format(n) for n in range(20)] for f in ("{}%", "{} kg", "-{}", "£{}")],
     ids=lambda levels: levels[1],
@@ -39,7 +41,17 @@ def test_dates_and_numbers_as_text(levels):
 
 @pytest.mark.parametrize(
     "form",
-    ["B{}", "site_{}", "Ward {}", "{}-{}", "{} to {} years", "${}k-${}k", "({}, {}]", "E{}.{}"],
+    [
+        "B{}",
+        "Market {}",
+        "site_{}",
+        "Ward {}",
+        "{}-{}",
+        "{} to {} years",
+        "${}k-${}k",
+        "({}, {}]",
+        "E{}.{}",
+    ],
 )
 def test_codes_and_bands_are_ordinary(form):
     read(column([form.format(5 * n, 5 * n + 4) for n in range(20)]))
