@@ -100,18 +100,36 @@ def _read_csv(pandas: Any, path: Path, entry: Entry) -> Any:
     room = range(4 * entry.n_columns)
     lines = pandas.read_csv(path, names=room, dtype=str, skip_blank_lines=False, **options)
     filled = lines.mask(lines.apply(lambda cells: cells.str.strip()) == "").dropna(how="all")
-    labelled = np.flatnonzero(filled[entry.n_columns].str.strip().isin(entry.spellings))
-    if len(labelled) and labelled[0] != 1 and labelled[0] <= _MOST_TITLES:
-        above = [",".join(row.dropna())[:30] for _, row in filled[: labelled[0]].iterrows()]
-        if not above:
-            raise DataError(f"{path} has no header row. Add one.")
-        raise DataError(
-            f"{path} has {len(above)} rows before the first known label ({listed(above, 4)}). "
-            f"Remove any title or units row. {_LAYOUT}"
-        )
+    _check_top(pandas, filled[: _MOST_TITLES + 1], path, entry)
     frame = pandas.read_csv(path, skiprows=set(lines.index) - set(filled.index), **options)
     spare = frame.iloc[:, entry.n_columns + 1 :].isna().all()  # from commas that end each line
     return frame.drop(columns=spare.index[spare])
+
+
+def _check_top(pandas: Any, top: Any, path: Path, entry: Entry) -> None:
+    """The data start at the first known label, or else at the first labelled row with a number."""
+    labels = top[entry.n_columns].str.strip()
+    if not (is_data := labels.isin(entry.spellings)).any():
+        numbers = top.apply(pandas.to_numeric, errors="coerce")
+        is_data = labels.notna() & numbers.notna().any(axis=1)
+    if not is_data.any():
+        return
+    above = [row.dropna() for _, row in top[: is_data.argmax()].iterrows()]
+    if not above:
+        raise DataError(f"{path} has no header row. Add one.")
+    # A header may leave one column unnamed.
+    is_full = [len(row) >= max(2, max(map(len, above)) - 1) for row in above]
+    header = is_full.index(True) if any(is_full) else len(above)
+    found = [
+        f"{'a title row' if index < header else 'a units row'} ({','.join(row)[:30]!r})"
+        for index, row in enumerate(above)
+        if index != header
+    ]
+    if found:
+        raise DataError(
+            f"{path} seems to have {' and '.join(found)}. Remove any title or units row, and "
+            f"give each row of data a known label. {_LAYOUT}"
+        )
 
 
 def _download(name: str, entry: Entry) -> tuple[Any, Any]:

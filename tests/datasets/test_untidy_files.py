@@ -40,3 +40,20 @@ def test_blank_rows_and_line_ends_are_skipped(tmp_path, blank, end):
 def test_a_row_in_the_way_is_named(tmp_path, lines, words):
     with pytest.raises(ms.DataError, match=words):
         load(tmp_path, lines)
+
+
+@pytest.mark.parametrize("rows", [ROWS, [row.upper() for row in ROWS]], ids=["known", "unknown"])
+@pytest.mark.parametrize(
+    ("top", "words"),
+    [
+        (["Cars", HEADER], "a title row"),
+        (["Cars,,,,,,", "", HEADER], "a title row"),
+        (["Cars, new and used, 1997", HEADER], "a title row"),
+        (["Cars,,,,,,"], "a title row"),
+        ([HEADER, "EUR,EUR,n,n,litres,-,"], "a units row"),
+        ([HEADER, "EUR,,,,,,score"], "a units row"),
+    ],
+)
+def test_titles_and_units_are_told_apart(tmp_path, top, words, rows):
+    with pytest.raises(ms.DataError, match=f"seems to have {words}"):
+        load(tmp_path, top + rows)
