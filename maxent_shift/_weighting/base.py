@@ -22,7 +22,7 @@ from .._data.samples import Samples, read_samples
 from .._data.table import Table
 from .._outcomes.classes import Classes
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted
-from .ratio import Ratio, RatioModel, UserRatio
+from .ratio import OtherRowsError, Ratio, RatioModel, UserRatio
 from .source_only import RowWeights, on_given_rows, on_kept_rows, serves_other_rows
 
 Clip: TypeAlias = tuple[float | None, float | None] | None
@@ -79,7 +79,7 @@ class BaseWeighting(Declaration):
     ) -> Self:
         """Estimate the ratio between the source rows `X` and the target rows."""
         samples = self._read(X, y, sample_weight, X_target)
-        return self._keep(fit_weighting(self, samples, y), samples)
+        return self._keep(_fit(self, samples, y), samples)
 
     @leaving_no_trace
     def source_over_target(self, X: Any) -> Floats:
@@ -198,6 +198,20 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
 
     `y` is a regressor's outcome as it was passed, for a user's `estimate`.
     """
+    fitted = _fit(weighting, samples, y)
+    if type(weighting).source_over_target is not BaseWeighting.source_over_target:
+        # It is the last step, after tempering and clipping, so a model has no place for it.
+        with suppress(OtherRowsError):
+            own = fitted_copy(weighting, fitted, samples).source_over_target(samples.source.native)
+            if not np.allclose(np.ravel(own), np.exp(fitted.log_ratio), atol=0):
+                raise SpecError(
+                    f"{type(weighting).__name__} overrides source_over_target, which models do "
+                    "not call. Override raw_log_source_over_target(X) instead, to give log r."
+                )
+    return fitted
+
+
+def _fit(weighting: BaseWeighting, samples: Samples, y: Any) -> FittedWeighting:
     model, ratio, raw = _estimate(weighting, samples, y)
     log_ratio = ratio.on_source(raw)
     return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples))

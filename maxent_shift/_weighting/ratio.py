@@ -1,7 +1,7 @@
 """The fitted density ratio r = P_source / P_target, kept as a logarithm throughout."""
 
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -93,3 +93,12 @@ class UserRatio:
         what = f"{type(scheme).__name__}.raw_log_source_over_target"
         result = call_user(scheme.raw_log_source_over_target, what, table.native)
         return one_value_a_row(result, table.n_rows, what)
+
+    def log_target_density(self, table: Table) -> Floats:
+        """A subclass of a built-in scheme knows it wherever the built-in estimate does."""
+        estimated: Any = getattr(self.weighting.value, "_estimated", (None, None))
+        model, schema = estimated
+        if not hasattr(model, "log_target_density"):
+            raise NotImplementedError("This weighting knows no densities.")
+        density: Floats = model.log_target_density(schema.read(table.native, "X"))
+        return density

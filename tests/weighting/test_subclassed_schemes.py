@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import multivariate_normal as normal
 
 import maxent_shift as ms
 
@@ -81,3 +82,38 @@ def test_an_argument_whose_name_ends_in_an_underscore_is_not_taken_for_fitted_st
             return -self.lambda_ * X[:, 0]
 
     assert_allclose(weights(Tilt(0.5)), np.exp(0.5 * X[:, 0]))
+
+
+def predicted(scheme, over=None):
+    spec = ms.Spec([ms.Match(ms.Linear(), within=ms.Ridge(0.1), over=over)], weighting=scheme)
+    return spec.compile(X, y, X_target=T).solve().predict_proba(T)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "given"),
+    [
+        (ms.GaussianFit, {}),
+        (ms.KnownDensities, {"source": normal([0, 0]), "target": normal([1, 1])}),
+    ],
+)
+def test_a_subclass_keeps_the_target_density(scheme, given):
+    class Same(scheme):
+        def estimate(self, *arguments):
+            super().estimate(*arguments)
+
+    over = ms.Generalization(normal([0.3, 0.3]))
+    assert_allclose(predicted(Same(**given), over), predicted(scheme(**given), over))
+
+
+def test_an_override_of_the_final_ratio_is_refused_if_it_would_matter():
+    class Raised(ms.Discriminator):
+        power = 1
+
+        def source_over_target(self, X):
+            return super().source_over_target(X) ** self.power
+
+    assert_allclose(predicted(Raised()), predicted(ms.Discriminator()))
+    Raised.power = 0
+    assert_allclose(Raised().fit(X, X_target=T).source_over_target(T), 1)
+    with pytest.raises(ms.SpecError, match="Override raw_log_source_over_target"):
+        predicted(Raised())
