@@ -21,6 +21,7 @@ from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import Linear
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
+from .collinear import separating_basis
 from .gaps import compared_columns, emptied, observed_values
 from .newton import SmallProblem
 from .pooled import MOST_CELLS, Counts, Pooled
@@ -102,7 +103,9 @@ class EntropyBalance(BuiltInWeighting):
         spread[spread == 0] = np.inf  # a constant feature becomes 0
         values -= centre
         values /= spread
-        dual = _Dual(self, values, observed, counts)
+        offsets = np.hypot(centre / spread, _raw_offsets(features, names))
+        basis = None if penalty else separating_basis(values, observed, offsets)
+        dual = _Dual(self, values if basis is None else values @ basis, observed, counts)
         if not penalty and not dual.balance():
             # The features with the largest coefficients are the furthest from balance.
             sizes = np.abs(dual.point)
@@ -111,6 +114,9 @@ class EntropyBalance(BuiltInWeighting):
                 "EntropyBalance: no weights give the source rows the target's means, above all "
                 f"of {listed([names[i] for i in hardest])}."
             )
+            if basis is not None:
+                trouble += " Some features are nearly collinear, and their differences count too."
+                dual, basis = _Dual(self, values, observed, counts), None
             if self.penalty is not None:
                 raise DataError(f"{trouble} Use fewer features, or a penalty above 0.")
             penalty = self._best_penalty(values, observed, pooled)
@@ -122,7 +128,8 @@ class EntropyBalance(BuiltInWeighting):
             dual.allow_for_filling()
         else:
             self._warn_if_undone(dual, names)
-        return ExponentialTilt(features, centre, dual.point / spread, dual.log_normaliser())
+        point = dual.point if basis is None else basis @ dual.point
+        return ExponentialTilt(features, centre, point / spread, dual.log_normaliser())
 
     def _fit_features(self, samples: Samples) -> tuple[FittedFeature, ...]:
         features = Linear() if self.features is None else self.features
@@ -249,6 +256,16 @@ def _observed_mean(shares: Floats, values: Floats, observed: Bools) -> Floats:
 
 def _values(features: tuple[FittedFeature, ...], table: Table) -> Floats:
     return np.hstack([feature.values(table).dense() for feature in features])
+
+
+def _raw_offsets(features: tuple[FittedFeature, ...], names: list[str]) -> list[float]:
+    """The means that encoding took off, in deviations. A derived feature gets the largest."""
+    found: dict[str, float] = {}
+    for encoder in filter(None, (getattr(feature, "encoder", None) for feature in features)):
+        offsets = np.abs(encoder.centre / encoder.spread)[encoder.origin]
+        found.update(zip(encoder.names, offsets, strict=True))
+    largest = max(found.values(), default=0.0)
+    return [found.get(name, largest) for name in names]
 
 
 def _checked_values(features: tuple[FittedFeature, ...], width: int, pooled: Pooled) -> Floats:
