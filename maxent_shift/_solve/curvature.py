@@ -104,7 +104,7 @@ class RootCurvature(DenseCurvature):
             inverse[np.ix_(basis.entries, basis.entries)] = basis.root
             # An exactly collinear column is damped as it stands, but so lightly that the weakest
             # direction stays open through it: its set may be the only one that lets theta go there.
-            apart = np.linalg.solve(inverse.T, root.T).T
+            apart = np.linalg.solve(inverse.T, root.T).T.astype(np.float64)
             apart[:, basis.flat] = (root / inverse.diagonal())[:, basis.flat]
             share[basis.flat] *= min(1e9 * basis.least**2, 1.0)
         unit = program.unit / np.linalg.norm(inverse, axis=0)
