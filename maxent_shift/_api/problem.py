@@ -42,7 +42,6 @@ class Problem(Printable):
     def _fit(self) -> Fit:
         """Work is kept from call to call, for as long as no cvxpy Parameter changes."""
         self._compilation.samples.check_unchanged()
-        self._witness.check()
         statements = self._compilation.statements
         key = values_of([parameter for s in statements for parameter in s.set.parameters])
         if self._current is None or self._current[0] != key:
@@ -113,6 +112,7 @@ class Problem(Printable):
             check_flag("solve", "polish", polish),
         )
         options = read_options(form, solver, limits, polish, learning_rate)
+        self._witness.check()
         return self._fit.solve(options, strict=strict)[0]
 
     def compare(self, *, solver: str | None = None) -> Comparison:
@@ -144,6 +144,7 @@ class Problem(Printable):
             where: A subgroup, as for `Expect`.
         """
         self._compilation.samples.required_target("bounds")
+        self._witness.check()
         return mean_bounds(self._compilation, self._fit.allowed_labels, feature, where)
 
     @leaving_no_trace
@@ -157,6 +158,7 @@ class Problem(Printable):
             proba: Any predictor's probabilities for the target rows, classes in sorted order.
         """
         self._compilation.samples.required_target("worst_case_loss")
+        self._witness.check()
         return worst_case_loss(self._fit.allowed_labels, proba)
 
     @leaving_no_trace
@@ -192,6 +194,7 @@ class Problem(Printable):
     @leaving_no_trace
     def influence(self) -> Influence:
         """Which constraints bind, and what dropping each one changes on the target rows."""
+        self._witness.check()
         fit, statements, effects = self._fit, self._compilation.statements, {}
         solution, sample = fit.by_default[0], self._compilation.weighted.in_order[-1]
         kept = proba_of(solution, sample.table)

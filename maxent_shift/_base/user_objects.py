@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 _MOST_COPIED_CELLS = 10_000_000
 
@@ -53,14 +54,15 @@ class _Copier(cloudpickle.Pickler):
         self.data = stream.getvalue()
 
     def persistent_id(self, value: Any) -> int | None:
-        """Leave out code that is no state, tables too large to copy, and empty containers.
+        """Leave out code that is no state, tables too large to copy, and records of calls.
 
-        An empty one holds no setting, and is usually where a function records its calls.
+        An empty container holds no setting, and a list of more than plain values seldom does.
         """
         shape = getattr(value, "shape", None)
         is_large = isinstance(shape, tuple) and math.prod(shape) > _MOST_COPIED_CELLS
         is_empty = type(value) in (list, dict, set) and not value
-        if isinstance(value, type | ModuleType) or is_large or is_empty:
+        is_log = type(value) is list and not all(map(np.isscalar, value))
+        if isinstance(value, type | ModuleType) or is_large or is_empty or is_log:
             self.shared.append(value)
             return len(self.shared) - 1
         return None

@@ -36,10 +36,10 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
         return None
     answer, found = failed.answer, failed.answer.certificate
     where = f"On {failed.rows}: " if several else ""
-    why = f" ({answer.stopped})" if answer.stopped else ""
+    collinear = collinear_entries(failed.program)
+    why = f" ({answer.stopped})" if answer.stopped and not collinear.lost.any() else ""
     limited = isinstance(answer.stopped, LimitReached)
     remedy = "Raise that limit" if limited else "Try another solver, a wider set or a narrower clip"
-    collinear = collinear_entries(failed.program)
     if collinear.lost.any() or (collinear.weak.any() and not limited):
         names = _names(failed, collinear.lost if collinear.lost.any() else collinear.weak)
         remedy = f"The features {names} are nearly collinear. {_PART_THEM}"

@@ -17,6 +17,7 @@ from .._base.arrays import Floats
 from .._base.process import own_threads
 from .._program.program import Evaluation, Program
 from .certificate import Answer, certify, values_at, violation_at
+from .collinear import collinear_entries
 from .curvature import (
     Curvature,
     DenseCurvature,
@@ -29,13 +30,17 @@ from .limits import Limits
 from .line_search import best_length
 from .step import unhindered_point
 
-_USUAL_MOST = 500
+_USUAL_MOST, _FEW = 500, 10
 _MOST_ROUGH_STEPS = 25
 _MOST_DENSE_ROUGH = 500
 
 
 @own_threads()
 def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Answer:
+    if collinear_entries(program).lost.any():  # no number of steps could be certified
+        limits = replace(
+            limits, max_iter=min(_FEW, _FEW if limits.max_iter is None else limits.max_iter)
+        )
     with limits.progress("NEWTON") as advance:
         descent = _Descent(program, limits, advance, has_dense_hessian(program))
         descent.begin(start)
