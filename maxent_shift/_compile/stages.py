@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._base.arrays import Name
+from .._base.arrays import Floats, Name
 from .._base.checks import blaming
 from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
@@ -65,14 +65,30 @@ def _carried(program: Program, earlier: Program, solved: Evaluation) -> Program:
     anchor = program.joined(lambda t, _: solved.theta[spans[t.name]] if t.name in spans else 0)
     moments = program.evaluate(anchor).residual + program.centre
 
+    residual = _settled(earlier, solved)
+
     def moved(term: Term, span: slice) -> Term:
-        if term.name not in spans:
-            return term
-        # Unsettled, rounding error would drive theta along the directions that are left free.
-        residual = term.set.settled(anchor[span], solved.residual[spans[term.name]], term.unit)
-        return replace(term, centre=moments[span] - residual)
+        carried = term.name in spans
+        return replace(term, centre=moments[span] - residual[spans[term.name]]) if carried else term
 
     return replace(program, terms=tuple(moved(*pair) for pair in program.spans), anchor=anchor)
+
+
+def _settled(program: Program, at: Evaluation) -> Floats:
+    """The residual without its rounding error, which would drive theta along free directions."""
+
+    def settle(residual: Floats) -> Floats:
+        return program.joined(lambda t, span: t.set.settled(at.theta[span], residual[span], t.unit))
+
+    error = settle(at.residual) - at.residual
+    if at.hessian is None or (pinned := error != 0).all():
+        return settle(at.residual)
+    # A slack moment has no set to tell its error, but shares that of the moments like it.
+    damping = np.diag(
+        1e-9 * np.maximum(at.hessian.diagonal(), program.unit**2 / program.totals.mass)
+    )
+    step = np.linalg.solve((at.hessian + damping)[np.ix_(pinned, pinned)], error[pinned])
+    return settle(at.residual + np.where(pinned, error, at.hessian[:, pinned] @ step))
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,11 +53,13 @@ def unhindered_point(
 ) -> tuple[Floats, Curvature]:
     """The same, but with finer curvature where the damping alone holds back a real slope.
 
-    Only for matches: a stated mean or a carried centre has an error that would pass for a slope.
+    A stated mean or a carried centre has an error that would pass for a slope, so with those this
+    is only for nearly collinear columns.
     """
     point = newton_point(program, at, curvature, is_late)
-    held, noise = curvature.square_of_damping(point - at.theta), 1e-16 * abs(at.value)
-    if program.may_be_infeasible or not held > max(curvature.square(point - at.theta) / 2, noise):
+    held, noise = curvature.square_of_damping(point - at.theta), 1e-19 * abs(at.value)
+    doubtful = program.may_be_infeasible and program.basis is None
+    if doubtful or not held > max(curvature.square(point - at.theta) / 2, noise):
         return point, curvature
     finer = RootCurvature(program, at.theta, 1e-6 * ABOVE_ROUNDING)
     return newton_point(program, at, finer, is_late), finer
