@@ -80,9 +80,10 @@ def _settled(program: Program, at: Evaluation) -> Floats:
     def settle(residual: Floats) -> Floats:
         return program.joined(lambda t, span: t.set.settled(at.theta[span], residual[span], t.unit))
 
-    error = settle(at.residual) - at.residual
+    settled = settle(at.residual)
+    error = settled - at.residual
     if at.hessian is None or (pinned := error != 0).all():
-        return settle(at.residual)
+        return settled
     # A slack moment has no set to tell its error, but shares that of the moments like it.
     damping = np.diag(
         1e-9 * np.maximum(at.hessian.diagonal(), program.unit**2 / program.totals.mass)
