@@ -11,16 +11,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._base.arrays import Floats, Name
+from .._base.arrays import Name
 from .._base.checks import blaming
 from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
-from .._program.program import Evaluation, Program, Term
+from .._program.program import Program
 from .._solve.certificate import Answer
 from .._solve.curvature import has_dense_hessian
 from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting
+from .carrying import carried
 from .samples import WeightedSample, WeightedSamples
 from .statements import Statement, fit_statement
 
@@ -45,7 +46,7 @@ class Stage:
         labelled = self.sample.labels is not None
         program = Program(design, rows, totals, terms, labelled, np.zeros(design.size))
         program = program.without_noise() if has_dense_hessian(program) else program
-        return _carried(program, solved[-1].program, solved[-1].answer.at) if solved else program
+        return carried(program, solved[-1].program, solved[-1].answer.at) if solved else program
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,39 +58,6 @@ class SolvedStage:
     @property
     def rows(self) -> str:
         return f"the {self.stage.sample.name} rows"
-
-
-def _carried(program: Program, earlier: Program, solved: Evaluation) -> Program:
-    """Move the earlier constraints' centres, so that their solution stays optimal on these rows."""
-    spans = {term.name: span for term, span in earlier.spans}
-    anchor = program.joined(lambda t, _: solved.theta[spans[t.name]] if t.name in spans else 0)
-    moments = program.evaluate(anchor).residual + program.centre
-
-    residual = _settled(earlier, solved)
-
-    def moved(term: Term, span: slice) -> Term:
-        carried = term.name in spans
-        return replace(term, centre=moments[span] - residual[spans[term.name]]) if carried else term
-
-    return replace(program, terms=tuple(moved(*pair) for pair in program.spans), anchor=anchor)
-
-
-def _settled(program: Program, at: Evaluation) -> Floats:
-    """The residual without its rounding error, which would drive theta along free directions."""
-
-    def settle(residual: Floats) -> Floats:
-        return program.joined(lambda t, span: t.set.settled(at.theta[span], residual[span], t.unit))
-
-    settled = settle(at.residual)
-    error = settled - at.residual
-    if at.hessian is None or (pinned := error != 0).all():
-        return settled
-    # A slack moment has no set to tell its error, but shares that of the moments like it.
-    damping = np.diag(
-        1e-9 * np.maximum(at.hessian.diagonal(), program.unit**2 / program.totals.mass)
-    )
-    step = np.linalg.solve((at.hessian + damping)[np.ix_(pinned, pinned)], error[pinned])
-    return settle(at.residual + np.where(pinned, error, at.hessian[:, pinned] @ step))
 
 
 @dataclass(frozen=True, eq=False)
