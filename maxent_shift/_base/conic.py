@@ -47,15 +47,16 @@ def attempts(
             f"{solver} cannot take this problem's exponential cones, or those of a set. Use "
             f"CLARABEL. cvxpy says: {error}"
         ) from error
-    for options in settings:
-        stalled = False
+    for each in settings:
+        stalled, options = False, dict(each)
+        verbose = bool(options.pop("verbose", verbose))
         if solver == "CLARABEL":
-            raw = _by_clarabel(data, verbose, dict(options))
+            raw = _by_clarabel(data, verbose, options)
             if stalled := str(raw.status) == "InsufficientProgress":  # cvxpy would drop its point
                 fields = {name: getattr(raw, name) for name in dir(raw) if name[0] != "_"}
                 raw = SimpleNamespace(**fields | {"status": "MaxIterations"})
         else:
-            raw = _by_another(chain.solver, data, verbose, dict(options))
+            raw = _by_another(chain.solver, data, verbose, options)
         try:
             with quietly(UserWarning, r"\s*(Solution may be inaccurate|The problem is either)"):
                 problem.unpack_results(raw, chain, inverse)
@@ -71,8 +72,11 @@ def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]
     """Clarabel looks for no signal, so it runs in a thread while this one waits for Ctrl-C."""
     squares = sp.triu(data.get("P", sp.csc_array((data["c"].size,) * 2)), format="csc")
     cones = dims_to_solver_cones(data["dims"])
-    settings = CLARABEL.parse_solver_opts(bool(verbose), options)
-    solver = clarabel.DefaultSolver(squares, data["c"], data["A"], data["b"], cones, settings)
+    try:
+        settings = CLARABEL.parse_solver_opts(verbose, options)
+        solver = clarabel.DefaultSolver(squares, data["c"], data["A"], data["b"], cones, settings)
+    except Exception as error:  # it has no class of its own for a bad setting
+        raise SpecError(f"CLARABEL cannot run: {error} Check solver_options.") from error
     stop = threading.Event()
     solver.set_termination_callback(lambda _: stop.is_set())
     with ThreadPoolExecutor(1) as pool:
@@ -88,11 +92,13 @@ def _by_another(solver: Any, data: Any, verbose: bool, options: dict[str, Any]) 
     try:
         with _SIGNAL_HANDLER:
             if name == "SCS":
-                raw = _set_up_scs(data, bool(verbose), options).solve()
+                raw = _set_up_scs(data, verbose, options).solve()
             else:
                 raw = solver.solve_via_data(data, False, verbose, options)
     except Exception as error:  # each solver has errors of its own, as for a missing licence
-        raise SpecError(f"{name} cannot run: {error}. Check it, or use CLARABEL.") from error
+        raise SpecError(
+            f"{name} cannot run: {error}. Check it and solver_options, or use CLARABEL."
+        ) from error
     if name in _INTERRUPTED and raw["info"][_INTERRUPTED[name][0]] == _INTERRUPTED[name][1]:
         raise KeyboardInterrupt
     return raw

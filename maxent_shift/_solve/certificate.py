@@ -1,7 +1,7 @@
 """The certificate: recomputed from theta alone, whichever solver found it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .curvature import (
     has_dense_hessian,
     hessian_at,
 )
+from .history import History, history_of
 from .step import newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
@@ -78,6 +79,7 @@ class Answer:
     iterations: int
     stopped: str | None = None  # why it ended early
     polished: bool = False
+    history: History = field(default_factory=history_of)
 
     @property
     def certified(self) -> bool:
@@ -92,14 +94,31 @@ class Answer:
         return math.inf if np.isnan(worst) else float(worst)
 
 
-def values_at(program: Program, at: Evaluation) -> tuple[float, float, float]:
-    """The primal value of the model at theta, the dual value, and the second less the first."""
-    payment = sum(term.set.payment(at.residual[span]) for term, span in program.spans)
-    penalty = program.penalty(at.theta, at.residual)
-    # The model's entropy is exactly value - theta . residual. So the gap can be formed without
-    # subtracting two nearly equal totals.
-    slope = float(at.theta @ at.residual)
-    return at.value - slope - payment, at.value + penalty, slope + penalty + payment
+def values_at(program: Program, at: Evaluation) -> tuple[float, list[float]]:
+    """The dual value at theta, and each term's part of its excess over the model's primal value.
+
+    The model's entropy is exactly value - theta . residual. So the gap can be formed without
+    subtracting two nearly equal totals.
+    """
+    dual, parts = at.value, []
+    for term, span in program.spans:
+        theta, residual = at.theta[span], at.residual[span]
+        dual += (paid := term.set.dual_term(-theta, residual))
+        parts.append(float(theta @ residual) + paid + term.set.payment(residual))
+    return dual, parts
+
+
+def gap_shares(program: Program, at: Evaluation) -> dict[str, float]:
+    """Each term's share of the certificate's gap. Away from the optimum one can be negative."""
+    parts = values_at(program, at)[1]
+    sign = math.copysign(1.0, sum(parts))
+    return {term.name: sign * part for term, part in zip(program.terms, parts, strict=True)}
+
+
+def measures_at(program: Program, at: Evaluation) -> tuple[float, float, float]:
+    """A line of the history: dual value, gap and violation."""
+    dual, parts = values_at(program, at)
+    return dual, abs(sum(parts)), violation_at(program, at)
 
 
 def violation_at(program: Program, at: Evaluation) -> float:
@@ -110,9 +129,8 @@ def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
     """Judge a theta that is admissible, so that the dual is finite at it."""
     if not np.isfinite([at.value, *at.residual]).all():
         return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
-    primal, dual, gap = values_at(program, at)
-    gap = abs(gap)
-    violation = violation_at(program, at)
+    dual, parts = values_at(program, at)
+    primal, gap, violation = dual - sum(parts), abs(sum(parts, 0.0)), violation_at(program, at)
     close = gap <= tol * max(1.0, abs(dual)) and violation <= tol
     # Without a Hessian the step is costly, and by then it could not change the verdict.
     wanted = (close or has_dense_hessian(program)) and not collinear_entries(program).lost.any()

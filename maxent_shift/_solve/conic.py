@@ -1,6 +1,7 @@
 """Solve a cvxpy form. Its status is never the evidence: each attempt goes to the certificate."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -58,9 +59,20 @@ def check_solver(solver: str, limits: Limits) -> None:
             raise SpecError(f"{solver} has no {name}. Drop it, or use {listed(list(known))}.")
 
 
-def solve_conic(forms: Forms, form: str, solver: str, limits: Limits, *, polish: bool) -> Answer:
+def solve_conic(
+    forms: Forms, form: str, solver: str, limits: Limits, given: Mapping[str, Any], *, polish: bool
+) -> Answer:
     program, conic = forms.program, forms.primal if form == "primal" else forms.dual
-    settings = (_limited(options, solver, limits) for options in _ATTEMPTS.get(solver, [{}]))
+    distinct = {
+        repr(sorted((ours | {**given}).items())): ours for ours in _ATTEMPTS.get(solver, [{}])
+    }
+    settings = ({**_limited(ours, solver, limits), **given} for ours in distinct.values())
+    # A limit among the user's options is theirs as much as the argument for it would be.
+    theirs = replace(
+        limits,
+        max_iter=given.get(_ITERATION_OPTION.get(solver, ""), limits.max_iter),
+        time_limit=given.get(_TIME_OPTION.get(solver, "")) or limits.time_limit,
+    )
     found: list[tuple[Answer, bool]] = []
     for attempt in attempts(conic.problem, solver, settings, verbose=limits.verbose):
         usable = attempt.has_answer and bool(np.isfinite(conic.theta()).all())
@@ -68,7 +80,7 @@ def solve_conic(forms: Forms, form: str, solver: str, limits: Limits, *, polish:
         answer = Answer(at, certify(program, at, limits.tol), solver, form, attempt.iterations)
         if answer.certified:
             return answer
-        stopped = limits.reached(attempt.iterations, math.inf)
+        stopped = theirs.reached(attempt.iterations, math.inf)
         status = f"the solver's own status was {attempt.status!r}"
         found.append((replace(answer, stopped=status), usable))
         if stopped or (program.may_be_infeasible and attempt.status in cp.settings.INF_OR_UNB):

@@ -1,6 +1,8 @@
 """Choose a solver for a program, run it, and make its answer canonical."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .._base.arrays import Floats
 from .._base.checks import check_count, check_number
@@ -25,10 +27,16 @@ class Options:
     limits: Limits = field(default_factory=Limits)
     polish: bool = True
     learning_rate: LearningRate = None
+    solver_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 def read_options(
-    form: str | None, solver: str | None, limits: Limits, polish: bool, learning_rate: LearningRate
+    form: str | None,
+    solver: str | None,
+    limits: Limits,
+    polish: bool,
+    learning_rate: LearningRate,
+    solver_options: Mapping[str, Any] | None = None,
 ) -> Options:
     check_number("solve", "tol", limits.tol, least=0, exclusive=True)
     if limits.max_iter is not None:
@@ -49,7 +57,15 @@ def read_options(
         raise SpecError(
             'learning_rate is for solver="GRADIENT" only. Drop it, or name that solver.'
         )
-    return Options(form or "dual", solver, limits, polish, learning_rate)
+    given = {} if solver_options is None else solver_options
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise SpecError(f"solver_options must be a dict of options by name, not {given!r}.")
+    if given and solver in (None, *_NATIVE):
+        raise SpecError(
+            'solver_options is for a conic solver. Name one, as in solver="CLARABEL". The native '
+            "solvers take tol, max_iter and time_limit."
+        )
+    return Options(form or "dual", solver, limits, polish, learning_rate, dict(given))
 
 
 def solve_program(forms: Forms, options: Options, start: Floats | None = None) -> Answer:
@@ -59,7 +75,14 @@ def solve_program(forms: Forms, options: Options, start: Floats | None = None) -
     elif options.solver in (None, "NEWTON"):
         answer = solve_newton(program, limits, start)
     else:
-        answer = solve_conic(forms, options.form, options.solver, limits, polish=options.polish)
+        answer = solve_conic(
+            forms,
+            options.form,
+            options.solver,
+            limits,
+            options.solver_options,
+            polish=options.polish,
+        )
     if not answer.certified:
         return answer
     theta = nearest_to_anchor(program, answer.at)

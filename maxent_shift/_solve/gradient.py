@@ -16,8 +16,9 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._data.calling import call_user
 from .._program.program import Evaluation, Program
-from .certificate import Answer, certify
+from .certificate import Answer, certify, measures_at
 from .curvature import DenseCurvature
+from .history import history_of
 from .limits import Limits
 from .step import newton_point
 
@@ -31,7 +32,7 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
     at = program.evaluate(program.admissible(program.anchor))
     # Without a schedule, steps are in each feature's own unit, and their length adapts.
     metric = program.unit**2
-    recent = deque([program.objective(at)], maxlen=_MEMORY)
+    recent, lines = deque([program.objective(at)], maxlen=_MEMORY), []
     rate, threshold, iterations = 1.0, limits.tol, 0
     with limits.progress("GRADIENT") as advance:
         while not (stopped := limits.reached(iterations, _USUAL_MOST)):
@@ -41,7 +42,8 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
             else:
                 rate = _scheduled(learning_rate, iterations)
                 at = program.evaluate(_proximal_step(program, at, np.full(len(metric), rate)))
-            recent.append(program.objective(at))
+            lines.append(measures_at(program, at))
+            recent.append(lines[-1][0])
             advance(recent[-1])
             step = at.theta - before.theta
             if not math.isfinite(recent[-1]) or np.abs(at.theta * program.unit).max() > 1e12:
@@ -56,7 +58,9 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
             # Barzilai and Borwein's step size.
             rate = min(float(step**2 @ metric) / bend, 1e10) if bend > 0 else 2 * rate
     certificate = certify(program, at, limits.tol)
-    return Answer(at, certificate, "GRADIENT", "dual", iterations, stopped)
+    return Answer(
+        at, certificate, "GRADIENT", "dual", iterations, stopped, history=history_of(lines)
+    )
 
 
 def _scheduled(learning_rate: LearningRate, iteration: int) -> float:

@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from .._base.arrays import Floats
 from .._base.process import own_threads
 from .._program.program import Evaluation, Program
-from .certificate import Answer, certify, values_at, violation_at
+from .certificate import Answer, certify, measures_at, values_at, violation_at
 from .collinear import collinear_entries
 from .curvature import (
     Curvature,
@@ -26,6 +26,7 @@ from .curvature import (
     has_dense_hessian,
     hessian_at,
 )
+from .history import history_of
 from .limits import Limits
 from .line_search import best_length
 from .step import unhindered_point
@@ -60,7 +61,8 @@ def solve_newton(program: Program, limits: Limits, start: Floats | None = None) 
             if (certificate := certify(program, at, limits.tol)).certified:
                 best = replace(best, at=at, certificate=certificate)
                 break
-    return replace(best, iterations=descent.iterations, stopped=stopped)
+    history = history_of([measures_at(program, at) for at in descent.visited])
+    return replace(best, iterations=descent.iterations, stopped=stopped, history=history)
 
 
 def _without_gap(program: Program, visited: list[Evaluation], tol: float) -> Iterator[Evaluation]:
@@ -71,8 +73,8 @@ def _without_gap(program: Program, visited: list[Evaluation], tol: float) -> Ite
     """
 
     def excess(at: Evaluation) -> float:
-        _, dual, gap = values_at(program, at)
-        return gap * (abs(gap) > tol * max(1.0, abs(dual)))
+        dual, parts = values_at(program, at)
+        return sum(parts) * (abs(sum(parts)) > tol * max(1.0, abs(dual)))
 
     def between(share: float, first: Evaluation, second: Evaluation) -> Evaluation:
         return program.evaluate(first.theta + share * (second.theta - first.theta))
