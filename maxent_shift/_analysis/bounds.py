@@ -38,6 +38,10 @@ class Bounds(Printable):
     estimate: Any
     names: tuple[str, ...]
 
+    def _columns(self) -> dict[str, Any]:
+        ends = {"lower": self.lower, "estimate": self.estimate, "upper": self.upper}
+        return {"name": self.names, **ends}
+
     def _sections(self) -> list[Section]:
         columns = (np.atleast_1d(part).tolist() for part in (self.lower, self.estimate, self.upper))
         rows = list(zip(self.names, *columns, strict=True))

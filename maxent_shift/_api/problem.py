@@ -10,7 +10,7 @@ import numpy as np
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag
 from .._base.errors import MaxentShiftError, SpecError, listed
-from .._base.printing import Printable, Section
+from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
 from .._compile.statements import Statement
@@ -205,6 +205,13 @@ class Problem(Printable):
             effects[statement.name] = effect_of(report, kept, dropped, sample.mass)
         reweighted = "" if sample.labels is None else "reweighted "
         return Influence(effects, f"the {reweighted}{sample.name} rows")
+
+    def _columns(self) -> dict[str, Any]:
+        rows = [
+            {"constraint": s.name, "size": s.layout.size, "description": s.description}
+            for s in self._compilation.statements
+        ]
+        return stacked(rows)
 
     def _sections(self) -> list[Section | Printable]:
         compilation, samples = self._compilation, self._compilation.samples

@@ -1,13 +1,18 @@
-"""Reports as text for a terminal and as HTML for a notebook, from one description."""
+"""Reports as text for a terminal, as HTML for a notebook, and as data frames."""
 
 from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from html import escape
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
+
+from .errors import SpecError
+from .optional import require_package
 
 _WIDTH = 96
 
@@ -20,6 +25,7 @@ class Section:
     header: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()
     notes: Sequence[str] = ()
+    names: int = 1  # how many leading columns hold text, which is set flush left
 
 
 class Printable:
@@ -27,6 +33,16 @@ class Printable:
 
     def _sections(self) -> Sequence[Section | Printable]:
         raise NotImplementedError
+
+    def _columns(self) -> Mapping[str, Any]:
+        """For a frame: vectors, and single values to repeat. By default, the public fields."""
+        return public_fields(self)
+
+    def to_frame(self, backend: Literal["pandas", "polars"] = "pandas") -> Any:
+        """The table as a data frame, with every row and every digit. Entropies are in nats."""
+        if not isinstance(backend, str) or backend not in ("pandas", "polars"):
+            raise SpecError(f'to_frame: backend must be "pandas" or "polars", not {backend!r}.')
+        return require_package(backend, "to_frame").DataFrame(stacked([self._columns()]))
 
     def __str__(self) -> str:
         return "\n\n".join(_as_text(section) for section in _flat(self))
@@ -36,6 +52,20 @@ class Printable:
 
     def _repr_html_(self) -> str:
         return "<div>" + "".join(_as_html(section) for section in _flat(self)) + "</div>"
+
+
+def public_fields(result: Any) -> dict[str, Any]:
+    return {f.name: getattr(result, f.name) for f in fields(result) if f.name[0] != "_"}
+
+
+def stacked(tables: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """Tables with the same columns, one below the other. None becomes NaN."""
+    filled = [
+        np.broadcast_arrays(*(np.atleast_1d(np.nan if v is None else v) for v in table.values()))
+        for table in tables
+    ]
+    columns = map(np.concatenate, zip(*filled, strict=True))
+    return dict(zip(tables[0], columns, strict=True)) if tables else {}
 
 
 def _flat(item: Section | Printable) -> list[Section]:
@@ -56,9 +86,12 @@ def _as_text(section: Section) -> str:
     lines = [section.title]
     table = [[_cell(value) for value in row] for row in (section.header, *section.rows) if row]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for first, *others in table:
-        cells = [cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True)]
-        lines.append("  ".join(["", first.ljust(widths[0]), *cells]).rstrip())
+    for row in table:
+        cells = [
+            cell.ljust(width) if place < section.names else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        lines.append("  ".join(["", *cells]).rstrip())
     for note in section.notes:
         lines += textwrap.wrap(note, _WIDTH, initial_indent="  ", subsequent_indent="  ")
     return "\n".join(lines)

@@ -48,6 +48,9 @@ class Selection(Printable):
     factors: Floats
     log_losses: Floats
 
+    def _columns(self) -> dict[str, Floats]:
+        return {"factor": self.factors, "log_loss": self.log_losses}
+
     def _sections(self) -> list[Section]:
         rows = [
             (f"{factor:.3g}", f"{loss / math.log(2):.4f}")

@@ -66,6 +66,19 @@ class ConstraintReport(Printable):
         """Moments less centre."""
         return self.moments - self.centre
 
+    def _columns(self) -> dict[str, Any]:
+        return {
+            "constraint": self.name,
+            "moment": self.moment_names,
+            "model": self.moments,
+            "centre": self.centre,
+            "residual": self.residual,
+            "lower": self.lower,
+            "upper": self.upper,
+            "multiplier": self.multipliers,
+            "on_its_sample": self.sample_moments,
+        }
+
     def _sections(self, most: int | None = None) -> list[Section]:
         columns: dict[str, Any] = {"model": self.moments, "on its sample": self.sample_moments}
         if self.centre.any():

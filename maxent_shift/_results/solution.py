@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.errors import DataError
-from .._base.printing import Printable, Section
+from .._base.printing import Printable, Section, stacked
 from .._base.records import record
 from .._compile.stages import Compilation, SolvedStage
 from .._data.table import Table
@@ -95,6 +95,9 @@ class Solution(Printable):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically, that `load` reads without running any code from it."""
         files.write(self, path)
+
+    def _columns(self) -> dict[str, Any]:
+        return stacked([report._columns() for report in self.constraints.values()])
 
     def _sections(self) -> list[Section | Printable]:
         how = f"{self.solver} on the {self.form}, {self.iterations} iterations"

@@ -8,15 +8,17 @@ import numpy as np
 from scipy.special import entr
 
 from .._base.arrays import Floats
-from .._base.printing import Printable, Section
+from .._base.printing import Printable, Section, public_fields, stacked
 from .._sets.base import BaseSet
 from .report import ConstraintReport, printed_multipliers
 from .solution import Solution, rows_of
 
+_SHOWN_MULTIPLIERS = 24
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Printable):
-    """Two separate cvxpy solves, neither of them polished.
+    """Two separate cvxpy solves, neither of them polished. Its frame holds their multipliers.
 
     Attributes:
         primal: The solution of the primal form.
@@ -29,6 +31,26 @@ class Comparison(Printable):
     dual: Solution
     gap: float
     max_probability_difference: float
+
+    def _columns(self) -> dict[str, Any]:
+        ours, theirs = self.primal._columns(), self.dual._columns()
+        return {
+            "constraint": ours["constraint"],
+            "moment": ours["moment"],
+            "primal": ours["multiplier"],
+            "dual": theirs["multiplier"],
+            "difference": ours["multiplier"] - theirs["multiplier"],
+        }
+
+    def _multipliers(self) -> Section:
+        columns = self._columns()
+        shown = np.argsort(-np.abs(columns["difference"]), kind="stable")[:_SHOWN_MULTIPLIERS]
+        table = list(zip(*columns.values(), strict=True))
+        rows = [(*table[i][:-1], f"{table[i][-1]:.1e}") for i in np.sort(shown)]
+        notes = ["The primal's are the prices of its moments, and the dual's are its variables."]
+        if hidden := len(table) - len(rows):
+            notes.append(f"{hidden} that differ less are not shown. to_frame() has them all.")
+        return Section("Multipliers", tuple(columns), rows, notes, names=2)
 
     def _sections(self) -> list[Section]:
         ours, theirs = self.primal.certificate, self.dual.certificate
@@ -43,11 +65,8 @@ class Comparison(Printable):
             f"The optima, on {rows_of(self.primal)}, differ by {self.gap:.1e} nats, and the "
             f"probabilities by at most {self.max_probability_difference:.1e}."
         )
-        return [
-            Section(
-                f"Primal beside dual, by {self.primal.solver}", ("", "primal", "dual"), rows, [note]
-            )
-        ]
+        title = f"Primal beside dual, by {self.primal.solver}"
+        return [Section(title, ("", "primal", "dual"), rows, [note]), self._multipliers()]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -69,6 +88,15 @@ class Path(Printable, Sequence[Solution]):
 
     def __len__(self) -> int:
         return len(self.solutions)
+
+    def _columns(self) -> dict[str, Any]:
+        """A row for each step and each of the constraint's moments."""
+        steps = [
+            {"set": repr(within), "optimum": solution.certificate.primal_value}
+            | solution.constraints[self.name]._columns()
+            for within, solution in zip(self.sets, self, strict=True)
+        ]
+        return stacked(steps)
 
     def _sections(self) -> list[Section]:
         reports = [solution.constraints[self.name] for solution in self]
@@ -142,6 +170,12 @@ class Influence(Printable, Mapping[str, Effect]):
 
     def __len__(self) -> int:
         return len(self._effects)
+
+    def _columns(self) -> dict[str, Any]:
+        rows = [{"constraint": name, **public_fields(effect)} for name, effect in self.items()]
+        for row in rows:
+            row["largest_multiplier"] = np.abs(row.pop("multipliers")).max()
+        return stacked(rows)
 
     def _sections(self) -> list[Section]:
         rows = [

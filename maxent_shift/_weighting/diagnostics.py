@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -166,6 +167,9 @@ class Balance(Printable):
     columns: tuple[str, ...]
     before: Floats
     after: Floats
+
+    def _columns(self) -> dict[str, Any]:
+        return {"column": self.columns, "before": self.before, "after": self.after}
 
     def _sections(self) -> list[Section]:
         order = np.argsort(-np.abs(self.before), kind="stable")[:_SHOWN_COLUMNS]

@@ -12,7 +12,7 @@ from .._base.checks import check_count, require
 from .._base.errors import DataError, SpecError, listed
 from .._outcomes.labels import read_labels
 from .._results.studies import Comparison
-from ._canvas import BLUE, COLOURS, PLAIN, Axes, add_diagonal, add_legend, add_summary, canvas
+from ._canvas import BLUE, COLOURS, GREY, PLAIN, Axes, add_diagonal, add_legend, add_summary, canvas
 
 _CURVE = "calibration"
 
@@ -68,7 +68,7 @@ def calibration(
 def primal_dual(
     comparison: Comparison, X: Any, *, label: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Each row's probability by the primal solve, against that by the dual solve.
+    """Each row's probability by the primal solve less that by the dual, against the latter.
 
     Args:
         comparison: The result of `problem.compare()`.
@@ -79,15 +79,17 @@ def primal_dual(
     require(comparison, Comparison, "comparison", "the result of problem.compare()")
     label, dual = class_probability(comparison.dual, X, label)
     _, primal = class_probability(comparison.primal, X, label)
-    ax = canvas(ax, (4.6, 4.8))
-    add_diagonal(ax)
-    ax.plot(dual, primal, "o", color=BLUE, markersize=3.5, alpha=0.5, markeredgewidth=0)
+    ax, largest = canvas(ax), np.abs(primal - dual).max()
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(dual, primal - dual, "o", color=BLUE, markersize=3.5, alpha=0.5, markeredgewidth=0)
+    reach = 1.15 * max(largest, 1e-16)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-reach, reach), ylabel="by the primal, less by the dual")
+    ax.yaxis.set_major_formatter("{x:.2g}")  # a shared power of ten would lie under the title
     ax.set_xlabel(f"P(y = {label}) by the dual", **PLAIN)
-    ax.set_ylabel(f"P(y = {label}) by the primal", **PLAIN)
     add_summary(
         ax,
         f"Optima differ by {comparison.gap:.1e} nats,\n"
-        f"these probabilities by at most {np.abs(primal - dual).max():.1e}",
+        f"these probabilities by at most {largest:.1e}",
     )
     return ax
 

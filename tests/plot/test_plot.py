@@ -145,11 +145,12 @@ def test_balance_puts_the_worst_columns_first(ax):
     assert_allclose(line(ax, "after weighting")[:, 0], 0, atol=0.02)
 
 
-def test_primal_dual_sets_the_two_solves_against_each_other(ax, problem):
+def test_primal_dual_fills_the_axes_with_the_difference(ax, problem):
     comparison = problem.compare()
     plot.primal_dual(comparison, SAMPLE.X, label=0, ax=ax)
-    expected = [each.predict_proba(SAMPLE.X)[:, 0] for each in (comparison.dual, comparison.primal)]
-    assert_array_equal(ax.lines[-1].get_xydata().T, expected)
+    dual, primal = (s.predict_proba(SAMPLE.X)[:, 0] for s in (comparison.dual, comparison.primal))
+    assert_array_equal(ax.lines[-1].get_xydata().T, [dual, primal - dual])
+    assert 0.5 < np.abs(primal - dual).max() / ax.get_ylim()[1] < 1
 
 
 def test_moments_of_a_match_are_residuals_in_their_box(ax):
