@@ -12,6 +12,7 @@ from .._base.errors import SpecError
 from .base import BuiltInSet
 from .box import NumericBox
 from .exact import NumericExact
+from .formulas import Formulas, number
 from .layout import Layout
 from .numeric import LEAST_BARRIER, Jacobian, NumericSet, Softened
 
@@ -59,6 +60,10 @@ class NumericBall(NumericSet):
 
     def constraints(self, residual: Any) -> list[Any]:
         return [cp.norm(residual / self.radius, self.norm) <= 1]
+
+    def formulas(self) -> Formulas:
+        radius, dual_norm = number(self.radius), _DUAL_NORM[self.norm]
+        return Formulas(f"||e||_{self.norm} <= {radius}", "", f"{radius} * ||theta||_{dual_norm}")
 
     def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
         return scale * self.radius * cp.norm(direction, _DUAL_NORM[self.norm]), []

@@ -12,6 +12,7 @@ from .._base.checks import check_number
 from .._base.declaration import describe
 from .._base.errors import SpecError
 from .base import BuiltInSet
+from .formulas import Formulas, number
 from .layout import Layout
 from .numeric import Jacobian, NumericSet, Softened
 
@@ -87,6 +88,21 @@ class NumericBox(NumericSet):
         found = [residual[fixed] == lower[fixed]] if len(fixed) else []
         found += [residual[above] >= lower[above]] if len(above) else []
         return found + ([residual[below] <= upper[below]] if len(below) else [])
+
+    def formulas(self) -> Formulas:
+        lower, upper = self.ends
+        has_lower, has_upper = (np.isfinite(end).any() for end in self.ends)
+        at_lower, at_upper = (f"{number(-end)} * theta" for end in self.ends)
+        if has_lower and has_upper:
+            term = f"max({at_lower}, {at_upper})"
+            term = f"{number(upper)} * |theta|" if (lower == -upper).all() else term
+            return Formulas(f"{number(lower)} <= e <= {number(upper)}", "", f"sum({term})")
+        if not (has_lower or has_upper):
+            return Formulas(domain="theta = 0")
+        end, side, term = (lower, ">=", at_lower) if has_lower else (upper, "<=", at_upper)
+        return Formulas(
+            f"e {side} {number(end)}", "", f"sum({term})" * bool(end.any()), f"theta {side} 0"
+        )
 
     def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
         lower, upper = self._finite_ends

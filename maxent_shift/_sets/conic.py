@@ -14,6 +14,7 @@ from .._base.arrays import Floats
 from .._base.conic import solve_small
 from .._base.errors import SpecError
 from .._data.calling import call_user
+from .formulas import Formulas
 from .layout import Layout, Residual
 from .numeric import NumericSet
 
@@ -82,6 +83,13 @@ class ConicSet(NumericSet):
     def constraints(self, residual: Any) -> list[Any]:
         return self._on(residual)[1]
 
+    def formulas(self) -> Formulas:
+        if not self._pays:
+            return super().formulas()
+        note = "g is the constraint's penalty, and g^* is its convex conjugate"
+        note += " within its set S." if self.is_hard else "."
+        return Formulas("e in S" * self.is_hard, "g(e)", "g^*(-theta)", note=note)
+
     def primal(self, residual: Any, scale: float) -> tuple[Any, list[Any]]:
         cost, limits = self._on(residual)
         return scale * cost, limits
@@ -132,12 +140,17 @@ class ConicSet(NumericSet):
     def most_payment(self, reach: Floats) -> float:
         return math.inf if self._pays else 0.0
 
+    def unpaid(self) -> NumericSet:
+        return self._limited_by(self._written[1]) if self._pays else self
+
+    def _limited_by(self, limits: list[Any]) -> ConicSet:
+        return ConicSet(self._title, self._unit, self._residual, cp.Constant(0.0), limits)
+
     def hardened(self, residual: Floats) -> NumericSet:
         if not self._pays:
             return self
         (cost, limits), most = self._written, self.payment(residual)
-        limits = [*limits, cost / (most or 1.0) <= float(most > 0)]
-        return ConicSet(self._title, self._unit, self._residual, cp.Constant(0.0), limits)
+        return self._limited_by([*limits, cost / (most or 1.0) <= float(most > 0)])
 
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
         return self.project(residual, unit)

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .base import BuiltInSet
+from .formulas import Formulas
 from .layout import Layout
 from .numeric import NumericSet
 
@@ -24,6 +25,9 @@ class NumericExact(NumericSet):
 
     def constraints(self, residual: Any) -> list[Any]:
         return [residual == 0]
+
+    def formulas(self) -> Formulas:
+        return Formulas("e = 0")
 
     def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
         return 0.0, []

@@ -23,6 +23,7 @@ class Layout:
     groups: tuple[str, ...]  # their names; without `by` there is one
     unit: Floats  # the typical size of each entry
     standard_error: Callable[[], Floats] | None  # an upper bound; only a Match has one
+    copies: int = 1  # of a feature of x alone, once it is crossed with the label
 
     @classmethod
     def plain(cls, size: int) -> Layout:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from .._base.arrays import Floats
+from .formulas import Formulas
 
 Softened: TypeAlias = tuple[Floats, Callable[[], Floats]]
 LEAST_BARRIER = 1e-14  # of a dual term: with less, its kinks are narrower than rounding error
@@ -43,7 +44,8 @@ class Jacobian:
 class NumericSet(ABC):
     """Nothing outside this folder asks which set it has. It asks for one of these."""
 
-    ridge = 0.0  # the dual term's curvature, which Newton's method adds to the Hessian
+    ridge: Floats | float = 0.0  # the dual term's curvature, which Newton's method adds
+    pull: Floats | float = 0.0  # that part's gradient is `ridge * theta - pull`
     is_smooth = False  # the dual term is that ridge and nothing more
     is_native = True  # it needs no cvxpy to project, and has a `jacobian`
     is_hard = True  # some residuals are ruled out
@@ -56,6 +58,11 @@ class NumericSet(ABC):
     @abstractmethod
     def constraints(self, residual: Any) -> list[Any]:
         """For cvxpy: what must hold."""
+
+    def formulas(self) -> Formulas:
+        """How it prints."""
+        note = "S is the constraint's set, and sigma is its support function."
+        return Formulas("e in S", dual_term="sigma(-theta)", note=note)
 
     def primal(self, residual: Any, scale: float) -> tuple[Any, list[Any]]:
         """For cvxpy: `scale` times the payment, and the constraints."""
@@ -99,6 +106,10 @@ class NumericSet(ABC):
     def admissible(self, direction: Floats) -> Floats:
         """The nearest direction in which the dual term is finite."""
         return direction
+
+    def unpaid(self) -> NumericSet:
+        """The set with no payment: all the residuals that it allows."""
+        return self
 
     def hardened(self, residual: Floats) -> NumericSet:
         """The set with no payment: the residuals that cost no more than this one."""

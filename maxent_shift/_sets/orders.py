@@ -13,6 +13,7 @@ from .._base.arrays import Floats
 from .._base.errors import SpecError
 from .base import BuiltInSet
 from .box import NumericBox
+from .formulas import Formulas
 from .layout import Layout
 from .numeric import LEAST_BARRIER, Jacobian, NumericSet, Softened
 
@@ -61,6 +62,12 @@ class NumericOrder(NumericSet):
 
     def constraints(self, residual: Any) -> list[Any]:
         return [self._steps(residual.size) @ residual >= 0]
+
+    def formulas(self) -> Formulas:
+        side, other = (">=", "<=") if self.rises else ("<=", ">=")
+        domain = f"cumsum(theta) {other} 0, sum(theta) = 0"
+        note = "diff, cumsum and sum run over the groups, for each feature."
+        return Formulas(f"diff(e) {side} 0", domain=domain, note=note)
 
     def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
         steps = self._steps(direction.size)

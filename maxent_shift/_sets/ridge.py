@@ -11,6 +11,7 @@ from .._base.checks import check_number
 from .ball import numeric_ball
 from .base import BuiltInSet
 from .exact import NumericExact
+from .formulas import Formulas, number
 from .layout import Layout
 from .numeric import NumericSet
 
@@ -39,12 +40,17 @@ class NumericRidge(NumericSet):
 
     is_smooth = is_round = surrounds_zero = True
     is_hard = False
+    ridge: float
 
     def __init__(self, strength: float) -> None:
         self.ridge = strength
 
     def constraints(self, residual: Any) -> list[Any]:
         return []
+
+    def formulas(self) -> Formulas:
+        payment = f"||e||^2 / {number(2 * self.ridge)}"
+        return Formulas("", payment, f"{number(self.ridge / 2)} * ||theta||^2")
 
     def primal(self, residual: Any, scale: float) -> tuple[Any, list[Any]]:
         return cp.sum(cp.square(math.sqrt(scale / self.ridge) * residual)) / 2, []
