@@ -1,14 +1,17 @@
 """Call a user's function on rows, and check what comes back."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Matrix
-from .._base.errors import DataError, MaxentShiftError, ShiftWarning, SpecError, unheard
+from .._base.errors import DataError, MaxentShiftError, ShiftWarning, SpecError, unheard, warn
 from .native import as_array
+from .samples import Samples
 from .table import Table
 
 _PROBED_ROWS = 200
@@ -24,6 +27,21 @@ def call_user(function: Callable[..., Any], what: str, *arguments: Any) -> Any:
         raise SpecError(
             f"{what} raised {type(error).__name__}: {error}. Check it on the same input."
         ) from error
+
+
+def call_hook(hook: Callable[..., Any], what: str, samples: Samples, *leading: Any) -> None:
+    """Call a user's `hook(X, *leading, sample_weight, X_target)`, with any `target_weight`."""
+    if (weights := samples.target_design) is not None and np.ptp(weights) > 0:
+        takes = inspect.signature(hook).parameters
+        if "target_weight" in takes or any(p.kind is p.VAR_KEYWORD for p in takes.values()):
+            hook = partial(hook, target_weight=weights)
+        else:
+            warn(
+                f"{what} has no way to get target_weight, so it sees all target rows as equal. "
+                "Give it the argument target_weight=None."
+            )
+    target = None if samples.target is None else samples.target.native
+    call_user(hook, what, samples.source.native, *leading, samples.weights, target)
 
 
 def row_values(function: Callable[[Any], Any], table: Table, what: str) -> Matrix:

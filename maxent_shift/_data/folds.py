@@ -61,14 +61,15 @@ def make_folds(cv: Any, samples: Samples, table: Table, seed: int) -> Folds:
     labels = np.bincount(codes, samples.weights * np.sqrt(rows + 2.0)).argsort().argsort()[codes]
     _, first, groups = np.unique(labels * len(rows) + rows, return_index=True, return_inverse=True)
     # Weights scaled to add up to 1 should not pass for a single row.
-    size = max(float(samples.weights.sum()), float(len(first)))
+    size = float(samples.weights.sum() * max(len(first) / samples.frequencies.sum(), 1))
     if not isinstance(cv, numbers.Number):
         return Folds(*_given_splits(cv, samples), size)
     n_folds = check_count("RobustClassifier", "cv", cv, least=2)
-    counts = np.bincount(groups, samples.weights).astype(np.float64)
+    # Only frequencies are copies. Rounding undoes the division that gave them.
+    counts = np.bincount(groups, samples.frequencies).round(9).astype(np.float64)
     shares = _held_out_shares(rows[first], labels[first], counts, n_folds, seed)
     taking_part = shares.sum(axis=0)
-    used = float(taking_part @ counts / counts.sum())
+    used = float(np.average(taking_part[groups], weights=samples.weights))
     return Folds(
         list((taking_part - shares).take(groups, 1)), list(shares.take(groups, 1)), size, used
     )

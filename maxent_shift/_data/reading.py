@@ -172,7 +172,7 @@ def _listed(values: list[Any], storage: Storage, codes: np.ndarray) -> Categorie
     return Categories(named.recoded(levels)[codes], levels, storage, named.values)
 
 
-def read_vector(values: Any, n_rows: int, what: str) -> np.ndarray:
+def read_vector(values: Any, n_rows: int, what: str, rows: str = "X") -> np.ndarray:
     """One value for each row, of any type."""
     array = as_array(values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
@@ -183,23 +183,7 @@ def read_vector(values: Any, n_rows: int, what: str) -> np.ndarray:
     if array.ndim != 1:
         raise DataError(f"{what} should be a 1d array, one value a row, not shape {array.shape}.")
     if len(array) != n_rows:
-        raise DataError(f"X has {n_rows} rows but {what} has {len(array)}. Pass one value a row.")
+        raise DataError(
+            f"{rows} has {n_rows} rows but {what} has {len(array)}. Pass one value a row."
+        )
     return array
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> Floats:
-    """Check frequency weights; None means one for each row."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    if isinstance(sample_weight, int | float | np.number):
-        sample_weight = np.full(n_rows, sample_weight)
-    values = read_vector(sample_weight, n_rows, "sample_weight")
-    try:
-        weights = values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"sample_weight must hold numbers: {error}") from error
-    if not np.isfinite(weights).all() or (weights < 0).any():
-        raise DataError("sample_weight has missing, infinite or negative values. Fix or drop them.")
-    if not weights.any():
-        raise DataError("Every sample_weight is zero. Give some rows a positive weight.")
-    return weights

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,29 +14,49 @@ from .borrowed import Borrowed
 from .column import Categories, is_gap
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
-from .reading import read_table, read_weights
+from .reading import read_table
 from .schema import Schema, holds_codes, kind_mismatch
 from .table import Table
+from .weights import (
+    read_survey_weights,
+    read_target_weights,
+    read_weights,
+    unwrapped,
+    warn_if_design_weights,
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Checked input. Source rows of zero weight are gone from it."""
+    """Checked input. Rows of zero weight are gone from both samples.
+
+    Each sample's weights add up to its size, which under survey weights is Kish's.
+    """
 
     source: Table
-    weights: Floats  # positive frequency weights
+    weights: Floats  # each row's frequency times its `design`
     labels: Any  # y as the outcome read it, or None
     target: Table | None
     schema: Schema
     given: Table  # the source rows as passed, with those of zero weight
     kept: Ints | None  # where `source` lies in `given`; None if it is all of it
     borrowed: tuple[Borrowed, ...] = ()
+    # A sum of `weights * values` has the variance `weights * design` times that of the values.
+    design: Floats | float = 1.0
+    target_design: Floats | None = None
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
 
-    @cached_property
+    @property
     def target_weights(self) -> Floats:
         """How many rows each target row stands for. Every sum over the target goes by these."""
+        if self.target_design is not None:
+            return self.target_design
         return np.ones(0 if self.target is None else self.target.n_rows)
+
+    @property
+    def frequencies(self) -> Floats:
+        """How many observations each source row is, whatever their design weight."""
+        return self.weights / self.design
 
     @property
     def parts(self) -> list[tuple[Table, Floats]]:
@@ -79,29 +98,52 @@ class Samples:
         weights = np.ones(source.n_rows) if weights is None else weights
         target = None if self.target is None else self.target.select(source.names)
         schema = self.schema.select(source.names)
-        return Samples(source, weights, None, target, schema, source, None, self.borrowed)
+        changes: dict[str, Any] = {"labels": None, "given": source, "kept": None, "design": 1.0}
+        return replace(
+            self, source=source, weights=weights, target=target, schema=schema, **changes
+        )
 
 
 def read_samples(
-    X: Any, y: Any, sample_weight: Any, X_target: Any, read_y: Callable[..., Any] | None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    X_target: Any,
+    read_y: Callable[..., Any] | None,
+    *,
+    design_weight: Any = None,
+    target_weight: Any = None,
 ) -> Samples:
     """The one way in for fitting. `read_y(y, n_rows, kept)` is an outcome's; None ignores y."""
     given = read_table(X, "X", detach=True)
     weights = read_weights(sample_weight, given.n_rows)
+    design: Any = 1.0
+    if design_weight is not None:
+        design = read_survey_weights(design_weight, weights, "design_weight")
+        weights = weights * design
+        design = design[weights > 0]
+    elif sample_weight is not None:
+        warn_if_design_weights(weights[weights > 0])
     kept = None if weights.all() else np.flatnonzero(weights)
     labels = read_y(y, given.n_rows, kept) if read_y else None
-    schema, target = Schema.of(given), None
+    schema, target, target_design = Schema.of(given), None, None
     borrowed: tuple[Borrowed, ...] = (Borrowed(given, "X"),)
-    # scikit-learn's cross-validation does not slice the form `(X_target,)`.
-    if isinstance(X_target, tuple) and len(X_target) == 1 and np.ndim(X_target[0]) != 1:
-        X_target = X_target[0]
-    if X_target is not None:
+    if (X_target := unwrapped(X_target, 1)) is not None:
         target = schema.read_columns(X_target, "X_target", detach=True)
         borrowed += (Borrowed(target, "X_target"),)
         schema = _agree_on_kinds(schema, given, target)
         given, target = schema.conform(given, "X"), schema.conform(target, "X_target")
+    if target_weight is not None:
+        if target is None:
+            raise DataError("target_weight weights the rows of X_target. Pass those rows as well.")
+        target_design = read_target_weights(target_weight, target.n_rows)
+        if not target_design.all():
+            target = target.take(np.flatnonzero(target_design))
+            target_design = target_design[target_design > 0]
     source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
-    samples = Samples(source, weights, labels, target, schema, given, kept, borrowed)
+    samples = Samples(
+        source, weights, labels, target, schema, given, kept, borrowed, design, target_design
+    )
     for name in schema.categorical:
         check_text(name, [table.categories(name) for table, _ in samples.parts])
     check_gaps(samples.parts)

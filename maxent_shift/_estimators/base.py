@@ -17,9 +17,9 @@ from .._base.process import leaving_no_trace
 from .._data.doubts import check_new_rows
 from .._data.encoder import Encoder
 from .._data.native import as_frame
-from .._data.reading import read_weights
 from .._data.samples import Samples, read_samples
 from .._data.table import Table
+from .._data.weights import read_weights
 from .._outcomes.classes import Classes
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
 from .._weighting.discriminator import Discriminator
@@ -29,10 +29,19 @@ from .._weighting.known import NoShift
 class ShiftEstimator(BaseEstimator):
     """Base of the estimators. A subclass implements `_fit`, and reads new rows with `_table`."""
 
-    __metadata_request__fit = {"X_target": True}  # noqa: RUF012 (scikit-learn's own form)
+    __metadata_request__fit = dict.fromkeys(("X_target", "design_weight", "target_weight"), True)
 
     @leaving_no_trace
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_target: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_target: Any = None,
+        design_weight: Any = None,
+        target_weight: Any = None,
+    ) -> Self:
         """Fit to labelled source rows, for the population that the target rows come from.
 
         Args:
@@ -42,12 +51,22 @@ class ShiftEstimator(BaseEstimator):
             X_target: Unlabelled target rows. In cross-validation pass `(X_target,)`, which
                 scikit-learn does not slice. If the weighting needs them and they are missing,
                 the estimator warns and assumes no shift.
+            design_weight: Survey weights of the source rows. Their scale does not matter.
+            target_weight: The same for the target rows; `(target_weight,)` in cross-validation.
         """
         fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
         for name in fitted + ["_schema"] * hasattr(self, "_schema"):
             delattr(self, name)  # a fit that fails must not leave an earlier one in use
         y, read_y = flat_labels(y), Classes.read if is_classifier(self) else None
-        samples = read_samples(X, y, sample_weight, X_target, read_y)
+        samples = read_samples(
+            X,
+            y,
+            sample_weight,
+            X_target,
+            read_y,
+            design_weight=design_weight,
+            target_weight=target_weight,
+        )
         self._fit(samples, y)
         names = samples.schema.names
         self.n_features_in_ = len(names)

@@ -12,12 +12,14 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from .._base.arrays import Floats
 from .._base.checks import require
 from .._base.declaration import describe
-from .._base.errors import DataError, SpecError
+from .._base.errors import DataError, SpecError, unheard
 from .._base.process import leaving_no_trace
 from .._data.calling import call_user
-from .._data.reading import read_weights
+from .._data.samples import read_samples
+from .._data.weights import read_weights
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator
+from .._weighting.source_only import RowWeights
 from .base import flat_labels
 
 
@@ -28,6 +30,8 @@ def shift_scorer(
     weighting: BaseWeighting | None = None,
     scoring: Any = "neg_log_loss",
     sample_weight: Any = None,
+    design_weight: Any = None,
+    target_weight: Any = None,
 ) -> "ShiftScorer":
     """A `scoring=` for `GridSearchCV` that weights held-out rows by P_target / P_source.
 
@@ -41,6 +45,9 @@ def shift_scorer(
             steadier, and moves it towards the source's.
         scoring: The name of a scikit-learn scorer, or a scorer that takes `sample_weight`.
         sample_weight: How often each row of `X` counts in fitting the ratio.
+        design_weight: Survey weights of `X`. A held-out row's own is found again by its cells, so
+            equal rows share their mean, unless metadata routing hands the scorer `design_weight`.
+        target_weight: Survey weights of `X_target`.
     """
     weighting = Discriminator() if weighting is None else weighting
     require(weighting, BaseWeighting, "weighting", "a scheme, such as Discriminator()")
@@ -52,13 +59,22 @@ def shift_scorer(
         raise SpecError(
             f"scoring={scoring!r} is unknown. Choose from sklearn.metrics.get_scorer_names()."
         ) from error
-    fitted = clone(weighting).fit(X, None, sample_weight, X_target=X_target)
+    survey = {"design_weight": design_weight, "target_weight": target_weight}
+    given = {name: value for name, value in survey.items() if value is not None}
+    fit = partial(clone(weighting).fit, X_target=X_target, **given)  # a subclass's may lack them
+    fitted = call_user(fit, f"{type(weighting).__name__}.fit", X, None, sample_weight)
     if fitted.diagnostics_.overlap is None:
         raise SpecError(
             f"{weighting!r} gives weights for the source rows only, and a scorer needs a ratio "
             "for any rows. Use a scheme such as Discriminator()."
         )
-    return ShiftScorer(fitted, scoring)
+    if design_weight is None:
+        return ShiftScorer(fitted, scoring)
+    with unheard():
+        rows = read_samples(X, None, sample_weight, None, None)
+    return ShiftScorer(
+        fitted, scoring, RowWeights(rows, read_weights(design_weight, rows.given.n_rows))
+    )
 
 
 class ShiftScorer:
@@ -72,14 +88,33 @@ class ShiftScorer:
         scoring: The scorer that is weighted, or its name.
     """
 
-    def __init__(self, weighting: BaseWeighting, scoring: Any) -> None:
+    def __init__(
+        self, weighting: BaseWeighting, scoring: Any, design: RowWeights | None = None
+    ) -> None:
         self.weighting = weighting
         self.scoring = scoring
+        self._design = design
 
     @leaving_no_trace
-    def __call__(self, estimator: Any, X: Any, y: Any, *, sample_weight: Any = None) -> float:
+    def __call__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        design_weight: Any = None,
+    ) -> float:
         weights = 1 / self.weighting.source_over_target(X)
         weights *= read_weights(sample_weight, len(weights))
+        if design_weight is None and self._design is not None:
+            design_weight = self._design.look_up(X, slice(None))
+            if design_weight is None:
+                raise DataError(
+                    "The scorer knows the design weights of its own X only. For other rows, call "
+                    "it with design_weight=."
+                )
+        weights *= read_weights(design_weight, len(weights), "design_weight")
         if self.scoring == "neg_log_loss":
             return -float(np.average(_log_losses(estimator, X, y), weights=weights))
         # Under routing, a pipeline's or a search's own score would refuse unrequested weights.
@@ -91,6 +126,8 @@ class ShiftScorer:
         """Under metadata routing, a search's `sample_weight` multiplies the importance weights."""
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
+        if self._design is not None:
+            request.score.add_request(param="design_weight", alias=True)
         return request
 
     def __repr__(self) -> str:

@@ -16,7 +16,7 @@ from .._base.declaration import Declaration, shortcut
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
 from .._base.user_objects import UserObject
-from .._data.calling import call_user, check_row_by_row
+from .._data.calling import call_hook, check_row_by_row
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
 from .._data.table import Table
@@ -66,8 +66,14 @@ class BaseWeighting(Declaration):
         self.temper = temper
         self.clip = clip
 
-    def estimate(self, X: Any, y: Any, sample_weight: Floats, X_target: Any) -> None:
-        """Learn whatever the ratio needs, and keep it on `self`. `y` may be None."""
+    def estimate(
+        self, X: Any, y: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
+    ) -> None:
+        """Learn whatever the ratio needs, and keep it on `self`.
+
+        `y` may be None, and `sample_weight` includes any design weights. `target_weight` is passed
+        only where target rows have unequal weights, and an override may leave it out.
+        """
 
     def raw_log_source_over_target(self, X: Any) -> Any:
         """log r for each row, before tempering and clipping."""
@@ -75,10 +81,24 @@ class BaseWeighting(Declaration):
 
     @leaving_no_trace
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_target: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_target: Any = None,
+        design_weight: Any = None,
+        target_weight: Any = None,
     ) -> Self:
-        """Estimate the ratio between the source rows `X` and the target rows."""
-        samples = self._read(X, y, sample_weight, X_target)
+        """Estimate the ratio between the source rows `X` and the target rows.
+
+        `sample_weight` is a frequency. `design_weight` and `target_weight` are survey weights of
+        any scale, for `X` and for `X_target`. The ratio is then between the weighted samples, so a
+        row's final weight is its design weight times its importance weight.
+        """
+        samples = self._read(
+            X, y, sample_weight, X_target, design_weight=design_weight, target_weight=target_weight
+        )
         return self._keep(_fit(self, samples, y), samples)
 
     @leaving_no_trace
@@ -88,18 +108,33 @@ class BaseWeighting(Declaration):
         return np.exp(self._ratio(table))
 
     @leaving_no_trace
-    def balance(self, X: Any, sample_weight: Any = None, *, X_target: Any) -> Balance:
+    def balance(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        X_target: Any,
+        design_weight: Any = None,
+        target_weight: Any = None,
+    ) -> Balance:
         """Each column's standardised mean difference, before and after weighting the rows `X`.
 
         For a scheme that weights the source rows only, `X` must be among the rows that it was
         fitted on, in any order.
         """
         table = self._checked_rows(X)
-        samples = read_samples(X, None, sample_weight, X_target, read_y=None)
+        samples = self._read(
+            X,
+            None,
+            sample_weight,
+            X_target,
+            design_weight=design_weight,
+            target_weight=target_weight,
+        )
         kept = slice(None) if samples.kept is None else samples.kept
-        if self._ratio.model is None:
-            return measure_balance(samples, self._row_weights.look_up(table, kept))
-        return measure_balance(samples, np.exp(-self._ratio(table.take(kept))))
+        known = self._row_weights.look_up(X, kept) if self._ratio.model is None else None
+        weights = np.exp(-self._ratio(table.take(kept))) if known is None else known
+        return measure_balance(samples, weights)
 
     def _checked_rows(self, X: Any) -> Table:
         """New rows, checked against the columns of the fit."""
@@ -107,9 +142,9 @@ class BaseWeighting(Declaration):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return check_new_rows(self._schema.read(X, "X"), self._levels.items())
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, X_target: Any) -> Samples:
-        labelled = self._needs_labels and y is not None
-        return read_samples(X, y, sample_weight, X_target, Classes.read if labelled else None)
+    def _read(self, X: Any, y: Any, sample_weight: Any, X_target: Any, **survey: Any) -> Samples:
+        read_y = Classes.read if self._needs_labels and y is not None else None
+        return read_samples(X, y, sample_weight, X_target, read_y, **survey)
 
     def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
         """Run the public protocol on a copy."""
@@ -118,9 +153,7 @@ class BaseWeighting(Declaration):
             y = samples.labels.classes[samples.labels.codes]
         elif y is not None and samples.kept is not None:
             y = on_kept_rows(samples, np.asarray(y))
-        target = None if samples.target is None else samples.target.native
-        what = f"{type(self).__name__}.estimate"
-        call_user(scheme.estimate, what, samples.source.native, y, samples.weights, target)
+        call_hook(scheme.estimate, f"{type(self).__name__}.estimate", samples, y)
         return UserRatio(UserObject("weighting", scheme))
 
     def _keep(self, fitted: FittedWeighting, samples: Samples) -> Self:
@@ -134,7 +167,7 @@ class BaseWeighting(Declaration):
         self._levels = samples.encoded_levels()
         weights = on_given_rows(samples, np.exp(-fitted.log_ratio))
         if fitted.ratio.model is None:
-            self._row_weights = RowWeights(self._ratio.scheme, samples, weights)
+            self._row_weights = RowWeights(samples, weights)
         elif samples.kept is not None:
             with suppress(MaxentShiftError):  # a dropped row must not stop the fit
                 weights = np.exp(-fitted.ratio(samples.given))
@@ -168,9 +201,14 @@ class BuiltInWeighting(BaseWeighting):
     """A scheme that implements `_estimate`, whose result is a record that saves unaided."""
 
     @leaving_no_trace
-    def estimate(self, X: Any, y: Any, sample_weight: Floats, X_target: Any) -> None:
+    def estimate(
+        self, X: Any, y: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
+    ) -> None:
         """Learn the ratio, and keep it on `self`. `y` may be None."""
-        samples = self._read(X, y, sample_weight, X_target)
+        # The weights were judged when they were first read.
+        samples = self._read(
+            X, y, sample_weight, X_target, design_weight=1, target_weight=target_weight
+        )
         self._estimated = self._estimate(samples), samples.schema
         self._levels = samples.encoded_levels()
 

@@ -37,7 +37,8 @@ class WeightDiagnostics(Printable):
     Attributes:
         scheme: The weighting, as declared.
         sample_size: The number of source rows, counted by `sample_weight`.
-        effective_sample_size: Kish's (sum w)^2 / sum w^2, after tempering and clipping.
+        effective_sample_size: Kish's (sum w)^2 / sum w^2, after tempering and clipping, where w
+            includes any `design_weight`.
         clipped_share: The share of source rows whose ratio was clipped.
         overlap: The probability that the two populations share, from 0 to 1, as far as the
             ratio tells them apart before tempering and clipping. With target rows it is the sum
@@ -67,8 +68,8 @@ class WeightDiagnostics(Printable):
 
 def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> WeightDiagnostics:
     """Summarise the weights, and warn where they are too uneven to rely on."""
-    counts, size = samples.weights, float(samples.weights.sum())
-    effective = _effective_size(log_ratio, counts)
+    counts = samples.frequencies
+    size, effective = float(counts.sum()), _effective_size(log_ratio, samples)
     clipped = float(counts[ratio.tempered(raw) != log_ratio].sum() / size)
     overlap = None if ratio.model is None else _overlap(ratio, raw, samples)
     troubles = []
@@ -76,7 +77,7 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
     found = WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
     if ratio.temper != 1:  # tempering evens the weights, but brings the samples no closer
-        untempered = _effective_size(replace(ratio, temper=1.0).bounded(raw), counts)
+        untempered = _effective_size(replace(ratio, temper=1.0).bounded(raw), samples)
         object.__setattr__(found, "_untempered_size", untempered)
         if untempered < _FEW_EFFECTIVE * size and overlap is not None:
             troubles.append(
@@ -88,9 +89,9 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
     return found
 
 
-def _effective_size(log_ratio: Floats, counts: Floats) -> float:
-    weights = np.exp(log_ratio.min() - log_ratio)
-    return float((counts @ weights) ** 2 / (counts @ weights**2))
+def _effective_size(log_ratio: Floats, samples: Samples) -> float:
+    weights, counts = np.exp(log_ratio.min() - log_ratio), samples.weights
+    return float((counts @ weights) ** 2 / (counts @ (samples.design * weights**2)))
 
 
 def _overlap(ratio: Ratio, raw: Floats, samples: Samples) -> float:
@@ -130,9 +131,9 @@ def warn_if_inverted(ratio: Ratio, raw: Floats, samples: Samples) -> None:
         return
     some, others = (slice(0, n, -(-n // _CHECKED_ROWS)) for n in (len(raw), target.n_rows))
     ours, theirs = raw[some].clip(-30, 30), ratio.raw(target.take(others)).clip(-30, 30)
-    excess = np.average(theirs, weights=samples.target_weights[others])
-    excess -= np.average(ours, weights=samples.weights[some])
-    if excess > 3 * np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs)) + 1e-9:
+    mine, other = (w / w.sum() for w in (samples.weights[some], samples.target_weights[others]))
+    excess, variance = other @ theirs - mine @ ours, ours.var() * mine @ mine
+    if excess > 3 * np.sqrt(variance + theirs.var() * other @ other) + 1e-9:
         warn(
             f"{ratio.scheme} looks inverted: source over target is {np.exp(excess):.3g} "
             "times higher on the target rows than on the source rows. Swap source and target."

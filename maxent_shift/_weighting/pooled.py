@@ -117,8 +117,8 @@ class Pooled:
         # Where each sample's rows lie in `table`.
         self.source_rows, self.target_rows = np.split(ranks, [samples.source.n_rows])
         self.counts = Counts(
-            _tally(self.source_rows, samples.weights, len(first)),
-            _tally(self.target_rows, samples.target_weights, len(first)),
+            _tally(self.source_rows, samples.weights, len(first), samples.frequencies.sum()),
+            _tally(self.target_rows, samples.target_weights, len(first), len(self.target_rows)),
         )
 
     @cached_property
@@ -158,10 +158,10 @@ class PooledWeighting(BuiltInWeighting):
         return min(max(check_number(self, name, value, least=0, exclusive=True), 1e-100), 1e100)
 
 
-def _tally(rows: Ints, weights: Floats, size: int) -> Floats:
-    counts = np.bincount(rows, weights, minlength=size)
-    # Weights that add up to 1 must not pass for a sample of one row.
-    return counts * max(np.count_nonzero(counts) / counts.sum(), 1)
+def _tally(rows: Ints, weights: Floats, size: int, observed: float) -> Floats:
+    counts = np.bincount(rows, weights, minlength=size).astype(np.float64)
+    # Frequencies that add up to 1 must not pass for a sample of one row.
+    return counts * max(np.count_nonzero(counts) / observed, 1)
 
 
 def is_common(counts: Floats) -> Bools:

@@ -1,6 +1,7 @@
 """Weights for the source rows alone, from a scheme that fits no function of x."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,20 +38,20 @@ def serves_other_rows(model: RatioModel, source: Table) -> bool:
 
 
 class RowWeights:
-    """The importance weight of each row that was passed, to be found again by its cells."""
+    """A weight for each row that was passed, to be found again by its cells."""
 
-    def __init__(self, scheme: str, samples: Samples, weights: Floats) -> None:
-        self.scheme, self.counts = scheme, on_given_rows(samples, samples.weights)
+    def __init__(self, samples: Samples, weights: Floats) -> None:
+        self.schema, self.counts = samples.schema, on_given_rows(samples, samples.weights)
         # Copies are safe from later edits.
         self.rows, self.weights = samples.given.take(np.arange(len(weights))), weights.copy()
 
-    def look_up(self, table: Table, wanted: RowIndex) -> Floats:
-        """The weights of some of the rows. Out of their order, equal rows share their mean."""
-        ours, theirs = _ranks(self.rows, table)
+    def look_up(self, X: Any, wanted: RowIndex) -> Floats | None:
+        """Some rows' weights, if all are known. Out of their order, equal rows share their mean."""
+        ours, theirs = _ranks(self.rows, self.schema.read(X, "X"))
         if np.array_equal(ours, theirs):
             return self.weights[wanted]
         if not np.isin(theirs[wanted], ours).all():
-            raise OtherRowsError.of(self.scheme)
+            return None
         totals, counts = (np.bincount(ours, self.counts * each) for each in (self.weights, 1))
         return (totals / np.where(counts > 0, counts, 1))[theirs[wanted]]
 

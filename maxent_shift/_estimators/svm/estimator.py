@@ -80,14 +80,29 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
 
     @leaving_no_trace
     def compile(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_target: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_target: Any = None,
+        design_weight: Any = None,
+        target_weight: Any = None,
     ) -> HingeProblem:
         """The problem that `fit` would solve, with `.primal` and `.dual` in cvxpy.
 
         The estimator is left as it was.
         """
         y = flat_labels(y)
-        samples = read_samples(X, y, sample_weight, X_target, Classes.read)
+        samples = read_samples(
+            X,
+            y,
+            sample_weight,
+            X_target,
+            Classes.read,
+            design_weight=design_weight,
+            target_weight=target_weight,
+        )
         return HingeProblem(self._compile(samples, y).hinges)
 
     def _compile(self, samples: Samples, y: Any) -> _Compiled:
