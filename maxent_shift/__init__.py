@@ -5,7 +5,9 @@ import typing as _typing
 
 from ._analysis.bounds import Bounds, WorstCaseLoss
 from ._api.checking import check_declaration
+from ._api.expressions import Expressions
 from ._api.problem import Problem
+from ._api.solvers import SolverComparison
 from ._api.spec import Spec
 from ._base.errors import (
     DataError,
@@ -36,6 +38,7 @@ from ._populations.from_ratio import Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
 from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
+from ._results.specs import SpecComparison, compare
 from ._results.studies import Comparison, Effect, Influence, Path
 from ._sets.ball import Ball
 from ._sets.base import BaseSet, Convex
@@ -85,6 +88,7 @@ __all__ = [
     "EntropyBalance",
     "Exact",
     "Expect",
+    "Expressions",
     "Feature",
     "GaussianFit",
     "Generalization",
@@ -119,8 +123,10 @@ __all__ = [
     "ShiftScorer",
     "ShiftWarning",
     "Solution",
+    "SolverComparison",
     "Source",
     "Spec",
+    "SpecComparison",
     "SpecError",
     "Target",
     "Transformed",
@@ -128,6 +134,7 @@ __all__ = [
     "WeightedSVM",
     "WorstCaseLoss",
     "check_declaration",
+    "compare",
     "load",
     "shift_scorer",
 ]

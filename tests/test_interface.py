@@ -17,7 +17,7 @@ from maxent_shift._base.records import RECORDS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SAVED = sorted(FIXTURES.glob("format-*/*.zip"))
-RETURNED_ONLY = (ms.Problem, ms.Influence, ms.HingeProblem, ms.ShiftScorer)  # never constructed
+RETURNED_ONLY = (ms.Problem, ms.Expressions, ms.Influence, ms.HingeProblem, ms.ShiftScorer)
 
 
 def signature(function):

@@ -1,7 +1,7 @@
 """A spec compiled against samples."""
 
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -23,7 +23,9 @@ from .._sets.conic import values_of
 from .._solve.driver import Options, read_options
 from .._solve.limits import Limits
 from .._weighting.base import BaseWeighting, fitted_copy
+from .expressions import Expressions
 from .fit import Fit
+from .solvers import SolverComparison, compare_solvers
 
 
 class Problem(Printable):
@@ -62,6 +64,11 @@ class Problem(Printable):
         return self._fit.forms().dual.problem
 
     @property
+    def expressions(self) -> Expressions:
+        """Their unknowns in natural units, by the constraints' names."""
+        return Expressions(self._fit.forms())
+
+    @property
     def scale(self) -> float:
         """Either cvxpy problem's value, divided by this, is the optimum in nats."""
         return float(self._compilation.stages()[-1].sample.table.n_rows)
@@ -85,6 +92,7 @@ class Problem(Printable):
         strict: bool = True,
         polish: bool = True,
         learning_rate: float | Callable[[int], float] | None = None,
+        solver_options: Mapping[str, Any] | None = None,
     ) -> Solution:
         """Solve, and recompute the certificate.
 
@@ -101,6 +109,7 @@ class Problem(Printable):
                 says when they did.
             learning_rate: For "GRADIENT": a step size, or a function from the iteration (from 1)
                 to one. None adapts the step.
+            solver_options: For a conic solver: its own settings, which override ours.
 
         Raises:
             InfeasibleError: The constraints contradict each other.
@@ -111,7 +120,7 @@ class Problem(Printable):
             check_flag("solve", "strict", strict),
             check_flag("solve", "polish", polish),
         )
-        options = read_options(form, solver, limits, polish, learning_rate)
+        options = read_options(form, solver, limits, polish, learning_rate, solver_options)
         self._witness.check()
         return self._fit.solve(options, strict=strict)[0]
 
@@ -131,6 +140,16 @@ class Problem(Printable):
         )
         gap = abs(dual.certificate.dual_value - primal.certificate.primal_value)
         return Comparison(primal, dual, gap, difference)
+
+    @leaving_no_trace
+    def compare_solvers(self, solvers: Iterable[str] | None = None) -> SolverComparison:
+        """Solve every form by every solver, unpolished, and set the results side by side.
+
+        Args:
+            solvers: Names, as for `solve`. None means the five that it lists.
+        """
+        self._witness.check()
+        return compare_solvers(self._fit, solvers)
 
     @leaving_no_trace
     def bounds(self, feature: BaseFeature, *, where: Any = None) -> Bounds:

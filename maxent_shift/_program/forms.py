@@ -28,20 +28,20 @@ class Primal:
     def __init__(self, program: Program) -> None:
         design, scale, self._unit = program.design, program.rows.n_rows, program.unit
         wide, weights, offset = _gathered(program)
-        means, objective, constraints = design.outcome.entropy_cones(weights, offset)
+        self.means, objective, constraints = design.outcome.entropy_cones(weights, offset)
         residuals = []
         for term in program.terms:
             free = cp.Variable(len(term.unit), name=f"residual[{term.name}]")
             residuals.append(cp.multiply(term.set.primal_unit(term.unit, scale), free))
             payment, limits = term.set.primal(residuals[-1], scale)
             objective, constraints = objective - payment, constraints + limits
-        moments, links = moment_expression(design, wide, means, 1 / program.unit)
+        moments, links = moment_expression(design, wide, self.means, 1 / program.unit)
         size = scale / program.unit
-        self._matching = moments - size * program.centre == cp.multiply(size, cp.hstack(residuals))
-        self.problem = cp.Problem(cp.Maximize(objective), [self._matching, *constraints, *links])
+        self.matching = moments - size * program.centre == cp.multiply(size, cp.hstack(residuals))
+        self.problem = cp.Problem(cp.Maximize(objective), [self.matching, *constraints, *links])
 
     def theta(self) -> Floats:
-        return -self._matching.dual_value / self._unit
+        return -self.matching.dual_value / self._unit
 
 
 class Dual:
@@ -50,7 +50,7 @@ class Dual:
     def __init__(self, program: Program) -> None:
         design, scale, self._unit = program.design, program.rows.n_rows, program.unit
         wide, weights, offset = _gathered(program)
-        self._scaled = scaled = cp.Variable(design.size, name="theta_times_unit")
+        self.scaled = scaled = cp.Variable(design.size, name="theta_times_unit")
         logits, links = [], []
         for index in range(design.n_logits):
             mapping = design.to_logit(index) @ sp.diags_array(1 / program.unit)
@@ -69,7 +69,7 @@ class Dual:
         self.problem = cp.Problem(cp.Minimize(objective), constraints + links)
 
     def theta(self) -> Floats:
-        return self._scaled.value / self._unit
+        return self.scaled.value / self._unit
 
 
 class Forms:
@@ -88,6 +88,15 @@ class Forms:
     @cached_property
     def dual(self) -> Dual:
         return Dual(self.program)
+
+    @cached_property
+    def moments(self) -> dict[str, Any]:
+        """By name, in natural units, and in the primal's means alone: they need no constraint."""
+        program, design = self.program, self.program.design
+        wide = sp.csc_array(_gathered(program)[0].T) / program.rows.n_rows
+        sums = cp.hstack([wide @ means for means in self.primal.means])
+        mapping = sp.vstack([design.to_logit(k) for k in range(design.n_logits)], format="csc")
+        return {term.name: sp.csc_array(mapping[:, span].T) @ sums for term, span in program.spans}
 
 
 def fits_conic_solvers(program: Program) -> bool:

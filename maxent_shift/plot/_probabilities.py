@@ -11,6 +11,7 @@ from .._base.arrays import Floats
 from .._base.checks import check_count, require
 from .._base.errors import DataError, SpecError, listed
 from .._outcomes.labels import read_labels
+from .._results.specs import classes_of
 from .._results.studies import Comparison
 from ._canvas import BLUE, COLOURS, GREY, PLAIN, Axes, add_diagonal, add_legend, add_summary, canvas
 
@@ -44,7 +45,7 @@ def calibration(
     bins = check_count("calibration", "bins", bins)
     label, predicted = class_probability(model, X, label)
     labels = read_labels(y, len(predicted))
-    if not set(labels.classes.tolist()) & set(classes := _classes(model)):
+    if not set(labels.classes.tolist()) & set(classes := classes_of(model)):
         raise DataError(
             f"y holds {listed(labels.classes)}, but the model's classes are {listed(classes)}. "
             "Code the labels as in fitting."
@@ -94,19 +95,9 @@ def primal_dual(
     return ax
 
 
-def _classes(model: Any) -> list[Any]:
-    classes = getattr(model, "classes", getattr(model, "classes_", None))
-    if classes is None or not hasattr(model, "predict_proba"):
-        raise SpecError(
-            f"This {type(model).__name__} gives no class probabilities. Pass a Solution, or a "
-            "fitted classifier with predict_proba."
-        )
-    return list(np.asarray(classes).tolist())
-
-
 def class_probability(model: Any, X: Any, label: Any) -> tuple[Any, Floats]:
     """The label, by default the last class, and its probability for each row."""
-    classes = _classes(model)
+    classes = classes_of(model)
     label = classes[-1] if label is None else label
     if np.ndim(label) or label not in classes:
         raise SpecError(f"{label!r} is not a class of the model. Choose from {listed(classes)}.")

@@ -1,0 +1,34 @@
+"""The cvxpy forms' unknowns, in natural units and by the user's names."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from .._program.forms import Forms
+
+
+class Expressions:
+    """cvxpy expressions to build on `problem.primal` or `problem.dual` with.
+
+    They belong to the last stage: its rows and its constraints. Each has a `value` once a problem
+    that holds it is solved.
+    """
+
+    def __init__(self, forms: Forms) -> None:
+        self._forms = forms
+
+    @property
+    def proba(self) -> Any:
+        """The primal's probabilities, rows by classes, with the classes in sorted order."""
+        return cp.vstack(self._forms.primal.means).T
+
+    @property
+    def moments(self) -> dict[str, Any]:
+        """For each constraint's name, its moments under `proba`, in the order of its report."""
+        return dict(self._forms.moments)
+
+    @property
+    def theta(self) -> dict[str, Any]:
+        """For each constraint's name, the dual's multipliers, in the same order."""
+        scaled, spans = self._forms.dual.scaled, self._forms.program.spans
+        return {term.name: cp.multiply(1 / term.unit, scaled[span]) for term, span in spans}
