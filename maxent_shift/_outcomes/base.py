@@ -53,6 +53,10 @@ class Outcome(ABC):
     def largest_move(self, change: Floats) -> float:
         """A bound on how far this change of margins can move any mean."""
 
+    def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
+        """A floor under these rows' weighted entropy, relative to the prior, for any prediction."""
+        return -float("inf")
+
     @abstractmethod
     def entropy_cones(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
         """For the primal: variables for the means, their weighted entropy, and constraints.

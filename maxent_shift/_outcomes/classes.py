@@ -82,6 +82,12 @@ class Classes(Outcome):
     def largest_move(self, change: Floats) -> float:
         return float(np.maximum(change.max(), 0) - np.minimum(change.min(), 0)) / 4
 
+    def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
+        logs = np.zeros((1, len(weights))) if offset is None else self.log_proba(offset)
+        return float(
+            logs.min(axis=0, where=logs > -5000, initial=0.0) @ weights
+        )  # less stands for 0
+
     def entropy_cones(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
         proba = [cp.Variable(len(weights), name=f"p{k}") for k in range(len(self.names))]
         entropy = [cp.Variable(len(weights), name=f"entropy{k}") for k in range(len(self.names))]

@@ -52,32 +52,27 @@ class Evaluation:
 class Totals:
     """The sums over a program's rows that do not depend on theta."""
 
-    mass: float
-    least_mass: float
-    count: float
     observed: Floats  # the moments of the rows' own labels
+    least_mass: float
+    mass: float
+    count: float
     prior_loss: float  # the prior's log loss on those labels
     value_at_zero: float  # the dual's, at theta = 0
 
     @classmethod
     def of(cls, design: Design, rows: Rows) -> Totals:
         def sums(block: Block) -> tuple[Any, ...]:
-            outcome, mass, loss = design.outcome, block.mass, 0.0
-            if block.offset is not None:
-                loss = float(mass @ outcome.loss_and_slope(block.offset.copy(), block.labels)[0])
+            outcome, mass, loss, at_zero = design.outcome, block.mass, 0.0, 0.0
+            if block.offset is None:
+                at_zero = outcome.log_partition_at_zero * mass.sum()
+            else:
+                loss = mass @ outcome.loss_and_slope(block.offset.copy(), block.labels)[0]
             weights = outcome.statistics(block.labels)[design.used_logits] * mass
-            return (
-                mass.sum(),
-                [mass.min()],
-                block.counts.sum(),
-                block.columns.backward(weights),
-                loss,
-            )
+            columns = block.columns.backward(weights)
+            return columns, [mass.min()], mass.sum(), block.counts.sum(), loss, at_zero
 
-        mass, least, count, columns, loss = rows.reduce(sums)
-        uniform = design.outcome.log_partition_at_zero * float(mass) * (loss == 0)
-        observed = design.moments(columns)
-        return cls(float(mass), float(min(least)), float(count), observed, loss, uniform)
+        columns, least, *others = rows.reduce(sums)
+        return cls(design.moments(columns), float(min(least)), *map(float, others))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +112,13 @@ class Program:
 
     @cached_property
     def floor(self) -> float:
-        """No feasible program has an optimum below the most that its sets could charge."""
+        """No feasible program has an optimum below its least entropy, less its highest charges."""
         reach = 2 * self.design.n_logits * self.unit + np.abs(self.centre)
         charge = sum(term.set.most_payment(reach[span]) for term, span in self.spans)
-        return -2 * charge - self.totals.mass - self.totals.prior_loss
+        (least,) = self.rows.reduce(
+            lambda b: (self.design.outcome.least_entropy(b.mass, b.offset),)
+        )
+        return least - 2 * charge - self.totals.mass
 
     @property
     def is_native(self) -> bool:

@@ -4,6 +4,8 @@ A row with a huge ratio bends the dual almost like a hinge. Backtracking stops s
 again and again; the exact minimum lands on it, so that the next Hessian knows of it.
 """
 
+import math
+
 from .._base.arrays import Floats
 from .._program.program import Program
 from .._program.rows import Block
@@ -27,7 +29,9 @@ def best_length(program: Program, theta: Floats, step: Floats, slope: float) -> 
     def slope_at(length: float) -> float:
         def rise(block: Block) -> tuple[float]:
             start, change, before = block.kept
-            after = outcome.loss_and_slope(start + length * change, block.labels)[1]
+            loss, after = outcome.loss_and_slope(start + length * change, block.labels)
+            if not loss.max() < math.inf:  # outside the outcome's domain
+                return (math.nan,)
             return (float(((after - before) * change).sum(axis=0) @ block.mass),)
 
         return slope + rows.reduce(rise)[0] + length * ridge

@@ -198,7 +198,7 @@ class _Descent:
             self.advance(self.objective)
             if program.may_be_infeasible and self.objective < program.floor:
                 return "the dual has no minimum"
-            if 0 <= self.objective < self.separated:
+            if 0 <= self.objective + program.totals.prior_loss < self.separated:
                 return None  # no entropy is left: the labels are separable, and theta only grows
             stalls = 0 if gain or self.decrement < 0.9 * least else stalls + 1
             least = self.decrement if gain else min(least, self.decrement)
