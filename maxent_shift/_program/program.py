@@ -66,7 +66,7 @@ class Totals:
             if block.offset is None:
                 at_zero = outcome.log_partition_at_zero * mass.sum()
             else:
-                loss = mass @ outcome.loss_and_slope(block.offset.copy(), block.labels)[0]
+                loss = float(mass @ outcome.loss_and_slope(block.offset.copy(), block.labels)[0])
             weights = outcome.statistics(block.labels)[design.used_logits] * mass
             columns = block.columns.backward(weights)
             return columns, [mass.min()], mass.sum(), block.counts.sum(), loss, at_zero
