@@ -19,6 +19,7 @@ from ._base.errors import (
 )
 from ._constraints.groups import Bins
 from ._constraints.kinds import Expect, Match
+from ._data.margins import Margins
 from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier
 from ._estimators.scoring import ShiftScorer, shift_scorer
@@ -105,6 +106,7 @@ __all__ = [
     "KnownRatio",
     "Label",
     "Linear",
+    "Margins",
     "Match",
     "MaxentShiftError",
     "Moments",

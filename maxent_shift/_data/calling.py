@@ -29,7 +29,9 @@ def call_user(function: Callable[..., Any], what: str, *arguments: Any) -> Any:
         ) from error
 
 
-def call_hook(hook: Callable[..., Any], what: str, samples: Samples, *leading: Any) -> None:
+def call_hook(
+    hook: Callable[..., Any], what: str, samples: Samples, *leading: Any, margins: bool = False
+) -> None:
     """Call a user's `hook(X, *leading, sample_weight, X_target)`, with any `target_weight`."""
     if (weights := samples.target_design) is not None and np.ptp(weights) > 0:
         takes = inspect.signature(hook).parameters
@@ -40,7 +42,8 @@ def call_hook(hook: Callable[..., Any], what: str, samples: Samples, *leading: A
                 f"{what} has no way to get target_weight, so it sees all target rows as equal. "
                 "Give it the argument target_weight=None."
             )
-    target = None if samples.target is None else samples.target.native
+    stand_in = samples.margins if margins else None
+    target = stand_in if samples.target is None else samples.target.native
     call_user(hook, what, samples.source.native, *leading, samples.weights, target)
 
 

@@ -12,6 +12,7 @@ from .._base.blocks import row_blocks, sum_blocks
 from .._base.errors import DataError, listed
 from .borrowed import block_checksum, detached, side_by_side
 from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
+from .margins import Margins
 from .native import as_array, as_frame
 from .statistics import column_sums
 from .table import Table
@@ -47,6 +48,8 @@ def plain_name(name: Any) -> Name:
 
 def opened(rows: Any, what: str) -> Any:
     """The rows as a frame, a sparse matrix or an array, with some rows and some columns."""
+    if isinstance(rows, Margins):
+        raise DataError(f"{what} must be rows here, and Margins hold none. Pass a table of rows.")
     if hasattr(type(rows), "collect"):
         raise DataError(f"{what} is a lazy frame. Call .collect() on it first.")
     if (arrow := nw.dependencies.get_pyarrow()) is not None:

@@ -14,6 +14,7 @@ from .borrowed import Borrowed
 from .column import Categories, is_gap
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
+from .margins import Margins
 from .reading import read_table
 from .schema import Schema, holds_codes, kind_mismatch
 from .table import Table
@@ -44,6 +45,7 @@ class Samples:
     # A sum of `weights * values` has the variance `weights * design` times that of the values.
     design: Floats | float = 1.0
     target_design: Floats | None = None
+    margins: Margins | None = None  # given in place of target rows
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
 
     @property
@@ -70,6 +72,12 @@ class Samples:
             rows.check()
 
     def required_target(self, asker: str) -> Table:
+        if self.margins is not None:
+            raise DataError(
+                f"{asker} needs target rows, and Margins hold none. Pass rows as X_target. Margins "
+                "serve weighting=EntropyBalance(), in Reweighted, estimate_mean or a spec of Match "
+                "constraints."
+            )
         if self.target is None:
             raise DataError(
                 f"{asker} needs unlabelled rows of the target population. Pass them as X_target="
@@ -128,7 +136,8 @@ def read_samples(
     labels = read_y(y, given.n_rows, kept) if read_y else None
     schema, target, target_design = Schema.of(given), None, None
     borrowed: tuple[Borrowed, ...] = (Borrowed(given, "X"),)
-    if (X_target := unwrapped(X_target, 1)) is not None:
+    margins = X_target if isinstance(X_target := unwrapped(X_target, 1), Margins) else None
+    if X_target is not None and margins is None:
         target = schema.read_columns(X_target, "X_target", detach=True)
         borrowed += (Borrowed(target, "X_target"),)
         schema = _agree_on_kinds(schema, given, target)
@@ -142,7 +151,17 @@ def read_samples(
             target_design = target_design[target_design > 0]
     source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
     samples = Samples(
-        source, weights, labels, target, schema, given, kept, borrowed, design, target_design
+        source,
+        weights,
+        labels,
+        target,
+        schema,
+        given,
+        kept,
+        borrowed,
+        design,
+        target_design,
+        margins,
     )
     for name in schema.categorical:
         check_text(name, [table.categories(name) for table, _ in samples.parts])

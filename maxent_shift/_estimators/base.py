@@ -22,7 +22,7 @@ from .._data.table import Table
 from .._data.weights import read_weights
 from .._outcomes.classes import Classes
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
-from .._weighting.discriminator import Discriminator
+from .._weighting.default import chosen_weighting
 from .._weighting.known import NoShift
 
 
@@ -48,9 +48,9 @@ class ShiftEstimator(BaseEstimator):
             X: The source rows: an array, a sparse matrix, or a pandas or polars frame.
             y: Their labels.
             sample_weight: How often each row counts; 2 equals a repeated row.
-            X_target: Unlabelled target rows. In cross-validation pass `(X_target,)`, which
-                scikit-learn does not slice. If the weighting needs them and they are missing,
-                the estimator warns and assumes no shift.
+            X_target: Unlabelled target rows, or `Margins`. In cross-validation pass `(X_target,)`,
+                which scikit-learn does not slice. If the weighting needs them and they are
+                missing, the estimator warns and assumes no shift.
             design_weight: Survey weights of the source rows. Their scale does not matter.
             target_weight: The same for the target rows; `(target_weight,)` in cross-validation.
         """
@@ -108,13 +108,13 @@ class ShiftEstimator(BaseEstimator):
 
     def _usable_weighting(self, weighting: Any, samples: Samples) -> BaseWeighting:
         """A copy of the weighting to fit, or `NoShift` if it needs target rows and has none."""
-        weighting = Discriminator() if weighting is None else weighting
+        weighting = chosen_weighting(None, samples.margins) if weighting is None else weighting
         if not isinstance(weighting, BaseWeighting):
             raise SpecError(
                 f"{type(self).__name__}: weighting must be a scheme such as Discriminator() or "
                 f"IWPL(), not {describe(weighting)}. Pass weights of your own as sample_weight."
             )
-        if weighting.needs_target and samples.target is None:
+        if weighting.needs_target and samples.target is None and samples.margins is None:
             warn(
                 f"{type(self).__name__} got no X_target, so it assumes no shift. Pass unlabelled "
                 "target rows as fit(X, y, X_target=...), or declare weighting=NoShift()."

@@ -10,7 +10,6 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._base.arrays import Floats
-from .._base.checks import require
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, unheard
 from .._base.process import leaving_no_trace
@@ -18,7 +17,7 @@ from .._data.calling import call_user
 from .._data.samples import read_samples
 from .._data.weights import read_weights
 from .._weighting.base import BaseWeighting
-from .._weighting.discriminator import Discriminator
+from .._weighting.default import chosen_weighting
 from .._weighting.source_only import RowWeights
 from .base import flat_labels
 
@@ -49,8 +48,7 @@ def shift_scorer(
             equal rows share their mean, unless metadata routing hands the scorer `design_weight`.
         target_weight: Survey weights of `X_target`.
     """
-    weighting = Discriminator() if weighting is None else weighting
-    require(weighting, BaseWeighting, "weighting", "a scheme, such as Discriminator()")
+    weighting = chosen_weighting(weighting, X_target)
     if not (isinstance(scoring, str) or callable(scoring)):
         raise SpecError(f"scoring must be one scorer or its name, not {describe(scoring)}.")
     try:

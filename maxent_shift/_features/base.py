@@ -14,7 +14,7 @@ from .._base.declaration import Declaration, shortcut
 from .._base.errors import SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import call_user, row_values
+from .._data.calling import call_hook, call_user, row_values
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
@@ -51,8 +51,14 @@ class BaseFeature(Declaration):
     _protocol = ("fit", "values", "names")
     _shortcut = "_fit"
 
-    def fit(self, X: Any, sample_weight: Floats, X_target: Any) -> None:
-        """Learn whatever `values` needs, and keep it on `self`. It is called on a copy."""
+    def fit(
+        self, X: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
+    ) -> None:
+        """Learn whatever `values` needs, and keep it on `self`. It is called on a copy.
+
+        `target_weight` is passed only where target rows have unequal weights, and an override may
+        leave it out.
+        """
 
     def values(self, X: Any) -> Any:
         """phi(x) for each row: shape (n,) or (n, k), dense or sparse."""
@@ -77,8 +83,7 @@ class BaseFeature(Declaration):
 
     def _through_protocol(self, samples: Samples) -> UserColumns:
         feature, name = copy.deepcopy(self), type(self).__name__
-        target = None if samples.target is None else samples.target.native
-        call_user(feature.fit, f"{name}.fit", samples.source.native, samples.weights, target)
+        call_hook(feature.fit, f"{name}.fit", samples)
         names = as_names(call_user(feature.names, f"{name}.names"))
         return UserColumns(UserObject("feature", feature), name, names)
 

@@ -20,9 +20,19 @@ class BuiltInFeature(BaseFeature):
 
     _names: tuple[str, ...] | None = None  # set by `fit`
 
-    def fit(self, X: Any, sample_weight: Floats | None, X_target: Any) -> None:
+    def fit(
+        self, X: Any, sample_weight: Floats | None, X_target: Any, *, target_weight: Any = None
+    ) -> None:
         """Fit as `compile` would. `sample_weight` and `X_target` may be None."""
-        samples = read_samples(X, None, sample_weight, X_target, read_y=None)
+        samples = read_samples(
+            X,
+            None,
+            sample_weight,
+            X_target,
+            read_y=None,
+            design_weight=1,
+            target_weight=target_weight,
+        )
         parts, first = self._fit_parts(samples), samples.source.take(slice(3))
         if not all(part.crossed for part in parts):
             raise _refusal(repr(self))
@@ -86,7 +96,9 @@ class Joined(BuiltInFeature):
 class LabelledFeature(BaseFeature):
     """The protocol has no place for a label, so these can neither offer it nor be overridden."""
 
-    def fit(self, X: Any, sample_weight: Floats, X_target: Any) -> None:
+    def fit(
+        self, X: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
+    ) -> None:
         """Refused, since this feature depends on the label."""
         raise _refusal(type(self).__name__)
 

@@ -58,6 +58,7 @@ class BaseWeighting(Declaration):
 
     needs_target: ClassVar[bool] = True
     _needs_labels: ClassVar[bool] = False
+    _rakes: ClassVar[bool] = False  # so `Margins` can stand in for target rows
     _is_given: ClassVar[bool] = False  # by the user, and so checked against the samples
     _protocol = ("estimate", "raw_log_source_over_target")
     _shortcut = "_fit_model"
@@ -153,7 +154,9 @@ class BaseWeighting(Declaration):
             y = samples.labels.classes[samples.labels.codes]
         elif y is not None and samples.kept is not None:
             y = on_kept_rows(samples, np.asarray(y))
-        call_hook(scheme.estimate, f"{type(self).__name__}.estimate", samples, y)
+        call_hook(
+            scheme.estimate, f"{type(self).__name__}.estimate", samples, y, margins=self._rakes
+        )
         return UserRatio(UserObject("weighting", scheme))
 
     def _keep(self, fitted: FittedWeighting, samples: Samples) -> Self:
@@ -270,7 +273,7 @@ def fitted_copy(
 def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioModel, Ratio, Floats]:
     """The model, the ratio, and its raw logarithm on the source rows."""
     ratio = scheme._unfitted_ratio()
-    if scheme.needs_target:
+    if scheme.needs_target and not (scheme._rakes and samples.margins):
         samples.required_target(type(scheme).__name__)
     model = shortcut(scheme)(samples, y)
     raw = model.log_source_over_target(samples.source)

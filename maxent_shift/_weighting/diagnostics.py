@@ -13,6 +13,7 @@ from .._base.printing import Printable, Section
 from .._base.records import record
 from .._data.column import is_gap
 from .._data.encoder import Encoder
+from .._data.margins import Margin, margin_gaps, read_margins
 from .._data.samples import Samples
 from .._data.table import Table
 from .gaps import emptied
@@ -156,8 +157,8 @@ class Balance(Printable):
     """Each column's standardised mean difference, source minus target.
 
     A fitted weighting's `balance` makes one, and `plot.balance` draws it. Numbers are in standard
-    deviations of both samples together, and so is each category's indicator. Only observed cells
-    count, so a column that is empty in one sample has NaN.
+    deviations of both samples together, and so is each category's indicator; against `Margins`,
+    of the source alone. Only observed cells count, so a column that is empty in one sample has NaN.
 
     Attributes:
         columns: The encoded columns' names.
@@ -182,6 +183,8 @@ class Balance(Printable):
 
 
 def measure_balance(samples: Samples, importance: Floats) -> Balance:
+    if samples.margins is not None:
+        return _margin_balance(read_margins(samples.margins, samples.source), samples, importance)
     target, encoder = samples.required_target("balance"), samples.encoder()
     theirs, their_count = _observed_sums(encoder, target, samples.target_weights)
     ours, our_count = _observed_sums(encoder, samples.source, samples.weights)
@@ -191,6 +194,14 @@ def measure_balance(samples: Samples, importance: Floats) -> Balance:
     with np.errstate(invalid="ignore"):  # a column without cells has 0 / 0
         differences = np.array([ours / our_count, weighted / mass]) - theirs / their_count
     return Balance(encoder.names, *(differences / deviation))
+
+
+def _margin_balance(margins: tuple[Margin, ...], samples: Samples, importance: Floats) -> Balance:
+    gaps, counts = np.ma.masked_invalid(margin_gaps(margins, samples.source)), samples.weights
+    before, after = (np.array(np.ma.average(gaps, 0, w)) for w in (counts, counts * importance))
+    deviation = np.sqrt(np.array(np.ma.average((gaps - before) ** 2, 0, counts)))
+    names = tuple(name for margin in margins for name in margin.names)
+    return Balance(names, *([before, after] / np.where(deviation > 1e-12, deviation, 1)))
 
 
 def _observed_sums(encoder: Encoder, table: Table, weights: Floats) -> tuple[Floats, Floats]:

@@ -1,0 +1,159 @@
+"""Published shares, counts and means, which stand in for target rows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Name
+from .._base.checks import check_number
+from .._base.errors import DataError, SpecError, listed
+from .._base.records import record
+from .column import Categories, is_gap, level_name
+from .encoder import display_name
+from .table import Table
+from .units import ColumnUnits
+
+_ROUNDING = 0.02  # of published shares, together
+
+
+class Margins:
+    """What is published about the target population. Pass it as `X_target`.
+
+    `EntropyBalance` rakes the source rows to it. Whatever needs target rows refuses it.
+
+    Args:
+        margins: For each column, its mean, or `{value: share}` for all its values. Counts or
+            percentages serve as shares, and so does a pandas series. A band of numbers is written
+            `(lower, upper)`: it includes its lower edge only, and None leaves an end open.
+    """
+
+    def __init__(self, margins: Mapping[Name, Any]) -> None:
+        if not isinstance(margins, Mapping) or not margins:
+            raise SpecError(
+                'Margins takes a mapping of columns, such as {"sex": {"F": 0.52, "M": 0.48}, '
+                f'"age": 44.1}}, not {margins!r}.'
+            )
+        self._stated = {
+            column: _shares(column, stated) if hasattr(stated, "items") else stated
+            for column, stated in margins.items()
+        }
+
+    def __repr__(self) -> str:
+        return f"Margins({self._stated!r})"
+
+
+def _shares(column: Name, stated: Any) -> dict[Any, float]:
+    sizes = {
+        value: check_number("Margins", f"the share of {value!r} in {column!r}", size, least=0)
+        for value, size in stated.items()
+    }
+    # Anything this small is shares, and scaling them would hide a value that was left out.
+    if (total := sum(sizes.values())) < 1.5 and abs(total - 1) > _ROUNDING + 1e-9:
+        raise SpecError(
+            f"Margins: the shares of {column!r} add up to {total:g}. List every value, with "
+            "shares that add up to 1, or with counts."
+        )
+    return {value: size / total for value, size in sizes.items()}
+
+
+@record("margin")
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """One column's stated mean, or the shares of its cells: levels, or (lower, upper) pairs."""
+
+    column: Name
+    cells: tuple[Any, ...]
+    names: tuple[str, ...]
+    goal: Floats
+
+    def values(self, table: Table) -> Floats:
+        """The column itself, or an indicator for each cell. A row in no cell has NaN."""
+        column = table.column(self.column)
+        if isinstance(column, Categories):
+            inside = column.recoded(self.cells)[:, None] == np.arange(len(self.cells))
+        elif self.cells:
+            lower, upper = np.array(self.cells).T
+            inside = (column[:, None] >= lower) & (column[:, None] < upper)
+        else:
+            return column[:, None]
+        return np.where(inside.any(axis=1, keepdims=True), inside, np.nan)
+
+
+def margin_gaps(margins: tuple[Margin, ...], table: Table) -> Floats:
+    """Each row's distance from every stated figure. It is NaN where the row's cell is missing."""
+    return np.hstack([margin.values(table) - margin.goal for margin in margins])
+
+
+def margin_columns(margins: Margins, source: Table) -> tuple[Name, ...]:
+    names = source.resolve(list(margins._stated), "Margins")
+    if len(set(names)) < len(names):
+        raise SpecError("Margins names a column twice, by name and by position. Drop one.")
+    return names
+
+
+def read_margins(margins: Margins, source: Table) -> tuple[Margin, ...]:
+    """Check each margin against the source rows, which must be able to reach it."""
+    pairs = zip(margin_columns(margins, source), margins._stated.values(), strict=True)
+    return tuple(
+        (_of_shares if isinstance(stated, dict) else _of_mean)(name, stated, source)
+        for name, stated in pairs
+    )
+
+
+def _of_mean(name: Name, stated: Any, source: Table) -> Margin:
+    if isinstance(column := source.column(name), Categories):
+        raise SpecError(
+            f"Margins: column {name!r} holds categories, so it has no mean. Give a share for each "
+            f"of {listed(column.present())}."
+        )
+    units, known = ColumnUnits(source, name), column[~np.isnan(column)]
+    mean = units.number(stated)
+    if not len(known) or not known.min() <= mean <= known.max():
+        span = (
+            f"run from {units.text(known.min())} to {units.text(known.max())}"
+            if len(known)
+            else "have none"
+        )
+        raise DataError(
+            f"No weights can reach the mean {stated!r} of {name!r}: the source rows {span}. Check "
+            "its unit, or drop that margin."
+        )
+    return Margin(name, (), (display_name(name),), np.array([mean]))
+
+
+def _of_shares(name: Name, shares: dict[Any, float], source: Table) -> Margin:
+    column, cells = source.column(name), list[Any](map(level_name, shares))
+    names = tuple(f"{display_name(name)}={cell}" for cell in cells)
+    if isinstance(column, Categories):
+        overlapping = len(set(cells)) < len(cells)
+    else:
+        units = ColumnUnits(source, name)
+        cells = [_band(value, units) for value in shares]
+        overlapping = bool((np.diff(np.ravel(sorted(cells))) < 0).any())
+    if overlapping:
+        raise SpecError(f"Margins: the values or bands of {name!r} overlap. List each one once.")
+    margin = Margin(name, tuple(cells), names, np.array(list(shares.values())))
+    values = margin.values(source)
+    if (unlisted := np.isnan(values[:, 0]) & ~is_gap(column)).any():
+        left = column[unlisted]
+        found = left.present() if isinstance(left, Categories) else np.unique(left)
+        raise DataError(
+            f"The source rows have {listed(found)} in column {name!r}, which the margins lack. "
+            "List every value, spelt as in the rows, or drop those rows."
+        )
+    if absent := [names[i] for i in np.flatnonzero((margin.goal > 0) & ~(values == 1).any(axis=0))]:
+        raise DataError(
+            f"No weights can reach the share of {listed(absent)}: no source row has that value. "
+            "Merge it with another, in the rows and in the margins."
+        )
+    return margin
+
+
+def _band(value: Any, units: ColumnUnits) -> tuple[float, ...]:
+    if isinstance(value, tuple) and len(value) == 2:
+        ends = zip(value, (-math.inf, math.inf), strict=True)
+        return tuple(default if end is None else units.number(end) for end, default in ends)
+    return (number := units.number(value)), math.nextafter(number, math.inf)

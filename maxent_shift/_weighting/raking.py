@@ -1,0 +1,65 @@
+"""Raking: entropy balancing to published margins."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.blocks import row_blocks
+from .._base.errors import DataError, listed
+from .._base.records import record
+from .._data.distinct import distinct_rows
+from .._data.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
+from .._data.samples import Samples
+from .._data.statistics import array_mean_and_deviation
+from .._data.table import Table
+from .pooled import Counts
+from .tilt import Tilt, check_size
+
+
+@record("raked_ratio")
+@dataclass(frozen=True, eq=False)
+class RakedRatio:
+    """The log importance weight is `gaps @ coefficients - offset`. A missing cell is no gap."""
+
+    margins: tuple[Margin, ...]
+    coefficients: Floats
+    offset: float
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        parts = [
+            np.nan_to_num(margin_gaps(self.margins, table.take(rows))) @ self.coefficients
+            for rows in row_blocks(table.n_rows, len(self.coefficients))
+        ]
+        return self.offset - np.concatenate(parts)
+
+
+def rake(scheme: Any, stated: Margins, samples: Samples, penalty: float) -> tuple[RakedRatio, Tilt]:
+    """The ratio, and the solved problem behind it."""
+    first, ranks = distinct_rows(samples.source, margin_columns(stated, samples.source))
+    rows, counts = samples.source.take(first), np.bincount(ranks, samples.weights)
+    margins = read_margins(stated, rows)
+    check_size(rows.n_rows, sum(len(margin.names) for margin in margins))
+
+    def posed(some: tuple[Margin, ...]) -> tuple[Tilt, Floats]:
+        # The target is one more row, which has no gap.
+        gaps = np.pad(margin_gaps(some, rows), ((0, 1), (0, 0)))
+        observed, both = ~np.isnan(gaps), Counts(np.append(counts, 0), np.append(0 * counts, 1))
+        spread = array_mean_and_deviation(np.nan_to_num(gaps, copy=False), both.source)[1]
+        spread[spread == 0] = np.inf
+        return Tilt(scheme, gaps / spread, observed, both), spread
+
+    tilt, spread = posed(margins)
+    if penalty:
+        tilt.loosen(penalty)
+    elif not tilt.balance():
+        for margin in margins:  # drop each one that the conflict does not need
+            others = tuple(each for each in margins if each is not margin)
+            margins = others if others and not posed(others)[0].balance() else margins
+        raise DataError(
+            f"No weights can reach the margins of {listed([m.column for m in margins])} together: "
+            "the source rows lack the combinations that they call for. Merge rare values, drop "
+            "one of those margins, or rake loosely with EntropyBalance(penalty=0.01)."
+        )
+    return RakedRatio(margins, tilt.point / spread, tilt.log_normaliser()), tilt
