@@ -42,7 +42,7 @@ from ._results.solution import Solution, load
 from ._results.specs import SpecComparison, compare
 from ._results.studies import Comparison, Effect, Influence, Path
 from ._sets.ball import Ball
-from ._sets.base import BaseSet, Convex
+from ._sets.base import BaseSet, Convex, Penalty
 from ._sets.box import Box, SamplingError
 from ._sets.exact import Exact
 from ._sets.orders import Decreasing, Increasing
@@ -115,6 +115,7 @@ __all__ = [
     "NotCertifiedError",
     "Overlap",
     "Path",
+    "Penalty",
     "Problem",
     "Ranks",
     "Reweighted",

@@ -68,7 +68,7 @@ def describe(value: Any) -> str:
         value = value.item()
     if isinstance(value, float):
         return repr(float(f"{value:.6g}"))
-    if inspect.isroutine(value):
+    if inspect.isroutine(value) or inspect.isclass(value):
         return str(getattr(value, "__name__", "function"))
     if isinstance(value, np.ndarray) and value.ndim == 1:
         value = value.tolist()

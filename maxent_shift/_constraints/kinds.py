@@ -11,7 +11,7 @@ from .._base.errors import SpecError
 from .._features.base import BaseFeature, is_standardised
 from .._populations.base import BasePopulation
 from .._populations.from_ratio import Source, Target
-from .._sets.base import BaseSet, takes_value
+from .._sets.base import BaseSet, for_match_only, takes_value
 from .._sets.exact import Exact
 from .groups import Bins
 
@@ -86,6 +86,11 @@ def checked(constraint: Any) -> Any:
     require(features, BaseFeature, "features", "a feature, such as Linear() or Feature(fn)")
     require(within, BaseSet, "within", "a set, such as Ball(0.05)")
     require(over, BasePopulation, "over", "a population, such as Target()")
+    if stated and for_match_only(within):
+        raise SpecError(
+            f"{within!r} is for a Match. In an Expect, bound the mean on one side with "
+            "within=Box(lower, None) or Box(None, upper)."
+        )
     if stated and takes_value(within) is True and constraint.value is None:
         raise SpecError(
             f"{within!r} needs the mean that you expect. Give value=, or bound the mean with "

@@ -111,6 +111,10 @@ class Program:
         return self.joined(lambda term, _: term.set.ridge)
 
     @cached_property
+    def pull(self) -> Floats:
+        return self.joined(lambda term, _: term.set.pull)
+
+    @cached_property
     def floor(self) -> float:
         """No feasible program has an optimum below its least entropy, less its highest charges."""
         reach = 2 * self.design.n_logits * self.unit + np.abs(self.centre)

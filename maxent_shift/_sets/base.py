@@ -1,12 +1,14 @@
 """The base of sets, as users declare them."""
 
 import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from .._base.declaration import Declaration, shortcut
+from .._base.declaration import Declaration, describe, shortcut
 from .._base.errors import SpecError
-from .conic import ConicSet, Payment
+from .._data.calling import call_user
+from .conic import ConicSet, Payment, checked_cost, checked_limits
 from .layout import Layout, Residual
 from .numeric import NumericSet
 
@@ -14,20 +16,48 @@ from .numeric import NumericSet
 class BaseSet(Declaration):
     """Base of the convex sets that a constraint's residual (moments less centre) must lie in.
 
-    A set of your own implements `constraints` alone. Its dual term, and everything that the
-    native solver needs, are derived from that. Test it with `check_declaration`.
+    A set of your own implements `constraints`, `penalty` or both. Its dual term, and everything
+    that the native solver needs, are derived from those. Test it with `check_declaration`.
     """
 
-    _protocol, _shortcut = ("constraints",), "_numeric"
+    _protocol, _shortcut = ("constraints", "penalty"), "_numeric"
     _takes_value: ClassVar[bool | None] = None  # whether an Expect must, or must not, give one
+    _for_match_only: ClassVar[bool] = False
     _size: ClassVar[str | None] = None  # the argument that a number stands for in a path
 
     def constraints(self, residual: Any) -> list[Any]:
-        """cvxpy constraints that hold exactly when the vector `residual` is in the set."""
-        raise SpecError(f"{type(self).__name__} must implement constraints(residual) to be a set.")
+        """cvxpy constraints that hold exactly when the vector `residual` is in the set.
+
+        Those that are inherited bring the penalty along, so that another set can reuse them.
+        """
+        if not (paid := self._paid(residual)):
+            raise SpecError(
+                f"{type(self).__name__} must implement constraints(residual), or return a cost "
+                "from penalty(residual), to be a set."
+            )
+        return paid
+
+    def penalty(self, residual: Any) -> Any:
+        """What the primal pays for `residual`, in nats: a convex scalar in cvxpy, or None."""
+        return None
+
+    def _penalty_method(self) -> Any:
+        """A set may keep an argument of its own under that name, which hides the method."""
+        found = (vars(cls).get("penalty") for cls in type(self).__mro__)
+        return next(filter(inspect.isroutine, found))
+
+    def _paid(self, residual: Any) -> list[Any]:
+        cost = call_user(self._penalty_method().__get__(self), repr(self), residual)
+        return [] if cost is None else [checked_cost(cost, repr(self)) <= Payment(self)]
 
     def _numeric(self, layout: Layout) -> NumericSet:
-        return ConicSet.of(self.constraints, repr(self), layout)
+        residual = Residual(layout)
+        found = checked_limits(call_user(self.constraints, repr(self), residual), repr(self))
+        # The penalty is paid once. A built-in's is part of the constraints that were overridden.
+        came_along = any(getattr(each.args[-1], "owner", None) is self for each in found)
+        if not came_along and self._penalty_method() is not BuiltInSet.penalty:
+            found += self._paid(residual)
+        return ConicSet.of(found, repr(self), residual)
 
     def _loosened(self, factor: float) -> dict[str, Any]:
         """The arguments that change for a sample `factor` times smaller."""
@@ -38,11 +68,11 @@ class BuiltInSet(BaseSet):
     """A set whose mathematics is written out in NumPy."""
 
     def constraints(self, residual: Any) -> list[Any]:
-        layouts = [v.layout for v in residual.variables() if isinstance(v, Residual)]
-        whole = layouts and layouts[0].size == residual.size
-        layout = layouts[0] if whole else Layout.plain(residual.size)
-        payment, constraints = self._native(layout).primal(residual, 1.0)
-        return constraints if isinstance(payment, float) else [payment <= Payment(), *constraints]
+        return [*self._paid(residual), *self._native(Layout.of(residual)).constraints(residual)]
+
+    def penalty(self, residual: Any) -> Any:
+        payment, _ = self._native(Layout.of(residual)).primal(residual, 1.0)
+        return None if isinstance(payment, float) else payment
 
     def _numeric(self, layout: Layout) -> NumericSet:
         return self._native(layout)
@@ -64,7 +94,31 @@ class Convex(BaseSet):
         self.fn = fn
 
     def constraints(self, residual: Any) -> list[Any]:
-        return self.fn(residual)
+        return _function(self)(residual)
+
+
+class Penalty(BaseSet):
+    """No hard limit: the primal pays any convex function of the residual, in nats.
+
+    `Penalty(lambda e: cp.sum_squares(e) / (2 * s))` is `Ridge(s)`. The dual pays the function's
+    convex conjugate.
+
+    Args:
+        fn: `fn(residual)` returns a convex scalar cvxpy expression. In an `Expect` without a
+            `value`, the residual is the vector of means, group by group.
+    """
+
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self.fn = fn
+
+    def penalty(self, residual: Any) -> Any:
+        return checked_cost(_function(self)(residual), repr(self))
+
+
+def _function(within: Convex | Penalty) -> Callable[[Any], Any]:
+    if not callable(within.fn):
+        raise SpecError(f"{type(within).__name__} takes a function, not {describe(within.fn)}.")
+    return within.fn
 
 
 def numeric_set(within: BaseSet, layout: Layout) -> NumericSet:
@@ -76,10 +130,16 @@ def takes_value(within: BaseSet) -> bool | None:
     return within._takes_value
 
 
+def for_match_only(within: BaseSet) -> bool:
+    return within._for_match_only
+
+
 def size_of(within: BaseSet) -> tuple[str, float] | None:
     """The name and value of the one number that says how wide the set is, if there is one."""
     name = within._size
-    return (name, getattr(within, name)) if name and _rebuilt(within, {name: 1.0}) else None
+    if name and isinstance(size := getattr(within, name), numbers.Real):
+        return (name, float(size)) if _rebuilt(within, {name: 1.0}) else None
+    return None
 
 
 def resized(within: BaseSet, size: float) -> BaseSet:
@@ -101,6 +161,6 @@ def _rebuilt(within: BaseSet, changes: dict[str, Any]) -> BaseSet | None:
         names = inspect.signature(cls).parameters.keys()
         if changes.keys() <= names and all(hasattr(within, name) for name in names):
             return cls(**{name: getattr(within, name) for name in names} | changes)
-        if "constraints" in vars(cls):
+        if any(inspect.isroutine(vars(cls).get(name)) for name in within._protocol):
             break
     return None

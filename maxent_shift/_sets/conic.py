@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -12,11 +12,14 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.conic import solve_small
+from .._base.declaration import describe
 from .._base.errors import SpecError
-from .._data.calling import call_user
 from .formulas import Formulas
-from .layout import Layout, Residual
+from .layout import Residual
 from .numeric import NumericSet
+
+_INWARDS = 1e-9  # of the way from a domain's edge to a point well inside
+_LEAST_COST = 1e-6  # to scale by
 
 
 class Payment(cp.Variable):
@@ -24,6 +27,10 @@ class Payment(cp.Variable):
 
     So a `Ridge`'s payment travels with its constraints, into a subclass or a `Convex`.
     """
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__()
+        self.owner = owner
 
 
 class ConicSet(NumericSet):
@@ -46,27 +53,26 @@ class ConicSet(NumericSet):
         self._price = cp.Parameter(nonneg=True)
         (cost, inside), apart = self._on(cp.multiply(unit, scaled)), scaled - self._point
         self._nearest = cp.Problem(cp.Minimize(cp.norm(apart)), inside)
+        if self._pays:  # through a variable, since the cost may hold Parameters too
+            inside, cost = [*inside, cost <= (paid := cp.Variable())], paid
         gain = self._slope @ scaled - self._price * cost
         self._furthest = cp.Problem(cp.Maximize(gain), [*inside, cp.abs(apart) <= 1])
         self._latest: tuple[bytes, Floats] | None = None
         self.project(np.zeros(len(unit)), unit)  # refuses a set that is empty
 
     @classmethod
-    def of(cls, constraints: Callable[[Any], Any], title: str, layout: Layout) -> ConicSet:
-        residual = Residual(layout)
-        result = call_user(constraints, title, residual)
-        cost, limits = cp.Constant(0.0), []
-        for found in result if isinstance(result, list | tuple) else [result]:
-            _check(found, title)
-            if not isinstance(found.args[-1], Payment):
-                limits.append(found)
-            elif all(variable is residual for variable in found.args[0].variables()):
-                cost += found.args[0]
-            else:
-                raise SpecError(
-                    f"{title} puts a Ridge on a variable of its own. Put it on the residual."
-                )
-        return cls(title, layout.unit, residual, cost, limits)
+    def of(cls, constraints: Sequence[Any], title: str, residual: Residual) -> ConicSet:
+        limits = [each for each in constraints if not isinstance(each.args[-1], Payment)]
+        costs = [each.args[0] for each in constraints if isinstance(each.args[-1], Payment)]
+        cost = sum(costs, cp.Constant(0.0))
+        if any(variable is not residual for variable in cost.variables()):
+            raise SpecError(
+                f"{title} puts a penalty or a Ridge on a variable of its own. Put it on the "
+                "residual alone."
+            )
+        # The rest of a domain always holds, as `abs(e) >= 0` does under a power.
+        limits += [each for each in cost.domain if each.variables() and each.is_dcp()]
+        return cls(title, residual.layout.unit, residual, cost, limits)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A solved cvxpy problem cannot be pickled.
@@ -117,13 +123,16 @@ class ConicSet(NumericSet):
         # An unbounded set has infinite support a rounding error away from the right direction.
         # Cutting it far from the optimum makes that finite and leaves the optimum as it is.
         slope = direction * self._unit
-        size = np.abs(slope).max() or float(self._pays)
+        size = max(np.abs(slope).max(), float(self._pays))
         if size == 0:
             return 0.0
-        self._point.value = self.project(near, self._unit) / self._unit
-        self._slope.value, self._price.value = slope / size, 1 / size
-        furthest = self._optimum(self._furthest)
+        furthest = self._furthest_from(near, slope / size, 1 / size)
         return float(direction @ furthest) - self.payment(furthest)
+
+    def _furthest_from(self, near: Floats, slope: Floats, price: float) -> Floats:
+        self._point.value = self.project(near, self._unit) / self._unit
+        self._slope.value, self._price.value = slope, price
+        return self._optimum(self._furthest)
 
     def project(self, point: Floats, unit: Floats) -> Floats:
         """Always in the constraint's own units, since only native sets are asked for others."""
@@ -134,6 +143,15 @@ class ConicSet(NumericSet):
         return self._latest[1]
 
     def payment(self, residual: Floats) -> float:
+        """Outside the cost's domain, it is the cost just inside. The violation tells the rest."""
+        if math.isfinite(cost := self._cost(residual)) or not self.is_hard:
+            return cost
+        inside = self._furthest_from(residual, np.zeros(len(residual)), 0.0)
+        edge = self.project(residual, self._unit)
+        return self._cost(edge + _INWARDS * (inside - edge))
+
+    @np.errstate(all="ignore")
+    def _cost(self, residual: Floats) -> float:
         self._residual.value = residual
         return float(self._written[0].value)
 
@@ -150,7 +168,7 @@ class ConicSet(NumericSet):
         if not self._pays:
             return self
         (cost, limits), most = self._written, self.payment(residual)
-        return self._limited_by([*limits, cost / (most or 1.0) <= float(most > 0)])
+        return self._limited_by([*limits, (cost - most) / max(abs(most), _LEAST_COST) <= 0])
 
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
         return self.project(residual, unit)
@@ -176,15 +194,41 @@ def _copied(written: Any, replacements: Sequence[tuple[Any, Any]]) -> Any:
     return copy.deepcopy(written, {id(old): new for old, new in replacements})
 
 
-def _check(constraint: Any, title: str) -> None:
-    if not isinstance(constraint, cp.constraints.constraint.Constraint):
+def checked_limits(result: Any, title: str) -> list[Any]:
+    """What a user's `constraints` returned, as a list."""
+    constraints = list(result) if isinstance(result, list | tuple) else [result]
+    for each in constraints:
+        if not isinstance(each, cp.constraints.constraint.Constraint):
+            hint = " To pay for an expression, use Penalty(fn)." * isinstance(each, cp.Expression)
+            raise SpecError(
+                f"{title} must return cvxpy constraints on the residual, such as "
+                f"[cp.norm(residual) <= 0.1], not {type(each).__name__}.{hint}"
+            )
+        whole = any(v.attributes["integer"] or v.attributes["boolean"] for v in each.variables())
+        if whole or isinstance(each, cp.FiniteSet) or not each.is_dcp():
+            raise SpecError(
+                f"{title} is not convex by cvxpy's rules: {each}. Write it as convex <= "
+                "concave or affine == affine, without integer variables or finite sets."
+            )
+    return constraints
+
+
+def checked_cost(cost: Any, title: str) -> Any:
+    """What a user's `penalty` returned, as a scalar."""
+    if not isinstance(cost, cp.Expression) or not cost.variables() or cost.is_complex():
         raise SpecError(
-            f"{title} must return cvxpy constraints on the residual, such as "
-            f"[cp.norm(residual) <= 0.1], not {type(constraint).__name__}."
+            f"{title} must return a real cvxpy expression of the residual, such as "
+            f"cp.sum_squares(residual), not {describe(cost)}. For a hard limit, use Convex(fn)."
         )
-    whole = any(v.attributes["integer"] or v.attributes["boolean"] for v in constraint.variables())
-    if whole or isinstance(constraint, cp.FiniteSet) or not constraint.is_dcp():
+    if cost.size != 1:
         raise SpecError(
-            f"{title} is not convex by cvxpy's rules: {constraint}. Write it as convex <= "
-            "concave or affine == affine, without integer variables or finite sets."
+            f"{title} must return one number, but its shape is {cost.shape}. Add it up with cp.sum."
         )
+    if not cost.is_convex():
+        raise SpecError(
+            f"{title} is not convex by cvxpy's rules: {cost}. Build it from convex functions, "
+            "such as cp.sum_squares, cp.norm and cp.huber, with weights that are not negative."
+        )
+    if not all(np.isfinite(leaf.value.sum()) for leaf in cost.constants()):
+        raise SpecError(f"{title} holds NaN or an infinity. Give finite numbers.")
+    return cp.sum(cost) if cost.shape else cost

@@ -26,8 +26,12 @@ class Layout:
     copies: int = 1  # of a feature of x alone, once it is crossed with the label
 
     @classmethod
-    def plain(cls, size: int) -> Layout:
-        return cls(size, ("",), np.ones(size), None)
+    def of(cls, residual: Any) -> Layout:
+        """That of the constraint whose whole residual this expression is, or else a plain one."""
+        for variable in residual.variables():
+            if isinstance(variable, Residual) and variable.size == residual.size:
+                return variable.layout
+        return cls(residual.size, ("",), np.ones(residual.size), None)
 
     def per_entry(self, values: Any, what: str, missing: float = math.nan) -> Floats:
         """One number, or one for each entry, as a vector. None stands for `missing`."""

@@ -57,6 +57,7 @@ def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
     must make the same choice.
     """
     theta, free = at.theta, program.joined(lambda term, _: not term.set.is_round) > 0
+    free &= program.ridge == 0
     if not free.any() or not has_dense_hessian(program):
         return theta
     for part in filter(None, (program.subsample, program)):
@@ -105,7 +106,7 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
     bounded = program.joined(
         lambda term, _: not term.set.is_hard or (term.is_match and term.set.surrounds_zero)
     )
-    suspects: Bools = (bounded == 0) & (theta != 0)
+    suspects: Bools = (bounded == 0) & (theta != 0) & (program.ridge == 0)
     if not suspects.any():
         return []
     design, predict = program.design, program.predicting(theta)

@@ -87,7 +87,7 @@ def _adaptive_step(
 def _proximal_step(program: Program, at: Evaluation, rates: Floats) -> Floats:
     if not program.is_native:
         return newton_point(program, at, DenseCurvature(np.diag(1 / rates + program.ridge)))
-    moved = (at.theta - rates * at.residual) / (1 + rates * program.ridge)
+    moved = (at.theta - rates * (at.residual - program.pull)) / (1 + rates * program.ridge)
     probe = -moved / rates
     return program.joined(
         lambda term, span: (

@@ -27,7 +27,7 @@ def newton_point(
 
     `accuracy` is the error to allow, as a share of the step.
     """
-    gradient = at.residual + program.ridge * at.theta
+    gradient = at.residual + program.ridge * at.theta - program.pull
     sets = [(span, term.set) for term, span in program.spans if not term.set.is_smooth]
     if not sets:
         return at.theta - curvature.solve(gradient) if len(gradient) else at.theta
