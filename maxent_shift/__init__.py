@@ -48,6 +48,7 @@ from ._sets.exact import Exact
 from ._sets.orders import Decreasing, Increasing
 from ._sets.ridge import Ridge
 from ._solve.certificate import Certificate
+from ._solve.history import History
 from ._weighting.base import BaseWeighting
 from ._weighting.diagnostics import Balance, WeightDiagnostics
 from ._weighting.discriminator import Discriminator
@@ -95,6 +96,7 @@ __all__ = [
     "Generalization",
     "HingeCertificate",
     "HingeProblem",
+    "History",
     "Increasing",
     "InfeasibleError",
     "Influence",

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from .._base.arrays import Floats
-from .._base.errors import DataError
+from .._base.errors import DataError, InfeasibleError
 from .._base.printing import Printable, Section
 from .._compile.stages import Compilation, Stage
 from .._compile.statements import fit_statement
 from .._constraints.kinds import Expect, checked
 from .._features.base import BaseFeature
 from .._program.program import Program
+from .._program.rows import Block
 from .._sets.box import Box
+from .conflicts import raise_any_conflict
 from .linear import LabelSets, weighted_logits
 
+_ROOM = 1e-6
 _CAVEAT = "only as true as the assumptions and the estimated ratio"
 
 
@@ -29,7 +33,7 @@ class Bounds(Printable):
     Attributes:
         lower: The lowest mean.
         upper: The highest.
-        estimate: The mean under the maximum-entropy solution.
+        estimate: The mean under the solution. Where statements override, it can lie outside.
         names: The entries' names.
     """
 
@@ -56,11 +60,30 @@ class WorstCaseLoss(float):
         return f"{float(self):.6g} nats ({self / math.log(2):.6g} bits) at worst; {_CAVEAT}"
 
 
-def allowed_labels(program: Program, theta: Floats) -> LabelSets:
-    """The target-row program, with each `Ridge` read as the ball that the solution touches."""
-    residual = program.evaluate(theta).residual
+class WorstCaseRegret(WorstCaseLoss):
+    def __repr__(self) -> str:
+        return f"Regret against the prior: {super().__repr__()}"
+
+
+def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> LabelSets:
+    """The target-row program, with each `Ridge` read as the ball that these predictions touch.
+
+    Unless they are this program's solution, it may allow no labels at all.
+    """
+
+    def reference(block: Block) -> Floats:
+        return proba[:, block.span]
+
+    residual = program.moments(reference) - program.centre
     hard = program.with_sets(term.set.hardened(residual[span]) for term, span in program.spans)
-    return LabelSets(hard, program.predicting(theta))
+    sets = LabelSets(hard, reference)
+    if is_solution or all(term.violation(residual[span]) < _ROOM for term, span in hard.spans):
+        return sets
+    sets.allows_reference, steps = False, {term.name: term.unit for term in hard.terms}
+    if sets.smallest_move(list(steps), steps, _ROOM) > _ROOM:
+        raise_any_conflict(hard, bool)
+        raise InfeasibleError("No labels meet them all. Widen a set.", list(steps))
+    return sets
 
 
 def mean_bounds(
@@ -74,13 +97,11 @@ def mean_bounds(
     for index, entry in enumerate(np.eye(statement.layout.size)):
         gain = weighted_logits(asked, entry)
         estimate = (gain * sets.reference).sum()
-        # Rounding must not carry a bound past the estimate, or past what any labels could give.
-        lower = np.clip(-sets.maximum(-gain), gain.min(axis=0).sum(), estimate)
-        found[:, index] = (
-            lower,
-            np.clip(sets.maximum(gain), estimate, gain.max(axis=0).sum()),
-            estimate,
-        )
+        ends = [-sets.maximum(-gain), sets.maximum(gain)]
+        # Rounding must not carry a bound past what any labels could give, or past the estimate.
+        ends += [estimate] * sets.allows_reference
+        limits = gain.min(axis=0).sum(), gain.max(axis=0).sum()
+        found[:, index] = *np.clip([min(ends), max(ends)], *limits), estimate
     lower, upper, estimate = found[:, 0].tolist() if found.size == 3 else found
     return Bounds(lower, upper, estimate, statement.fitted.moment_names(outcome))
 
@@ -98,7 +119,10 @@ def worst_case_loss(sets: LabelSets, proba: Any) -> WorstCaseLoss:
         )
     if not ((given >= 0).all() and np.allclose(given.sum(axis=1), 1, rtol=0, atol=1e-5)):
         raise DataError("Each row of proba must be non-negative and sum to 1. Pass probabilities.")
-    impossible = given.T == 0
+    impossible, base, kind = (given.T == 0) & sets.possible, 0.0, WorstCaseLoss
+    if sets.offset is not None:
+        base, kind = log_softmax(np.pad(sets.offset, ((1, 0), (0, 0))), axis=0), WorstCaseRegret
     if impossible.any() and sets.maximum(impossible * 1.0) > 1e-5 * impossible.sum():
-        return WorstCaseLoss(math.inf)
-    return WorstCaseLoss(sets.maximum(-np.log(np.where(impossible, 1.0, given.T)) * sets.mass))
+        return kind(math.inf)
+    losses = np.where(sets.possible & ~impossible, base - np.log(given.T + (given.T == 0)), 0.0)
+    return kind(sets.maximum(losses * sets.mass))

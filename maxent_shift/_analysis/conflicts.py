@@ -8,8 +8,10 @@ from itertools import combinations
 
 import numpy as np
 
+from .._base.arrays import Floats
 from .._base.errors import InfeasibleError, NotCertifiedError, listed
 from .._program.program import Program
+from .._program.rows import Block
 from .linear import LabelSets
 
 _TOLERANCE = 1e-6
@@ -20,7 +22,7 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     """Raise `InfeasibleError` if the program has no feasible point. A `Ridge` never conflicts."""
     outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
     reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
-    sets = LabelSets(program, reference, is_late)
+    sets = LabelSets(program.with_sets(t.set.unpaid() for t in program.terms), reference, is_late)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
 
     @cache
@@ -55,6 +57,18 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
                 conflict, {name: np.full_like(terms[name].unit, step)}
             )
     raise InfeasibleError(_message(conflict, moves), conflict, moves)
+
+
+def revives(program: Program, theta: Floats) -> bool:
+    """Whether theta is so large that it brings back a label that the prior rules out."""
+    predict, outcome = program.predicting(theta), program.design.outcome
+
+    def most(block: Block) -> float:
+        if block.offset is None or (possible := outcome.possible(block.offset)).all():
+            return 0.0
+        return predict(block)[~possible].max()
+
+    return program.rows.largest(most) > _TOLERANCE
 
 
 def _message(conflict: Sequence[str], moves: dict[str, float]) -> str:

@@ -25,6 +25,7 @@ _MOST_CELLS = 4000  # clusters times classes
 _ROUNDS = 100
 _CLOSE = 1e-7
 _AGREEMENT = 1e-5
+_NEVER = -1e30  # the score of a label that the prior rules out
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class _Pooled:
 class LabelSets:
     """The label distributions on a program's rows. `reference` is one that clusters keep."""
 
+    allows_reference = True
+
     def __init__(
         self,
         program: Program,
@@ -47,6 +50,11 @@ class LabelSets:
         self.program, self._is_late, n_rows = program, is_late, program.rows.n_rows
         self.reference = np.hstack(program.rows.gather(reference))
         self.mass = np.hstack(program.rows.gather(lambda block: block.mass))
+        offsets = program.rows.gather(lambda block: block.offset)
+        self.offset = None if offsets[0] is None else np.hstack(offsets)  # the prior's margins
+        self.possible = np.ones(self.reference.shape, dtype=bool)
+        if self.offset is not None:
+            self.possible = program.design.outcome.possible(self.offset)
         self._reference_moments = program.moments(reference)
         clusters = np.arange(n_rows)
         self._most = max(_MOST_CELLS, 20 * program.design.size) // program.design.n_logits
@@ -85,7 +93,7 @@ class LabelSets:
             answer = self._solve(gain, names, steps)
             if steps and answer.value > -_CLOSE:
                 return 0.0
-            scores = gain + weighted_logits(program, answer.theta)
+            scores = np.where(self.possible, gain + weighted_logits(program, answer.theta), _NEVER)
             best = scores.max(axis=0).sum()
             bound = best - answer.theta @ program.centre
             bound += sum(
@@ -131,6 +139,8 @@ class LabelSets:
             moments + kept * (self._reference_moments * scale) - program.centre * scale == residual
         )
         constraints += [matching, sum(proba[1:], proba[0]) + kept * np.ones(count) == 1]
+        for p, barred in zip(proba, ~self.possible @ self._members.T > 0, strict=True):
+            constraints += [p[barred] == 0] if barred.any() else []
         for term, span in program.spans:
             if term.name not in names:
                 continue

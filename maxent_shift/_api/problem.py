@@ -15,6 +15,7 @@ from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
 from .._compile.statements import Statement
 from .._features.base import BaseFeature
+from .._results.fit import Fit
 from .._results.probes import Witness
 from .._results.solution import Solution, proba_of
 from .._results.studies import Comparison, Influence, Path, effect_of
@@ -24,7 +25,6 @@ from .._solve.driver import Options, read_options
 from .._solve.limits import Limits
 from .._weighting.base import BaseWeighting, fitted_copy
 from .expressions import Expressions
-from .fit import Fit
 from .solvers import SolverComparison, compare_solvers
 
 
@@ -171,7 +171,8 @@ class Problem(Printable):
         """The largest target log loss, in nats, that the allowed labels give these predictions.
 
         It is only as true as the assumptions and the estimated ratio. The solution's own
-        predictions make it smallest.
+        predictions make it smallest, unless its statements override. With a prior it is the regret:
+        that loss less the prior's own on the same labels.
 
         Args:
             proba: Any predictor's probabilities for the target rows, classes in sorted order.
@@ -235,14 +236,16 @@ class Problem(Printable):
     def _sections(self) -> list[Section | Printable]:
         compilation, samples = self._compilation, self._compilation.samples
         target = "no" if samples.target is None else f"{samples.target.n_rows:,}"
+        source = "no" if compilation.weighted.source is None else f"{samples.source.n_rows:,}"
         title = (
-            f"Problem: {samples.source.n_rows:,} source rows, {target} target rows, "
+            f"Problem: {source} source rows, {target} target rows, "
             f"{len(compilation.outcome.names)} classes"
         )
         notes = [
             f"{s.name} (size {s.layout.size}): {s.description}" for s in compilation.statements
         ]
-        return [Section(title, notes=notes), compilation.weighting.diagnostics]
+        notes += [f"Prior: {compilation.prior.name}"] if compilation.prior else []
+        return [Section(title, notes=notes), *filter(None, [compilation.diagnostics])]
 
 
 def _as_set(statement: Statement, item: Any) -> BaseSet:

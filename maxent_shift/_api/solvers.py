@@ -9,11 +9,11 @@ import numpy as np
 
 from .._base.errors import SpecError, unheard
 from .._base.printing import Printable, Section, stacked
-from .._results.solution import Solution, rows_of
+from .._results.fit import Fit
+from .._results.solution import Solution
 from .._solve.certificate import Answer
 from .._solve.driver import read_options
 from .._solve.limits import Limits
-from .fit import Fit
 
 _NATIVE = ("NEWTON", "GRADIENT")
 _CONIC = ("CLARABEL", "ECOS", "SCS")
@@ -60,8 +60,9 @@ class SolverComparison(Printable):
             title: [format(v, styles[title]) if title in styles else v for v in column.tolist()]
             for title, column in self._columns().items()
         }
+        where = next(iter(self.solutions.values())).certificate.rows
         notes = [
-            f"Optima are in nats, on {rows_of(next(iter(self.solutions.values())))}. Distance is "
+            f"Optima are in nats, on {where}. Distance is "
             "the most that a probability there differs from that of the best solve."
         ]
         for why in dict.fromkeys(self.refused.values()):

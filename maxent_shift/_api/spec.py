@@ -1,20 +1,31 @@
-"""A spec: constraints and a weighting, with no data."""
+"""A spec: constraints, a weighting and a prior, with no data."""
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import partial
+from typing import Any, Literal, Self
 
-from .._base.checks import blaming, require
-from .._base.declaration import Declaration
-from .._base.errors import SpecError
+from sklearn.base import clone
+
+from .._base.checks import require
+from .._base.declaration import Declaration, describe, edited
+from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation, compile_constraints
-from .._constraints.kinds import Expect, Match, checked
+from .._constraints.kinds import Expect, Match
+from .._constraints.naming import as_list, by_name, names_of, require_kind
+from .._data.one_sample import read_target_alone
 from .._data.samples import Samples, read_samples
-from .._outcomes.classes import Classes
+from .._outcomes.labels import Labels, read_classes, read_labels
+from .._priors.stated import fit_prior, labels_of
+from .._results.solution import Solution, as_prior
 from .._weighting.base import BaseWeighting
+from .._weighting.default import chosen_weighting
 from .._weighting.discriminator import Discriminator
+from .._weighting.known import NoShift
 from .problem import Problem
+
+_LATER_ARGUMENTS = ("prior", "statements")  # a constraint of such a name is older, and wins
 
 
 class Spec(Declaration):
@@ -25,95 +36,151 @@ class Spec(Declaration):
     Args:
         constraints: `Match` and `Expect` declarations.
         weighting: How the density ratio is known or estimated. None means `Discriminator()`.
+        prior: What is predicted where no constraint says otherwise. None is equal shares, and
+            "source" the labelled rows' shares. Or a mapping from labels to shares, a `Solution`,
+            a fitted model with `predict_proba` and `classes_`, or a function of the rows that
+            gives a column of probabilities for each class, in sorted order.
+        statements: "override" lets each `Expect` overrule the labelled rows, by the least change
+            on its own population's rows. "joint" holds all constraints together.
     """
 
     def __init__(
-        self, constraints: Sequence[Match | Expect], *, weighting: BaseWeighting | None = None
+        self,
+        constraints: Sequence[Match | Expect],
+        *,
+        weighting: BaseWeighting | None = None,
+        prior: Any = None,
+        statements: Literal["joint", "override"] = "joint",
     ) -> None:
         self.constraints = constraints
         self.weighting = weighting
+        self.prior = prior
+        self.statements = statements
 
     @leaving_no_trace
     def compile(
-        self, X: Any, y: Any, *, X_target: Any = None, sample_weight: Any = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        X_target: Any = None,
+        sample_weight: Any = None,
+        design_weight: Any = None,
+        target_weight: Any = None,
+        classes: Any = None,
     ) -> Problem:
         """Fit the weighting and the features to the samples. The spec itself is not changed.
 
         Args:
             X: The labelled source rows: an array, a pandas or polars frame, or a sparse matrix.
+                A spec of `Expect` statements alone can do without them.
             y: Their labels.
             X_target: Unlabelled rows of the population to predict for.
             sample_weight: How many rows each source row stands for.
+            design_weight: Survey weights of the source rows. Their scale does not matter.
+            target_weight: The same for the target rows.
+            classes: All the labels, where `y` lacks some or there is no `y`. Without labelled
+                rows they default to the prior's.
         """
-        checked_constraints(self)  # before any work on the rows
-        compilation = compile_spec(self, read_samples(X, y, sample_weight, X_target, Classes.read))
-        return Problem(compilation, copy.copy(self._weighting()))
+        named = checked_constraints(self)  # before any work on the rows
+        if X is None and y is None and sample_weight is None and design_weight is None:
+            samples = self._without_labels(named, X_target, target_weight, classes)
+        elif X is None:
+            raise DataError("y and its weights belong to the source rows. Pass those as X.")
+        else:
+            read_y = partial(read_labels, known=None if classes is None else read_classes(classes))
+            weights = {"design_weight": design_weight, "target_weight": target_weight}
+            samples = read_samples(X, y, sample_weight, X_target, read_y, **weights)
+        return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
 
-    def _weighting(self) -> BaseWeighting:
-        weighting = Discriminator() if self.weighting is None else self.weighting
-        return require(weighting, BaseWeighting, "weighting", "a scheme, such as Discriminator()")
+    def _without_labels(self, named: Any, X_target: Any, weight: Any, classes: Any) -> Samples:
+        require_kind(named, Expect, "A Match needs labelled rows. Pass X and y, or drop it.")
+        if classes is None:
+            classes = getattr(self.prior, "classes", None)
+            classes = labels_of(self.prior) if classes is None else classes
+        if X_target is None or classes is None:
+            raise DataError(
+                "Without labelled rows, a spec needs rows to predict for and their possible "
+                "labels: compile(X_target=..., classes=[...])."
+            )
+        return read_target_alone(X_target, weight, Labels(read_classes(classes), None))
 
-    def _names(self) -> list[Any]:
-        return [
-            f"{'expect' if isinstance(constraint, Expect) else 'match'}{position}"
-            if getattr(constraint, "name", None) is None
-            else constraint.name
-            for position, constraint in enumerate(listed_constraints(self))
-        ]
+    def _weighting(self, samples: Samples) -> BaseWeighting:
+        if self.weighting is None and samples.labels.codes is None:
+            return NoShift()
+        return chosen_weighting(self.weighting, samples.margins)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, and with `deep` each constraint's under its name."""
         parameters = super().get_params(deep=deep)
-        for name, constraint in zip(self._names(), listed_constraints(self), strict=True):
-            if deep and isinstance(constraint, Match | Expect):
-                parameters.setdefault(name, constraint)
+        if not deep:
+            return parameters
+        if hasattr(self.prior, "predict_proba"):  # it is fitted, so its parameters change nothing
+            parameters = {k: v for k, v in parameters.items() if not k.startswith("prior__")}
+        for name, constraint in zip(*self._named(), strict=True):
+            if isinstance(constraint, Match | Expect):
+                if name in _LATER_ARGUMENTS or name not in parameters:
+                    parameters[name] = constraint
                 parameters |= {f"{name}__{k}": v for k, v in constraint.get_params().items()}
         return parameters
+
+    def _named(self) -> tuple[list[Any], list[Any]]:
+        return names_of(self.constraints), as_list(self.constraints)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A constraint's name replaces that constraint, and keeps the name."""
         self.constraints = params.pop("constraints", self.constraints)
         if self.weighting is None and any(key.startswith("weighting__") for key in params):
             self.weighting = Discriminator()
-        for position, name in enumerate(self._names()):
+        names, constraints = self._named()
+        for position, name in enumerate(names):
             if name in params and name != "weighting":
-                constraints, new = listed_constraints(self), copy.copy(params.pop(name))
+                new = copy.copy(params.pop(name))
                 require(new, Match | Expect, repr(name), "a Match(...) or an Expect(...)")
                 new.name = name if new.name is None else new.name
                 constraints[position] = new
                 self.constraints = constraints
+        nested = [key for key in params if key.startswith("prior__") and "prior" not in names]
+        if nested and hasattr(self.prior, "predict_proba"):
+            raise SpecError(
+                f"{nested[0]} would change nothing, since the prior is fitted already. Fit "
+                "another, and set that as prior."
+            )
         return super().set_params(**params)
 
+    def __sklearn_clone__(self) -> Self:
+        """A fitted prior stays fitted."""
+        if self.prior is None:
+            return super().__sklearn_clone__()
+        return edited(clone(edited(self, prior=None)), prior=copy.deepcopy(self.prior))
+
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        lines = "".join(f"        {constraint!r},\n" for constraint in listed_constraints(self))
-        weighting = "" if self.weighting is None else f"    weighting={self.weighting!r},\n"
-        return f"Spec(\n    [\n{lines}    ],\n{weighting})"
-
-
-def listed_constraints(spec: Spec) -> list[Any]:
-    given: Any = spec.constraints
-    return list(given) if isinstance(given, list | tuple) else [given]
+        lines = "".join(f"        {constraint!r},\n" for constraint in as_list(self.constraints))
+        shown = {
+            "weighting": self.weighting is not None and repr(self.weighting),
+            "prior": "<Solution>"
+            if isinstance(self.prior, Solution)
+            else self.prior is not None and describe(self.prior),
+            "statements": self.statements != "joint" and repr(self.statements),
+        }
+        arguments = "".join(f"    {name}={text},\n" for name, text in shown.items() if text)
+        return f"Spec(\n    [\n{lines}    ],\n{arguments})"
 
 
 def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
     """The constraints by name."""
-    spec._weighting()
-    named: dict[str, Match | Expect] = {}
-    for name, constraint in zip(spec._names(), listed_constraints(spec), strict=True):
-        require(constraint, Match | Expect, "Each constraint", "a Match(...) or an Expect(...)")
-        if not isinstance(name, str) or "__" in name or name in ("", "constraints", "weighting"):
-            raise SpecError(
-                f"{name!r} cannot name a constraint, since a grid search could not reach it. "
-                'Use text without "__", other than "constraints" and "weighting".'
-            )
-        if name in named:
-            raise SpecError(f"The name {name!r} is repeated. Give each constraint its own.")
-        with blaming(name):
-            named[name] = checked(constraint)
-    if not named:
-        raise SpecError("A spec needs a constraint, such as Match(Intercept() + Linear()).")
-    return named
+    chosen_weighting(spec.weighting)
+    if not isinstance(spec.statements, str) or spec.statements not in ("joint", "override"):
+        raise SpecError(
+            f'statements must be "joint" or "override", not {describe(spec.statements)}. An '
+            "Expect goes in the list of constraints."
+        )
+    return by_name(spec.constraints)
 
 
 def compile_spec(spec: Spec, samples: Samples) -> Compilation:
-    return compile_constraints(checked_constraints(spec), samples, spec._weighting())
+    named, prior = checked_constraints(spec), spec.prior
+    if prior is not None:
+        prior = as_prior(prior, samples) or fit_prior(prior, samples)
+    weighting = spec._weighting(samples)
+    return compile_constraints(named, samples, weighting, prior, spec.statements == "override")

@@ -1,13 +1,18 @@
 """A constraint's fitted features, population and groups, which give its columns on any rows."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints
+from .._base.blocks import map_blocks, row_blocks
+from .._base.checks import blaming
 from .._base.errors import DataError
 from .._base.records import record
 from .._constraints.groups import Groups
@@ -16,7 +21,9 @@ from .._data.table import Table
 from .._features.base import FittedFeature
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
-from .._program.design import ConstraintColumns, Piece
+from .._priors.base import FittedPrior
+from .._priors.logits import PriorColumn
+from .._program.design import ConstraintColumns, Piece, lay_out
 from .._weighting.ratio import Ratio
 
 _DENSE_GROUPS = 16
@@ -24,11 +31,32 @@ ByLogit = dict[tuple[int, ...], Numeric]  # a feature's values, by the logits th
 
 
 class RatioTable:
-    """A table with its ratio and each population's rho, each computed once and only if needed."""
+    """A table with its ratio, prior, rhos and columns, each computed once if needed."""
 
-    def __init__(self, table: Table, ratio: Ratio, log_ratio: Floats | None = None) -> None:
-        self.table, self.ratio, self._log_ratio = table, ratio, log_ratio
+    def __init__(
+        self, table: Table, ratio: Ratio, prior: FittedPrior | None, log_ratio: Floats | None = None
+    ) -> None:
+        self.table, self.ratio, self.prior, self._log_ratio = table, ratio, prior, log_ratio
         self._rho: dict[FittedPopulation, Floats] = {}
+        self._offset: Floats | None = None
+        self._columns: dict[FittedConstraint, ConstraintColumns] = {}
+
+    def like(self, table: Table) -> RatioTable:
+        return RatioTable(table, self.ratio, self.prior)
+
+    def offset(self, outcome: Any) -> Floats | None:
+        """The prior's margins."""
+        if self._offset is None and self.prior is not None:
+            self._offset = self.prior.margins(self.table, outcome)
+        return self._offset
+
+    def columns(
+        self, fitted: FittedConstraint, outcome: Outcome, values: Sequence[ByLogit] | None = None
+    ) -> ConstraintColumns:
+        if fitted not in self._columns:
+            with blaming(fitted.name):
+                self._columns[fitted] = fitted.on(self, outcome, values)
+        return self._columns[fitted]
 
     def log_ratio(self) -> Floats:
         if self._log_ratio is None:
@@ -43,10 +71,12 @@ class RatioTable:
         return self._rho[population]
 
 
-def feature_values(feature: FittedFeature, table: Table, outcome: Outcome) -> ByLogit:
+def feature_values(feature: FittedFeature, rows: RatioTable, outcome: Any) -> ByLogit:
     if feature.crossed:
-        return {outcome.crossed: feature.values(table)}
-    by_class = feature.values_by_class(table, np.array(outcome.names, dtype=object))
+        return {outcome.crossed: feature.values(rows.table)}
+    if isinstance(feature, PriorColumn):
+        return feature.under(cast(Floats, rows.offset(outcome)), outcome)
+    by_class = feature.values_by_class(rows.table, np.array(outcome.names, dtype=object))
     return {(k,): values for k, values in by_class.items()}
 
 
@@ -57,7 +87,7 @@ class FittedConstraint:
     features: tuple[FittedFeature, ...]
     widths: tuple[int, ...]
     population: FittedPopulation
-    groups: Groups | None  # an Expect's
+    groups: Groups | None
     group_masses: Floats | None  # divided out, so that an Expect's moments are means
 
     def _entries(self, outcome: Outcome) -> Iterator[Ints]:
@@ -91,7 +121,7 @@ class FittedConstraint:
     ) -> ConstraintColumns:
         """The constraint's columns on these rows. `values` are its features', if already known."""
         if values is None:
-            values = [feature_values(feature, rows.table, outcome) for feature in self.features]
+            values = [feature_values(feature, rows, outcome) for feature in self.features]
         places = list(self._entries(outcome))
         size = sum(entries.size for entries in places)
         pieces = []
@@ -103,11 +133,27 @@ class FittedConstraint:
                         f"{entries.shape[1]} before. Return the same columns on every call."
                     )
                 pieces += [Piece(columns, served, entries)] if columns.width else []
-        if self.groups is not None and self.group_masses is not None:
+        rho = rows.rho(self.population)
+        if self.groups is not None:
             codes = self.groups.codes(rows.table)
-            pieces = [_as_means(piece, codes, self.group_masses, size) for piece in pieces]
-            size *= len(self.group_masses)
-        return ConstraintColumns(tuple(pieces), rows.rho(self.population), size)
+            if self.group_masses is None:  # a Match counts no other rows
+                rho = np.where(codes >= 0, 1.0 if rho is None else rho, 0.0)
+            else:
+                pieces = [_as_means(piece, codes, self.group_masses, size) for piece in pieces]
+                size *= len(self.group_masses)
+        return ConstraintColumns(tuple(pieces), rho, size)
+
+
+def margins_on(
+    rows: RatioTable, constraints: Sequence[FittedConstraint], theta: Floats, outcome: Outcome
+) -> Floats:
+    """The prior's margins on these rows, and what the constraints add to them."""
+    built = [rows.columns(constraint, outcome) for constraint in constraints]
+    design, wide = lay_out(built, outcome, rows.table.n_rows)
+    coefficients = design.for_margins(theta)
+    blocks = row_blocks(wide.n_rows, design.cells_per_row)
+    margins = np.hstack(map_blocks(lambda block: wide.take(block).forward(coefficients), blocks))
+    return margins if (offset := rows.offset(outcome)) is None else margins + offset
 
 
 def _as_means(piece: Piece, codes: Ints, masses: Floats, size: int) -> Piece:

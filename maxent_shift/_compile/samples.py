@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from joblib import hash as content_hash
 
 from .._base.arrays import Floats
-from .._base.checks import blaming
+from .._base.errors import DataError
 from .._data.samples import Samples
 from .._data.table import Table
 from .._outcomes.base import Outcome
-from .._program.design import ConstraintColumns, Design, lay_out
+from .._populations.base import FittedPopulation
+from .._priors.base import FittedPrior
+from .._program.design import Design, lay_out
 from .._program.program import Totals
 from .._program.rows import Block, Rows
 from .._weighting.base import BaseWeighting, FittedWeighting
 from .._weighting.discriminator import Discriminator
-from .._weighting.ratio import Ratio
-from .fitted import ByLogit, FittedConstraint, RatioTable
+from .fitted import FittedConstraint, RatioTable
+
+LaidOut = tuple[Design, Rows, Totals]
 
 
 class WeightedSample(RatioTable):
@@ -28,39 +32,34 @@ class WeightedSample(RatioTable):
     def __init__(
         self,
         name: str,
-        table: Table,
-        ratio: Ratio,
+        rows: RatioTable,
         counts: Floats,
-        log_ratio: Floats | None = None,  # given for rows that are not the target's own
+        log_rho: Floats | None = None,  # their population over the target, if that is another
         labels: Any = None,
+        design: Floats | float = 1.0,  # the part of each count that is a survey weight
     ) -> None:
-        super().__init__(table, ratio, log_ratio)
+        super().__init__(rows.table, rows.ratio, rows.prior, None if labels is None else log_rho)
         self.name, self.counts, self.labels = name, counts, labels
-        self.mass = counts / counts.sum()
-        if log_ratio is not None:
-            self.mass *= np.exp(-log_ratio)
-        self._columns: dict[FittedConstraint, ConstraintColumns] = {}
-        self._laid_out: dict[tuple[FittedConstraint, ...], tuple[Design, Rows, Totals]] = {}
+        self.frequencies, self.mass = counts / design, counts / counts.sum()
+        if log_rho is not None:
+            self.mass *= np.exp(-log_rho)
+        self._laid_out: dict[tuple[FittedConstraint, ...], LaidOut] = {}
 
-    def columns(
-        self, fitted: FittedConstraint, outcome: Outcome, values: Sequence[ByLogit] | None = None
-    ) -> ConstraintColumns:
-        if fitted not in self._columns:
-            with blaming(fitted.name):
-                self._columns[fitted] = fitted.on(self, outcome, values)
-        return self._columns[fitted]
-
-    def laid_out(
-        self, constraints: tuple[FittedConstraint, ...], outcome: Outcome
-    ) -> tuple[Design, Rows, Totals]:
+    def laid_out(self, constraints: tuple[FittedConstraint, ...], outcome: Outcome) -> LaidOut:
         """What a program of these constraints needs of the rows, whatever its sets."""
         if constraints not in self._laid_out:
-            count = self.table.n_rows
-            design, wide = lay_out([self.columns(c, outcome) for c in constraints], outcome, count)
-            labels = np.zeros(count, dtype=np.intp) if self.labels is None else self.labels
-            rows = design.in_memory(Block(wide, self.mass, self.counts, labels))
-            self._laid_out[constraints] = design, rows, Totals.of(design, rows)
+            self._laid_out[constraints] = self.under(self.offset(outcome), constraints, outcome)
         return self._laid_out[constraints]
+
+    def under(
+        self, offset: Floats | None, constraints: Sequence[FittedConstraint], outcome: Outcome
+    ) -> LaidOut:
+        """The same under a prior of these margins."""
+        count = self.table.n_rows
+        design, wide = lay_out([self.columns(c, outcome) for c in constraints], outcome, count)
+        labels = outcome.likeliest(offset, count) if self.labels is None else self.labels
+        rows = design.in_memory(Block(wide, self.mass, self.counts, labels, offset))
+        return design, rows, Totals.of(design, rows)
 
     def forget(self, fitted: FittedConstraint) -> None:
         """Free the columns of a constraint that was wanted once."""
@@ -70,26 +69,61 @@ class WeightedSample(RatioTable):
 @dataclass(frozen=True, eq=False)
 class WeightedSamples:
     samples: Samples
-    source: WeightedSample
-    target: WeightedSample | None
+    in_order: tuple[WeightedSample, ...]  # the source and the target, or the one that there is
     estimator: BaseWeighting  # a scheme that can estimate a ratio between two samples
+    _others: dict[str, WeightedSample] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, samples: Samples, weighting: BaseWeighting, fitted: FittedWeighting
+        cls,
+        samples: Samples,
+        weighting: BaseWeighting,
+        fitted: FittedWeighting,
+        prior: FittedPrior | None,
     ) -> WeightedSamples:
-        assert samples.labels is not None
-        ratio, codes, target = fitted.ratio, samples.labels.codes, None
-        source = WeightedSample(
-            "source", samples.source, ratio, samples.weights, fitted.log_ratio, codes
-        )
+        found = []
+        if (codes := samples.labels.codes) is not None:
+            rows = RatioTable(samples.source, fitted.ratio, prior)
+            counts, design = samples.weights, samples.design
+            found.append(WeightedSample("source", rows, counts, fitted.log_ratio, codes, design))
         if samples.target is not None:
-            target = WeightedSample("target", samples.target, ratio, samples.target_weights)
-        return cls(
-            samples, source, target, weighting if weighting.needs_target else Discriminator()
-        )
+            rows = RatioTable(samples.target, fitted.ratio, prior)
+            found.append(WeightedSample("target", rows, samples.target_weights))
+        return cls(samples, tuple(found), weighting if weighting.needs_target else Discriminator())
 
     @property
-    def in_order(self) -> list[WeightedSample]:
-        """As stages take them."""
-        return [sample for sample in (self.source, self.target) if sample is not None]
+    def source(self) -> WeightedSample | None:
+        return None if self.in_order[0].labels is None else self.in_order[0]
+
+    @property
+    def target(self) -> WeightedSample:
+        if self.samples.margins is not None:
+            self.samples.required_target("A statement about the target")
+        if self.samples.target is None:
+            raise DataError(
+                "A statement about the target holds on the target rows. Pass them as X_target=."
+            )
+        return self.in_order[-1]
+
+    def of_population(
+        self, population: FittedPopulation, table: Table | None, asker: str
+    ) -> WeightedSample:
+        """A third population's own rows, or else the target's. Equal populations share them."""
+        rows = self.target if table is None else self.in_order[0].like(table)
+        rho = rows.rho(population)
+        assert rho is not None
+        if table is not None and not rho.all():
+            raise DataError(
+                "The population has a density of 0 on some of its own rows. Bound its ratio with "
+                "the weighting's clip=(lower, upper)."
+            )
+        # By content, since a clone of the spec gives each statement its own copy of a sample.
+        key = content_hash((rho, table and (table.matrix, dict(table.columns))))
+        if key not in self._others:
+            name = f"{asker!r} population's"
+            self._others[key] = (
+                WeightedSample(f"{name} reweighted target", rows, self.target.counts)
+                if table is None
+                else WeightedSample(f"{name} own", rows, np.ones(table.n_rows), np.log(rho))
+            )
+        return self._others[key]

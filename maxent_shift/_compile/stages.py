@@ -1,11 +1,13 @@
 """Declarations and samples become a list of stages, each one program on one sample.
 
 A statement must hold on its own sample. So the constraints of the samples before that one are
-solved first, and then carried to its rows with their centres moved.
+solved first. The joint program then carries them to its rows with their centres moved. A stage
+that overrides takes their solution as its prior instead.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,15 +15,21 @@ import numpy as np
 
 from .._base.arrays import Name
 from .._base.checks import blaming
+from .._base.errors import SpecError, unheard
 from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
+from .._priors.base import FittedPrior, check_observed
 from .._program.program import Program
 from .._solve.certificate import Answer
 from .._solve.curvature import has_dense_hessian
 from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting
+from .._weighting.diagnostics import WeightDiagnostics
+from .._weighting.known import NoShift
+from .._weighting.ratio import Ratio
 from .carrying import carried
+from .fitted import margins_on
 from .samples import WeightedSample, WeightedSamples
 from .statements import Statement, fit_statement
 
@@ -31,11 +39,25 @@ class Stage:
     sample: WeightedSample
     statements: tuple[Statement, ...]
     outcome: Outcome
+    carries: bool = False  # the earlier stages' constraints are among its own
+    overrides: bool = False  # their solution is its prior
+
+    @property
+    def prior_name(self) -> str | None:
+        if self.overrides:
+            return "the solution of the stages before"
+        return None if self.sample.prior is None else self.sample.prior.name
 
     def program(self, solved: Sequence[SolvedStage] = ()) -> Program:
         """The stage in numbers, given the solutions of those before it."""
-        fitted = tuple(statement.fitted for statement in self.statements)
-        design, rows, totals = self.sample.laid_out(fitted, self.outcome)
+        sample, fitted = self.sample, tuple(statement.fitted for statement in self.statements)
+        if self.overrides:
+            earlier = [statement.fitted for each in solved for statement in each.stage.statements]
+            theta = np.concatenate([each.answer.at.theta for each in solved])
+            offset = margins_on(sample, earlier, theta, self.outcome)
+            design, rows, totals = sample.under(offset, fitted, self.outcome)
+        else:
+            design, rows, totals = sample.laid_out(fitted, self.outcome)
         ends = np.cumsum([statement.layout.size for statement in self.statements], dtype=np.intp)
         terms = tuple(
             statement.term(observed if statement.value is None else statement.value)
@@ -46,7 +68,9 @@ class Stage:
         labelled = self.sample.labels is not None
         program = Program(design, rows, totals, terms, labelled, np.zeros(design.size))
         program = program.without_noise() if has_dense_hessian(program) else program
-        return carried(program, solved[-1].program, solved[-1].answer.at) if solved else program
+        if not self.carries:
+            return program
+        return carried(program, solved[-1].program, solved[-1].answer.at)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +91,7 @@ class Compilation:
     statements: tuple[Statement, ...]
     weighting: FittedWeighting
     levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
+    overrides: bool = False
 
     @property
     def samples(self) -> Samples:
@@ -76,25 +101,72 @@ class Compilation:
         """The same rows under other statements."""
         return replace(self, statements=tuple(statements))
 
+    @property
+    def prior(self) -> FittedPrior | None:
+        return self.weighted.in_order[0].prior
+
+    @property
+    def diagnostics(self) -> WeightDiagnostics | None:
+        return None if self.weighted.source is None else self.weighting.diagnostics
+
+    def fitted(self, declared: Match | Expect, name: str) -> Statement:
+        """A declaration from `checked` as a statement about these rows."""
+        with blaming(name):
+            return fit_statement(declared, name, self.weighted, self.outcome, self.overrides)
+
+    def joint(self) -> Compilation:
+        """The same statements, all held together."""
+        order = self.weighted.in_order
+        held = (s if s.sample in order else s.on(order[0], self.outcome) for s in self.statements)
+        return replace(self, statements=tuple(held), overrides=False)
+
     def stages(self, through: WeightedSample | None = None) -> list[Stage]:
-        """The source's, and one for each later sample that has statements or is `through`."""
+        """One for each sample that has statements. The joint program can go on `through` one."""
         stages: list[Stage] = []
         order = self.weighted.in_order
+        if self.overrides:
+            for sample in sorted(dict.fromkeys(s.sample for s in self.statements), key=self._turn):
+                own = tuple(s for s in self.statements if s.sample is sample)
+                stages.append(Stage(sample, own, self.outcome, overrides=bool(stages)))
+            return stages or [Stage(order[0], (), self.outcome)]
         for index, sample in enumerate(order):
             held = tuple(s for s in self.statements if s.sample in order[: index + 1])
             if not stages or sample is through or held != stages[-1].statements:
-                stages.append(Stage(sample, held, self.outcome))
+                stages.append(Stage(sample, held, self.outcome, carries=bool(stages)))
         return stages
+
+    def _turn(self, sample: WeightedSample) -> tuple[bool, bool]:
+        """The source comes first and the target last."""
+        return sample.labels is None, sample in self.weighted.in_order
 
 
 def compile_constraints(
-    constraints: Mapping[str, Match | Expect], samples: Samples, weighting: BaseWeighting
+    constraints: Mapping[str, Match | Expect],
+    samples: Samples,
+    weighting: BaseWeighting,
+    prior: FittedPrior | None = None,
+    overrides: bool = False,
+    ratio: Ratio | None = None,
 ) -> Compilation:
-    assert samples.labels is not None
-    fitted, outcome = fit_weighting(weighting, samples), Classes(samples.labels.classes)
-    weighted, statements = WeightedSamples.of(samples, weighting, fitted), []
-    for name, declared in constraints.items():
-        with blaming(name):
-            statements.append(fit_statement(declared, name, weighted, outcome))
-    levels = tuple(samples.encoded_levels().items())
-    return Compilation(weighted, outcome, tuple(statements), fitted, levels)
+    """Without labels, a `ratio` that was fitted before takes the place of the weighting's."""
+    outcome, labelled = Classes(samples.labels.classes), samples.labels.codes is not None
+    with contextlib.nullcontext() if labelled else unheard():  # no row has a weight to warn of
+        fitted = fit_weighting(weighting, samples)
+    fitted = replace(fitted, ratio=ratio or fitted.ratio)
+    weighted = WeightedSamples.of(samples, weighting, fitted, prior)
+    if weighted.source is not None and (offset := weighted.source.offset(outcome)) is not None:
+        check_observed(offset, samples.labels.codes, outcome)
+    empty = Compilation(weighted, outcome, (), fitted, (), overrides or not labelled)
+    statements = tuple(empty.fitted(declared, name) for name, declared in constraints.items())
+    if not labelled and ratio is None and (weighting.needs_target or type(weighting) is NoShift):
+        _refuse_the_source(statements)
+    return replace(empty, statements=statements, levels=tuple(samples.encoded_levels().items()))
+
+
+def _refuse_the_source(statements: Iterable[Statement]) -> None:
+    for statement in statements:
+        if statement.fitted.population.from_ratio and not statement.fitted.population.is_target:
+            raise SpecError(
+                f"Constraint {statement.name!r}: {statement.declared.over!r} is defined by the "
+                "source, and there are no source rows. Use Generalization(sample=rows)."
+            )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Matrix
+from .._base.checks import blaming
 from .._base.declaration import describe, edited
 from .._base.errors import DataError, SpecError
-from .._constraints.groups import fit_groups
+from .._constraints.groups import Groups, fit_groups
 from .._constraints.kinds import Expect, Match, checked
 from .._data.calling import check_row_by_row
-from .._data.samples import Samples
 from .._data.table import Table
 from .._features.base import FittedFeature, fit_feature, is_standardised
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation, fit_population
-from .._populations.generalization import population_rows
+from .._populations.generalization import Generalization, population_rows
 from .._program.design import ConstraintColumns
 from .._program.program import Term
 from .._sets.base import BaseSet, numeric_set
@@ -34,7 +35,7 @@ _ROUNDING = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """A constraint fitted to its own sample: the target for an Expect over the target."""
+    """A constraint fitted to the sample on which it must hold."""
 
     declared: Any  # from `checked`
     fitted: FittedConstraint
@@ -43,7 +44,7 @@ class Statement:
     set: NumericSet
     value: Floats | None  # a Match takes its centre from the labels
     description: str
-    population_rows: Table | None = None  # the user's own sample of a third population
+    population_rows: Table | None = None  # a third population's own
 
     @property
     def name(self) -> str:
@@ -60,6 +61,12 @@ class Statement:
         changed = replace(self, declared=declared, set=numeric, description=_describe(declared))
         return changed.check_set()
 
+    def on(self, sample: WeightedSample, outcome: Outcome) -> Statement:
+        """The same statement, held on other rows."""
+        with blaming(self.name):
+            moved = _placed(self.declared, self.fitted, sample, outcome)
+        return replace(moved, population_rows=self.population_rows)
+
     def check_set(self) -> Statement:
         nearest = self.set.project(np.zeros(self.layout.size), self.layout.unit)
         distance = np.abs(nearest / self.layout.unit).max()
@@ -75,21 +82,21 @@ class Statement:
 
 
 def fit_statement(
-    declared: Any, name: str, weighted: WeightedSamples, outcome: Outcome
+    declared: Any, name: str, weighted: WeightedSamples, outcome: Outcome, overrides: bool = False
 ) -> Statement:
-    """`declared` comes from `checked`."""
-    samples, sample = weighted.samples, weighted.source
+    """`declared` comes from `checked`. With `overrides`, an Expect gets its population's rows."""
+    samples, sample, own_rows = weighted.samples, weighted.in_order[0], None
     population = fit_population(declared.over, samples, sample.ratio, weighted.estimator)
     if isinstance(declared, Expect) and population.is_target:
-        if weighted.target is None:
-            raise DataError(
-                "A statement about the target holds on the target rows. Pass them as X_target=."
-            )
         sample = weighted.target
     _check_population(population, sample)
+    if isinstance(declared, Expect) and not population.is_target:
+        own_rows = population_rows(declared.over, samples, draw=overrides)
+        if overrides and (isinstance(declared.over, Generalization) or weighted.source is None):
+            sample = weighted.of_population(population, own_rows, name)
 
     features = fit_feature(declared.features, samples)
-    values = [_checked_values(feature, sample.table, outcome) for feature in features]
+    values = [_checked_values(feature, sample, outcome) for feature in features]
     for feature, by_logit in zip(features, values, strict=True):
         if feature.from_user or not is_standardised(declared.features):
             _check_variation(feature, by_logit)
@@ -99,20 +106,30 @@ def fit_statement(
             f"{declared.features!r} gives no moments: its columns are constant, or were dropped. "
             "Name other columns, or add Intercept()."
         )
-    fitted = FittedConstraint(name, features, widths, population, None, None)
-    if isinstance(declared, Expect):
-        fitted = _with_groups(fitted, declared, samples, sample)
+    groups, where, by = None, getattr(declared, "where", None), getattr(declared, "by", None)
+    if isinstance(declared, Expect) or where is not None:
+        groups = fit_groups(where, by, sample.table, samples, sample.name)
+    fitted = FittedConstraint(name, features, widths, population, groups, None)
+    return replace(_placed(declared, fitted, sample, outcome, values), population_rows=own_rows)
+
+
+def _placed(
+    declared: Any,
+    fitted: FittedConstraint,
+    sample: WeightedSample,
+    outcome: Outcome,
+    values: Sequence[ByLogit] | None = None,
+) -> Statement:
+    if isinstance(declared, Expect) and fitted.groups is not None:
+        fitted = replace(fitted, group_masses=_masses(fitted.groups, fitted.population, sample))
     layout = _layout(fitted, sample.columns(fitted, outcome, values), sample, outcome)
-    within = numeric_set(declared.within, layout)
-    if not isinstance(declared, Expect):
-        return Statement(
-            declared, fitted, sample, layout, within, None, _describe(declared)
-        ).check_set()
-    value = layout.per_entry(0.0 if declared.value is None else declared.value, "value")
-    if np.isinf(value).any():
-        raise SpecError("value must be finite. For an open bound, use Box(lower, None).")
-    own_rows = population_rows(declared.over, samples)
-    return Statement(declared, fitted, sample, layout, within, value, _describe(declared), own_rows)
+    within, value = numeric_set(declared.within, layout), None
+    if isinstance(declared, Expect):
+        value = layout.per_entry(0.0 if declared.value is None else declared.value, "value")
+        if np.isinf(value).any():
+            raise SpecError("value must be finite. For an open bound, use Box(lower, None).")
+    statement = Statement(declared, fitted, sample, layout, within, value, _describe(declared))
+    return statement if value is not None else statement.check_set()
 
 
 def _describe(declared: Match | Expect) -> str:
@@ -127,22 +144,22 @@ def _describe(declared: Match | Expect) -> str:
 
 def _check_population(population: FittedPopulation, rows: RatioTable) -> None:
     def evaluate(table: Table) -> Floats | None:
-        return RatioTable(table, rows.ratio).rho(population)
+        return rows.like(table).rho(population)
 
     evaluate(rows.table.take(slice(1)))  # a weighting for the source rows alone is refused here
     if population.from_user:
         check_row_by_row(evaluate, rows.table, rows.rho(population), "The population")
 
 
-def _checked_values(feature: FittedFeature, table: Table, outcome: Outcome) -> ByLogit:
+def _checked_values(feature: FittedFeature, rows: RatioTable, outcome: Outcome) -> ByLogit:
     def last(by_logit: ByLogit) -> Matrix:
         return list(by_logit.values())[-1].stored
 
-    values = feature_values(feature, table, outcome)
+    values = feature_values(feature, rows, outcome)
     if feature.from_user:
         check_row_by_row(
-            lambda rows: last(feature_values(feature, rows, outcome)),
-            table,
+            lambda table: last(feature_values(feature, rows.like(table), outcome)),
+            rows.table,
             last(values),
             "A feature function",
         )
@@ -159,16 +176,16 @@ def _check_variation(feature: FittedFeature, by_logit: ByLogit) -> None:
             )
 
 
-def _with_groups(
-    fitted: FittedConstraint, declared: Expect, samples: Samples, sample: WeightedSample
-) -> FittedConstraint:
-    groups = fit_groups(declared.where, declared.by, sample.table, samples, sample.name)
-    rho, codes = sample.rho(fitted.population), groups.codes(sample.table)
+def _masses(groups: Groups, population: FittedPopulation, sample: WeightedSample) -> Floats:
+    rho, codes = sample.rho(population), groups.codes(sample.table)
     weights = sample.mass if rho is None else sample.mass * rho
     masses = np.bincount(codes + 1, weights, minlength=len(groups.names) + 1)[1:]
     if not masses.all():
-        raise DataError("A group is empty: its rows have no weight in this population. Widen it.")
-    return replace(fitted, groups=groups, group_masses=masses.astype(np.float64))
+        raise DataError(
+            f"A group is empty: among the {sample.name} rows, it has no weight in this "
+            "population. Widen it."
+        )
+    return masses.astype(np.float64)
 
 
 def _layout(
@@ -179,8 +196,9 @@ def _layout(
         raise DataError("The features are too large to square. Rescale them.")
     masses = fitted.group_masses
     if masses is None or fitted.groups is None:
-        errors = partial(standard_errors, columns, sample.mass, sample.counts, len(outcome.names))
-        return Layout(columns.size, ("",), np.where(unit > 0, unit, 1.0), errors)
+        counts, copies = sample.frequencies, len(outcome.crossed)
+        errors = partial(standard_errors, columns, sample.mass, counts, len(outcome.names))
+        return Layout(columns.size, ("",), np.where(unit > 0, unit, 1.0), errors, copies)
     # A mean's size is its root mean square within the group, however small the group is.
     total = sample.mass.sum() if columns.rho is None else sample.mass @ columns.rho
     unit *= np.repeat(np.sqrt(masses / total), columns.size // len(masses))

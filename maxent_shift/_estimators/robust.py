@@ -1,26 +1,27 @@
 """A spec as a scikit-learn classifier, with a default that needs no tuning."""
 
 import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from .._api.fit import Fit
-from .._api.spec import Spec, checked_constraints, compile_spec, listed_constraints
+from .._api.spec import Spec, checked_constraints, compile_spec
 from .._base.arrays import Floats
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError
 from .._base.process import leaving_no_trace
 from .._constraints.kinds import Match
+from .._constraints.naming import as_list
 from .._data.folds import make_folds
 from .._data.samples import Samples
 from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
 from .._populations.from_ratio import Overlap
-from .._results.probes import Witness
+from .._results.fit import Fit
 from .._sets.ridge import Ridge
 from .._solve.driver import Options
 from .._weighting.discriminator import Discriminator
@@ -37,7 +38,7 @@ def default_spec(sample_size: float) -> Spec:
     # All of a kernel's features together vary less than one standardised column does.
     kernel = Match(Kernel(), within=Ridge(strength / 5), over=Overlap(), name="interactions")
     # The full ratio would flatten every prediction once a few columns tell the samples apart.
-    return Spec([columns, kernel], weighting=Discriminator(temper=0.125))
+    return Spec([columns, kernel], weighting=Discriminator(temper=0.125), statements="override")
 
 
 class RobustClassifier(ClassifierMixin, ShiftEstimator):
@@ -82,12 +83,12 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
         if folds is not None:
             self.selection_, start = select_strength(compilation, folds)
             loose = loosen(compilation.statements, self.selection_.factor)
-            pairs = zip(listed_constraints(spec), compilation.statements, loose, strict=True)
+            pairs = zip(as_list(spec.constraints), compilation.statements, loose, strict=True)
             spec.constraints = [
                 c if s is new else edited(c, within=new.within) for c, s, new in pairs
             ]
             compilation = compilation.variant(loose)
-        self.solution_ = Fit(compilation, Witness(compilation)).solve(Options(), start=start)[0]
+        self.solution_ = Fit(compilation).solve(Options(), start=start)[0]
         self.spec_ = spec
 
     def _own_spec(self) -> Spec:
@@ -107,6 +108,20 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
                 "RobustClassifier: random_state must be a whole number from 0 to 2**32 - 1, a "
                 f"RandomState or None, not {describe(self.random_state)}."
             ) from error
+
+    def given(self, statements: Any, *, X_target: Any, target_weight: Any = None) -> Self:
+        """A fitted copy whose solution is `solution_.given(...)`. Its `spec_` is this one's."""
+        return self._revised("given", statements, X_target=X_target, target_weight=target_weight)
+
+    def update(self, X: Any, y: Any, *, constraints: Any = None, sample_weight: Any = None) -> Self:
+        """A fitted copy whose solution is `solution_.update(...)`. Its `spec_` is this one's."""
+        return self._revised("update", X, y, constraints=constraints, sample_weight=sample_weight)
+
+    def _revised(self, method: str, *arguments: Any, **options: Any) -> Self:
+        check_is_fitted(self)
+        solution = getattr(self.solution_, method)(*arguments, **options)
+        specs = copy.deepcopy({"spec": self.spec, "spec_": self.spec_})
+        return edited(self, solution_=solution, **specs)
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities, one column for each of `classes_`."""

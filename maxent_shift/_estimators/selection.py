@@ -79,7 +79,7 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
             "choose. Give a Match within=Ridge(...), Ball(...) or Box(...), or pass cv=None."
         )
     program = compilation.variant(matches).stages()[0].program()
-    source = compilation.weighted.source
+    source = compilation.weighted.in_order[0]
     pairs = zip(folds.trained, folds.held_out, strict=True)
     trials = [_Trial(program, source, *pair, folds.sample_size * folds.used) for pair in pairs]
     trials = [trial for trial in trials if trial.weight]
@@ -123,9 +123,9 @@ def _effective_size(source: WeightedSample, folds: Folds) -> float:
     """Kish's size of the held-out rows. A row that is held out several times counts once."""
     counts = source.counts * np.minimum(np.sum(folds.held_out, axis=0), 1)
     counts *= folds.sample_size / source.counts.sum()
-    importance = source.mass / source.counts
+    importance, design = source.mass / source.counts, source.counts / source.frequencies
     importance /= importance[counts > 0].max()
-    return float((counts @ importance) ** 2 / (counts @ importance**2))
+    return float((counts @ importance) ** 2 / (counts @ (importance**2 * design)))
 
 
 class _Trial:

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
 
 
 class Outcome(ABC):
@@ -21,6 +21,14 @@ class Outcome(ABC):
     @abstractmethod
     def statistics(self, labels: Any) -> Floats:
         """What each logit multiplies in the log probability of these labels."""
+
+    @abstractmethod
+    def likeliest(self, margins: Floats | None, n_rows: int) -> Any:
+        """Stand-ins for rows without labels. Their loss is small, and so keeps its digits."""
+
+    @abstractmethod
+    def possible(self, margins: Floats) -> Bools:
+        """For each statistic, whether a prior of these margins lets it differ from 0."""
 
     @abstractmethod
     def means(self, margins: Floats) -> Floats:

@@ -8,13 +8,14 @@ import cvxpy as cp
 import numpy as np
 import scipy.special
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Bools, Floats, Ints
 from .base import Outcome
 from .labels import read_labels
 
 # No probability underflows to 0, which would make a finite log loss infinite, and none is a
 # subnormal number, which is slow to compute with.
 _LOWEST = -230.0
+_LOG_ZERO = -1e4  # a prior's log 0: finite, and far beyond what a multiplier makes up for
 _SIGNS = np.array([1.0, -1.0])
 
 
@@ -30,6 +31,9 @@ class Classes(Outcome):
     def statistics(self, labels: Ints) -> Floats:
         return (labels == np.arange(len(self.names))[:, None]).astype(np.float64)
 
+    def likeliest(self, margins: Floats | None, n_rows: int) -> Ints:
+        return np.zeros(n_rows, np.intp) if margins is None else _below_top(margins).argmax(axis=0)
+
     def means(self, margins: Floats) -> Floats:
         if len(margins) == 1:  # half the exponentials will do, since the odds cannot overflow
             powers = np.ones((2, margins.shape[1]))
@@ -40,6 +44,13 @@ class Classes(Outcome):
 
     def log_proba(self, margins: Floats) -> Floats:
         return scipy.special.log_softmax(_below_top(margins), axis=0)
+
+    def margins_of(self, proba: Floats) -> Floats:
+        logs = np.log(proba, out=np.full_like(proba, _LOG_ZERO), where=proba > 0)
+        return logs[1:] - logs[0]
+
+    def possible(self, margins: Floats) -> Bools:
+        return _below_top(margins) > _LOG_ZERO / 2
 
     def loss_and_slope(self, margins: Floats, labels: Ints) -> tuple[Floats, Floats]:
         if len(margins) == 1 and max(margins.max(), -margins.min()) < -_LOWEST:

@@ -16,11 +16,23 @@ class Labels:
     """Row i has the label `classes[codes[i]]`; the classes are sorted."""
 
     classes: np.ndarray
-    codes: Ints
+    codes: Any  # None where no row has a label
 
 
-def read_labels(y: Any, n_rows: int, kept: Ints | None = None) -> Labels:
-    """Check class labels, and code those of the kept rows."""
+def read_classes(classes: Any) -> np.ndarray:
+    """The sorted labels that a user lists."""
+    if np.ndim(classes) != 1 or len(set(classes)) < 2:
+        raise DataError(f"classes must be a list of two labels or more, not {classes!r}.")
+    try:
+        return read_labels(classes, len(classes)).classes
+    except DataError as error:
+        raise DataError(f"classes must hold labels, as y would: {error}") from error
+
+
+def read_labels(
+    y: Any, n_rows: int, kept: Ints | None = None, *, known: np.ndarray | None = None
+) -> Labels:
+    """Check class labels, and code those of the kept rows. `known` classes need not all occur."""
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass labels.")
     values = read_vector(y, n_rows, "y")
@@ -48,6 +60,14 @@ def read_labels(y: Any, n_rows: int, kept: Ints | None = None) -> Labels:
             f"Unknown label type: y is continuous (such as {listed(classes, 3)}). "
             "Cut it into classes, or use Reweighted with a regressor."
         )
+    if known is not None:
+        position = {label: code for code, label in enumerate(known.tolist())}
+        if unknown := [label for label in classes.tolist() if label not in position]:
+            raise DataError(
+                f"y has the label {listed(unknown)}, which has probability 0, since the classes "
+                f"are {listed(known, 20)}. Spell the labels alike, or drop those rows."
+            )
+        return Labels(known, np.array([position[label] for label in classes.tolist()])[codes])
     if len(classes) < 2:
         raise DataError(
             f"y has only one class, {listed(classes)}. Pass rows of at least two classes, "

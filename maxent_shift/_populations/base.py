@@ -21,6 +21,11 @@ class FittedPopulation:
     """A record that gives log rho = log(P_population / P_target), which scales the logits."""
 
     from_user: ClassVar[bool] = False
+    from_ratio: ClassVar[bool] = False  # so it has no meaning without a source
+
+    @property
+    def is_source(self) -> bool:
+        return False
 
     @property
     def is_target(self) -> bool:

@@ -32,6 +32,11 @@ class _FromRatio(BasePopulation):
 @dataclass(frozen=True)
 class RatioPower(FittedPopulation):
     exponent: float
+    from_ratio = True
+
+    @property
+    def is_source(self) -> bool:
+        return self.exponent == 1
 
     @property
     def is_target(self) -> bool:
@@ -69,6 +74,7 @@ class Between(_FromRatio):
 @dataclass(frozen=True)
 class CappedRatio(FittedPopulation):
     log_cap: float
+    from_ratio = True
 
     def log_over_target(self, table: Table, log_ratio: Callable[[], Floats]) -> Floats:
         return np.minimum(log_ratio() + self.log_cap, 0.0)

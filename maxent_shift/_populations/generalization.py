@@ -134,11 +134,22 @@ class Generalization(BasePopulation):
         return samples.source.with_columns(dict(read_table(drawn, what, names=columns).items()))
 
 
-def population_rows(population: Any, samples: Samples) -> Table | None:
-    """The user's sample of a population, if it has all the columns that a prediction needs."""
-    if isinstance(population, Generalization) and population.sample is not None:
+def population_rows(population: Any, samples: Samples, *, draw: bool) -> Table | None:
+    """A population's own rows, if they have all the columns that a prediction needs.
+
+    With `draw`, they are the rows that it is defined by: a density is drawn from, and a sample
+    that stands for only some columns is passed over.
+    """
+    if not isinstance(population, Generalization):
+        return None
+    names = samples.source.names
+    if draw and set(columns := samples.source.resolve(population.columns, "")) != set(names):
+        return None
+    if population.sample is not None:
         with contextlib.suppress(DataError):
             return samples.schema.read(population.sample, _SAMPLE)
+    if draw and hasattr(population.density, "rvs"):
+        return population._drawn(samples, columns).select(names)
     return None
 
 

@@ -23,7 +23,7 @@ from .probes import record_outputs, same_outputs
 from .serial import Writer, decode, record_fields
 
 FORMAT = "maxent_shift solution"
-VERSION = 1
+VERSION = 2
 _MANIFEST, _CHECKSUM = "manifest.json", "sha256.txt"
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _BAD_CONTENT = (LookupError, TypeError, ValueError)

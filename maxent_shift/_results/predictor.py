@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Name
-from .._base.blocks import map_blocks, row_blocks
-from .._base.checks import blaming
-from .._base.errors import DataError
+from .._base.errors import DataError, unheard
 from .._base.records import record
-from .._compile.fitted import FittedConstraint, RatioTable
+from .._compile.fitted import FittedConstraint, RatioTable, margins_on
 from .._compile.stages import Compilation
 from .._data.doubts import check_new_rows
+from .._data.samples import Samples
 from .._data.schema import Schema
 from .._data.table import Table
 from .._outcomes.classes import Classes
-from .._program.design import lay_out
+from .._priors.base import FittedPrior, positions_of
 from .._weighting.ratio import Ratio
 from .probes import Witness
 
@@ -35,36 +34,53 @@ class Predictor:
     constraints: tuple[FittedConstraint, ...]
     theta: Floats
     levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
+    prior: FittedPrior | None = None
+    has_source: bool = True  # or else the rows that it was fitted on were the target's
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
     def of(cls, compilation: Compilation, witness: Witness, theta: Floats) -> Predictor:
-        samples, theta = compilation.samples, theta + 0.0
+        schema, prior, theta = compilation.samples.schema, compilation.prior, theta + 0.0
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)
         ratio, classes = compilation.weighting.ratio, compilation.outcome.classes
-        predictor = cls(samples.schema, classes, ratio, fitted, theta, compilation.levels)
+        inherited = prior.predictor.levels if isinstance(prior, EarlierSolution) else ()
+        levels = (*compilation.levels, *(x for x in inherited if x[0] in schema.categorical))
+        has_source = compilation.weighted.in_order[0].name == "source"
+        predictor = cls(
+            schema, classes, ratio, fitted, theta, tuple(dict.fromkeys(levels)), prior, has_source
+        )
         predictor.witnesses.append(witness)
         return predictor
 
-    def read(self, rows: Any) -> Table:
+    def read(self, rows: Any, what: str = "X") -> Table:
         for witness in self.witnesses:
             witness.check()
-        return check_new_rows(self.schema.read(rows, "X"), self.levels)
+        return check_new_rows(self.schema.read(rows, what), self.levels)
 
     @cached_property
     def outcome(self) -> Classes:
         return Classes(self.classes)
 
-    def proba(self, table: Table, *, log: bool = False) -> Floats:
-        """Class probabilities, or their logarithms, one stretch of rows at a time."""
-        link = self.outcome.log_proba if log else self.outcome.means
-        result = np.empty((table.n_rows, len(self.classes)))
+    def origin(self, table: Table) -> tuple[Predictor, Table]:
+        """The latest link of a chain that had a source sample, and these rows as it reads them."""
+        if self.has_source or not isinstance(self.prior, EarlierSolution):
+            return self, table
+        return self.prior.predictor.origin(self.prior.rows(table))
+
+    def margins(self, table: Table) -> Floats:
+        """Worked out for one stretch of rows at a time."""
         width = 100 if table.is_sparse else len(self.theta) + len(table.names)
-        step = max(_CELLS_AT_ONCE // width, 1000)
+        step, parts = max(_CELLS_AT_ONCE // width, 1000), []
         for start in range(0, table.n_rows, step):
-            margins = self._margins(RatioTable(table.take(slice(start, start + step)), self.ratio))
-            result[start : start + step] = link(margins).T
+            rows = RatioTable(table.take(slice(start, start + step)), self.ratio, self.prior)
+            parts.append(margins_on(rows, self.constraints, self.theta, self.outcome))
+        return np.hstack(parts)
+
+    def proba(self, table: Table, *, log: bool = False) -> Floats:
+        """Class probabilities, or their logarithms."""
+        link = self.outcome.log_proba if log else self.outcome.means
+        result = np.ascontiguousarray(link(self.margins(table)).T)
         if np.isnan(result.sum()):
             raise DataError(
                 "Some rows are so extreme that their logits overflow. Check their units, or bound "
@@ -72,12 +88,35 @@ class Predictor:
             )
         return result
 
-    def _margins(self, rows: RatioTable) -> Floats:
-        built = []
-        for constraint in self.constraints:
-            with blaming(constraint.name):
-                built.append(constraint.on(rows, self.outcome))
-        design, wide = lay_out(built, self.outcome, rows.table.n_rows)
-        coefficients = design.for_margins(self.theta)
-        blocks = row_blocks(wide.n_rows, design.cells_per_row)
-        return np.hstack(map_blocks(lambda block: wide.take(block).forward(coefficients), blocks))
+
+@record("earlier_solution")
+@dataclass(frozen=True, eq=False)
+class EarlierSolution(FittedPrior):
+    """A solution as the prior of another."""
+
+    name: str
+    predictor: Predictor
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> EarlierSolution:
+        names = ", ".join(repr(constraint.name) for constraint in predictor.constraints)
+        before = "" if predictor.prior is None else ", itself with a prior"
+        return cls(f"an earlier solution (of {names}{before})", predictor)
+
+    def checked(self, samples: Samples) -> EarlierSolution:
+        """Refuse other classes or missing columns, and warn of new categories."""
+        positions_of(self.predictor.classes, samples.labels.classes)
+        for (table, _), what in zip(samples.parts, ("X", "X_target"), strict=False):
+            self.predictor.read(table.native, f"For the prior, {what}")
+        return self
+
+    def rows(self, table: Table) -> Table:
+        schema = self.predictor.schema
+        text = tuple(filter(table.is_categorical, table.names))
+        if (table.names, text) == (schema.names, schema.categorical):
+            return table
+        with unheard():
+            return schema.read(table.native, "For the prior, X")
+
+    def margins(self, table: Table, outcome: Classes) -> Floats:
+        return self.predictor.margins(self.rows(table))

@@ -35,6 +35,7 @@ OUTPUTS: dict[str, Callable[[Any, Table, np.ndarray], Any]] = {
     "user_population": lambda held, row, _: [
         held.log_over_target(row, np.full(row.n_rows, log).copy) for log in (-1.5, 0.5)
     ],
+    "user_prior": lambda held, row, _: held.proba(row),
     "user_ratio": lambda held, row, _: held.log_source_over_target(row),
 }
 
@@ -44,7 +45,8 @@ class Witness:
 
     def __init__(self, compilation: Compilation) -> None:
         source, self._classes = compilation.samples.source, compilation.outcome.classes
-        records = (compilation.weighting.ratio, *(s.fitted for s in compilation.statements))
+        fitted = (statement.fitted for statement in compilation.statements)
+        records = (compilation.weighting.ratio, compilation.prior, *fitted)
         some = source.take(np.arange(0, source.n_rows, -(-source.n_rows // _WITNESS_ROWS)))
         # A copy of a table keeps nothing of the other rows alive.
         held = [(item, record, copy.copy(table)) for item, record, table in _holders(records, some)]
@@ -117,6 +119,8 @@ def _holders(value: Any, table: Table) -> Iterator[tuple[UserObject, Any, Table]
     fields = record_fields(value) if (tag := record_tag(value)) else {}
     if tag == "sampled_population":
         yield from _holders(fields.pop("estimate"), table.select(value.columns))
+    if tag == "earlier_solution":
+        table = value.rows(table)
     for part in value if isinstance(value, tuple) else fields.values():
         if isinstance(part, UserObject):
             yield part, value, table

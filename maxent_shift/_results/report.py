@@ -1,5 +1,6 @@
 """What a solution reports about each constraint, and about the input."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,15 +18,19 @@ from .._data.column import Categories
 from .._data.table import Table
 from .._populations.from_ratio import RatioPower
 from .._program.program import Program
+from .._solve.certificate import gap_shares
 from .predictor import Predictor
 
 _ROUNDING = 1e-7  # of a multiplier times its unit
+_BROKEN = 1e-5  # a violation that no solver's tolerance explains
 
 
 @record("constraint_report")
 @dataclass(frozen=True, repr=False, eq=False)
 class ConstraintReport(Printable):
     """One constraint at the solution, as it was certified.
+
+    An `Expect` that a later stage overrides is measured again, under the final model.
 
     Attributes:
         name: The constraint's name.
@@ -44,6 +49,8 @@ class ConstraintReport(Printable):
         sample_moments: For an `Expect` over a population given by a sample, the model's means
             on that sample's own rows; otherwise None.
         notes: What else a reader should know.
+        gap: This constraint's share of its stage's duality gap. The shares add up to the gap, and
+            away from the optimum one can be negative. NaN in a file of format 1.
     """
 
     name: str
@@ -60,6 +67,7 @@ class ConstraintReport(Printable):
     violation: float
     sample_moments: Floats | None
     notes: tuple[str, ...]
+    gap: float = math.nan
 
     @property
     def residual(self) -> Floats:
@@ -111,51 +119,69 @@ def printed_multipliers(report: ConstraintReport) -> Floats:
 
 def constraint_reports(
     solved: Sequence[SolvedStage], predictor: Predictor
-) -> dict[str, ConstraintReport]:
-    """Each constraint as the last stage's certificate saw it."""
-    last, reports = solved[-1], {}
-    at, drifts = last.answer.at, _drifts(solved[:-1], predictor)
-    for statement, (term, span) in zip(last.stage.statements, last.program.spans, strict=True):
-        theta, residual, ends = predictor.theta[span], at.residual[span], term.set.ends
-        notes = [drifts[term.name]] if term.name in drifts else []
-        if statement.value is not None and not statement.fitted.population.is_target:
-            notes.append(
-                "This mean is taken on the reweighted source rows. It can be several points from "
-                "the mean on that population's own rows."
+) -> tuple[dict[str, ConstraintReport], list[str]]:
+    """Each constraint as the last certificate that covers it saw it, and doubts about them.
+
+    An Expect that later stages override is instead measured under the final model.
+    """
+    reports: dict[str, ConstraintReport] = {}
+    last, doubts = solved[-1], []
+    for each in solved:
+        program, at, final = each.program, each.answer.at, each.answer.at.residual
+        if each is not last:
+            final = _moments(program, each.stage.sample.table, predictor) - program.centre
+        shares = gap_shares(program, at)
+        for statement, (term, span) in zip(each.stage.statements, program.spans, strict=True):
+            notes = list(reports[term.name].notes if term.name in reports else _caveats(statement))
+            residual, ends, violation = (
+                at.residual[span],
+                term.set.ends,
+                term.violation(final[span]),
             )
-        reports[term.name] = ConstraintReport(
-            name=term.name,
-            description=statement.description,
-            rows=last.rows,
-            moment_names=statement.fitted.moment_names(predictor.outcome),
-            moments=term.centre + residual,
-            centre=term.centre.copy(),
-            lower=None if ends is None else term.centre + ends[0],
-            upper=None if ends is None else term.centre + ends[1],
-            radius=term.set.radius,
-            multipliers=theta,
-            binding=bool((np.abs(theta * term.unit) > _ROUNDING).any()),
-            violation=term.violation(residual),
-            sample_moments=_on_population_rows(statement, predictor),
-            notes=tuple(notes),
-        )
-    return reports
+            if each is not last:
+                drift = np.abs(final[span] - residual).max()
+                how = " and carried here, with its centre moved" * last.stage.carries
+                notes.append(
+                    f"It was solved on {each.rows}{how}. Back on {each.rows}, the later statements "
+                    f"made its moments drift by up to {drift:.2g}, to a violation of "
+                    f"{violation:.1e}."
+                )
+            if each is not last and last.stage.overrides and not term.is_match:
+                if violation > term.violation(residual) + _BROKEN:
+                    doubts.append(
+                        f"The statement {term.name!r} no longer holds on {each.rows}: those after "
+                        f"it moved its means by up to {drift:.2g}. Widen their sets, or use "
+                        'statements="joint" to hold all together.'
+                    )
+                residual = final[span]
+            reports[term.name] = ConstraintReport(
+                name=term.name,
+                description=statement.description,
+                rows=each.rows,
+                moment_names=statement.fitted.moment_names(predictor.outcome),
+                moments=term.centre + residual,
+                centre=term.centre.copy(),
+                lower=None if ends is None else term.centre + ends[0],
+                upper=None if ends is None else term.centre + ends[1],
+                radius=term.set.radius,
+                multipliers=at.theta[span] + 0.0,
+                binding=bool((np.abs(at.theta[span] * term.unit) > _ROUNDING).any()),
+                violation=term.violation(residual),
+                sample_moments=_on_population_rows(statement, predictor),
+                notes=tuple(notes),
+                gap=shares[term.name],
+            )
+    return {fitted.name: reports[fitted.name] for fitted in predictor.constraints}, doubts
 
 
-def _drifts(earlier: Sequence[SolvedStage], predictor: Predictor) -> dict[str, str]:
-    """A note for each carried constraint, on what became of it on its own rows."""
-    notes = {}
-    for solved in reversed(earlier):
-        program = solved.program
-        residual = _moments(program, solved.stage.sample.table, predictor) - program.centre
-        drift = np.abs(residual - solved.answer.at.residual)
-        for term, span in program.spans:
-            notes[term.name] = (
-                f"It was solved on {solved.rows} and carried here, with its centre moved. Back on "
-                f"{solved.rows}, the later statements made its moments drift by up to "
-                f"{drift[span].max():.2g}, to a violation of {term.violation(residual[span]):.1e}."
-            )
-    return notes
+def _caveats(statement: Statement) -> list[str]:
+    is_own = statement.sample.labels is None or statement.fitted.population.is_source
+    if statement.value is None or is_own:
+        return []
+    return [
+        "This mean is taken on the reweighted source rows. It can be several points from the mean "
+        "on that population's own rows, where statements=\"override\" holds a Generalization's."
+    ]
 
 
 def _moments(program: Program, table: Table, predictor: Predictor) -> Floats:
@@ -167,7 +193,7 @@ def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | 
     table, groups = statement.population_rows, statement.fitted.groups
     if table is None or groups is None:
         return None
-    sample = WeightedSample("population", table, predictor.ratio, np.ones(table.n_rows))
+    sample = WeightedSample("population", statement.sample.like(table), np.ones(table.n_rows))
     masses = np.bincount(groups.codes(table) + 1, sample.mass, len(groups.names) + 1)[1:]
     # On its own rows, a population needs no rho.
     fitted = replace(
@@ -179,19 +205,21 @@ def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | 
 
 
 def input_notes(compilation: Compilation) -> tuple[str, ...]:
-    """What was done about missing cells and rare categories."""
+    """The prior, and what was done about missing cells and rare categories."""
     notes, samples = [], compilation.samples
-    for whose, table in (("source", samples.source), ("target", samples.target)):
-        if table is not None and (missing := table.missing_cells()):
+    if compilation.prior is not None:
+        notes.append(f"Prior: {compilation.prior.name}. Values are relative to it.")
+    for sample in compilation.weighted.in_order:
+        if missing := sample.table.missing_cells():
             counts = ", ".join(f"{name}: {count}" for name, count in list(missing.items())[:12])
             notes.append(
-                f"{sum(missing.values())} missing cells in the {whose} rows ({counts}"
+                f"{sum(missing.values())} missing cells in the {sample.name} rows ({counts}"
                 f"{', ...' if len(missing) > 12 else ''}). Built-in features and weightings fill "
                 "them with the mean, or the commonest category, of the fitted rows."
             )
     unlabelled: list[str] = []
     once: list[str] = []
-    for name, levels in compilation.levels:
+    for name, levels in compilation.levels if compilation.weighted.source else ():
         column = samples.source.column(name)
         assert isinstance(column, Categories)
         seen = np.bincount(column.recoded(levels) + 1, minlength=len(levels) + 1)[1:]

@@ -1,8 +1,10 @@
 """A solved problem: parameters, predictions and diagnostics."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,20 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import DataError
 from .._base.printing import Printable, Section, stacked
+from .._base.process import leaving_no_trace
 from .._base.records import record
 from .._compile.stages import Compilation, SolvedStage
+from .._constraints.kinds import Expect, Match
+from .._data.samples import Samples
 from .._data.table import Table
-from .._solve.certificate import Certificate, certificate_sections
+from .._solve.certificate import Certificate
+from .._solve.driver import Options
+from .._solve.history import History, history_of
 from .._weighting.diagnostics import WeightDiagnostics
 from . import files
-from .predictor import Predictor
+from .predictor import EarlierSolution, Predictor
 from .report import ConstraintReport, constraint_reports, input_notes
+from .revising import with_labels, with_statements
 
 _SHOWN_MOMENTS = 12
 
@@ -30,25 +38,30 @@ class Solution(Printable):
     Attributes:
         certificate: The recomputed gap and violation.
         constraints: For each constraint's name, its moments, residual and multipliers.
-        weights: The importance weights' effective sample size, clipped share and overlap.
+        weights: The importance weights' effective sample size, clipped share and overlap. None
+            if there were never any labelled rows.
         solver: The solver that found theta.
         form: "primal" or "dual".
         iterations: How many that solver took.
         polished: Whether Newton steps had to mend a conic solver's answer.
         separable: Whether theta has no finite optimum, so that some rows are falsely certain.
         notes: What was done about the input, and any doubts about the result.
+        history: The last stage's dual value, gap and violation at each native iteration.
+        edited: Whether it came from a cvxpy problem that the user had changed.
     """
 
     _predictor: Predictor
     certificate: Certificate
     constraints: Mapping[str, ConstraintReport]
-    weights: WeightDiagnostics
+    weights: WeightDiagnostics | None
     solver: str
     form: str
     iterations: int
     polished: bool
     separable: bool
     notes: tuple[str, ...]
+    history: History = field(default_factory=history_of)
+    edited: bool = False
 
     @property
     def classes(self) -> np.ndarray:
@@ -88,9 +101,56 @@ class Solution(Printable):
         It is the estimated P_source(x) / P_target(x), before tempering and clipping. At 1, rows
         like this one are as common among the labelled rows as in the target. At 0.01 they are a
         hundred times rarer, and a confident prediction rests on the assumptions, not on labels.
+        `given` and `update` leave it as it was, and without any source sample it is 0.
         """
+        origin, table = self._predictor.origin(self._predictor.read(X))
         with np.errstate(over="ignore"):
-            return np.exp(self._predictor.ratio.raw(self._predictor.read(X)))
+            return np.exp(origin.ratio.raw(table)) * origin.has_source
+
+    @leaving_no_trace
+    def given(
+        self, statements: Expect | Sequence[Expect], *, X_target: Any, target_weight: Any = None
+    ) -> Solution:
+        """The nearest predictions, in KL divergence on these rows, that meet the statements.
+
+        For a prevalence, that is one shift of the logits. This solution is the new one's prior.
+        Statements that must hold together belong in one call, since a later call may undo them.
+
+        Args:
+            statements: One `Expect`, or a list.
+            X_target: Unlabelled rows of the population that they are about.
+            target_weight: Survey weights of those rows.
+        """
+        return self._revised(with_statements(self._predictor, statements, X_target, target_weight))
+
+    @leaving_no_trace
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        constraints: Match | Sequence[Match] | None = None,
+        sample_weight: Any = None,
+    ) -> Solution:
+        """Refit on a few labelled rows of the target, with this solution as the prior.
+
+        Args:
+            X: The rows, drawn at random from the target.
+            y: Their labels. Some classes may be absent.
+            constraints: What may move. None means an intercept and a slope on this solution's
+                logits, under a ridge that weakens as the rows grow in number.
+            sample_weight: How many rows each row stands for.
+        """
+        return self._revised(with_labels(self._predictor, X, y, constraints, sample_weight))
+
+    def _revised(self, compilation: Compilation) -> Solution:
+        from .fit import Fit
+
+        solution = Fit(compilation).solve(Options())[0]
+        if not self.certificate.certified or self.separable:
+            fault = "separable" if self.separable else "not certified"
+            solution = replace(solution, notes=(*solution.notes, f"Its prior was {fault}."))
+        return solution if solution.weights else replace(solution, weights=self.weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically, that `load` reads without running any code from it."""
@@ -103,18 +163,21 @@ class Solution(Printable):
         how = f"{self.solver} on the {self.form}, {self.iterations} iterations"
         if self.polished:
             how += ", then polished by Newton steps"
+        how += ", from an edited problem; the certificate is the original's" * self.edited
         classes = ", ".join(map(str, self._predictor.classes))
         sections = [Section(f"Solution by {how}", notes=[f"Classes: {classes}", *self.notes])]
         for report in self.constraints.values():
             sections += report._sections(_SHOWN_MOMENTS)
-        return [*sections, self.weights, *certificate_sections(self.certificate, rows_of(self))]
+        return [*sections, *filter(None, [self.weights]), self.certificate]
 
 
-def rows_of(solution: Solution) -> str:
-    """The rows that the optimum and the certificate belong to."""
-    # In an older file, a carried constraint names the source rows.
-    named = {report.rows for report in solution.constraints.values()} - {"the source rows"}
-    return named.pop() if named else "the source rows"
+def as_prior(model: Any, samples: Samples) -> EarlierSolution | None:
+    """A solution, or one of our own estimators that holds one, as a prior that files can hold."""
+    if getattr(getattr(model, "predict_proba", None), "__module__", "").startswith("maxent_shift."):
+        model = getattr(model, "solution_", model)
+    if isinstance(model, Solution):
+        return EarlierSolution.of(model._predictor).checked(samples)
+    return None
 
 
 def read_rows(solution: Solution, X: Any) -> Table:
@@ -132,26 +195,33 @@ def solution_of(
     solved: Sequence[SolvedStage],
     separable: bool,
     doubts: Sequence[str],
-) -> Solution:
+) -> tuple[Solution, list[str]]:
+    """Also gives the doubts, with those that the report adds."""
+    reports, broken = constraint_reports(solved, predictor)
     answer, notes = solved[-1].answer, list(input_notes(compilation))
     if len(solved) > 1:
         optima = (f"{s.answer.certificate.primal_value:.6g} on {s.rows}" for s in solved)
         notes.append(
             f"It was solved in steps, whose optima in nats are {', then '.join(optima)}. Optima "
             "on different rows cannot be compared."
+            + " Each step is relative to those before it."
+            * compilation.overrides
         )
-    return Solution(
+    certified, doubts = all(each.answer.certified for each in solved), [*doubts, *broken]
+    solution = Solution(
         predictor,
-        replace(answer.certificate, certified=all(each.answer.certified for each in solved)),
-        constraint_reports(solved, predictor),
-        compilation.weighting.diagnostics,
+        replace(answer.certificate, certified=certified, rows=solved[-1].rows),
+        reports,
+        compilation.diagnostics,
         answer.solver,
         answer.form,
         answer.iterations,
         answer.polished,
         separable,
         (*notes, *doubts),
+        answer.history,
     )
+    return solution, doubts
 
 
 def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = None) -> Solution:
@@ -170,4 +240,9 @@ def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = No
     solution = files.read(path, {} if objects is None else objects)
     if not isinstance(solution, Solution):
         raise DataError(f"{os.fspath(path)!r} holds no solution. Load a file from Solution.save.")
-    return solution
+    if solution.certificate.rows != Certificate.rows:
+        return solution
+    # In format 1 only the reports name their rows, and a carried constraint's name the source.
+    named = {report.rows for report in solution.constraints.values()} - {"the source rows"}
+    rows = named.pop() if named else "the source rows"
+    return replace(solution, certificate=replace(solution.certificate, rows=rows))

@@ -11,7 +11,7 @@ from .._base.arrays import Floats
 from .._base.printing import Printable, Section, public_fields, stacked
 from .._sets.base import BaseSet
 from .report import ConstraintReport, printed_multipliers
-from .solution import Solution, rows_of
+from .solution import Solution
 
 _SHOWN_MULTIPLIERS = 24
 
@@ -62,8 +62,8 @@ class Comparison(Printable):
             ("certified", ours.certified, theirs.certified),
         ]
         note = (
-            f"The optima, on {rows_of(self.primal)}, differ by {self.gap:.1e} nats, and the "
-            f"probabilities by at most {self.max_probability_difference:.1e}."
+            f"The optima, on {self.primal.certificate.rows}, differ by {self.gap:.1e} nats, and "
+            f"the probabilities by at most {self.max_probability_difference:.1e}."
         )
         title = f"Primal beside dual, by {self.primal.solver}"
         return [Section(title, ("", "primal", "dual"), rows, [note]), self._multipliers()]
@@ -114,7 +114,9 @@ class Path(Printable, Sequence[Solution]):
         ]
         measure = "|residual|" if has_centre else "mean"
         header = ("set", "optimum (nats)", "binding", measure, "|multipliers|")
-        notes = [f"The optima are on {rows_of(solution)}." for solution in self.solutions[:1]]
+        notes = [
+            f"The optima are on {solution.certificate.rows}." for solution in self.solutions[:1]
+        ]
         return [Section(f"Path of {self.name}", header, rows, notes)]
 
 

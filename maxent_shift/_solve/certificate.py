@@ -30,7 +30,8 @@ class Certificate(Printable):
     It is about the optimisation, and says nothing of how well the model predicts.
 
     Attributes:
-        primal_value: The model's entropy, less any `Ridge` payments, in nats.
+        primal_value: The model's entropy, less any `Ridge` payments, in nats. With a prior, minus
+            the divergence from it stands for the entropy.
         dual_value: The dual objective at theta, an upper bound on the optimum, in nats.
         gap: The absolute difference between the two.
         violation: The furthest that any moment lies outside its set, as a share of that
@@ -40,6 +41,7 @@ class Certificate(Printable):
             computed.
         tol: The tolerance for the violation, and for the gap over `max(1, |dual_value|)`.
         certified: Gap and violation are within it, and `newton_step` is at most 1e-4.
+        rows: The rows that the program stands on.
     """
 
     primal_value: float
@@ -49,23 +51,20 @@ class Certificate(Printable):
     newton_step: float
     tol: float
     certified: bool
+    rows: str = "the program's rows"
 
     def _sections(self) -> list[Section]:
-        return certificate_sections(self, "the program's rows")
-
-
-def certificate_sections(found: Certificate, rows: str) -> list[Section]:
-    gap_limit = found.tol * max(1.0, abs(found.dual_value))
-    lines = [
-        ("primal value (nats)", f"{found.primal_value:.9g}", ""),
-        ("dual value (nats)", f"{found.dual_value:.9g}", ""),
-        ("gap", f"{found.gap:.1e}", f"limit {gap_limit:.1e}"),
-        ("violation", f"{found.violation:.1e}", f"limit {found.tol:.1e}"),
-        ("next Newton step", f"{found.newton_step:.1e}", f"limit {LARGEST_STEP:.1e}"),
-    ]
-    title = f"Certificate: {'certified' if found.certified else 'NOT CERTIFIED'}"
-    note = f"This checks the optimisation on {rows} only. It is no statistical guarantee."
-    return [Section(title, rows=lines, notes=[note])]
+        gap_limit = self.tol * max(1.0, abs(self.dual_value))
+        lines = [
+            ("primal value (nats)", f"{self.primal_value:.9g}", ""),
+            ("dual value (nats)", f"{self.dual_value:.9g}", ""),
+            ("gap", f"{self.gap:.1e}", f"limit {gap_limit:.1e}"),
+            ("violation", f"{self.violation:.1e}", f"limit {self.tol:.1e}"),
+            ("next Newton step", f"{self.newton_step:.1e}", f"limit {LARGEST_STEP:.1e}"),
+        ]
+        title = f"Certificate: {'certified' if self.certified else 'NOT CERTIFIED'}"
+        note = f"This checks the optimisation on {self.rows} only. It is no statistical guarantee."
+        return [Section(title, rows=lines, notes=[note])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from own_classes import Centred, Halfway, MeanShift
 from sklearn.preprocessing import SplineTransformer
 
 import maxent_shift as ms
+from maxent_shift._results.files import VERSION
 
 (X, y), (T, _) = patients(150, 0), patients(120, 1, older=5)
 
@@ -113,7 +114,7 @@ def test_an_altered_or_newer_file_is_refused(path):
     rewrite(path, lambda manifest: manifest["content"]["fields"].update(solver="ECOS"))
     with pytest.raises(ms.DataError, match="altered"):
         ms.load(path)
-    rewrite(path, lambda manifest: manifest.update(version=2))
+    rewrite(path, lambda manifest: manifest.update(version=VERSION + 1))
     with pytest.raises(ms.DataError, match=r"newer.*Upgrade"):
         ms.load(path)
 

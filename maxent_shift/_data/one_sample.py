@@ -1,0 +1,42 @@
+"""`Samples` where there is only one: rows of the target, with or without labels."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats
+from .borrowed import Borrowed
+from .doubts import check_new_rows, check_text
+from .made_up import MadeUpRows
+from .reading import read_table
+from .samples import Samples
+from .schema import Schema
+from .table import Table
+from .weights import read_target_weights, unwrapped
+
+
+def labelled_rows(
+    table: Table, schema: Schema, weights: Floats, read_y: Callable[..., Any]
+) -> Samples:
+    """Rows that an earlier `schema` has read, as a source. `read_y(kept)` gives the labels."""
+    schema = replace(schema).keep(schema.made_up or MadeUpRows.like(table))
+    kept = None if weights.all() else np.flatnonzero(weights)
+    source = table if kept is None else table.take(kept)
+    return Samples(source, weights[weights > 0], read_y(kept), None, schema, table, kept)
+
+
+def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: Any) -> Samples:
+    """The same as a target. It stands in for the source too, wherever features are fitted."""
+    weights = read_target_weights(target_weight, table.n_rows)
+    samples = labelled_rows(table, schema, weights, lambda _: labels)
+    return replace(samples, target=samples.source, target_design=samples.weights)
+
+
+def read_target_alone(X_target: Any, target_weight: Any, labels: Any) -> Samples:
+    table = check_new_rows(read_table(unwrapped(X_target, 1), "X_target", detach=True), ())
+    samples = unlabelled_rows(table, Schema.of(table), target_weight, labels)
+    for name in samples.schema.categorical:
+        check_text(name, [table.categories(name)])
+    return replace(samples, borrowed=(Borrowed(table, "X_target"),))

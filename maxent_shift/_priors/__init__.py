@@ -1,0 +1,1 @@
+"""Priors: the predictions that a model keeps wherever no constraint moves it."""

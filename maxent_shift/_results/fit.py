@@ -1,0 +1,161 @@
+"""Solve a compilation stage by stage, and hold the result to its certificates."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from .._analysis.bounds import allowed_labels
+from .._analysis.conflicts import raise_any_conflict, revives
+from .._analysis.linear import LabelSets
+from .._base.arrays import Floats
+from .._base.errors import NotCertifiedError, warn
+from .._base.process import own_threads
+from .._compile.stages import Compilation, SolvedStage, Stage
+from .._compile.statements import Statement
+from .._program.forms import Forms
+from .._solve.certificate import Answer
+from .._solve.collinear import collinear_entries
+from .._solve.driver import Options, solve_program, with_fallback
+from .._solve.limits import Limits
+from .doubts import collinearity_of, divergence_of, explaining, first_failure, strain_of
+from .predictor import Predictor
+from .probes import Witness
+from .solution import Solution, proba_of, solution_of
+
+
+class Fit:
+    """A compilation's programs, each built on the solution of the stages before it."""
+
+    def __init__(
+        self,
+        compilation: Compilation,
+        witness: Witness | None = None,
+        settled: Sequence[SolvedStage] = (),
+    ) -> None:
+        self.compilation, self.stages = compilation, compilation.stages()
+        self._witness = witness or Witness(compilation)
+        # The leading stages' certified solutions, which every solve of the last one shares.
+        pairs = zip(settled, self.stages[:-1], strict=False)
+        self.settled = [kept for kept, _ in takewhile(lambda p: p[0].stage == p[1], pairs)]
+        self._held: tuple[list[SolvedStage], Forms] | None = None
+
+    def variant(self, statements: Iterable[Statement]) -> Fit:
+        """The fit of other statements, which keeps the stages that they leave as they were."""
+        return Fit(self.compilation.variant(statements), self._witness, self.settled)
+
+    def redeclared(self, name: str, declared: Any) -> Fit:
+        """The same with one constraint fitted afresh. `declared` comes from `checked`."""
+        new = self.compilation.fitted(declared, name)
+        statements = (new if s.name == name else s for s in self.compilation.statements)
+        return Fit(self.compilation.variant(statements), None, self.settled)
+
+    def _prepare(self, limits: Limits) -> tuple[list[SolvedStage], Forms]:
+        """Solve all stages but the last by the default solver, and build the last."""
+        limits = replace(limits, max_iter=None, tol=min(limits.tol, Limits.tol))
+        solved = list(takewhile(lambda s: s.answer.certificate.tol <= limits.tol, self.settled))
+        if self._held and all(s.answer.certificate.tol <= limits.tol for s in self._held[0]):
+            return self._held
+        for stage in self.stages[len(solved) : -1]:
+            forms = Forms(stage.program(solved))
+            answer = _run(stage, forms, Options(limits=limits))
+            solved.append(SolvedStage(stage, forms.program, answer))
+        self.settled = list(takewhile(lambda each: each.answer.certified, solved))
+        prepared = solved, Forms(self.stages[-1].program(solved))
+        if self._held is None and self.settled == solved:  # a user may be editing its forms
+            self._held = prepared
+        return prepared
+
+    def earlier(self) -> list[SolvedStage]:
+        """The solved stages on which `forms` stands."""
+        solved, _ = self._prepare(Limits())
+        if failure := first_failure(solved, several=True):
+            raise NotCertifiedError(failure)
+        return solved
+
+    def forms(self) -> Forms:
+        """The last stage's. They are the same on every call."""
+        self.earlier()
+        return self._prepare(Limits())[1]
+
+    @own_threads()
+    def solve(
+        self, options: Options, *, strict: bool = True, start: Floats | None = None
+    ) -> tuple[Solution, list[SolvedStage]]:
+        """`start` is a theta of all the statements."""
+        (earlier, forms), last = self._prepare(options.limits), self.stages[-1]
+        if start is not None:
+            parts = _by_name(self.compilation.statements, start)
+            start = forms.program.joined(lambda term, _: parts[term.name])
+        solved = [*earlier, SolvedStage(last, forms.program, _run(last, forms, options, start))]
+        return self._judged(solved, options.limits, strict, False), solved
+
+    def finish(self, answer: Answer, *, strict: bool = True, edited: bool = False) -> Solution:
+        """The solution for an answer to `forms`. An edited problem's need not be certified."""
+        last = SolvedStage(self.stages[-1], self.forms().program, answer)
+        return self._judged([*self.earlier(), last], Limits(), strict, edited)
+
+    def _judged(
+        self, solved: list[SolvedStage], limits: Limits, strict: bool, edited: bool
+    ) -> Solution:
+        judged = solved[:-1] if edited else solved
+        failure = first_failure(judged, several=len(solved) > 1)
+        divergence = next(filter(None, (divergence_of(s, limits) for s in judged)), None)
+        doubt = divergence or (None if failure or edited else strain_of(solved))
+        doubts = list(dict.fromkeys(filter(None, [doubt, *map(collinearity_of, solved)])))
+        parts: dict[str, Floats] = {}
+        for each in solved:
+            parts |= _by_name(each.stage.statements, each.answer.at.theta)
+        theta = np.concatenate([np.zeros(0), *(parts[s.name] for s in self.compilation.statements)])
+        predictor = Predictor.of(self.compilation, self._witness, theta)
+        separable = divergence is not None
+        solution, doubts = solution_of(self.compilation, predictor, solved, separable, doubts)
+        solution = replace(solution, edited=edited)
+        message = " ".join(filter(None, [*doubts, failure]))
+        if failure and strict:
+            raise NotCertifiedError(message, solution)
+        if message:
+            warn(message)
+        return solution
+
+    @cached_property
+    def by_default(self) -> tuple[Solution, list[SolvedStage]]:
+        return self.solve(Options())
+
+    @cached_property
+    def allowed_labels(self) -> LabelSets:
+        """The labels that the joint program allows on the target rows."""
+        (solution, solved), joint = self.by_default, self.compilation.joint()
+        *earlier, last = joint.stages(joint.weighted.target)
+        program, before = solved[-1].program, []
+        if last != solved[-1].stage:
+            for stage in earlier:  # the source's, if there is one
+                if stage != solved[0].stage:
+                    solved = Fit(joint.variant(stage.statements), self._witness).by_default[1]
+                before.append(solved[0])
+            program = last.program(before)
+        proba = proba_of(solution, last.sample.table).T
+        with explaining(last, "bounds and worst_case_loss hold all constraints together. "):
+            return allowed_labels(program, proba, is_solution=not self.compilation.overrides)
+
+
+def _by_name(statements: Sequence[Statement], theta: Floats) -> dict[str, Floats]:
+    ends = np.cumsum([statement.layout.size for statement in statements], dtype=np.intp)
+    return {s.name: part for s, part in zip(statements, np.split(theta, ends), strict=False)}
+
+
+def _run(stage: Stage, forms: Forms, options: Options, start: Floats | None = None) -> Answer:
+    program, answer = forms.program, solve_program(forms, options, start)
+    is_done = answer.certified or collinear_entries(program).lost.any()
+    suspect = program.may_be_infeasible and (not is_done or revives(program, answer.at.theta))
+    if suspect and not options.limits.is_late():
+        # If the search is undecided, the solver's own failure is what gets reported.
+        with contextlib.suppress(NotCertifiedError), explaining(stage):
+            raise_any_conflict(program, options.limits.is_late)
+    return answer if is_done else with_fallback(forms, options, answer)

@@ -1,0 +1,135 @@
+"""`given` and `update`: a solution as the prior of the next."""
+
+import pickle
+
+import numpy as np
+import pytest
+from clinic import BANDS, SICK, T, X, problem_with, risk, y
+from helpers import Shifted, patients, raw
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from promised import probability_tolerance
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, logit, softmax
+from sklearn.exceptions import NotFittedError
+
+import maxent_shift as ms
+
+FIRST = problem_with().solve()
+FEW, LABELS = patients(30, 5, older=7)
+
+
+def shifted(risks, mean, weights=None):
+    """The one shift of the logits that gives this mean."""
+
+    def moved(shift):
+        return expit(logit(risks) + shift)
+
+    return moved(brentq(lambda s: np.average(moved(s), weights=weights) - mean, -30, 30))
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.floats(0.001, 0.999), st.booleans())
+def test_a_prevalence_is_one_shift_of_the_logits(share, weighted):
+    weights = 1000 * (T.age.to_numpy() % 4) if weighted else None
+    told = FIRST.given(ms.Expect(SICK, value=share), X_target=T, target_weight=weights)
+    expected = shifted(risk(FIRST), share, weights)
+    assert_allclose(risk(told), expected, atol=probability_tolerance(told))
+
+
+def test_a_subgroups_rate_moves_that_subgroup_alone():
+    women = (T.sex == "F").to_numpy()
+    told = FIRST.given([ms.Expect(SICK, value=0.1, where={"sex": "F"})], X_target=T)
+    expected = risk(FIRST)
+    expected[women] = shifted(expected[women], 0.1)
+    assert_allclose(risk(told), expected, atol=probability_tolerance(told))
+
+
+def test_a_statement_that_holds_already_changes_nothing():
+    told = FIRST.given(ms.Expect(SICK, within=ms.Increasing(), by=BANDS), X_target=T)
+    assert_array_equal(told.predict_proba(X), FIRST.predict_proba(X))
+    assert_array_equal(told.evidence(X), FIRST.evidence(X))
+    assert told.weights is FIRST.weights
+    assert told.certificate.rows == "the target rows"
+
+
+def test_the_shares_of_three_classes_are_iterative_proportional_fitting():
+    data, shares = Shifted(n_classes=3), np.array([0.6, 0.3, 0.1])
+    first = data.compile(ms.Match(raw(), within=ms.Ridge(0.05))).solve()
+    expected = first.predict_proba(data.T)
+    for _ in range(500):
+        expected = softmax(np.log(expected * shares / expected.mean(axis=0)), axis=1)
+    told = first.given(ms.Expect(ms.Intercept(), value=shares), X_target=data.T)
+    assert_allclose(told.predict_proba(data.T), expected, atol=probability_tolerance(told))
+
+
+@pytest.mark.parametrize("labels", [LABELS, np.full(30, "well")])
+def test_an_update_is_a_penalised_recalibration(labels):
+    before, sick = logit(risk(FIRST, FEW).to_numpy()), labels == "sick"
+
+    def loss(theta):
+        logits = before + theta[0] + theta[1] * before
+        return np.logaddexp(0, np.where(sick, -logits, logits)).sum() + theta**2 @ [1, 5]
+
+    shift, slope = minimize(loss, [0, 0], jac="3-point", tol=1e-10).x
+    updated = FIRST.update(FEW.assign(label=labels).iloc[:, ::-1], labels)
+    expected = expit(shift + (1 + slope) * logit(risk(FIRST)))
+    assert_allclose(risk(updated), expected, atol=1e-5)
+    assert_array_equal(updated.evidence(T), FIRST.evidence(T))
+    assert updated.certificate.rows == "the labelled target rows"
+
+
+def test_an_update_takes_weights_and_constraints_of_ones_own():
+    counts = np.arange(30) % 3
+    repeated = np.repeat(np.arange(30), counts)
+    weighted = FIRST.update(FEW, LABELS, sample_weight=counts)
+    assert_allclose(risk(weighted), risk(FIRST.update(FEW.iloc[repeated], LABELS[repeated])))
+    exact = FIRST.update(FEW, LABELS, constraints=[ms.Match(ms.Intercept())])
+    expected = shifted(risk(FIRST, FEW), (LABELS == "sick").mean())
+    assert_allclose(risk(exact, FEW), expected, atol=probability_tolerance(exact))
+
+
+def test_a_long_chain_saves_and_loads_unaided(tmp_path):
+    chain = FIRST
+    for _ in range(12):
+        chain = chain.update(FEW, LABELS).given(ms.Expect(SICK, value=0.4), X_target=T)
+    chain.save(tmp_path / "model")
+    for copy in (ms.load(tmp_path / "model"), pickle.loads(pickle.dumps(chain))):
+        assert_array_equal(copy.predict_proba(X), chain.predict_proba(X))
+        assert str(copy) == str(chain)
+        assert risk(copy.given(ms.Expect(SICK, value=0.2), X_target=T)).mean() == pytest.approx(0.2)
+
+
+def test_a_classifier_gives_a_new_fitted_classifier():
+    model, belief = ms.RobustClassifier(), ms.Expect(SICK, value=0.2)
+    with pytest.raises(NotFittedError):
+        model.given(belief, X_target=T)
+    before = model.fit(X, y, X_target=T).predict_proba(T)
+    told = model.given(belief, X_target=T)
+    assert_allclose(told.predict_proba(T)[:, 0], shifted(before[:, 0], 0.2), atol=1e-5)
+    assert_array_equal(risk(model.update(FEW, LABELS)), risk(model.solution_.update(FEW, LABELS)))
+    assert_array_equal(model.predict_proba(T), before)
+
+    model.spec_.constraints.append(belief)
+    refitted = ms.RobustClassifier(model.spec_).fit(X, y, X_target=T)
+    assert_allclose(refitted.predict_proba(T), told.predict_proba(T), atol=1e-4)
+    assert belief not in told.spec_.constraints
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: FIRST.given([], X_target=T), "needs a constraint"),
+        (lambda: FIRST.given(ms.Match(ms.Intercept()), X_target=T), "use update"),
+        (lambda: FIRST.given(ms.Expect(SICK, value=0.2), X_target=None), "X_target="),
+        (lambda: FIRST.given(ms.Expect(SICK, value=0.2), X_target=T[["age"]]), "X_target lacks"),
+        (lambda: FIRST.given(ms.Expect(SICK, value=1.2), X_target=T), "cannot hold"),
+        (lambda: FIRST.update(FEW, LABELS, constraints=ms.Expect(SICK, value=0.2)), "use given"),
+        (lambda: FIRST.update(FEW, np.full(30, "Sick")), "'Sick', which has probability 0"),
+        (lambda: FIRST.update(FEW, LABELS[:5]), "30 rows"),
+    ],
+)
+def test_a_bad_revision_names_its_cause(call, message):
+    with pytest.raises(ms.MaxentShiftError, match=message):
+        call()
