@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from clinic import BANDS, SICK, T, X, problem_with, risk, y
 from helpers import Shifted, patients, raw
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from promised import probability_tolerance
 from scipy.optimize import brentq, minimize
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, rel_entr, softmax
 from sklearn.exceptions import NotFittedError
 
 import maxent_shift as ms
@@ -44,6 +45,18 @@ def test_a_subgroups_rate_moves_that_subgroup_alone():
     expected = risk(FIRST)
     expected[women] = shifted(expected[women], 0.1)
     assert_allclose(risk(told), expected, atol=probability_tolerance(told))
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.floats(0, 0.1))
+def test_what_is_true_of_the_labels_never_raises_their_log_loss(seed, radius):
+    rows, labels = patients(60, seed, older=10)
+    sick = pd.Series(labels == "sick")
+    rates = sick.groupby(rows.region).mean().clip(0.01, 0.99)
+    belief = ms.Expect(SICK, value=rates, by="region", within=ms.Ball(radius + 0.02))
+    before, after = (s.predict_proba(rows) for s in (FIRST, FIRST.given(belief, X_target=rows)))
+    gain = np.log(after / before)[np.arange(60), 1 - sick].mean()
+    assert gain >= rel_entr(after, before).sum(axis=1).mean() - 1e-6
 
 
 def test_a_statement_that_holds_already_changes_nothing():
