@@ -28,6 +28,7 @@ nav:
   - Use:
       - tutorial.md
       - cookbook.md
+      - penalties.md
       - classifier.md
       - diagnostics.md
       - weighting.md

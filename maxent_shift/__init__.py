@@ -47,6 +47,7 @@ from ._sets.box import Box, SamplingError
 from ._sets.exact import Exact
 from ._sets.orders import Decreasing, Increasing
 from ._sets.ridge import Ridge
+from ._sets.sign import Sign
 from ._solve.certificate import Certificate
 from ._solve.history import History
 from ._weighting.base import BaseWeighting
@@ -127,6 +128,7 @@ __all__ = [
     "Selection",
     "ShiftScorer",
     "ShiftWarning",
+    "Sign",
     "Solution",
     "SolverComparison",
     "Source",

@@ -13,13 +13,17 @@ from .._populations.base import BasePopulation
 from .._populations.from_ratio import Target
 from .._results.solution import proba_of, read_rows
 from .._results.studies import Comparison
-from .._sets.base import BaseSet, numeric_set, takes_value
+from .._sets.base import BaseSet, for_match_only, numeric_set, takes_value
 from .._sets.layout import Layout
 from .._sets.ridge import Ridge
 from .._weighting.base import BaseWeighting
 from .spec import Spec
 
 _AGREEMENT = 1e-3
+_ABOUT_SETS = (
+    "\nA set alone is tried on three moments of the first three columns. If it needs others, pass "
+    "the Match or Expect that uses it."
+)
 
 
 def check_declaration(
@@ -51,7 +55,8 @@ def check_declaration(
         with unheard():
             return _check(_spec_around(declaration, y), X, y, X if X_target is None else X_target)
     except MaxentShiftError as error:
-        raise SpecError(f"{declaration!r} fails the check. {error}") from error
+        hint = _ABOUT_SETS * isinstance(declaration, BaseSet)
+        raise SpecError(f"{declaration!r} fails the check. {error}{hint}") from error
 
 
 def _spec_around(declaration: Any, y: Any) -> Spec:
@@ -67,14 +72,12 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
     if isinstance(declaration, Match):
         return Spec([declaration])
     if isinstance(declaration, BaseSet):
-        # As an Expect, the set need not contain 0. Thirds of the rows give three free means.
-        label = Label(np.unique(np.asarray(y))[-1])
-        value = 0.5 if takes_value(declaration) else None
-        if _contains_zero(declaration):
+        if for_match_only(declaration) or _contains_zero(declaration):
             return Spec([Match(Linear([0, 1, 2]), within=declaration)])
-        declaration = Expect(
-            label, value=value, within=declaration, by=Bins(0, [None, -0.2, 0.7, None])
-        )
+        # As an Expect, the set need not contain 0. Thirds of the rows give three free means.
+        label, thirds = Label(np.unique(np.asarray(y))[-1]), Bins(0, [None, -0.2, 0.7, None])
+        value = 0.5 if takes_value(declaration) else None
+        declaration = Expect(label, value=value, within=declaration, by=thirds)
     if isinstance(declaration, Expect):
         return Spec([Match(usual, within=loose), declaration])
     raise SpecError(

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._base.arrays import Name
 from .._base.checks import require
@@ -15,6 +15,8 @@ from .._sets.base import BaseSet, for_match_only, takes_value
 from .._sets.exact import Exact
 from .groups import Bins
 
+Where: TypeAlias = Callable[[Any], Any] | Mapping[Any, Any] | None
+
 
 class Match(Declaration):
     """The model's moments match those of the labelled sample.
@@ -23,6 +25,8 @@ class Match(Declaration):
         features: The statistics to match.
         within: The set for model less sample. It must contain 0. None means `Exact()`.
         over: The population for which they are trusted to hold. None means `Source()`.
+        where: The rows that it is about, as for `Expect`. On any other row, new ones too, the
+            features count as 0. Moments are still averaged over the whole sample.
         name: Its key in results and grid searches. By default `match0`, `match1`, by position.
     """
 
@@ -32,11 +36,13 @@ class Match(Declaration):
         *,
         within: BaseSet | None = None,
         over: BasePopulation | None = None,
+        where: Where = None,
         name: str | None = None,
     ) -> None:
         self.features = features
         self.within = within
         self.over = over
+        self.where = where
         self.name = name
 
 
@@ -65,7 +71,7 @@ class Expect(Declaration):
         value: Any = None,
         within: BaseSet | None = None,
         over: BasePopulation | None = None,
-        where: Callable[[Any], Any] | Mapping[Any, Any] | None = None,
+        where: Where = None,
         by: Name | Bins | None = None,
         name: str | None = None,
     ) -> None:

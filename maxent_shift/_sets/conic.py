@@ -14,6 +14,7 @@ from .._base.arrays import Floats
 from .._base.conic import solve_small
 from .._base.declaration import describe
 from .._base.errors import SpecError
+from .._data.calling import call_user
 from .formulas import Formulas
 from .layout import Residual
 from .numeric import NumericSet
@@ -71,7 +72,8 @@ class ConicSet(NumericSet):
                 "residual alone."
             )
         # The rest of a domain always holds, as `abs(e) >= 0` does under a power.
-        limits += [each for each in cost.domain if each.variables() and each.is_dcp()]
+        domain = call_user(lambda: list(cost.domain), f"Reading the domain of {title}")
+        limits += [each for each in domain if each.variables() and each.is_dcp()]
         return cls(title, residual.layout.unit, residual, cost, limits)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -18,6 +18,7 @@ from maxent_shift._sets.layout import Layout
 
 DATA = Shifted(n=60)
 BELIEF = ms.Expect(ms.Label(1), value=0.6)
+THREE = Layout(3, ("",), np.ones(3), None)
 COLUMNS = with_ones(DATA.X) * DATA.ratio(DATA.X)[:, None]
 
 
@@ -79,6 +80,26 @@ def test_a_penalty_on_a_stated_mean_reproduces_ridge():
 @pytest.mark.parametrize("pay", [huber, elastic_net, barrier])
 def test_a_penalty_solves_the_program_written_by_hand(pay, way):
     assert_solves(compiled(ms.Penalty(pay)).solve(**way), pay)
+
+
+SPREAD = np.array([[2, 0.5, 0], [0.5, 1, 0], [0, 0, 3]]) / 20
+
+
+@pytest.mark.parametrize(
+    ("pay", "conjugate"),
+    [
+        (lambda e: 0.6 * cp.norm1(e), lambda t: 0),
+        (lambda e: cp.sum(cp.huber(e, 0.06)) / 0.2, lambda t: 0.05 * t @ t),
+        (
+            lambda e: cp.sum_squares(cp.pos(cp.abs(e) - 0.03)) / 0.2,
+            lambda t: 0.03 * np.abs(t).sum() + 0.05 * t @ t,
+        ),
+        (lambda e: cp.matrix_frac(e, SPREAD) / 2, lambda t: t @ SPREAD @ t / 2),
+    ],
+)
+def test_the_dual_pays_the_conjugate(pay, conjugate):
+    theta, numeric = np.array([0.5, -0.2, 0]), numeric_set(ms.Penalty(pay), THREE)
+    assert numeric.dual_term(-theta, np.zeros(3)) == pytest.approx(conjugate(theta), abs=1e-7)
 
 
 def test_a_penalty_with_nothing_to_charge_leaves_theta_at_zero():

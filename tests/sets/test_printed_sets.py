@@ -26,6 +26,7 @@ def formulas(within):
         (ms.Ridge(0.1), ";||e||^2 / 0.2;0.05 * ||theta||^2;"),
         (ms.Ridge(2, towards=-1), ";(||e||^2 / 4 - sum(-1 * e));1 * ||theta + 1||^2;"),
         (ms.Ridge([2, 4, 6]), ";sum(e^2 / [4, 8, 12]);sum([1, 2, 3] * theta^2);"),
+        (ms.Sign(-1), "e <= 0;;;theta <= 0"),
         (ms.Increasing(), "diff(e) >= 0;;;cumsum(theta) <= 0, sum(theta) = 0"),
         (ms.Convex(lambda e: [cp.norm(e) <= 1]), "e in S;;sigma(-theta);"),
         (ms.Penalty(cp.norm1), ";g(e);g^*(-theta);"),
