@@ -130,16 +130,22 @@ def _within(column, group):
     return column.between(*group, inclusive="left") if isinstance(group, tuple) else column == group
 
 
-def _by_preference(task, X, rng):
-    """The log odds of being labelled add up over the columns, with deviation `task.bias`."""
+def preference(X, rng):
+    """A random score that adds up over the columns, with mean 0 and deviation 1."""
     liking = np.zeros(len(X))
-    for _, column in X.drop(columns=list(task.hidden)).items():
+    for _, column in X.items():
         if pd.api.types.is_numeric_dtype(column):
             liking += rng.normal() * 12**0.5 * column.rank(pct=True).fillna(0.5).to_numpy()
         else:
             levels, codes = np.unique(column.fillna("?").to_numpy(str), return_inverse=True)
             liking += rng.normal(size=len(levels))[codes]
+    return (liking - liking.mean()) / liking.std()
+
+
+def _by_preference(task, X, rng):
+    """The log odds of being labelled have deviation `task.bias`."""
+    liking = preference(X.drop(columns=list(task.hidden)), rng)
     shuffled = rng.permutation(len(X))
     target, rest = np.split(shuffled, [min(TARGET_ROWS, 2 * len(X) // 5)])
-    odds = np.exp(task.bias * (liking[rest] - liking.mean()) / liking.std())
+    odds = np.exp(task.bias * liking[rest])
     return rng.choice(rest, task.rows, replace=False, p=odds / odds.sum()), target

@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from ._analysis.bounds import Bounds, WorstCaseLoss
+from ._analysis.estimate import Estimate, estimate_mean
 from ._api.checking import check_declaration
 from ._api.expressions import Expressions
 from ._api.problem import Problem
@@ -89,6 +90,7 @@ __all__ = [
     "Discriminator",
     "Effect",
     "EntropyBalance",
+    "Estimate",
     "Exact",
     "Expect",
     "Expressions",
@@ -142,6 +144,7 @@ __all__ = [
     "WorstCaseLoss",
     "check_declaration",
     "compare",
+    "estimate_mean",
     "load",
     "shift_scorer",
 ]

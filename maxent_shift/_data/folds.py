@@ -91,7 +91,7 @@ def _held_out_shares(rows: Ints, labels: Ints, counts: Floats, n_folds: int, see
 
 def _given_splits(cv: Any, samples: Samples) -> tuple[list[Floats], list[Floats]]:
     """A splitter sees the rows as they were passed, with those of zero weight."""
-    n_rows, kept = samples.given.n_rows, slice(None) if samples.kept is None else samples.kept
+    n_rows, kept = samples.given.n_rows, samples.kept_rows
     labels = np.zeros(n_rows, dtype=np.intp)
     labels[kept] = samples.labels.codes
 

@@ -190,3 +190,16 @@ def read_vector(values: Any, n_rows: int, what: str, rows: str = "X") -> np.ndar
             f"{rows} has {n_rows} rows but {what} has {len(array)}. Pass one value a row."
         )
     return array
+
+
+def real_numbers(y: np.ndarray, remedy: str) -> Floats:
+    """A numeric outcome. `remedy` is for one that is not."""
+    if y.dtype.kind == "c":
+        raise DataError("Complex data not supported in y. Pass real numbers.")
+    try:
+        values = y.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"y must hold numbers: {error}. {remedy}") from error
+    if not np.isfinite(values).all():
+        raise DataError("y has missing (NaN) or infinite values. Drop those rows.")
+    return values

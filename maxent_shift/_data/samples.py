@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints, Name
+from .._base.arrays import Floats, Ints, Name, RowIndex
 from .._base.errors import DataError
 from .borrowed import Borrowed
 from .column import Categories, is_gap
@@ -54,6 +54,10 @@ class Samples:
         if self.target_design is not None:
             return self.target_design
         return np.ones(0 if self.target is None else self.target.n_rows)
+
+    @property
+    def kept_rows(self) -> RowIndex:
+        return slice(None) if self.kept is None else self.kept
 
     @property
     def frequencies(self) -> Floats:

@@ -17,6 +17,7 @@ from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
 from .._data.calling import call_user
 from .._data.native import as_array
+from .._data.reading import real_numbers
 from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
 from .._data.user_estimators import (
@@ -133,13 +134,4 @@ def _outcomes(y: Any, samples: Samples) -> Floats:
     """A regressor's y, on the rows that have weight."""
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass it.")
-    values = on_kept_rows(samples, as_array(y))
-    if values.dtype.kind == "c":
-        raise DataError("Complex data not supported in y. Pass real numbers.")
-    try:
-        values = values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"y must hold numbers for a regressor: {error}") from error
-    if not np.isfinite(values).all():
-        raise DataError("y has missing (NaN) or infinite values. Drop those rows.")
-    return values
+    return real_numbers(on_kept_rows(samples, as_array(y)), "For labels, use a classifier.")

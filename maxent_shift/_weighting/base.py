@@ -132,7 +132,7 @@ class BaseWeighting(Declaration):
             design_weight=design_weight,
             target_weight=target_weight,
         )
-        kept = slice(None) if samples.kept is None else samples.kept
+        kept = samples.kept_rows
         known = self._row_weights.look_up(X, kept) if self._ratio.model is None else None
         weights = np.exp(-self._ratio(table.take(kept))) if known is None else known
         return measure_balance(samples, weights)

@@ -7,12 +7,13 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.blocks import map_blocks, row_blocks
-from .._base.errors import NotCertifiedError
+from .._base.errors import NotCertifiedError, SpecError
 from .._base.records import record
 from .._data.encoder import Encoder
 from .._data.numeric import Numeric, stack_numeric
 from .._data.samples import Samples
 from .._data.table import Table
+from .._features.base import BaseFeature
 from .._outcomes.classes import Classes
 from .._program.design import ConstraintColumns, Piece, lay_out
 from .._program.program import Program, Term, Totals
@@ -23,8 +24,9 @@ from .._solve.limits import Limits
 from .._solve.newton import solve_newton
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .calibrated import fit_calibrated
+from .features import ExponentialTilt, fit_row_features, pooled_values
 from .gaps import compared_columns
-from .ratio import RatioModel
+from .ratio import RatioModel, UnitRatio
 
 
 @record("linear_ratio")
@@ -47,6 +49,7 @@ class Discriminator(BuiltInWeighting):
     Args:
         classifier: Any scikit-learn classifier, which is then calibrated on held-out folds. None
             is logistic regression at C = 1 on standardised numbers and one-hot categories.
+        features: What that logistic regression reads instead, such as `Linear() + Ranks()`.
         random_state: Seeds the folds, and a classifier that has no seed of its own.
     """
 
@@ -54,15 +57,19 @@ class Discriminator(BuiltInWeighting):
         self,
         classifier: Any = None,
         *,
+        features: BaseFeature | None = None,
         random_state: int = 0,
         temper: float = 1.0,
         clip: Clip = DEFAULT_CLIP,
     ) -> None:
         super().__init__(temper=temper, clip=clip)
         self.classifier = classifier
+        self.features = features
         self.random_state = random_state
 
     def _estimate(self, samples: Samples) -> RatioModel:
+        if self.features is not None:
+            return self._on_features(samples)
         if self.classifier is not None:
             return fit_calibrated(self, samples)
         target = samples.required_target("Discriminator")
@@ -72,6 +79,15 @@ class Discriminator(BuiltInWeighting):
         values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
         theta = _balanced_logistic(values, samples.weights, samples.target_weights)
         return LinearRatio(encoder, theta[1:], float(theta[0]))
+
+    def _on_features(self, samples: Samples) -> RatioModel:
+        if self.classifier is not None:
+            raise SpecError("Discriminator takes a classifier or features, not both. Drop one.")
+        features = fit_row_features(self.features, samples, "Discriminator")
+        if not (values := pooled_values(features, samples)).width:
+            return UnitRatio()
+        theta = _balanced_logistic(values, samples.weights, samples.target_weights)
+        return ExponentialTilt(features, np.zeros(values.width), -theta[1:], float(theta[0]))
 
 
 def _balanced_logistic(values: Numeric, source_counts: Floats, target_counts: Floats) -> Floats:

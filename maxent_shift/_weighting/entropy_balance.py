@@ -1,25 +1,20 @@
 """Entropy balancing: the most even weights that give the source the target's feature means."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from .._base.arrays import Bools, Floats
-from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
-from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, listed, warn
-from .._base.records import record
-from .._data.calling import check_row_by_row
 from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
-from .._data.table import Table
-from .._features.base import BaseFeature, FittedFeature, fit_feature
+from .._features.base import BaseFeature, FittedFeature
 from .._features.linear import Linear
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .collinear import separating_basis
-from .gaps import compared_columns, emptied, observed_values
+from .features import ExponentialTilt, dense_values, fit_row_features
+from .gaps import observed_values
 from .pooled import Pooled
 from .raking import rake
 from .ratio import RatioModel, UnitRatio
@@ -27,24 +22,6 @@ from .tilt import VISIBLE, Tilt, check_size
 
 _PENALTIES = 10.0 ** np.arange(1, -3.1, -0.5)
 _TUNING_ROWS = 5_000
-
-
-@record("exponential_tilt")
-@dataclass(frozen=True, eq=False)
-class ExponentialTilt:
-    """The log importance weight is `(features - centre) @ coefficients - offset`."""
-
-    features: tuple[FittedFeature, ...]
-    centre: Floats
-    coefficients: Floats
-    offset: float
-
-    def log_source_over_target(self, table: Table) -> Floats:
-        parts = [
-            (_values(self.features, table.take(rows)) - self.centre) @ self.coefficients
-            for rows in row_blocks(table.n_rows, len(self.centre))
-        ]
-        return self.offset - np.concatenate(parts)
 
 
 class EntropyBalance(BuiltInWeighting):
@@ -93,14 +70,20 @@ class EntropyBalance(BuiltInWeighting):
             if not penalty:
                 self._warn_if_undone(dual, [name for m in raked.margins for name in m.names])
             return raked
-        pooled, features = Pooled(samples, self, every_column=True), self._fit_features(samples)
+        pooled, declared = Pooled(samples, self, every_column=True), self.features
+        features = fit_row_features(
+            Linear() if declared is None else declared, samples, pooled.asker
+        )
         first = samples.source.take(slice(1))
         names = [name for f in features for name in f.names(f.values(first).width)]
-        values, counts = _checked_values(features, len(names), pooled), pooled.counts
-        observed = None
+        check_size(pooled.table.n_rows, len(names))
+        values, counts, observed = np.empty((pooled.table.n_rows, len(names))), pooled.counts, None
+        # A user's function must see the rows as they were passed, so the pooled table will not do.
+        values[pooled.target_rows] = dense_values(features, samples.required_target(pooled.asker))
+        values[pooled.source_rows] = dense_values(features, samples.source)
         centre, spread = array_mean_and_deviation(values, counts.mixture)
         if pooled.table.missing_cells():
-            observed = observed_values(partial(_values, features), pooled.table, values)
+            observed = observed_values(partial(dense_values, features), pooled.table, values)
             spread *= (counts.source @ observed > 0) & (counts.target @ observed > 0)
         if not spread.any():
             return UnitRatio()
@@ -132,24 +115,6 @@ class EntropyBalance(BuiltInWeighting):
         point = dual.point if basis is None else basis @ dual.point
         return ExponentialTilt(features, centre, point / spread, dual.log_normaliser())
 
-    def _fit_features(self, samples: Samples) -> tuple[FittedFeature, ...]:
-        features = Linear() if self.features is None else self.features
-        if not isinstance(features, BaseFeature):
-            raise SpecError(
-                "EntropyBalance: features must be a feature such as Linear(['age']) or Moments(2), "
-                f"not {describe(features)}. Wrap a function in Feature(fn)."
-            )
-        if empty := set(samples.source.names) - set(compared_columns(samples)):
-            target = emptied(samples.required_target("EntropyBalance"), empty)
-            samples = replace(samples, source=emptied(samples.source, empty), target=target)
-        fitted = fit_feature(features, samples)
-        if not all(feature.crossed for feature in fitted):
-            raise SpecError(
-                "EntropyBalance: the target rows have no labels, so Label and JointFeature cannot "
-                "be balanced. Use features of the rows alone."
-            )
-        return fitted
-
     def _warn_if_undone(self, dual: Tilt, names: list[str]) -> None:
         exact = dual.log_weights()
         used = -self._unfitted_ratio().bounded(-exact)
@@ -173,10 +138,6 @@ class EntropyBalance(BuiltInWeighting):
         return float(_PENALTIES[np.argmin(losses.round(9))])
 
 
-def _values(features: tuple[FittedFeature, ...], table: Table) -> Floats:
-    return np.hstack([feature.values(table).dense() for feature in features])
-
-
 def _raw_offsets(features: tuple[FittedFeature, ...], names: list[str]) -> list[float]:
     """The means that encoding took off, in deviations. A derived feature gets the largest."""
     found: dict[str, float] = {}
@@ -185,16 +146,3 @@ def _raw_offsets(features: tuple[FittedFeature, ...], names: list[str]) -> list[
         found.update(zip(encoder.names, offsets, strict=True))
     largest = max(found.values(), default=0.0)
     return [found.get(name, largest) for name in names]
-
-
-def _checked_values(features: tuple[FittedFeature, ...], width: int, pooled: Pooled) -> Floats:
-    """The features of the distinct rows."""
-    check_size(pooled.table.n_rows, width)
-    # A user's function must see the rows as they were passed, so the pooled table will not do.
-    values, evaluate = np.empty((pooled.table.n_rows, width)), partial(_values, features)
-    source, target = pooled.samples.source, pooled.samples.required_target("EntropyBalance")
-    for table, rows in ((target, pooled.target_rows), (source, pooled.source_rows)):
-        values[rows] = found = evaluate(table)
-        if any(feature.from_user for feature in features):
-            check_row_by_row(evaluate, table, found, "EntropyBalance's feature")
-    return values

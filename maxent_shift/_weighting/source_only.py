@@ -59,7 +59,7 @@ class RowWeights:
 def on_given_rows(samples: Samples, values: Floats) -> Floats:
     """The source rows' values, with 0 for each row that was passed with no weight."""
     full = np.zeros(samples.given.n_rows)
-    full[slice(None) if samples.kept is None else samples.kept] = values
+    full[samples.kept_rows] = values
     return full
 
 
@@ -67,7 +67,7 @@ def on_kept_rows(samples: Samples, y: np.ndarray) -> np.ndarray:
     """The way back, for a y that is not read as labels."""
     if y.shape[:1] != (n_rows := samples.given.n_rows,):
         raise DataError(f"X has {n_rows} rows but y has shape {y.shape}. Pass one a row.")
-    return y if samples.kept is None else y[samples.kept]
+    return y[samples.kept_rows]
 
 
 def _ranks(known: Table, other: Table) -> tuple[Ints, Ints]:

@@ -262,3 +262,12 @@ def test_calibration_refuses_a_regressor_and_a_single_row():
         ms.Discriminator(Ridge()).fit(X, X_target=T)
     with pytest.raises(ms.DataError, match="so few"):
         ms.Discriminator(GaussianNB()).fit(X, X_target=T[:1])
+
+
+def test_a_discriminator_on_features_is_logistic_regression_on_their_values():
+    rng = np.random.default_rng(0)
+    source, target = rng.normal(size=(200, 2)), rng.normal(0, 0.6, size=(200, 2))
+    scheme = ms.Discriminator(features=ms.Feature(np.square)).fit(source, X_target=target)
+    both, is_source = np.vstack([source, target]) ** 2, np.arange(400) < 200
+    odds = np.exp(LogisticRegression(tol=1e-10).fit(both, is_source).decision_function(both))
+    assert_allclose(scheme.source_over_target(target), odds[200:], rtol=1e-4)
