@@ -7,6 +7,7 @@ from ._analysis.bounds import Bounds, WorstCaseLoss
 from ._analysis.estimate import Estimate, estimate_mean
 from ._api.checking import check_declaration
 from ._api.expressions import Expressions
+from ._api.mathematics import Mathematics
 from ._api.problem import Problem
 from ._api.solvers import SolverComparison
 from ._api.spec import Spec
@@ -38,10 +39,11 @@ from ._features.transformed import Transformed
 from ._populations.base import BasePopulation
 from ._populations.from_ratio import Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
+from ._results.paths import Path
 from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
 from ._results.specs import SpecComparison, compare
-from ._results.studies import Comparison, Effect, Influence, Path
+from ._results.studies import Comparison, Effect, Influence
 from ._sets.ball import Ball
 from ._sets.base import BaseSet, Convex, Penalty
 from ._sets.box import Box, SamplingError
@@ -113,6 +115,7 @@ __all__ = [
     "Linear",
     "Margins",
     "Match",
+    "Mathematics",
     "MaxentShiftError",
     "Moments",
     "NaiveProduct",

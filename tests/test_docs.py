@@ -22,6 +22,7 @@ EXAMPLES = {
     "quickstart.py": "Certificate: certified",
     "analyst_loop.py": "'prevalence', 'elderly' cannot hold together",
     "new_assumption.py": "Binding",
+    "edited_primal.py": "edited: True",
     "reproduce_rba.py": "bits",
     "reproduce_iwsvm.py": "IWSVM",
 }
@@ -42,9 +43,9 @@ def test_a_pages_blocks_run_in_order(page, capsys):
     for block in BLOCK.findall(text):
         exec(compile(block, page.name, "exec"), namespace)
     assert namespace["ms"] is ms
-    if page.name == "README.md":
-        shown = re.search(r"^```text\n(.*?)^```", text, re.DOTALL | re.MULTILINE)[1]
-        assert capsys.readouterr().out == shown
+    if page.name in ("README.md", "compiler.md"):  # their text blocks are all that they print
+        shown = re.findall(r"^```text\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+        assert capsys.readouterr().out == "".join(shown)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

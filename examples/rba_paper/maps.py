@@ -15,9 +15,9 @@ from scipy import stats
 import maxent_shift as ms
 from maxent_shift.datasets import ShiftedSample, shifted_gaussians
 
-from .methods import METHODS, ROBUST
+from .methods import METHODS
 from .output import save
-from .synthetic import FRACTIONS, SETTINGS, fit, part_way
+from .synthetic import FRACTIONS, SETTINGS, fit, generalizing, part_way
 
 _LIMITS = {"moved": ((-4, 5.5), (-4, 5.5)), "wider": ((-5.5, 5.5), (-5.5, 5.5))}
 _NAMED_WEIGHTS = 3
@@ -34,15 +34,15 @@ class Panel:
 def draw_all(out: Path) -> None:
     moved, another = (shifted_gaussians("moved", random_state=seed) for seed in (0, 1))
     wider = shifted_gaussians("wider")
-    generalizing = [
-        Panel(f"generalizing {f:.0%} of the way", fit(ROBUST, moved, 2, f), part_way(moved, f))
-        for f in FRACTIONS
+    dial = [
+        Panel(f"generalizing {fraction:.0%} of the way", solution, part_way(moved, fraction))
+        for fraction, solution in zip(FRACTIONS, generalizing(moved), strict=True)
     ]
     figures = {
         1: _heaviest_rows(),
         2: _maps(wider, "wider", _compared(wider, 1)),
         3: _maps(moved, "moved", _compared(moved, 1, 2)),
-        4: _maps(moved, "moved", generalizing),
+        4: _maps(moved, "moved", dial),
         6: _maps(moved, "moved", _compared(moved, 4)),
         7: _maps(another, "moved", _compared(another, 1, 2)),
     }

@@ -15,11 +15,10 @@ def compile_method(
     sample: ShiftedSample,
     features: ms.BaseFeature,
     within: ms.BaseSet,
-    over: ms.BasePopulation | None = None,
 ) -> ms.Problem:
     """Logistic regression ignores the shift, and reweighting trusts it (Theorem 3)."""
     weighting = ms.NoShift() if method == LOGISTIC else sample.weighting
-    over = ms.Target() if method == REWEIGHTED else over
+    over = ms.Target() if method == REWEIGHTED else ms.Source()
     match = ms.Match(features, within=within, over=over, name="moments")
     return ms.Spec([match], weighting=weighting).compile(sample.X, sample.y)
 

@@ -20,11 +20,19 @@ FRACTIONS = (0.25, 0.5, 0.75)
 _RADIUS = 0.02
 
 
-def fit(method: str, sample: ShiftedSample, order: int, fraction: float = 0.0) -> ms.Solution:
-    """With a fraction, the moments generalize to the Gaussian that far towards the target."""
-    over = ms.Generalization(part_way(sample, fraction)) if fraction else None
+def fit(method: str, sample: ShiftedSample, order: int) -> ms.Solution:
+    return _compiled(method, sample, order).solve()
+
+
+def generalizing(sample: ShiftedSample) -> ms.Path:
+    """Figure 4: the moments generalize to Gaussians ever further towards the target."""
+    populations = [ms.Generalization(part_way(sample, fraction)) for fraction in FRACTIONS]
+    return _compiled(ROBUST, sample, 2).path("moments", populations=populations)
+
+
+def _compiled(method: str, sample: ShiftedSample, order: int) -> ms.Problem:
     features = ms.Intercept() + ms.Moments(order, mixed=True)
-    return compile_method(method, sample, features, ms.Ball(_RADIUS), over).solve()
+    return compile_method(method, sample, features, ms.Ball(_RADIUS))
 
 
 def part_way(sample: ShiftedSample, fraction: float) -> object:
@@ -46,10 +54,13 @@ def print_measures(runs: int) -> None:
     cases: list[tuple[Setting, int, str, float]] = [("wider", 1, m, 0.0) for m in METHODS]
     cases += [("moved", order, m, 0.0) for order in (1, 2, 4) for m in METHODS]
     cases += [("moved", 2, ROBUST, fraction) for fraction in FRACTIONS]
-    rows, predictions = [], {}
+    rows, predictions, paths = [], {}, list(map(generalizing, samples["moved"]))
     for setting, order, method, fraction in cases:
         drawn = samples[setting]
-        solutions = [fit(method, sample, order, fraction) for sample in drawn]
+        if fraction:
+            solutions = [path[FRACTIONS.index(fraction)] for path in paths]
+        else:
+            solutions = [fit(method, sample, order) for sample in drawn]
         # Every run predicts for the same rows, so that the runs can be compared row by row.
         proba = np.array([solution.predict_proba(drawn[0].X_target) for solution in solutions])
         predictions[setting, order, method, fraction] = proba[..., 1]

@@ -1,6 +1,5 @@
 """A spec compiled against samples."""
 
-import numbers
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal
@@ -9,30 +8,33 @@ import numpy as np
 
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag
-from .._base.errors import MaxentShiftError, SpecError, listed
+from .._base.errors import SpecError
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
-from .._compile.statements import Statement
 from .._features.base import BaseFeature
+from .._populations.base import BasePopulation
 from .._results.fit import Fit
+from .._results.paths import Path, trace_path
 from .._results.probes import Witness
 from .._results.solution import Solution, proba_of
-from .._results.studies import Comparison, Influence, Path, effect_of
-from .._sets.base import BaseSet, resized
+from .._results.studies import Comparison, Influence, influence_in
+from .._sets.base import BaseSet
 from .._sets.conic import values_of
-from .._solve.driver import Options, read_options
+from .._solve.driver import read_options
 from .._solve.limits import Limits
 from .._weighting.base import BaseWeighting, fitted_copy
+from .answers import solution_from
 from .expressions import Expressions
+from .mathematics import Mathematics, mathematics_of
 from .solvers import SolverComparison, compare_solvers
 
 
 class Problem(Printable):
     """The result of `Spec.compile`.
 
-    With a statement about the target, the other constraints are first solved on the source rows,
-    and `primal` and `dual` are the second step, on the target rows.
+    A statement about other rows than the source's is solved in a later stage, on those rows.
+    `primal`, `dual` and `expressions` are the last stage's.
     """
 
     def __init__(self, compilation: Compilation, weighting: BaseWeighting) -> None:
@@ -124,6 +126,33 @@ class Problem(Printable):
         self._witness.check()
         return self._fit.solve(options, strict=strict)[0]
 
+    @leaving_no_trace
+    def solution_from(self, answer: Any, *, strict: bool = True) -> Solution:
+        """The solution that predicts what your own solver, or your edit of a form, found.
+
+        The certificate is always the original program's. An edited problem's solution is marked
+        as `edited`, and need not pass it.
+
+        Args:
+            answer: A theta, flat or as a dict by constraint. Or a solved `cvxpy.Problem`: `primal`,
+                `dual`, or one that is built from them or from `expressions`.
+            strict: Raise on an uncertified result, or on an edited problem whose solver stopped
+                at a limit. False returns it with a warning.
+
+        Raises:
+            SpecError: No theta gives the edited problem's predictions.
+            NotCertifiedError: The result fails the certificate. The error carries it.
+        """
+        self._witness.check()
+        return solution_from(self._fit, answer, check_flag("solution_from", "strict", strict))
+
+    @leaving_no_trace
+    def math(self) -> Mathematics:
+        """Each stage's primal and dual as formulas. It solves the stages before the last."""
+        fit = self._fit
+        programs = [*(solved.program for solved in fit.earlier()), fit.forms().program]
+        return mathematics_of(fit.stages, programs)
+
     def compare(self, *, solver: str | None = None) -> Comparison:
         """Solve the primal and the dual apart, unpolished. An uncertified side gives a warning."""
         if str(solver).upper() in ("NEWTON", "GRADIENT"):
@@ -182,49 +211,31 @@ class Problem(Printable):
         return worst_case_loss(self._fit.allowed_labels, proba)
 
     @leaving_no_trace
-    def path(self, name: str, sets: Iterable[BaseSet | float]) -> Path:
-        """Solutions as one constraint's set changes. Each solve starts from the one before.
+    def path(
+        self,
+        name: str,
+        sets: Iterable[BaseSet | float] | None = None,
+        *,
+        values: Iterable[Any] | None = None,
+        populations: Iterable[BasePopulation | float] | None = None,
+    ) -> Path:
+        """Solutions as one constraint's set, value or population changes. Nothing else is refitted.
 
         Args:
             name: The constraint.
             sets: Sets, or numbers that stand for its `Ball`'s radius or its `Ridge`'s strength.
+            values: Or stated means, for an `Expect`.
+            populations: Or what it is `over`. A number stands for `Between(number)`.
         """
-        statements = {statement.name: statement for statement in self._compilation.statements}
-        if not isinstance(name, str) or name not in statements:
-            raise SpecError(
-                f"No constraint is named {name!r}. Choose from {listed(list(statements))}."
-            )
-        if not np.iterable(sets):
-            raise SpecError(f"path takes a list of sets or of numbers, not {sets!r}.")
-        changing, fit = statements[name], self._fit
-        with blaming(name):
-            chosen = tuple(_as_set(changing, item) for item in sets)
-            versions = [changing.with_set(within) for within in chosen]
-        solutions: list[Solution] = []
-        for within, version in zip(chosen, versions, strict=True):
-            fit = fit.variant({**statements, name: version}.values())
-            try:
-                start = solutions[-1].theta if solutions else None
-                solutions.append(fit.solve(Options(), start=start)[0])
-            except MaxentShiftError as error:
-                error.args = (f"With {name!r} within {within!r}: {error}",)
-                raise
-        return Path(name, chosen, tuple(solutions))
+        self._witness.check()
+        offered = {"sets": sets, "values": values, "populations": populations}
+        return trace_path(self._fit, name, offered)
 
     @leaving_no_trace
     def influence(self) -> Influence:
         """Which constraints bind, and what dropping each one changes on the target rows."""
         self._witness.check()
-        fit, statements, effects = self._fit, self._compilation.statements, {}
-        solution, sample = fit.by_default[0], self._compilation.weighted.in_order[-1]
-        kept = proba_of(solution, sample.table)
-        for statement in statements:
-            without, _ = fit.variant(s for s in statements if s is not statement).solve(Options())
-            dropped = proba_of(without, sample.table)
-            report = solution.constraints[statement.name]
-            effects[statement.name] = effect_of(report, kept, dropped, sample.mass)
-        reweighted = "" if sample.labels is None else "reweighted "
-        return Influence(effects, f"the {reweighted}{sample.name} rows")
+        return influence_in(self._fit)
 
     def _columns(self) -> dict[str, Any]:
         rows = [
@@ -246,7 +257,3 @@ class Problem(Printable):
         ]
         notes += [f"Prior: {compilation.prior.name}"] if compilation.prior else []
         return [Section(title, notes=notes), *filter(None, [compilation.diagnostics])]
-
-
-def _as_set(statement: Statement, item: Any) -> BaseSet:
-    return resized(statement.within, float(item)) if isinstance(item, numbers.Real) else item

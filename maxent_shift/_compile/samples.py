@@ -63,7 +63,8 @@ class WeightedSample(RatioTable):
 
     def forget(self, fitted: FittedConstraint) -> None:
         """Free the columns of a constraint that was wanted once."""
-        del self._columns[fitted], self._laid_out[fitted,]
+        self._columns.pop(fitted, None)
+        self._laid_out = {key: kept for key, kept in self._laid_out.items() if fitted not in key}
 
 
 @dataclass(frozen=True, eq=False)

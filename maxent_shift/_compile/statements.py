@@ -61,6 +61,13 @@ class Statement:
         changed = replace(self, declared=declared, set=numeric, description=_describe(declared))
         return changed.check_set()
 
+    def with_value(self, value: Any) -> Statement:
+        """The same for another stated mean."""
+        if self.value is None:
+            raise SpecError("A Match takes its centre from the labels. Only an Expect has a value.")
+        declared = checked(edited(self.declared, value=value))
+        return replace(self, declared=declared, value=_value(declared, self.layout))
+
     def on(self, sample: WeightedSample, outcome: Outcome) -> Statement:
         """The same statement, held on other rows."""
         with blaming(self.name):
@@ -85,16 +92,8 @@ def fit_statement(
     declared: Any, name: str, weighted: WeightedSamples, outcome: Outcome, overrides: bool = False
 ) -> Statement:
     """`declared` comes from `checked`. With `overrides`, an Expect gets its population's rows."""
-    samples, sample, own_rows = weighted.samples, weighted.in_order[0], None
-    population = fit_population(declared.over, samples, sample.ratio, weighted.estimator)
-    if isinstance(declared, Expect) and population.is_target:
-        sample = weighted.target
-    _check_population(population, sample)
-    if isinstance(declared, Expect) and not population.is_target:
-        own_rows = population_rows(declared.over, samples, draw=overrides)
-        if overrides and (isinstance(declared.over, Generalization) or weighted.source is None):
-            sample = weighted.of_population(population, own_rows, name)
-
+    samples = weighted.samples
+    population, sample, own_rows = _located(declared, name, weighted, overrides)
     features = fit_feature(declared.features, samples)
     values = [_checked_values(feature, sample, outcome) for feature in features]
     for feature, by_logit in zip(features, values, strict=True):
@@ -113,6 +112,32 @@ def fit_statement(
     return replace(_placed(declared, fitted, sample, outcome, values), population_rows=own_rows)
 
 
+def with_population(
+    statement: Statement, over: Any, weighted: WeightedSamples, outcome: Outcome, overrides: bool
+) -> Statement:
+    """The same fitted features and groups, over another population."""
+    declared = checked(edited(statement.declared, over=over))
+    population, sample, own_rows = _located(declared, statement.name, weighted, overrides)
+    fitted = replace(statement.fitted, population=population)
+    return replace(_placed(declared, fitted, sample, outcome), population_rows=own_rows)
+
+
+def _located(
+    declared: Any, name: str, weighted: WeightedSamples, overrides: bool
+) -> tuple[FittedPopulation, WeightedSample, Table | None]:
+    """The population, the sample on which the constraint holds, and the population's own rows."""
+    samples, sample, own_rows = weighted.samples, weighted.in_order[0], None
+    population = fit_population(declared.over, samples, sample.ratio, weighted.estimator)
+    if isinstance(declared, Expect) and population.is_target:
+        sample = weighted.target
+    _check_population(population, sample)
+    if isinstance(declared, Expect) and not population.is_target:
+        own_rows = population_rows(declared.over, samples, draw=overrides)
+        if overrides and (isinstance(declared.over, Generalization) or weighted.source is None):
+            sample = weighted.of_population(population, own_rows, name)
+    return population, sample, own_rows
+
+
 def _placed(
     declared: Any,
     fitted: FittedConstraint,
@@ -123,13 +148,18 @@ def _placed(
     if isinstance(declared, Expect) and fitted.groups is not None:
         fitted = replace(fitted, group_masses=_masses(fitted.groups, fitted.population, sample))
     layout = _layout(fitted, sample.columns(fitted, outcome, values), sample, outcome)
-    within, value = numeric_set(declared.within, layout), None
-    if isinstance(declared, Expect):
-        value = layout.per_entry(0.0 if declared.value is None else declared.value, "value")
-        if np.isinf(value).any():
-            raise SpecError("value must be finite. For an open bound, use Box(lower, None).")
+    within, value = numeric_set(declared.within, layout), _value(declared, layout)
     statement = Statement(declared, fitted, sample, layout, within, value, _describe(declared))
     return statement if value is not None else statement.check_set()
+
+
+def _value(declared: Match | Expect, layout: Layout) -> Floats | None:
+    if not isinstance(declared, Expect):
+        return None
+    value = layout.per_entry(0.0 if declared.value is None else declared.value, "value")
+    if np.isinf(value).any():
+        raise SpecError("value must be finite. For an open bound, use Box(lower, None).")
+    return value
 
 
 def _describe(declared: Match | Expect) -> str:

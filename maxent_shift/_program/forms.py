@@ -81,6 +81,9 @@ class Forms:
     def __reduce__(self) -> tuple[Any, ...]:
         return Forms, (self.program,)  # a solved cvxpy problem cannot be pickled
 
+    def has_built(self, form: str) -> bool:
+        return form in vars(self)
+
     @cached_property
     def primal(self) -> Primal:
         return Primal(self.program)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 
@@ -46,15 +45,13 @@ class Fit:
         self.settled = [kept for kept, _ in takewhile(lambda p: p[0].stage == p[1], pairs)]
         self._held: tuple[list[SolvedStage], Forms] | None = None
 
-    def variant(self, statements: Iterable[Statement]) -> Fit:
-        """The fit of other statements, which keeps the stages that they leave as they were."""
-        return Fit(self.compilation.variant(statements), self._witness, self.settled)
+    def variant(self, statements: Iterable[Statement], *, rewitness: bool = False) -> Fit:
+        """The fit of other statements, which keeps the stages that they leave as they were.
 
-    def redeclared(self, name: str, declared: Any) -> Fit:
-        """The same with one constraint fitted afresh. `declared` comes from `checked`."""
-        new = self.compilation.fitted(declared, name)
-        statements = (new if s.name == name else s for s in self.compilation.statements)
-        return Fit(self.compilation.variant(statements), None, self.settled)
+        `rewitness` is for statements that bring objects of the user's that are new.
+        """
+        witness = None if rewitness else self._witness
+        return Fit(self.compilation.variant(statements), witness, self.settled)
 
     def _prepare(self, limits: Limits) -> tuple[list[SolvedStage], Forms]:
         """Solve all stages but the last by the default solver, and build the last."""
@@ -91,7 +88,7 @@ class Fit:
         """`start` is a theta of all the statements."""
         (earlier, forms), last = self._prepare(options.limits), self.stages[-1]
         if start is not None:
-            parts = _by_name(self.compilation.statements, start)
+            parts = parts_of(self.compilation.statements, start)
             start = forms.program.joined(lambda term, _: parts[term.name])
         solved = [*earlier, SolvedStage(last, forms.program, _run(last, forms, options, start))]
         return self._judged(solved, options.limits, strict, False), solved
@@ -111,7 +108,7 @@ class Fit:
         doubts = list(dict.fromkeys(filter(None, [doubt, *map(collinearity_of, solved)])))
         parts: dict[str, Floats] = {}
         for each in solved:
-            parts |= _by_name(each.stage.statements, each.answer.at.theta)
+            parts |= parts_of(each.stage.statements, each.answer.at.theta)
         theta = np.concatenate([np.zeros(0), *(parts[s.name] for s in self.compilation.statements)])
         predictor = Predictor.of(self.compilation, self._witness, theta)
         separable = divergence is not None
@@ -145,7 +142,7 @@ class Fit:
             return allowed_labels(program, proba, is_solution=not self.compilation.overrides)
 
 
-def _by_name(statements: Sequence[Statement], theta: Floats) -> dict[str, Floats]:
+def parts_of(statements: Sequence[Statement], theta: Floats) -> dict[str, Floats]:
     ends = np.cumsum([statement.layout.size for statement in statements], dtype=np.intp)
     return {s.name: part for s, part in zip(statements, np.split(theta, ends), strict=False)}
 

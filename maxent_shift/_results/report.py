@@ -131,6 +131,9 @@ def constraint_reports(
         if each is not last:
             final = _moments(program, each.stage.sample.table, predictor) - program.centre
         shares = gap_shares(program, at)
+        if math.isinf(each.answer.certificate.gap):  # a user's theta may lie outside the domain
+            inside = np.isclose(program.admissible(at.theta), at.theta)
+            shares |= {term.name: math.inf for term, s in program.spans if not inside[s].all()}
         for statement, (term, span) in zip(each.stage.statements, program.spans, strict=True):
             notes = list(reports[term.name].notes if term.name in reports else _caveats(statement))
             residual, ends, violation = (

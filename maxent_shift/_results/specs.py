@@ -60,8 +60,8 @@ class SpecComparison(Printable):
         }
         cells = ([f"{value:.4f}" for value in column] for column in columns.values())
         note = (
-            f"Disagreement is the mean distance of a row's probabilities from those of "
-            f"{self.names[0]!r}, and other labels the share of rows whose likeliest label differs."
+            "Disagreement is the mean distance of a row's probabilities from the first model's, "
+            "and other labels the share of rows whose likeliest label differs."
         )
         rows = list(zip(self.names, *cells, strict=True))
         return [Section("Predictions on the same rows", ("", *columns), rows, [note])]

@@ -1,6 +1,6 @@
-"""Results that set several solutions side by side: primal and dual, a path, influence."""
+"""Results that set several solutions side by side: primal and dual, and influence."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +9,17 @@ from scipy.special import entr
 
 from .._base.arrays import Floats
 from .._base.printing import Printable, Section, public_fields, stacked
-from .._sets.base import BaseSet
-from .report import ConstraintReport, printed_multipliers
-from .solution import Solution
+from .._solve.driver import Options
+from .fit import Fit
+from .report import ConstraintReport
+from .solution import Solution, proba_of
 
 _SHOWN_MULTIPLIERS = 24
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Printable):
-    """Two separate cvxpy solves, neither of them polished. Its frame holds their multipliers.
+    """Two separate, unpolished cvxpy solves of the last stage. Its frame holds their multipliers.
 
     Attributes:
         primal: The solution of the primal form.
@@ -33,14 +34,19 @@ class Comparison(Printable):
     max_probability_difference: float
 
     def _columns(self) -> dict[str, Any]:
-        ours, theirs = self.primal._columns(), self.dual._columns()
-        return {
-            "constraint": ours["constraint"],
-            "moment": ours["moment"],
-            "primal": ours["multiplier"],
-            "dual": theirs["multiplier"],
-            "difference": ours["multiplier"] - theirs["multiplier"],
-        }
+        pairs = zip(self.primal.constraints.values(), self.dual.constraints.values(), strict=True)
+        tables = [
+            {
+                "constraint": ours.name,
+                "moment": ours.moment_names,
+                "primal": ours.multipliers,
+                "dual": theirs.multipliers,
+                "difference": ours.multipliers - theirs.multipliers,
+            }
+            for ours, theirs in pairs
+            if ours.rows == self.primal.certificate.rows  # both share the earlier stages' solve
+        ]
+        return stacked(tables)
 
     def _multipliers(self) -> Section:
         columns = self._columns()
@@ -69,62 +75,6 @@ class Comparison(Printable):
         return [Section(title, ("", "primal", "dual"), rows, [note]), self._multipliers()]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Path(Printable, Sequence[Solution]):
-    """A sequence of solutions, one for each set.
-
-    Attributes:
-        name: The constraint whose set changes.
-        sets: The sets, in order.
-        solutions: The solution under each.
-    """
-
-    name: str
-    sets: tuple[BaseSet, ...]
-    solutions: tuple[Solution, ...]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.solutions[index]
-
-    def __len__(self) -> int:
-        return len(self.solutions)
-
-    def _columns(self) -> dict[str, Any]:
-        """A row for each step and each of the constraint's moments."""
-        steps = [
-            {"set": repr(within), "optimum": solution.certificate.primal_value}
-            | solution.constraints[self.name]._columns()
-            for within, solution in zip(self.sets, self, strict=True)
-        ]
-        return stacked(steps)
-
-    def _sections(self) -> list[Section]:
-        reports = [solution.constraints[self.name] for solution in self]
-        # Without a centre, as for a Box on a stated mean, the residual is the mean itself.
-        has_centre = any(report.centre.any() for report in reports)
-        rows = [
-            (
-                repr(within),
-                solution.certificate.primal_value,
-                report.binding,
-                float(np.linalg.norm(report.residual)) if has_centre else _means(report),
-                float(np.linalg.norm(printed_multipliers(report))),
-            )
-            for within, solution, report in zip(self.sets, self, reports, strict=True)
-        ]
-        measure = "|residual|" if has_centre else "mean"
-        header = ("set", "optimum (nats)", "binding", measure, "|multipliers|")
-        notes = [
-            f"The optima are on {solution.certificate.rows}." for solution in self.solutions[:1]
-        ]
-        return [Section(f"Path of {self.name}", header, rows, notes)]
-
-
-def _means(report: ConstraintReport) -> str:
-    shown = ", ".join(f"{mean:.4g}" for mean in report.moments[:4])
-    return shown + ", ..." * (len(report.moments) > 4)
-
-
 @dataclass(frozen=True, eq=False)
 class Effect:
     """What one constraint does, seen by solving again without it.
@@ -146,7 +96,7 @@ class Effect:
     label_change_share: float
 
 
-def effect_of(report: ConstraintReport, kept: Floats, dropped: Floats, mass: Floats) -> Effect:
+def _effect(report: ConstraintReport, kept: Floats, dropped: Floats, mass: Floats) -> Effect:
     moves, weights = np.abs(dropped - kept).max(axis=1), mass / mass.sum()
     return Effect(
         report.binding,
@@ -206,3 +156,16 @@ class Influence(Printable, Mapping[str, Effect]):
             f"{self._rows}: mean entropy in nats, probabilities, and likeliest labels."
         )
         return [Section("Influence", header, rows, [note])]
+
+
+def influence_in(fit: Fit) -> Influence:
+    statements, effects = fit.compilation.statements, {}
+    solution, sample = fit.by_default[0], fit.compilation.weighted.in_order[-1]
+    kept = proba_of(solution, sample.table)
+    for statement in statements:
+        without, _ = fit.variant(s for s in statements if s is not statement).solve(Options())
+        dropped = proba_of(without, sample.table)
+        report = solution.constraints[statement.name]
+        effects[statement.name] = _effect(report, kept, dropped, sample.mass)
+    reweighted = "reweighted " * (sample.labels is not None)
+    return Influence(effects, f"the {reweighted}{sample.name} rows")

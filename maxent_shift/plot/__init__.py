@@ -3,6 +3,7 @@
 Drawing needs matplotlib. Each function draws on `ax`, or on a new figure, and returns the axes.
 """
 
+from ._convergence import convergence
 from ._map import probability_map
 from ._probabilities import calibration, primal_dual
 from ._solutions import moments, path
@@ -11,6 +12,7 @@ from ._weights import balance, overlap, weights
 __all__ = [
     "balance",
     "calibration",
+    "convergence",
     "moments",
     "overlap",
     "path",

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import textwrap
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_count, require
+from .._base.declaration import describe
 from .._base.errors import SpecError, listed
+from .._populations.from_ratio import Between
+from .._results.paths import Path, steps_of
 from .._results.report import ConstraintReport
 from .._results.solution import Solution
-from .._results.studies import Path
 from .._sets.base import resized, size_of
 from ._canvas import (
     BLUE,
@@ -71,12 +74,12 @@ def moments(
             style: dict[str, Any] = {"markerfacecolor": face, "label": f"model, {state}"}
             named += ax.plot(values[chosen], rows[chosen], "o", color=BLUE, **style)
     ax.set_xlim(left, right)
-    ax.set_xlabel(f"{'moment less centre' if has_centre else 'moment'}, on {report.rows}")
+    ax.set_xlabel(f"{'moment less centre' if has_centre else 'moment'}, on {report.rows}", **PLAIN)
     title = textwrap.wrap(f"{report.name}: {report.description}", _TITLE_WIDTH, max_lines=3)
     if not solution.certificate.certified:
         title.append("The solution is not certified")
-    elif report.violation > solution.certificate.tol:  # as a file from release 0.1 may say
-        title.append("Target statements moved these out of their set")
+    elif report.violation > solution.certificate.tol:
+        title.append("Later statements moved these out of their set")
     if hidden := len(strength) - len(shown):
         title.append(f"{hidden:,} more moments are not shown")
     add_summary(ax, "\n".join(title))
@@ -85,19 +88,19 @@ def moments(
 
 
 def path(path: Path, *, ax: Axes | None = None) -> Axes:
-    """A constraint's multipliers as its set changes. The seven largest are named.
+    """A constraint's multipliers along a path. The seven largest are named.
 
     Args:
-        path: The result of `problem.path(name, sets)`.
+        path: The result of `problem.path`.
         ax: Where to draw. None makes a new figure.
     """
     require(path, Path, "path", "the result of problem.path(name, sets)")
     if not len(path):
-        raise SpecError("The path holds no solutions. Give problem.path at least one set.")
+        raise SpecError("The path holds no solutions. Give problem.path at least one step.")
     multipliers = np.array([solution.parameters[path.name] for solution in path])
     names = path[0].constraints[path.name].moment_names
     ax = canvas(ax, (7.0, 4.0))
-    positions = _set_axis(ax, path)
+    positions = _step_axis(ax, path)
     order = np.argsort(positions, kind="stable")
     positions, multipliers = positions[order], multipliers[order]
     ranked = np.argsort(-np.abs(multipliers).max(axis=0), kind="stable")
@@ -140,16 +143,29 @@ def _span(values: Floats, least: float) -> tuple[float, float]:
     return finite.min() - margin, finite.max() + margin
 
 
-def _set_axis(ax: Axes, path: Path) -> Floats:
-    """Label the x axis, and place each set: by its size if all are of one kind, or else in turn."""
-    sets, measured = path.sets, [size_of(each) or ("", 0.0) for each in path.sets]
-    measure, sizes = measured[0][0], np.array([size for _, size in measured], dtype=np.float64)
-    # Sets are of one kind if they differ in nothing but their size.
-    if not all(name for name, _ in measured) or len({repr(resized(s, 1.0)) for s in sets}) > 1:
-        titles = [textwrap.shorten(repr(each), 30, placeholder="...") for each in sets]
-        ax.set_xticks(range(len(sets)), titles, rotation=30, ha="right", **PLAIN)
-        return np.arange(len(sets), dtype=np.float64)
-    if sizes.max() > 20 * sizes.min() > 0:
+def _step_axis(ax: Axes, path: Path) -> Floats:
+    """Label the x axis, and place each step: by its number if all have one, or else in turn."""
+    kind, steps = steps_of(path)
+    if (measured := _measured(kind, steps)) is None:
+        titles = [describe(step) for step in steps]
+        titles = [title if len(title) <= 30 else f"{title[:27]}..." for title in titles]
+        ax.set_xticks(range(len(steps)), titles, rotation=30, ha="right", **PLAIN)
+        return np.arange(len(steps), dtype=np.float64)
+    sizes = np.array(measured[1], dtype=np.float64)
+    if kind == "set" and sizes.max() > 20 * sizes.min() > 0:
         ax.set_xscale("log")
-    ax.set_xlabel(measure)
+    ax.set_xlabel(measured[0])
     return sizes
+
+
+def _measured(kind: str, steps: tuple[Any, ...]) -> tuple[str, Any] | None:
+    """The one number in which the steps differ, if there is one: its name and its values."""
+    if kind == "value":
+        return ("stated value", steps) if all(isinstance(step, Real) for step in steps) else None
+    if kind == "population":
+        is_dial = all(type(step) is Between for step in steps)
+        return ("from source to target", [step.fraction for step in steps]) if is_dial else None
+    sizes = list(filter(None, map(size_of, steps)))
+    if len(sizes) < len(steps) or len({repr(resized(step, 1.0)) for step in steps}) > 1:
+        return None
+    return sizes[0][0], [size for _, size in sizes]

@@ -153,6 +153,26 @@ def test_primal_dual_fills_the_axes_with_the_difference(ax, problem):
     assert 0.5 < np.abs(primal - dual).max() / ax.get_ylim()[1] < 1
 
 
+def test_convergence_draws_the_history_on_a_log_scale(ax, problem):
+    solution = problem.solve(solver="GRADIENT")
+    plot.convergence(solution, ax=ax)
+    history = solution.history
+    assert_array_equal(line(ax, "gap")[:, 0], np.arange(solution.iterations) + 1)
+    assert_allclose(line(ax, "gap")[:, 1], history.gap, atol=1e-16)
+    assert_allclose(line(ax, "violation")[:, 1], history.violation, atol=1e-16)
+    assert ax.get_yscale() == "log"
+
+
+def test_a_path_over_values_or_the_dial_is_drawn_by_their_numbers(ax):
+    spec = ms.Spec([ms.Expect(ms.Label(1), value=0.5, name="rate")])
+    stated = spec.compile(X_target=SAMPLE.X, classes=[0, 1]).path("rate", values=[0.8, 0.2])
+    plot.path(stated, ax=ax)
+    assert_allclose(line(ax, "P(y=1)"), [[0.2, -np.log(4)], [0.8, np.log(4)]], atol=1e-5)
+    ax.clear()
+    plot.path(compiled(ms.Match(ms.Intercept())).path("match0", populations=[1, 0, 0.25]), ax=ax)
+    assert ax.lines[-1].get_xdata().tolist() == [0, 0.25, 1]
+
+
 def test_moments_of_a_match_are_residuals_in_their_box(ax):
     match = ms.Match(ms.Linear(scale=False), within=ms.Box([-0.02, -5], [0.03, 5]))
     solution = compiled(match).solve()
@@ -254,6 +274,7 @@ def test_every_picture_makes_its_own_figure_and_keeps_names_as_text():
         (lambda m, p: plot.overlap(p, SAMPLE.X, X_target=SAMPLE.X), "problem.weighting"),
         (lambda m, p: plot.balance(p.weighting), "weighting.balance"),
         (lambda m, p: plot.primal_dual(p, SAMPLE.X), "problem.compare"),
+        (lambda m, p: plot.convergence(p.solve(form="dual")), "no iterations on record"),
         (lambda m, p: plot.moments(p.solve(), "other"), "Choose from 'source'"),
         (lambda m, p: plot.path(p.path("source", [])), "no solutions"),
         (lambda m, p: plot.calibration(m, SAMPLE.X, SAMPLE.y.astype(str)), "as in fitting"),

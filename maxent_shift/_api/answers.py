@@ -1,0 +1,163 @@
+"""The way back: a user's own theta, or solved cvxpy problem, as an answer to the last stage."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from .._base.arrays import Floats
+from .._base.errors import NotCertifiedError, SpecError, listed, warn
+from .._program.forms import Forms, Primal
+from .._program.program import Program
+from .._results.fit import Fit, parts_of
+from .._results.solution import Solution
+from .._sets.exact import NumericExact
+from .._solve.certificate import LARGEST_STEP, Answer, Certificate, certify, violation_at
+from .._solve.limits import Limits
+from .._solve.newton import solve_newton
+
+# What a solver's default tolerances leave in a probability: more on a row of little mass.
+_NOISE, _MOST_NOISE = 1e-3, 1e-2
+
+
+def solution_from(fit: Fit, given: Any, strict: bool) -> Solution:
+    if not isinstance(given, cp.Problem):
+        answer = _judged(fit.forms().program, _last_theta(fit, given), "the user", "dual", 0)
+        return fit.finish(answer, strict=strict)
+    answer, edited = _answer_in(fit.forms(), given)
+    solution = fit.finish(answer, strict=strict, edited=edited)
+    if edited and given.status == cp.USER_LIMIT:
+        message = "The edited problem's solver stopped at a limit, short of the optimum. Raise it."
+        if strict:
+            raise NotCertifiedError(
+                f"{message} strict=False returns the result as it is.", solution
+            )
+        warn(message)
+    return solution
+
+
+def _last_theta(fit: Fit, given: Any) -> Floats:
+    """The last stage's theta, from its own multipliers or from those of the whole spec."""
+    program, statements = fit.forms().program, fit.compilation.statements
+    sizes = {statement.name: statement.layout.size for statement in statements}
+    if not isinstance(given, Mapping):
+        theta = _vector(given, {program.design.size, sum(sizes.values())}, "theta")
+        if len(theta) == program.design.size:
+            return theta
+        given = parts_of(statements, theta)
+    last = [term.name for term in program.terms]
+    if not set(last) <= set(given) <= set(sizes):
+        raise SpecError(f"theta has the keys {listed(list(given))}. Give it {listed(last)}.")
+    parts = {name: _vector(part, {sizes[name]}, f"theta[{name!r}]") for name, part in given.items()}
+    for solved in fit.earlier() if fit.compilation.overrides else ():
+        ours = solved.answer.at.theta
+        own = parts_of(solved.stage.statements, ours)
+        theirs = np.concatenate([parts.get(name, part) for name, part in own.items()])
+        if not solved.program.largest_move(ours, theirs) <= 2 * LARGEST_STEP:
+            raise SpecError(
+                f"The multipliers of {listed(list(own))} are not those of their stage's solution, "
+                f"which is the last stage's prior. Give only those of {listed(last)}."
+            )
+    return program.joined(lambda term, _: parts[term.name])
+
+
+def _answer_in(forms: Forms, solved: Any) -> tuple[Answer, bool]:
+    """The answer, and whether it comes from an edited problem."""
+    own = {variable.id for variable in solved.variables()}
+    is_dual = forms.has_built("dual") and forms.dual.scaled.id in own
+    is_primal = forms.has_built("primal") and own >= {means.id for means in forms.primal.means}
+    if not (is_dual or is_primal):
+        raise SpecError(
+            "This cvxpy problem has none of the unknowns of problem.primal or problem.dual. Build "
+            "it from this Problem's, and again after a cvxpy Parameter of a set has changed."
+        )
+    if solved.status not in cp.settings.SOLUTION_PRESENT:
+        remedy = "Loosen the edit, or try another solver" if solved.status else "Call its solve()"
+        raise SpecError(
+            f"The cvxpy problem has no answer: its status is {solved.status}. {remedy}."
+        )
+    solved.unpack(solved.solution)  # another solve may have overwritten the variables it shares
+    program, stats = forms.program, solved.solver_stats
+    how = stats.solver_name, "dual" if is_dual else "primal", stats.num_iters or 0
+    if is_dual:
+        return _judged(program, forms.dual.theta(), *how), solved is not forms.dual.problem
+    primal = forms.primal
+    edited, found = solved is not primal.problem, np.array([means.value for means in primal.means])
+    priced = _prices(primal, solved)
+    thetas = [*priced, _theta_predicting(program, found, [*priced, program.anchor])]
+    # The prices are exact where they fit, even in directions that these rows leave free.
+    answers = [
+        _judged(program, theta, *how)
+        for theta in thetas
+        if not edited or _excess_move(program, theta, found) <= 1
+    ]
+    if not answers:
+        moves = np.abs(_predictions(program, thetas[-1]) - found).max(axis=0)
+        raise SpecError(
+            f"No theta gives the predictions that this problem found: the nearest is "
+            f"{moves.max():.2g} off in row {moves.argmax()}. An edit to single rows says nothing "
+            "of new ones, so read its result from problem.expressions.proba.value. If you edited "
+            'only moments, solve more exactly, as with solver="CLARABEL", max_step_fraction=0.8.'
+        )
+    return next((each for each in answers if each.certified), answers[-1]), edited
+
+
+def _vector(given: Any, sizes: set[int], what: str) -> Floats:
+    try:
+        theta = np.array(given, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise SpecError(
+            f"{what} must be an array of numbers, not {type(given).__name__}. solution_from takes "
+            "a theta, a dict of its parts by name, or a solved cvxpy.Problem."
+        ) from None
+    if theta.ndim > 1 or len(theta) not in sizes:
+        wanted = " or ".join(map(str, sorted(sizes)))
+        raise SpecError(f"{what} has shape {theta.shape}. Give one flat array of length {wanted}.")
+    if not np.isfinite(theta).all():
+        raise SpecError(f"{what} holds NaN, None or infinite values. Give finite numbers.")
+    return theta
+
+
+def _judged(program: Program, theta: Floats, solver: str, form: str, iterations: int) -> Answer:
+    """Theta is moved into the dual's domain only by a rounding error, so it predicts as given."""
+    inside, tol = program.admissible(theta), Limits.tol
+    if np.abs((inside - theta) * program.unit).max() <= LARGEST_STEP:
+        at = program.evaluate(inside)
+        return Answer(at, certify(program, at, tol), solver, form, iterations)
+    at = program.evaluate(theta)
+    payment = sum(term.set.payment(at.residual[span]) for term, span in program.spans)
+    value, violation = float(at.value - theta @ at.residual - payment), violation_at(program, at)
+    certificate = Certificate(value, math.inf, math.inf, violation, math.nan, tol, False)
+    return Answer(at, certificate, solver, form, iterations, "a multiplier has a forbidden sign")
+
+
+def _prices(primal: Primal, solved: Any) -> list[Floats]:
+    """The theta that prices the moments, if the problem kept their constraint."""
+    kept = any(constraint is primal.matching for constraint in solved.constraints)
+    return [primal.theta()] if kept and primal.matching.dual_value is not None else []
+
+
+def _theta_predicting(program: Program, found: Floats, starts: list[Floats]) -> Floats:
+    """The model with the moments of these predictions. If any model gives them, this one does."""
+    moments = program.moments(lambda block: found[:, block.span])
+    terms = (
+        replace(term, set=NumericExact(), centre=moments[span], is_match=False)
+        for term, span in program.spans
+    )
+    exact = replace(program, terms=tuple(terms))
+    start = min(starts, key=lambda theta: exact.evaluate(theta).value)
+    return solve_newton(exact, Limits(max_iter=50), start).at.theta
+
+
+def _predictions(program: Program, theta: Floats) -> Floats:
+    return np.hstack(program.rows.gather(program.predicting(theta)))
+
+
+def _excess_move(program: Program, theta: Floats, found: Floats) -> float:
+    """How far theta's predictions lie from these, as a multiple of a solver's noise."""
+    mass = np.hstack(program.rows.gather(lambda block: block.mass))
+    noise = _NOISE / np.sqrt(np.clip(mass / mass.mean(), (_NOISE / _MOST_NOISE) ** 2, 1))
+    return float((np.abs(_predictions(program, theta) - found) / noise).max())
