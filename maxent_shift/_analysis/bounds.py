@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from .._base.arrays import Floats
-from .._base.errors import DataError, InfeasibleError
+from .._base.errors import DataError, InfeasibleError, NotCertifiedError, listed, warn
 from .._base.printing import Printable, Section
 from .._compile.stages import Compilation, Stage
 from .._compile.statements import fit_statement
@@ -17,6 +17,7 @@ from .._features.base import BaseFeature
 from .._program.program import Program
 from .._program.rows import Block
 from .._sets.box import Box
+from .._solve.limits import Limits
 from .conflicts import raise_any_conflict
 from .linear import LabelSets, weighted_logits
 
@@ -87,9 +88,17 @@ def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> Lab
 
 
 def mean_bounds(
-    compilation: Compilation, sets: LabelSets, feature: BaseFeature, where: Any
+    compilation: Compilation,
+    sets: LabelSets,
+    feature: BaseFeature,
+    where: Any,
+    by: Any,
+    limits: Limits,
 ) -> Bounds:
-    question, outcome = checked(Expect(feature, within=Box(), where=where)), compilation.outcome
+    question, outcome = (
+        checked(Expect(feature, within=Box(), where=where, by=by)),
+        compilation.outcome,
+    )
     statement = fit_statement(question, "", compilation.weighted, outcome)
     asked = Stage(statement.sample, (statement,), outcome).program()
     statement.sample.forget(statement.fitted)
@@ -97,11 +106,25 @@ def mean_bounds(
     for index, entry in enumerate(np.eye(statement.layout.size)):
         gain = weighted_logits(asked, entry)
         estimate = (gain * sets.reference).sum()
-        ends = [-sets.maximum(-gain), sets.maximum(gain)]
+        try:
+            ends = [-sets.maximum(-gain, limits), sets.maximum(gain, limits)]
+        except NotCertifiedError:
+            if not limits.is_late():
+                raise
+            raise NotCertifiedError(
+                f"bounds reached time_limit={limits.time_limit} after {index} of {found.shape[1]} "
+                "means. Raise it, or ask for fewer groups."
+            ) from None
         # Rounding must not carry a bound past what any labels could give, or past the estimate.
         ends += [estimate] * sets.allows_reference
-        limits = gain.min(axis=0).sum(), gain.max(axis=0).sum()
-        found[:, index] = *np.clip([min(ends), max(ends)], *limits), estimate
+        widest = gain.min(axis=0).sum(), gain.max(axis=0).sum()
+        found[:, index] = *np.clip([min(ends), max(ends)], *widest), estimate
+    if paying := [s.name for s in compilation.statements if s.set.unpaid() is not s.set]:
+        warn(
+            f"These bounds leave out sampling error: the Ridge or Penalty of {listed(paying)} is "
+            "read as the least set that holds the solution, so they often miss the truth. For a "
+            "confidence interval, use estimate_mean."
+        )
     lower, upper, estimate = found[:, 0].tolist() if found.size == 3 else found
     return Bounds(lower, upper, estimate, statement.fitted.moment_names(outcome))
 

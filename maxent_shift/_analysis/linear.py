@@ -19,6 +19,7 @@ from .._base.errors import NotCertifiedError
 from .._program.forms import moment_expression
 from .._program.program import Program
 from .._program.rows import Block
+from .._solve.limits import Limits
 
 _FIRST_CLUSTERS = 64
 _MOST_CELLS = 4000  # clusters times classes
@@ -40,6 +41,7 @@ class LabelSets:
     """The label distributions on a program's rows. `reference` is one that clusters keep."""
 
     allows_reference = True
+    _limits = Limits()
 
     def __init__(
         self,
@@ -71,8 +73,9 @@ class LabelSets:
 
         self._wide = sp.csr_array(self.program.rows.reduce(pooled)[0])
 
-    def maximum(self, gain: Floats) -> float:
+    def maximum(self, gain: Floats, limits: Limits | None = None) -> float:
         """The most that `sum(gain * p)` can be under all the constraints. Classes run down."""
+        self._limits = limits or Limits()
         size = float(np.abs(gain).max(axis=0).sum()) or 1.0
         return size * self._refine(gain / size, [term.name for term in self.program.terms], {})
 
@@ -153,7 +156,7 @@ class LabelSets:
         total = sum(row @ p for row, p in zip(gain @ self._members.T, proba, strict=True))
         total += kept * float((gain * self.reference).sum()) - move
         problem = cp.Problem(cp.Maximize(count * total), constraints)
-        if not solve_small(problem):
+        if self._limits.is_late() or not solve_small(problem, self._limits.seconds_left):
             raise _unsolved()
         theta = -matching.dual_value / program.unit
         theta = program.admissible(program.joined(lambda t, s: theta[s] * (t.name in names)))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
-from .._base.checks import blaming, check_flag
+from .._base.checks import blaming, check_flag, check_number
 from .._base.errors import SpecError
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -181,19 +181,36 @@ class Problem(Printable):
         return compare_solvers(self._fit, solvers)
 
     @leaving_no_trace
-    def bounds(self, feature: BaseFeature, *, where: Any = None) -> Bounds:
+    def bounds(
+        self,
+        feature: BaseFeature,
+        *,
+        where: Any = None,
+        by: Any = None,
+        time_limit: float | None = None,
+    ) -> Bounds:
         """The lowest and highest target mean over all label distributions that are allowed.
 
         They are only as true as the assumptions and the estimated ratio. A `Ridge` is read as the
-        ball that the solution touches.
+        ball that the solution touches. That leaves out sampling error, so it draws a warning.
 
         Args:
             feature: In its own units, as for `Expect`; such as `Label("sick")`.
             where: A subgroup, as for `Expect`.
+            by: A column or `Bins`, for bounds in each group.
+            time_limit: The most seconds to search for, after the spec's own solve.
+
+        Raises:
+            NotCertifiedError: The time ran out.
         """
+        if time_limit is not None:
+            check_number("bounds", "time_limit", time_limit, least=0)
         self._compilation.samples.required_target("bounds")
         self._witness.check()
-        return mean_bounds(self._compilation, self._fit.allowed_labels, feature, where)
+        sets = self._fit.allowed_labels
+        return mean_bounds(
+            self._compilation, sets, feature, where, by, Limits(time_limit=time_limit)
+        )
 
     @leaving_no_trace
     def worst_case_loss(self, proba: Any) -> WorstCaseLoss:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -116,7 +116,11 @@ def _set_up_scs(data: Mapping[str, Any], verbose: bool, options: dict[str, Any])
         return solver.result()
 
 
-def solve_small(problem: Any) -> bool:
+def solve_small(problem: Any, seconds_left: Callable[[], float | None] = lambda: None) -> bool:
     """Solve a helper problem as exactly as Clarabel can, and say whether it has an answer."""
-    tried = attempts(problem, "CLARABEL", (TIGHT_CLARABEL, {"max_step_fraction": 0.8}))
+    settings = (
+        each if (left := seconds_left()) is None else {**each, "time_limit": left}
+        for each in (TIGHT_CLARABEL, {"max_step_fraction": 0.8})
+    )
+    tried = attempts(problem, "CLARABEL", settings)
     return any(each.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) for each in tried)

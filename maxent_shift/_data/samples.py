@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from .encoder import Encoder, fit_encoder
 from .margins import Margins
 from .reading import read_table
 from .schema import Schema, holds_codes, kind_mismatch
+from .scope import Scope
 from .table import Table
 from .weights import (
     read_survey_weights,
@@ -69,6 +71,10 @@ class Samples:
         """The source, and then the target if there is one, each with its weights."""
         theirs = [] if self.target is None else [(self.target, self.target_weights)]
         return [(self.source, self.weights), *theirs]
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope.of([table for table, _ in self.parts])
 
     def check_unchanged(self) -> None:
         """Refuse to go on if the user has edited rows that were not copied. It reads them once."""

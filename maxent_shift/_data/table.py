@@ -193,6 +193,13 @@ def stack(first: Table, second: Table) -> Table:
     return Table(first.names, n_rows, native, columns=columns)
 
 
+def at_most(size: int, n_rows: int) -> Ints:
+    """All row numbers, or a seeded draw of `size` of them, in order."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+
+
 def near_match(name: Any, names: Iterable[Name]) -> str:
     """A hint for a message about a column that is not among these."""
     spelled = {str(each).strip().casefold(): each for each in names}

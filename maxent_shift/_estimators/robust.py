@@ -9,9 +9,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._api.spec import Spec, checked_constraints, compile_spec
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
+from .._base.checks import check_number
 from .._base.declaration import describe, edited
-from .._base.errors import SpecError
+from .._base.errors import SpecError, unheard
 from .._base.process import leaving_no_trace
 from .._constraints.kinds import Match
 from .._constraints.naming import as_list
@@ -26,6 +27,7 @@ from .._sets.ridge import Ridge
 from .._solve.driver import Options
 from .._weighting.discriminator import Discriminator
 from .base import ShiftEstimator
+from .conformal import Calibration
 from .selection import Selection, loosen, select_strength
 
 _DEFAULT_FOLDS = 3
@@ -90,6 +92,7 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
             compilation = compilation.variant(loose)
         self.solution_ = Fit(compilation).solve(Options(), start=start)[0]
         self.spec_ = spec
+        self._calibration = Calibration(spec, samples, compilation.weighting, self._seed())
 
     def _own_spec(self) -> Spec:
         if not isinstance(self.spec, Spec):
@@ -134,6 +137,19 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""
         return self._call("predict", X)
+
+    @leaving_no_trace
+    def predict_set(self, X: Any, level: float = 0.9) -> Bools:
+        """Labels that together hold the truth for about `level` of the target rows.
+
+        It is True or False for each row and each of `classes_`. The likeliest label is always in,
+        and all are for a row that is out of scope. The first call fits `spec_` five more times.
+        """
+        level = check_number("predict_set", "level", level, least=0, most=1, exclusive=True)
+        log_proba = self.predict_log_proba(X)
+        with unheard():  # the rows have been warned of once
+            sets = self._calibration.sets(self._table(X), log_proba, level)
+            return sets | ~self.solution_.in_scope(X)[:, None]
 
     @leaving_no_trace
     def _call(self, method: str, X: Any) -> Any:

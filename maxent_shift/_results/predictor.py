@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats, Name
+from .._base.arrays import Bools, Floats, Name
 from .._base.errors import DataError, unheard
 from .._base.records import record
 from .._compile.fitted import FittedConstraint, RatioTable, margins_on
@@ -16,6 +16,7 @@ from .._compile.stages import Compilation
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples
 from .._data.schema import Schema
+from .._data.scope import Scope
 from .._data.table import Table
 from .._outcomes.classes import Classes
 from .._priors.base import FittedPrior, positions_of
@@ -36,6 +37,7 @@ class Predictor:
     levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
     prior: FittedPrior | None = None
     has_source: bool = True  # or else the rows that it was fitted on were the target's
+    scope: Scope | None = None  # format 1 has none
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
@@ -47,9 +49,8 @@ class Predictor:
         inherited = prior.predictor.levels if isinstance(prior, EarlierSolution) else ()
         levels = (*compilation.levels, *(x for x in inherited if x[0] in schema.categorical))
         has_source = compilation.weighted.in_order[0].name == "source"
-        predictor = cls(
-            schema, classes, ratio, fitted, theta, tuple(dict.fromkeys(levels)), prior, has_source
-        )
+        levels, scope = tuple(dict.fromkeys(levels)), compilation.samples.scope
+        predictor = cls(schema, classes, ratio, fitted, theta, levels, prior, has_source, scope)
         predictor.witnesses.append(witness)
         return predictor
 
@@ -67,6 +68,17 @@ class Predictor:
         if self.has_source or not isinstance(self.prior, EarlierSolution):
             return self, table
         return self.prior.predictor.origin(self.prior.rows(table))
+
+    def out_of_scope(self, table: Table, what: str = "rows") -> tuple[Bools, str]:
+        """Which of the rows are, and words that count them by their reasons."""
+        origin, table = self.origin(table)
+        faults = origin.scope.faults(table, origin.levels) if origin.scope else {}
+        if not faults:
+            return np.zeros(table.n_rows, dtype=bool), f"All {table.n_rows:,} {what} are in scope"
+        outside = np.any(list(faults.values()), axis=0)
+        reasons = [f"{reason}: {rows.sum():,}" for reason, rows in faults.items()]
+        why = "; ".join(reasons[:6]) + "; ..." * (len(reasons) > 6)
+        return outside, f"{outside.sum():,} of {table.n_rows:,} {what} are out of scope ({why})"
 
     def margins(self, table: Table) -> Floats:
         """Worked out for one stretch of rows at a time."""

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats
-from .._base.errors import DataError
+from .._base.arrays import Bools, Floats
+from .._base.errors import DataError, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
 from .._base.records import record
 from .._compile.stages import Compilation, SolvedStage
 from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
+from .._data.scope import some_rows
 from .._data.table import Table
 from .._solve.certificate import Certificate
 from .._solve.driver import Options
@@ -101,11 +102,26 @@ class Solution(Printable):
         It is the estimated P_source(x) / P_target(x), before tempering and clipping. At 1, rows
         like this one are as common among the labelled rows as in the target. At 0.01 they are a
         hundred times rarer, and a confident prediction rests on the assumptions, not on labels.
-        `given` and `update` leave it as it was, and without any source sample it is 0.
+        `given` and `update` leave it as it was, and without any source sample it is 0. So it
+        is for a row that is not `in_scope`, with a warning.
         """
         origin, table = self._predictor.origin(self._predictor.read(X))
+        outside, words = origin.out_of_scope(table)
+        if outside.any():
+            warn(f"{words}. Their evidence is 0. Check their units, and trust no prediction there.")
         with np.errstate(over="ignore"):
-            return np.exp(origin.ratio.raw(table)) * origin.has_source
+            return np.where(outside | (not origin.has_source), 0.0, np.exp(origin.ratio.raw(table)))
+
+    def in_scope(self, X: Any) -> Bools:
+        """False for a row that is mostly blank, has a new category, or is far outside the samples.
+
+        Far is beyond a column's range, in the source and target rows together, by half that range.
+        Columns are judged one by one. `given` and `update` leave the scope as it was.
+        """
+        origin, table = self._predictor.origin(self._predictor.read(X))
+        if origin.scope is None:
+            raise DataError("This model's file, of format 1, holds no scope. Fit the model again.")
+        return ~origin.out_of_scope(table)[0]
 
     @leaving_no_trace
     def given(
@@ -199,6 +215,7 @@ def solution_of(
     """Also gives the doubts, with those that the report adds."""
     reports, broken = constraint_reports(solved, predictor)
     answer, notes = solved[-1].answer, list(input_notes(compilation))
+    notes.append(_scope_note(predictor, compilation.samples))
     if len(solved) > 1:
         optima = (f"{s.answer.certificate.primal_value:.6g} on {s.rows}" for s in solved)
         notes.append(
@@ -222,6 +239,14 @@ def solution_of(
         answer.history,
     )
     return solution, doubts
+
+
+def _scope_note(predictor: Predictor, samples: Samples) -> str:
+    table = samples.parts[-1][0]
+    whose = "labelled" if samples.target is None and samples.labels.codes is not None else "target"
+    checked = some_rows(table)
+    words = predictor.out_of_scope(checked, f"{'sampled ' * (checked is not table)}{whose} rows")[1]
+    return f"{words}. Check other rows with in_scope(X)."
 
 
 def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = None) -> Solution:

@@ -15,7 +15,7 @@ from .._data.column import is_gap
 from .._data.encoder import Encoder
 from .._data.margins import Margin, margin_gaps, read_margins
 from .._data.samples import Samples
-from .._data.table import Table
+from .._data.table import Table, at_most
 from .gaps import emptied
 from .ratio import Ratio
 
@@ -106,9 +106,7 @@ def _overlap(ratio: Ratio, raw: Floats, samples: Samples) -> float:
 
 
 def _some_rows(n_rows: int) -> RowIndex:
-    if n_rows <= _OVERLAP_ROWS:
-        return slice(None)
-    return np.sort(np.random.default_rng(0).integers(n_rows, size=_OVERLAP_ROWS))
+    return slice(None) if n_rows <= _OVERLAP_ROWS else at_most(_OVERLAP_ROWS, n_rows)
 
 
 def overlap_by_scores(

@@ -111,3 +111,18 @@ def test_questions_about_the_target_check_their_input():
         ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(data.X, data.y).bounds(
             ms.Label(1)
         )
+
+
+def test_bounds_by_group_are_each_groups_own_and_only_a_ridge_draws_the_warning(recwarn):
+    data = Shifted(n=60)
+    problem = data.compile(ms.Match(raw(), within=ms.Ball(0.05)))
+    both = problem.bounds(ms.Label(1), by=ms.Bins(0, [None, 0, None]), time_limit=600)
+    for index, band in enumerate([(None, 0), (0, None)]):
+        one = problem.bounds(ms.Label(1), where={0: band})
+        assert_allclose([both.lower[index], both.upper[index]], [one.lower, one.upper], atol=1e-5)
+    with pytest.raises(ms.NotCertifiedError, match="time_limit=0"):
+        problem.bounds(ms.Label(1), time_limit=0)
+    assert problem.worst_case_loss(np.full((60, 2), 0.5)) == pytest.approx(np.log(2), abs=1e-5)
+    assert not recwarn
+    with pytest.warns(ms.ShiftWarning, match="leave out sampling error.*estimate_mean"):
+        data.compile(ms.Match(raw(), within=ms.Ridge(0.05))).bounds(ms.Label(1))

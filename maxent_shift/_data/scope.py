@@ -1,0 +1,104 @@
+"""The rows that a model has met the like of. A ratio cannot see those far outside both samples."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Bools, Floats, Matrix, Name
+from .._base.blocks import row_blocks
+from .._base.records import record
+from .table import Table, at_most
+
+_MARGIN = 0.5  # of a column's range, on either side
+_MOST_WILD = 0.01  # of the rows
+_MOST_ROWS = 10_000  # of each sample; more would slow every fit, and hardly widen a range
+_LEAST_STORED = 20  # fewer cells of a sparse column say nothing of its range
+
+
+@record("scope")
+@dataclass(frozen=True, eq=False)
+class Scope:
+    columns: tuple[Name, ...]  # the numeric ones that vary
+    lower: Floats
+    upper: Floats
+    most_blank: int  # cells of a row
+
+    @classmethod
+    def of(cls, tables: Sequence[Table]) -> Self:
+        """The source comes first."""
+        tables, names = [some_rows(table) for table in tables], tables[0].names
+        numeric = [name for name in names if not tables[0].is_categorical(name)]
+        lower, upper = _ranges([_cells(table, numeric) for table in tables])
+        varies = np.flatnonzero(lower < upper)
+        lower, upper, margin = lower[varies], upper[varies], _MARGIN * (upper - lower)[varies]
+        blank = max(
+            len(names) // 2, 0 if tables[0].complete else int(np.median(_blanks(tables[0])))
+        )
+        return cls(tuple(numeric[i] for i in varies), lower - margin, upper + margin, blank)
+
+    def faults(
+        self, table: Table, levels: Iterable[tuple[Name, Sequence[str]]]
+    ) -> dict[str, Bools]:
+        """Each reason that puts some rows out of scope, and those rows."""
+        found = {"mostly blank": _blanks(table) > self.most_blank}
+        for name, known in levels:
+            codes = table.categories(name).recoded(known, missing=0)
+            found[f"a new category in {name!r}"] = codes < 0
+        suspect = np.zeros(len(self.columns), dtype=bool)
+        for rows in row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)):
+            least, most = _extremes(_cells(table.take(rows), self.columns))
+            suspect |= (least < self.lower) | (most > self.upper)
+        for index in np.flatnonzero(suspect):
+            values = np.asarray(table.column(name := self.columns[index]))
+            far = (values < self.lower[index]) | (values > self.upper[index])
+            found[f"{name!r} far outside both samples"] = far
+        return {reason: rows for reason, rows in found.items() if rows.any()}
+
+
+def some_rows(table: Table) -> Table:
+    return table if table.n_rows <= _MOST_ROWS else table.take(at_most(_MOST_ROWS, table.n_rows))
+
+
+def _blanks(table: Table) -> np.ndarray:
+    return np.zeros(table.n_rows) if table.complete else table.gaps().sum(axis=1)
+
+
+def _cells(table: Table, names: Sequence[Name]) -> Matrix:
+    return table.select(names).matrix if table.is_sparse else table.select(names).numbers()
+
+
+def _extremes(cells: Matrix) -> tuple[Floats, Floats]:
+    """NaN for a column without cells."""
+    if sp.issparse(cells) and cells.shape[1]:
+        return cells.nanmin(axis=0).toarray().ravel(), cells.nanmax(axis=0).toarray().ravel()
+    cells = cells.toarray() if sp.issparse(cells) else cells
+    return np.fmin.reduce(cells), np.fmax.reduce(cells)
+
+
+def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:
+    """Each column's least and greatest value, but for a few wild ones."""
+    lower, upper = _extremes(np.vstack([ends for part in parts for ends in _extremes(part)]))
+    if any(map(sp.issparse, parts)):
+        stored = sum((part != 0).sum(axis=0) for part in parts)
+        return lower, np.where(stored < _LEAST_STORED, lower, upper)
+    few, middle = max(int(_MOST_WILD * sum(map(len, parts))), 1), (lower + upper) / 2
+    # Only a column with few cells on one side of its middle can have wild ones, and needs sorting.
+    sides = [
+        sum(np.count_nonzero(side(p, middle), 0) for p in parts) for side in (np.less, np.greater)
+    ]
+    for index in np.flatnonzero((np.minimum(*sides) <= few) & (lower < upper)):
+        values = np.sort(np.concatenate([part[:, index] for part in parts]))
+        if len(values := values[~np.isnan(values)]) > 10 * few:
+            lower[index], upper[index] = -_tame_end(-values[::-1], few), _tame_end(values, few)
+    return lower, upper
+
+
+def _tame_end(ordered: Floats, few: int) -> float:
+    """The last value before a gap, among the top few, that is wider than all the rest span."""
+    top = ordered[-few - 1 :]
+    spans = top[:-1] - ordered[few]
+    wild = (np.diff(top) > spans) & (spans > 0)
+    return float(top[np.append(wild, True).argmax()])
