@@ -86,10 +86,10 @@ def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:
         return lower, np.where(stored < _LEAST_STORED, lower, upper)
     few, middle = max(int(_MOST_WILD * sum(map(len, parts))), 1), (lower + upper) / 2
     # Only a column with few cells on one side of its middle can have wild ones, and needs sorting.
-    sides = [
+    below, above = [
         sum(np.count_nonzero(side(p, middle), 0) for p in parts) for side in (np.less, np.greater)
     ]
-    for index in np.flatnonzero((np.minimum(*sides) <= few) & (lower < upper)):
+    for index in np.flatnonzero((np.minimum(below, above) <= few) & (lower < upper)):
         values = np.sort(np.concatenate([part[:, index] for part in parts]))
         if len(values := values[~np.isnan(values)]) > 10 * few:
             lower[index], upper[index] = -_tame_end(-values[::-1], few), _tame_end(values, few)

@@ -215,7 +215,8 @@ def solution_of(
     """Also gives the doubts, with those that the report adds."""
     reports, broken = constraint_reports(solved, predictor)
     answer, notes = solved[-1].answer, list(input_notes(compilation))
-    notes.append(_scope_note(predictor, compilation.samples))
+    if (target := compilation.samples.target) is not None:
+        notes.append(_scope_note(predictor, target))
     if len(solved) > 1:
         optima = (f"{s.answer.certificate.primal_value:.6g} on {s.rows}" for s in solved)
         notes.append(
@@ -241,11 +242,9 @@ def solution_of(
     return solution, doubts
 
 
-def _scope_note(predictor: Predictor, samples: Samples) -> str:
-    table = samples.parts[-1][0]
-    whose = "labelled" if samples.target is None and samples.labels.codes is not None else "target"
-    checked = some_rows(table)
-    words = predictor.out_of_scope(checked, f"{'sampled ' * (checked is not table)}{whose} rows")[1]
+def _scope_note(predictor: Predictor, target: Table) -> str:
+    checked = some_rows(target)
+    _, words = predictor.out_of_scope(checked, "sampled " * (checked is not target) + "target rows")
     return f"{words}. Check other rows with in_scope(X)."
 
 
