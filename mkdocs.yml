@@ -31,6 +31,8 @@ nav:
       - penalties.md
       - classifier.md
       - diagnostics.md
+      - comparing.md
+      - compiler.md
       - weighting.md
       - solvers.md
       - iwsvm.md

@@ -1,8 +1,8 @@
 """The way back: a user's own theta, or solved cvxpy problem, as an answer to the last stage."""
 
+import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -10,17 +10,13 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.errors import NotCertifiedError, SpecError, listed, warn
-from .._program.forms import Forms, Primal
+from .._program.forms import Forms
 from .._program.program import Program
 from .._results.fit import Fit, parts_of
 from .._results.solution import Solution
-from .._sets.exact import NumericExact
 from .._solve.certificate import LARGEST_STEP, Answer, Certificate, certify, violation_at
 from .._solve.limits import Limits
-from .._solve.newton import solve_newton
-
-# What a solver's default tolerances leave in a probability: more on a row of little mass.
-_NOISE, _MOST_NOISE = 1e-3, 1e-2
+from .._solve.recovery import thetas_in
 
 
 def solution_from(fit: Fit, given: Any, strict: bool) -> Solution:
@@ -84,24 +80,12 @@ def _answer_in(forms: Forms, solved: Any) -> tuple[Answer, bool]:
     how = stats.solver_name, "dual" if is_dual else "primal", stats.num_iters or 0
     if is_dual:
         return _judged(program, forms.dual.theta(), *how), solved is not forms.dual.problem
-    primal = forms.primal
-    edited, found = solved is not primal.problem, np.array([means.value for means in primal.means])
-    priced = _prices(primal, solved)
-    thetas = [*priced, _theta_predicting(program, found, [*priced, program.anchor])]
-    # The prices are exact where they fit, even in directions that these rows leave free.
-    answers = [
-        _judged(program, theta, *how)
-        for theta in thetas
-        if not edited or _excess_move(program, theta, found) <= 1
-    ]
-    if not answers:
-        moves = np.abs(_predictions(program, thetas[-1]) - found).max(axis=0)
-        raise SpecError(
-            f"No theta gives the predictions that this problem found: the nearest is "
-            f"{moves.max():.2g} off in row {moves.argmax()}. An edit to single rows says nothing "
-            "of new ones, so read its result from problem.expressions.proba.value. If you edited "
-            'only moments, solve more exactly, as with solver="CLARABEL", max_step_fraction=0.8.'
-        )
+    edited = solved is not forms.primal.problem
+    # A light row's probability may be far off where the prices are right, and a certificate tells.
+    answers = [] if edited else [_judged(program, forms.primal.theta(), *how)]
+    if not any(each.certified for each in answers):
+        with contextlib.nullcontext() if edited else contextlib.suppress(SpecError):
+            answers += [_judged(program, theta, *how) for theta in thetas_in(forms, solved)]
     return next((each for each in answers if each.certified), answers[-1]), edited
 
 
@@ -132,32 +116,3 @@ def _judged(program: Program, theta: Floats, solver: str, form: str, iterations:
     value, violation = float(at.value - theta @ at.residual - payment), violation_at(program, at)
     certificate = Certificate(value, math.inf, math.inf, violation, math.nan, tol, False)
     return Answer(at, certificate, solver, form, iterations, "a multiplier has a forbidden sign")
-
-
-def _prices(primal: Primal, solved: Any) -> list[Floats]:
-    """The theta that prices the moments, if the problem kept their constraint."""
-    kept = any(constraint is primal.matching for constraint in solved.constraints)
-    return [primal.theta()] if kept and primal.matching.dual_value is not None else []
-
-
-def _theta_predicting(program: Program, found: Floats, starts: list[Floats]) -> Floats:
-    """The model with the moments of these predictions. If any model gives them, this one does."""
-    moments = program.moments(lambda block: found[:, block.span])
-    terms = (
-        replace(term, set=NumericExact(), centre=moments[span], is_match=False)
-        for term, span in program.spans
-    )
-    exact = replace(program, terms=tuple(terms))
-    start = min(starts, key=lambda theta: exact.evaluate(theta).value)
-    return solve_newton(exact, Limits(max_iter=50), start).at.theta
-
-
-def _predictions(program: Program, theta: Floats) -> Floats:
-    return np.hstack(program.rows.gather(program.predicting(theta)))
-
-
-def _excess_move(program: Program, theta: Floats, found: Floats) -> float:
-    """How far theta's predictions lie from these, as a multiple of a solver's noise."""
-    mass = np.hstack(program.rows.gather(lambda block: block.mass))
-    noise = _NOISE / np.sqrt(np.clip(mass / mass.mean(), (_NOISE / _MOST_NOISE) ** 2, 1))
-    return float((np.abs(_predictions(program, theta) - found) / noise).max())

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
-from .._base.errors import SpecError
+from .._base.errors import DataError, SpecError
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
@@ -79,6 +79,8 @@ class Problem(Printable):
     def weighting(self) -> BaseWeighting:
         """A fitted copy of the spec's weighting."""
         compilation = self._fit.compilation
+        if compilation.weighted.source is None:
+            raise DataError("This problem has no labelled rows, so it has no importance weights.")
         return fitted_copy(self._weighting, compilation.weighting, compilation.samples)
 
     @leaving_no_trace

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,10 @@ class WeightedSamples:
                 "A statement about the target holds on the target rows. Pass them as X_target=."
             )
         return self.in_order[-1]
+
+    def apart(self) -> WeightedSamples:
+        """A copy whose new populations these samples neither keep nor are named after."""
+        return replace(self, _others=dict(self._others))
 
     def of_population(
         self, population: FittedPopulation, table: Table | None, asker: str

@@ -81,8 +81,8 @@ class Forms:
     def __reduce__(self) -> tuple[Any, ...]:
         return Forms, (self.program,)  # a solved cvxpy problem cannot be pickled
 
-    def has_built(self, form: str) -> bool:
-        return form in vars(self)
+    def has_built(self, part: str) -> bool:
+        return part in vars(self)
 
     @cached_property
     def primal(self) -> Primal:

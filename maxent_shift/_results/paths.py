@@ -139,7 +139,7 @@ def _version(compilation: Compilation, statement: Statement, kind: str, item: An
     if kind == "values":
         return statement.with_value(copy.deepcopy(item))
     over = Between(float(item)) if is_number else item
-    weighted, outcome = compilation.weighted, compilation.outcome
+    weighted, outcome = compilation.weighted.apart(), compilation.outcome
     version = with_population(statement, over, weighted, outcome, compilation.overrides)
     version.sample.forget(version.fitted)  # or every step's columns would be held at once
     return version

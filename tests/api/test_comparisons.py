@@ -46,6 +46,13 @@ def test_a_solver_that_cannot_take_the_problem_is_left_out_with_its_reason(monke
             problem().compare_solvers(solvers)
 
 
+def test_only_the_last_stages_multipliers_are_set_side_by_side():
+    stated = ms.Expect(ms.Label(1), value=0.3, name="rate")
+    spec = ms.Spec([ms.Match(raw()), stated], weighting=DATA.weighting, statements="override")
+    frame = spec.compile(DATA.X, DATA.y, X_target=DATA.T).compare().to_frame()
+    assert frame.constraint.tolist() == ["rate"]
+
+
 def test_solver_options_reach_the_solver():
     with pytest.raises(ms.NotCertifiedError) as caught:
         problem().solve(solver="CLARABEL", solver_options={"max_iter": 2})

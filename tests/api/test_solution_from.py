@@ -88,6 +88,30 @@ def test_a_form_that_the_user_solved_is_certified_unless_the_edit_matters(form, 
         assert problem.solution_from(answer).certificate.certified
 
 
+@pytest.mark.parametrize("afresh", [False, True])
+def test_with_more_moments_than_rows_an_edit_to_moments_reaches_new_rows(afresh):
+    data = Shifted(n=12, width=30, n_classes=3)
+    spec = ms.Spec([ms.Match(raw(), within=ms.Ridge(0.5), name="all")], weighting=ms.NoShift())
+    problem, uneven = spec.compile(data.X, data.y), np.tile(np.linspace(1, 3, 31), 3)
+    proba, primal = problem.expressions.proba, problem.primal
+    residual = problem.expressions.moments["all"] - problem.solve().constraints["all"].centre
+    if afresh:  # in nats, and without the primal's constraints
+        gain = cp.sum(cp.entr(proba)) / 12 - uneven @ cp.square(residual)
+        edited = cp.Problem(cp.Maximize(gain), [cp.sum(proba, axis=1) == 1])
+        edited.solve(solver="CLARABEL")
+    else:
+        edited = solved(primal, -problem.scale * (uneven - 1) @ cp.square(residual))
+    stretch = np.sqrt(uneven[:31])  # a stretched column is a weaker ridge
+    expected = logistic(with_ones(data.X) * stretch, data.y, None, 0.5)
+    assert_allclose(
+        problem.solution_from(edited).predict_proba(data.T),
+        expected.predict_proba(with_ones(data.T) * stretch),
+        atol=1e-3,
+    )
+    with pytest.warns(ms.ShiftWarning, match="more moments than rows"):
+        problem.solution_from(solved(primal, 0, [proba[0, 0] == 0.4]))
+
+
 def test_a_vacuous_edit_is_marked_but_certified():
     problem = compiled()
     solution = problem.solution_from(solved(problem.primal, 0, [problem.expressions.proba <= 2]))

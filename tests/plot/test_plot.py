@@ -161,6 +161,9 @@ def test_convergence_draws_the_history_on_a_log_scale(ax, problem):
     assert_allclose(line(ax, "gap")[:, 1], history.gap, atol=1e-16)
     assert_allclose(line(ax, "violation")[:, 1], history.violation, atol=1e-16)
     assert ax.get_yscale() == "log"
+    ax.clear()
+    plot.convergence(problem.path("source", [100])[0], ax=ax)  # theta = 0 is optimal at once
+    assert_array_equal(line(ax, "gap"), [[0, 1e-16]])
 
 
 def test_a_path_over_values_or_the_dial_is_drawn_by_their_numbers(ax):

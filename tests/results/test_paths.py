@@ -62,6 +62,15 @@ def test_a_statement_moves_to_each_populations_rows(options):
     assert "cannot be compared" in str(path)
 
 
+def test_a_path_leaves_the_problem_as_it_was():
+    problem = compiled(rate(), ms.Expect(ms.Label(0), within=ms.Box(0.1, 0.9), name="other"))
+    for name in ("rate", "other"):
+        (solution,) = problem.path(name, populations=[ms.Generalization(sample=DATA.X)])
+        assert solution.constraints[name].rows == f"the {name!r} population's own rows"
+    with pytest.raises(ms.DataError, match="no labelled rows"):
+        ms.plot.weights(problem.weighting)
+
+
 def test_under_override_the_optimum_is_that_of_the_constraints_own_stage():
     path = compiled(match(), rate(), statements="override").path("source", [0.2])
     assert_allclose(path.to_frame().optimum, compiled(match()).solve().certificate.primal_value)
