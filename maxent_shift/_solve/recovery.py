@@ -1,5 +1,6 @@
 """Theta from a solved problem that a user built on the primal, which holds only probabilities."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -74,8 +75,9 @@ def _prices(forms: Forms, solved: Any) -> Floats:
         return theta
     tie = cp.multiply(scale / program.unit, cp.hstack(list(moments.values()))) == free
     copy = cp.Problem(objective, [*constraints, tie])
-    if next(attempts(copy, "CLARABEL", [{"max_step_fraction": 0.8}])).has_answer:
-        theta = (forms.primal.theta() if kept else 0) - tie.dual_value / program.unit
+    with contextlib.suppress(SpecError):  # the user's edit may need another solver
+        if next(attempts(copy, "CLARABEL", [{"max_step_fraction": 0.8}])).has_answer:
+            theta = (forms.primal.theta() if kept else 0) - tie.dual_value / program.unit
     solved.unpack(solved.solution)
     return theta
 
