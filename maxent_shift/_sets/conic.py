@@ -18,6 +18,7 @@ from .._data.calling import call_user
 from .formulas import Formulas
 from .layout import Residual
 from .numeric import NumericSet
+from .squares import with_squares_near_one
 
 _INWARDS = 1e-9  # of the way from a domain's edge to a point well inside
 _LEAST_COST = 1e-6  # to scale by
@@ -170,7 +171,10 @@ class ConicSet(NumericSet):
         if not self._pays:
             return self
         (cost, limits), most = self._written, self.payment(residual)
-        return self._limited_by([*limits, (cost - most) / max(abs(most), _LEAST_COST) <= 0])
+        self._residual.value = residual
+        with np.errstate(all="ignore"):
+            excess = with_squares_near_one(cost) - most
+        return self._limited_by([*limits, excess / max(abs(most), _LEAST_COST) <= 0])
 
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
         return self.project(residual, unit)

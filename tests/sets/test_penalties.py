@@ -218,7 +218,7 @@ CHARGING = [
 
 @pytest.mark.parametrize("within", CHARGING, ids=repr)
 def test_the_solution_is_the_saddle_point_of_the_set_that_it_touches(within):
-    problem = compiled(within, BELIEF)
+    problem = compiled(within, ms.Expect(ms.Label(1), within=ms.Box(0.35, 0.4)))
     proba = problem.solve().predict_proba(DATA.T)
     assert problem.worst_case_loss(proba) == pytest.approx(entr(proba).sum(1).mean(), abs=1e-4)
 
@@ -227,6 +227,21 @@ def test_the_solution_is_the_saddle_point_of_the_set_that_it_touches(within):
 def test_a_slack_statement_leaves_a_charging_set_as_it_was(within):
     slack = ms.Expect(ms.Label(1), within=ms.Box(0, 1))
     assert_alike(compiled(within, slack).solve(), compiled(within).solve())
+
+
+@pytest.mark.parametrize(
+    "pay",
+    [
+        lambda e: cp.sum(cp.huber(e, 1e-4)) / 2e-5,
+        lambda e: cp.quad_form(e, np.eye(3)) / 2e-5,
+        lambda e: cp.sum(cp.square(e)) / 2e-5,
+    ],
+)
+def test_bounds_of_a_tight_penalty_keep_their_digits(pay):
+    found, expected = (
+        compiled(within).bounds(ms.Label(1)) for within in (ms.Penalty(pay), ms.Ridge(1e-5))
+    )
+    assert_allclose([found.lower, found.upper], [expected.lower, expected.upper], atol=2e-6)
 
 
 def test_bounds_of_a_penalty_are_those_of_the_same_ridge():
