@@ -91,6 +91,11 @@ class Program:
         starts = np.cumsum([0, *(len(term.unit) for term in self.terms)]).tolist()
         return list(zip(self.terms, map(slice, starts, starts[1:]), strict=True))
 
+    @cached_property
+    def kinked(self) -> list[tuple[slice, NumericSet]]:
+        """The sets that are not smooth, with their places."""
+        return [(span, term.set) for term, span in self.spans if not term.set.is_smooth]
+
     def joined(self, part: Callable[[Term, slice], Any]) -> Floats:
         """One vector in the order of theta, from a part for each term."""
         vector = np.empty(self.design.size)
@@ -147,6 +152,10 @@ class Program:
 
     def objective(self, at: Evaluation) -> float:
         return at.value + self.penalty(at.theta, at.residual)
+
+    def gradient(self, at: Evaluation) -> Floats:
+        """That of the dual's smooth part, with the ridges."""
+        return at.residual + self.ridge * at.theta - self.pull
 
     def slope_towards(self, at: Evaluation, point: Floats) -> float:
         """The dual's slope along a step, with the sets' kinks replaced by their chord."""

@@ -6,29 +6,74 @@ alone decide some direction. Those are where the method of multipliers wanders.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 
 from .._base.arrays import Floats
+from .._sets.numeric import NumericSet
 from .curvature import DenseCurvature
 from .model import Model, line_minimum
 
+MOST_FOR_BARRIER = 300  # moments
 _SHRINK = 30
 _STEPS = 20  # for one barrier
+
+
+@dataclass(frozen=True, eq=False)
+class Rounded:
+    """A smooth function plus the sets' rounded dual terms, of a step from theta."""
+
+    sets: list[tuple[slice, NumericSet]]
+    theta: Floats
+    far: Floats
+    slope: Callable[[Floats], Floats]  # the smooth function's
+    root: Callable[[Floats], Floats]  # of its Hessian
+    quadratic: bool = True
+
+    def improved(self, step: Floats, barrier: float) -> tuple[Floats, bool]:
+        """The step after one of Newton's, and whether that has reached the minimum."""
+        (slope, kinks), root = self._slope_and_kinks(step, barrier), self.root(step)
+        axes = np.eye(len(step))
+        rows = np.vstack([root, *(kink() @ axes[span] for span, kink in kinks)])
+        # With the heavy rows first, QR keeps the digits of the light ones.
+        order = np.argsort(-(np.abs(rows) / np.abs(root).max(axis=0)).max(axis=1))
+        direction = -lapack.dpotrs(np.linalg.qr(rows[order], mode="r"), slope)[0]
+        if not np.isfinite(descent := float(slope @ direction)):
+            return step, False
+
+        def slope_at(length: float) -> float:
+            return float(self._slope_and_kinks(step + length * direction, barrier)[0] @ direction)
+
+        if -descent <= 0.2 * barrier and (self.quadratic or descent >= 0):
+            return step + direction, True
+        return step + line_minimum(slope_at, descent, 0.1) * direction, -descent <= 0.2 * barrier
+
+    def _slope_and_kinks(
+        self, step: Floats, barrier: float
+    ) -> tuple[Floats, list[tuple[slice, Callable[[], Floats]]]]:
+        slope, kinks, pull = self.slope(step), [], -self.theta - step
+        for span, within in self.sets:
+            residual, root = within.softened(pull[span], barrier, self.far[span])
+            slope[span] -= residual
+            kinks.append((span, root))
+        return slope, kinks
 
 
 def by_barrier(model: Model, far: Floats, scale: float) -> Floats:
     """The Newton point, or NaN. `scale` is the size of the dual's values."""
     assert isinstance(model.curvature, DenseCurvature)
     root = model.curvature.factor().T
+    rounded = Rounded(
+        model.sets, model.theta, far, lambda s: model.gradient + root @ s @ root, lambda _: root
+    )
     first = np.clip(_most_to_gain(model, far), 1e-20 * scale, scale)
     barrier, found, error = first, model.unsolved, math.inf
     step = before = np.zeros(len(model.theta))
     while barrier > 1e-26 * scale:
         # Near its end the path is straight, so the last two points foretell the next.
-        centre = _centre(model, root, far, step + (step - before) / _SHRINK, barrier)
+        centre = _centre(model, rounded, step + (step - before) / _SHRINK, barrier)
         if centre is None:
             break  # usually for rounding error
         before, step = step if error < math.inf else centre, centre
@@ -52,34 +97,13 @@ def _most_to_gain(model: Model, unit: Floats) -> float:
     return abs(gap) + float(outside @ model.curvature.solve(outside))
 
 
-def _centre(model: Model, root: Floats, far: Floats, step: Floats, barrier: float) -> Floats | None:
+def _centre(model: Model, rounded: Rounded, step: Floats, barrier: float) -> Floats | None:
     """The minimum under one barrier, if it can be found from this step."""
-
-    def slope_and_roots(step: Floats) -> tuple[Floats, list[Callable[[], Floats]]]:
-        slope, roots, pull = model.gradient + root @ step @ root, [], -model.theta - step
-        for span, within in model.sets:
-            residual, its_root = within.softened(pull[span], barrier, far[span])
-            slope[span] -= residual
-            roots.append(its_root)
-        return slope, roots
-
-    def slope_along(step: Floats, direction: Floats, length: float) -> float:
-        return float(slope_and_roots(step + length * direction)[0] @ direction)
-
-    axes = np.eye(len(step))
     for _ in range(_STEPS):
-        slope, roots = slope_and_roots(step)
-        kinks = (part() @ axes[span] for part, (span, _) in zip(roots, model.sets, strict=True))
-        rows = np.vstack([root, *kinks])
-        # With the heavy rows first, QR keeps the digits of the light ones.
-        order = np.argsort(-(np.abs(rows) / np.abs(root).max(axis=0)).max(axis=1))
-        direction = -lapack.dpotrs(np.linalg.qr(rows[order], mode="r"), slope)[0]
-        if not np.isfinite(descent := float(slope @ direction)) or model.gives_up(0.0):
-            return None
-        if -descent <= 0.2 * barrier:
-            return step + direction
-        moved = step + line_minimum(partial(slope_along, step, direction), descent, 0.1) * direction
-        if np.array_equal(moved, step):
-            return None
+        moved, done = rounded.improved(step, barrier)
+        if done:
+            return moved
+        if np.array_equal(moved, step) or model.gives_up(0.0):
+            break
         step = moved
     return None

@@ -17,9 +17,12 @@ from .curvature import (
     hessian_at,
 )
 from .history import History, history_of
+from .line_search import best_length
 from .step import newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
+_MODEL_RANGE = 0.025  # a step that could move a probability further changes the curvature
+_FOLLOW_UPS = 10
 
 
 @record("certificate")
@@ -36,9 +39,9 @@ class Certificate(Printable):
         gap: The absolute difference between the two.
         violation: The furthest that any moment lies outside its set, as a share of that
             feature's root mean square.
-        newton_step: The most that one more Newton step would move any probability. With many
-            rows it is an overestimate, from the curvature of a part of them. NaN if it was not
-            computed.
+        newton_step: The most that one more Newton step would move any probability, with up to
+            ten further ones where it changes the curvature. With many rows it is an overestimate,
+            from the curvature of a part of them. NaN if it was not computed.
         tol: The tolerance for the violation, and for the gap over `max(1, |dual_value|)`.
         certified: Gap and violation are within it, and `newton_step` is at most 1e-4.
         rows: The rows that the program stands on.
@@ -139,11 +142,13 @@ def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
 
 
 def _newton_step(program: Program, at: Evaluation) -> float:
-    """How far one more Newton step would move any probability."""
-    if not has_dense_hessian(program):
-        point = newton_point(program, at, ImplicitCurvature(program, at.theta, 1e-4))
-        return program.largest_move(at.theta, point)
-    if at.hessian is None and program.basis is None and (some := program.subsample):
+    """How far one more Newton step would move any probability, with those that it calls for.
+
+    A heavy row on its way to certainty barely moves, yet its curvature holds a light row still
+    until it has gone. So a step that leaves the range of its own model is followed up.
+    """
+    dense = has_dense_hessian(program)
+    if dense and at.hessian is None and program.basis is None and (some := program.subsample):
         # Some rows have less curvature than all of them, so their Hessian overstates the step.
         # If even that is well within the limit, the costly full Hessian is not needed.
         hessian = hessian_at(some, at.theta) * (some.totals.count / program.totals.count)
@@ -151,5 +156,22 @@ def _newton_step(program: Program, at: Evaluation) -> float:
         overstated = program.largest_shift(newton_point(program, at, part) - at.theta)
         if overstated <= LARGEST_STEP / 5:
             return overstated
-    point, _ = unhindered_point(program, at, dense_curvature(program, at))
-    return program.largest_move(at.theta, point)
+    theta, moves = at.theta, list[float]()
+    while True:
+        if dense:
+            point, curvature = unhindered_point(program, at, dense_curvature(program, at))
+        else:
+            curvature = ImplicitCurvature(program, at.theta, 1e-4)
+            point = newton_point(program, at, curvature)
+        step = point - at.theta
+        if moves and np.isfinite(step).all():  # so far from its model, a full step can overshoot
+            point = at.theta + best_length(program, at, step, curvature.square(step)) * step
+        moves.append(program.largest_move(theta, point))
+        if (
+            not moves[-1] <= LARGEST_STEP
+            or len(moves) > _FOLLOW_UPS
+            or curvature.square(step) <= program.totals.least_mass * LARGEST_STEP**2
+            or program.largest_shift(step) <= _MODEL_RANGE
+        ):
+            return max(moves)  # NaN only if the first is
+        at = program.evaluate(point, hessian=dense)

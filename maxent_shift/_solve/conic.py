@@ -1,6 +1,5 @@
 """Solve a cvxpy form. Its status is never the evidence: each attempt goes to the certificate."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -80,7 +79,7 @@ def solve_conic(
         answer = Answer(at, certify(program, at, limits.tol), solver, form, attempt.iterations)
         if answer.certified:
             return answer
-        stopped = theirs.reached(attempt.iterations, math.inf)
+        stopped = theirs.reached(attempt.iterations)
         status = f"the solver's own status was {attempt.status!r}"
         found.append((replace(answer, stopped=status), usable))
         if stopped or (program.may_be_infeasible and attempt.status in cp.settings.INF_OR_UNB):

@@ -50,11 +50,11 @@ def _null_space(gram: Floats) -> tuple[Floats, Floats]:
     return vectors[:, values <= _NULL * max(values[-1], 1.0)], scale
 
 
-def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
+def nearest_to_anchor(program: Program, at: Evaluation, *, polish: bool) -> Floats:
     """Of the thetas that are as good and predict alike on these rows, the nearest to the anchor.
 
     Collinear columns leave theta open, and new rows can tell the choices apart. So every solver
-    must make the same choice.
+    must make the same choice. With `polish`, the step that finds it may also improve theta.
     """
     theta, free = at.theta, program.joined(lambda term, _: not term.set.is_round) > 0
     free &= program.ridge == 0
@@ -68,11 +68,15 @@ def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
     basis, scale = _free_directions(program, free, lambda b: np.ones((n_logits, len(b.mass))))
     if not basis.size:
         return theta
+
+    def freely(step: Floats) -> Floats:
+        moved = theta.copy()
+        moved[free] += basis @ (step[free] * scale @ basis) / scale
+        return moved
+
     away = theta - program.anchor
     if all(term.set.is_round or term.set.is_smooth for term in program.terms):
-        moved = theta.copy()
-        moved[free] -= basis @ (away[free] * scale @ basis) / scale
-        return moved
+        return freely(-away)
     # Other sets let theta move only along their flat faces. A Newton step with a faint pull
     # towards the anchor follows those, and is too weak to leave them.
     pull = np.zeros_like(hessian)
@@ -83,7 +87,9 @@ def nearest_to_anchor(program: Program, at: Evaluation) -> Floats:
     # Where a corner blocks it, the pull has strained theta a little. A step without it lets go.
     released = replace(at, theta=moved, residual=at.residual + hessian @ (moved - theta))
     moved = newton_point(program, released, DenseCurvature.of(program, hessian), accuracy=1e-6)
-    return moved if np.isfinite(moved).all() else theta
+    if not np.isfinite(moved).all():
+        return theta
+    return moved if polish else program.admissible(freely(moved - theta))
 
 
 def newly_certain_share(program: Program, theta: Floats) -> float:

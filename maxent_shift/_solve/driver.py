@@ -75,17 +75,11 @@ def solve_program(forms: Forms, options: Options, start: Floats | None = None) -
     elif options.solver in (None, "NEWTON"):
         answer = solve_newton(program, limits, start)
     else:
-        answer = solve_conic(
-            forms,
-            options.form,
-            options.solver,
-            limits,
-            options.solver_options,
-            polish=options.polish,
-        )
+        given, polish = options.solver_options, options.polish
+        answer = solve_conic(forms, options.form, options.solver, limits, given, polish=polish)
     if not answer.certified:
         return answer
-    theta = nearest_to_anchor(program, answer.at)
+    theta = nearest_to_anchor(program, answer.at, polish=options.polish or len(answer.history) > 0)
     if theta is answer.at.theta:
         return answer
     at = program.evaluate(theta)

@@ -29,8 +29,8 @@ class History(Printable):
         return len(self.gap)
 
     def _sections(self) -> list[Section]:
-        columns = (each.tolist() for each in (self.dual_value, self.gap, self.violation))
-        rows = list(zip(range(1, len(self) + 1), *columns, strict=True))
+        lines = zip(self.dual_value, self.gap, self.violation, strict=True)
+        rows = [(n, f"{d:.9g}", f"{g:.1e}", f"{v:.1e}") for n, (d, g, v) in enumerate(lines, 1)]
         return [Section("Iterations", ("iteration", "dual_value", "gap", "violation"), rows)]
 
 

@@ -1,5 +1,6 @@
 """What a solver is allowed to spend."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ class Limits:
     def is_late(self) -> bool:
         return self.seconds_left() == 0
 
-    def reached(self, iterations: int, usual_most: float) -> str | None:
+    def reached(self, iterations: int, usual_most: float = math.inf) -> str | None:
         """Why a solver must stop now, if it must."""
         most = usual_most if self.max_iter is None else self.max_iter
         if iterations >= most:

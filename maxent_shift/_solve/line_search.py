@@ -7,18 +7,20 @@ again and again; the exact minimum lands on it, so that the next Hessian knows o
 import math
 
 from .._base.arrays import Floats
-from .._program.program import Program
+from .._program.program import Evaluation, Program
 from .._program.rows import Block
 from .model import line_minimum
 
 
-def best_length(program: Program, theta: Floats, step: Floats, slope: float) -> float:
-    """The length in [0, 1] that minimises the dual along `step`, given its slope at 0.
+def best_length(program: Program, at: Evaluation, step: Floats, squared: float) -> float:
+    """The length in [0, 1] that minimises the dual along a Newton step, given that step's square.
 
     The sets' terms are replaced by their chord, which lies above them.
     """
     design, outcome, ridge = program.design, program.design.outcome, float(step**2 @ program.ridge)
-    origin, direction = design.for_margins(theta), design.for_margins(step)
+    origin, direction = design.for_margins(at.theta), design.for_margins(step)
+    if not (slope := program.slope_towards(at, at.theta + step)) < -program.rounding(at):
+        slope = -squared
 
     def line(block: Block) -> tuple[Floats, ...]:
         start, change = block.margins(origin), block.columns.forward(direction)

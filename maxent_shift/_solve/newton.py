@@ -4,19 +4,16 @@ With many rows it starts from a subsample's solution and that subsample's Hessia
 updates improve. Most passes over the rows then need no more than two matrix-vector products.
 """
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain, islice, pairwise
 
 import numpy as np
-from scipy.optimize import brentq
 
 from .._base.arrays import Floats
 from .._base.process import own_threads
 from .._program.program import Evaluation, Program
-from .certificate import Answer, certify, measures_at, values_at, violation_at
+from .certificate import Answer, certify, measures_at
 from .collinear import collinear_entries
 from .curvature import (
     Curvature,
@@ -27,70 +24,34 @@ from .curvature import (
     hessian_at,
 )
 from .history import history_of
-from .limits import Limits
+from .limits import LimitReached, Limits
 from .line_search import best_length
+from .rescue import candidates, has_path
 from .step import unhindered_point
 
 _USUAL_MOST, _FEW = 500, 10
+_PATIENCE = 60  # steps, where there is an interior path to turn to
 _MOST_ROUGH_STEPS = 25
 _MOST_DENSE_ROUGH = 500
 
 
 @own_threads()
 def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Answer:
-    if collinear_entries(program).lost.any():  # no number of steps could be certified
-        limits = replace(
-            limits, max_iter=min(_FEW, _FEW if limits.max_iter is None else limits.max_iter)
-        )
+    hopeless = collinear_entries(program).lost.any()  # no number of steps could be certified
+    most = _USUAL_MOST if limits.max_iter is None else limits.max_iter
+    limits = replace(limits, max_iter=min(most, _FEW) if hopeless else most)
     with limits.progress("NEWTON") as advance:
         descent = _Descent(program, limits, advance, has_dense_hessian(program))
         descent.begin(start)
-        # The decrement is a root mean square over rows, and the certificate looks at the worst.
-        accuracy = limits.tol / (1e4 if program.is_native and not descent.is_approximate else 15)
-        found: list[Answer] = []
-        for _ in range(5):
-            stopped = descent.run(accuracy)
-            certificate = certify(program, descent.at, limits.tol)
-            found.append(Answer(descent.at, certificate, "NEWTON", "dual", 0))
-            if stopped or (certificate.certified and certificate.newton_step <= 20 * limits.tol):
-                break
-            accuracy = min(accuracy, descent.decrement) / 100
-    best = min(found, key=Answer.shortfall)
-    if not best.certified and not limits.reached(descent.iterations, math.inf):
-        for at in islice(_without_gap(program, descent.visited, limits.tol), 5):
-            if (certificate := certify(program, at, limits.tol)).certified:
-                best = replace(best, at=at, certificate=certificate)
-                break
+        best, stopped = descent.to_certificate(_PATIENCE if has_path(program) else math.inf)
+        if not best.certified and not isinstance(stopped, LimitReached):
+            for at in candidates(program, descent.visited, limits, advance):
+                if (certificate := certify(program, at, limits.tol)).certified:
+                    best = replace(best, at=at, certificate=certificate)
+                    break
+            stopped = limits.reached(descent.iterations) or stopped
     history = history_of([measures_at(program, at) for at in descent.visited])
-    return replace(best, iterations=descent.iterations, stopped=stopped, history=history)
-
-
-def _without_gap(program: Program, visited: list[Evaluation], tol: float) -> Iterator[Evaluation]:
-    """Points on the way, latest first, that are feasible and have no gap.
-
-    Where theta is huge, the gap is theta times a rounding error, and takes either sign. It is also
-    the dual's slope along theta, so the way is carried on by a slight stretch.
-    """
-
-    def excess(at: Evaluation) -> float:
-        dual, parts = values_at(program, at)
-        return sum(parts) * (abs(sum(parts)) > tol * max(1.0, abs(dual)))
-
-    def between(share: float, first: Evaluation, second: Evaluation) -> Evaluation:
-        return program.evaluate(first.theta + share * (second.theta - first.theta))
-
-    feasible = [at for at in visited if violation_at(program, at) <= tol][::-1]
-    stretched = (
-        (at, program.evaluate(at.theta * (1 - np.sign(excess(at)) * stretch)))
-        for at in feasible[:1]
-        for stretch in (1e-10, 1e-8, 1e-6, 1e-4)
-    )
-    for pair in chain(pairwise(feasible), stretched):
-        if excess(pair[0]) * excess(pair[1]) <= 0:
-            with contextlib.suppress(ValueError):  # rounding took the change of sign away
-                share = brentq(lambda s, p=pair: excess(between(s, *p)), 0, 1, disp=False)
-                if not excess(at := between(share, *pair)):
-                    yield at
+    return replace(best, iterations=len(history), stopped=stopped, history=history)
 
 
 def solve_roughly(
@@ -118,10 +79,14 @@ class _Descent:
         self, program: Program, limits: Limits, advance: Callable[[float], None], dense: bool
     ) -> None:
         self.program, self.limits, self.advance, self.dense = program, limits, advance, dense
-        self.iterations, self.decrement, self.is_approximate = 0, math.inf, False
+        self.decrement, self.is_approximate = math.inf, False
         self.visited: list[Evaluation] = []
         self.damping = 0.0  # Levenberg-Marquardt, and only after a step has run off
         self.separated = 0.0 if program.ridge.any() else limits.tol * program.totals.least_mass
+
+    @property
+    def iterations(self) -> int:
+        return len(self.visited)
 
     def begin(self, start: Floats | None) -> None:
         program = self.program
@@ -159,7 +124,24 @@ class _Descent:
             program, at.theta, accuracy, damping, self.limits.is_late
         )
 
-    def run(self, accuracy: float) -> str | None:
+    def to_certificate(self, patience: float) -> tuple[Answer, str | None]:
+        """Descend ever further until that is certified. Gives the best, and why it stopped."""
+        program, tol = self.program, self.limits.tol
+        # The decrement is a root mean square over rows, and the certificate looks at the worst.
+        accuracy = tol / (1e4 if program.is_native and not self.is_approximate else 15)
+        found: list[Answer] = []
+        for _ in range(5):
+            stopped = self.run(accuracy, patience)
+            if found and found[-1].at is self.at:
+                break
+            certificate = certify(program, self.at, tol)
+            found.append(Answer(self.at, certificate, "NEWTON", "dual", 0))
+            if stopped or (certificate.certified and certificate.newton_step <= 20 * tol):
+                break
+            accuracy = min(accuracy, self.decrement) / 100
+        return min(found, key=Answer.shortfall), stopped
+
+    def run(self, accuracy: float, patience: float = math.inf) -> str | None:
         """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
         program, stalls, least = self.program, 0, self.decrement
         while True:
@@ -171,13 +153,15 @@ class _Descent:
             if not np.isfinite(step).all():
                 if self._damp():
                     continue
-                return self.limits.reached(0, 1) or "its Newton step could not be computed"
+                return self.limits.reached(0) or "its Newton step could not be computed"
             squared = self.curvature.square(step)
             self.decrement = math.sqrt(squared / min(program.totals.mass, 1.0))
             if self.decrement <= accuracy and self.damping <= 1e-12:
                 return None
-            if stopped := self.limits.reached(self.iterations, _USUAL_MOST):
+            if stopped := self.limits.reached(self.iterations):
                 return stopped
+            if self.iterations >= patience:
+                return "its steps made too little progress"
             if self.is_approximate and self.decrement > 0.5 * previous:
                 self.refresh(self.at)
                 continue
@@ -186,7 +170,6 @@ class _Descent:
                 if self.decrement >= 1e-6 and self._damp():
                     continue
                 return None if self.decrement < 1e-6 else "its line search made no progress"
-            self.iterations += 1
             self.visited.append(replace(self.at, hessian=None))
             self.damping *= min(0.1, self.decrement) if length == 1 else 1 if length > 0.1 else 10
             if self.is_approximate and length == 1 and self.at.hessian is None:
@@ -217,15 +200,16 @@ class _Descent:
         """Move along the step. Gives its length, and whether the value fell beyond rounding."""
         program, at = self.program, self.at
         value, noise = program.objective(at), program.rounding(at)
-        trial = program.evaluate(at.theta + step, hessian=self.dense and not self.is_approximate)
-        fall, length = value - trial.value - program.penalty(trial.theta, at.residual), 1.0
+
+        def tried(length: float, hessian: bool) -> tuple[Evaluation, float, float]:
+            trial = program.evaluate(at.theta + length * step, hessian=hessian)
+            return trial, length, value - trial.value - program.penalty(trial.theta, at.residual)
+
+        trial, length, fall = tried(1.0, self.dense and not self.is_approximate)
         # Below rounding the values say nothing, but the change in the gradient still does.
         bend = (trial.residual - at.residual + program.ridge * step) @ step
         if not (fall > max(0.1 * squared, noise) or (fall > -noise and bend <= 1.5 * squared)):
-            slope = program.slope_towards(at, at.theta + step)
-            length = best_length(program, at.theta, step, slope if slope < -noise else -squared)
-            trial = program.evaluate(at.theta + length * step, hessian=self.dense)
-            fall = value - trial.value - program.penalty(trial.theta, at.residual)
+            trial, length, fall = tried(best_length(program, at, step, squared), self.dense)
         if not fall > -10 * noise:
             trial, length, fall = at, 0.0, 0.0
         self.at, self.objective = trial, value - fall

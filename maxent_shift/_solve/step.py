@@ -8,12 +8,10 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.conic import solve_small
 from .._program.program import Evaluation, Program
-from .barrier import by_barrier
+from .barrier import MOST_FOR_BARRIER, by_barrier
 from .curvature import ABOVE_ROUNDING, Curvature, DenseCurvature, RootCurvature
 from .model import Model
 from .multipliers import Multipliers
-
-_MOST_FOR_BARRIER = 300
 
 
 def newton_point(
@@ -27,9 +25,8 @@ def newton_point(
 
     `accuracy` is the error to allow, as a share of the step.
     """
-    gradient = at.residual + program.ridge * at.theta - program.pull
-    sets = [(span, term.set) for term, span in program.spans if not term.set.is_smooth]
-    if not sets:
+    gradient = program.gradient(at)
+    if not (sets := program.kinked):
         return at.theta - curvature.solve(gradient) if len(gradient) else at.theta
     if not program.is_native:
         assert isinstance(curvature, DenseCurvature)
@@ -40,8 +37,10 @@ def newton_point(
     model = Model(
         sets, at.theta, gradient, curvature, accuracy, lambda gain: gain > most or is_late()
     )
-    has_fallback = isinstance(curvature, DenseCurvature) and len(gradient) <= _MOST_FOR_BARRIER
+    has_fallback = isinstance(curvature, DenseCurvature) and len(gradient) <= MOST_FOR_BARRIER
     point = Multipliers(model).solve(patient=not has_fallback)
+    if np.isfinite(point).all():
+        point = program.admissible(point)  # a hair outside its domain, the dual seems to fall
     if has_fallback and not _descends(program, at, curvature, point):
         far = 100 * (program.unit + np.abs(at.residual))
         return program.admissible(by_barrier(model, far, scale))

@@ -64,3 +64,14 @@ def test_the_violation_does_not_depend_on_units():
         problem = data.compile(ms.Match(ms.Feature(lambda X, unit=unit: X * unit)))
         found.append(certify(program_of(problem), np.array([0.1, 0.2]) / unit, 1e-6).violation)
     assert found[0] == pytest.approx(found[1])
+
+
+def test_a_row_on_its_way_to_certainty_does_not_hide_the_error_of_light_rows():
+    # The first row is all but certain, yet so long that it has nearly all of the curvature.
+    X, y, weights = np.array([[1e6], [1.0], [1.0]]), [1, 1, 0], [1e5, 3.0, 1.0]
+    spec = ms.Spec([ms.Match(ms.Linear(scale=False))], weighting=ms.NoShift())
+    program = program_of(spec.compile(X, y, sample_weight=weights))
+    early = certify(program, np.array([2.8e-5]), 1e-6)
+    assert max(early.gap, early.violation) < 1e-6
+    assert not early.certified  # the light rows are at 1/2
+    assert certify(program, np.log([3.0]), 1e-6).certified  # and here at their own 3/4
