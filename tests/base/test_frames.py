@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 
 import maxent_shift as ms
 
+pytestmark = pytest.mark.filterwarnings("ignore:These bounds leave out sampling error")
+
 
 @pytest.fixture(scope="module")
 def results():
