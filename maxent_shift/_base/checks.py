@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -57,6 +57,13 @@ def check_flag(owner: Any, name: str, value: Any) -> bool:
     except (TypeError, ValueError):
         who = owner if isinstance(owner, str) else type(owner).__name__
         raise SpecError(f"{who}: {name} must be True or False, not {value!r}.") from None
+
+
+def check_function(owner: Any) -> Callable[..., Any]:
+    """The declaration's `fn`, if that can be called."""
+    if not callable(fn := owner.fn):
+        raise SpecError(f"{type(owner).__name__} takes a function, not {type(fn).__name__}.")
+    return fn
 
 
 @contextmanager

@@ -113,6 +113,8 @@ def numbered(title: str, given: Sequence[str] | None, width: int) -> Sequence[st
 def as_names(names: Sequence[str] | None) -> tuple[str, ...] | None:
     if names is None:
         return None
+    if not np.iterable(names):
+        raise SpecError(f"A feature's names must be a list, one for each column, not {names!r}.")
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 

@@ -24,15 +24,8 @@ class BuiltInFeature(BaseFeature):
         self, X: Any, sample_weight: Floats | None, X_target: Any, *, target_weight: Any = None
     ) -> None:
         """Fit as `compile` would. `sample_weight` and `X_target` may be None."""
-        samples = read_samples(
-            X,
-            None,
-            sample_weight,
-            X_target,
-            read_y=None,
-            design_weight=1,
-            target_weight=target_weight,
-        )
+        weights = {"design_weight": 1, "target_weight": target_weight}
+        samples = read_samples(X, None, sample_weight, X_target, read_y=None, **weights)
         parts, first = self._fit_parts(samples), samples.source.take(slice(3))
         if not all(part.crossed for part in parts):
             raise _refusal(repr(self))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Matrix
-from .._base.errors import SpecError
+from .._base.checks import check_function
 from .._base.records import record
 from .._base.user_objects import UserObject
 from .._data.calling import row_values
@@ -77,7 +77,5 @@ class JointFeature(LabelledFeature):
 
 
 def _title(feature: Feature | JointFeature) -> str:
-    if not callable(fn := feature.fn):
-        raise SpecError(f"{type(feature).__name__} takes a function, not {type(fn).__name__}.")
-    name = getattr(fn, "__name__", "")
+    name = getattr(check_function(feature), "__name__", "")
     return name if name.isidentifier() else "feature"

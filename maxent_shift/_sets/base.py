@@ -5,7 +5,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from .._base.declaration import Declaration, describe, shortcut
+from .._base.checks import check_function
+from .._base.declaration import Declaration, shortcut
 from .._base.errors import SpecError
 from .._data.calling import call_user
 from .conic import ConicSet, Payment, checked_cost, checked_limits
@@ -94,7 +95,7 @@ class Convex(BaseSet):
         self.fn = fn
 
     def constraints(self, residual: Any) -> list[Any]:
-        return _function(self)(residual)
+        return check_function(self)(residual)
 
 
 class Penalty(BaseSet):
@@ -112,13 +113,7 @@ class Penalty(BaseSet):
         self.fn = fn
 
     def penalty(self, residual: Any) -> Any:
-        return checked_cost(_function(self)(residual), repr(self))
-
-
-def _function(within: Convex | Penalty) -> Callable[[Any], Any]:
-    if not callable(within.fn):
-        raise SpecError(f"{type(within).__name__} takes a function, not {describe(within.fn)}.")
-    return within.fn
+        return checked_cost(check_function(self)(residual), repr(self))
 
 
 def numeric_set(within: BaseSet, layout: Layout) -> NumericSet:

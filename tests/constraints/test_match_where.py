@@ -39,7 +39,7 @@ def test_it_equals_masked_features(n_classes, within, over, way):
 
 def test_two_steps_bounds_and_influence_equal_those_of_masked_features():
     data, results = Shifted(n=80), []
-    for problem in both(data, ms.Expect(ms.Label(1), value=0.6), within=ms.Ridge(0.02)):
+    for problem in both(data, ms.Expect(ms.Label(1), value=0.6), within=ms.Ball(0.02)):
         bounds, proba = problem.bounds(ms.Label(1), where=WHERE), data.truth(data.T)
         moved = problem.influence()["match1"].max_probability_change
         results.append([bounds.lower, bounds.upper, problem.worst_case_loss(proba), moved])

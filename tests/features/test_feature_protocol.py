@@ -146,3 +146,8 @@ def test_a_step_that_weights_cannot_reach_is_named():
         fitted(features)
     fitted(features, weights=None)
     fitted(ms.Transformed(OneHotEncoder()), X > 0, T=None)
+
+
+def test_names_that_are_not_a_list_are_refused():
+    with pytest.raises(ms.SpecError, match="names must be a list"):
+        ms.Feature(np.tanh, column_names=2).values(np.eye(2))

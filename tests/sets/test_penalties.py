@@ -195,7 +195,7 @@ def test_towards_centres_the_penalty_on_theta(way):
 @given(st.integers(0, 10_000))
 def test_a_ridges_operators_are_conjugate(seed):
     rng = np.random.default_rng(seed)
-    strengths = rng.exponential(size=4) * [rng.integers(2), rng.integers(2), 1, 1]
+    strengths = rng.exponential(size=4) * [*rng.integers(2, size=2), 1, 1]
     within = ms.Ridge(strengths, towards=rng.normal(size=4) * rng.integers(2))
     unit, theta, other = np.ones(4), rng.normal(size=4), rng.normal(size=4)
     ridge = numeric_set(within, Layout(4, ("",), unit, None))
@@ -206,6 +206,7 @@ def test_a_ridges_operators_are_conjugate(seed):
     assert ridge.payment(other) <= ridge.most_payment(np.abs(other)) + 1e-12
     touched = ridge.hardened(best)
     assert touched.dual_term(-theta, best) == pytest.approx(-theta @ best)
+    assert touched.dual(-theta, 1.0)[0].value == pytest.approx(-theta @ best)
     assert ridge.payment(touched.project(100 * other, unit)) == pytest.approx(ridge.payment(best))
 
 
