@@ -10,6 +10,8 @@ from sklearn.base import clone
 
 import maxent_shift as ms
 
+pytestmark = pytest.mark.filterwarnings("ignore:These bounds leave out sampling error")
+
 WHERE = {0: (0, None)}
 MASKED = ms.Feature(lambda X: with_ones(X) * (X[:, :1] >= 0))
 EVERYONE = ms.Match(ms.Intercept(), within=ms.Ridge(0.1))

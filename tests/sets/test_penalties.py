@@ -16,6 +16,8 @@ import maxent_shift as ms
 from maxent_shift._sets.base import loosened, numeric_set
 from maxent_shift._sets.layout import Layout
 
+pytestmark = pytest.mark.filterwarnings("ignore:These bounds leave out sampling error")
+
 DATA = Shifted(n=60)
 BELIEF = ms.Expect(ms.Label(1), value=0.6)
 THREE = Layout(3, ("",), np.ones(3), None)
