@@ -92,8 +92,8 @@ def _by_group(task, X, rng):
     return source[: min(task.rows, int(0.85 * len(source)))], target[:TARGET_ROWS]
 
 
-def _by_bias(task, X, rng):
-    """The log odds of being labelled add up over the columns, with deviation `task.bias`."""
+def preference(X, rng):
+    """A random liking for each row, which adds up over the columns and has deviation 1."""
     liking = np.zeros(len(X))
     for _, column in X.items():
         if pd.api.types.is_numeric_dtype(column):
@@ -101,7 +101,12 @@ def _by_bias(task, X, rng):
         else:
             levels, codes = np.unique(column.fillna("?").to_numpy(str), return_inverse=True)
             liking += rng.normal(size=len(levels))[codes]
+    return (liking - liking.mean()) / liking.std()
+
+
+def _by_bias(task, X, rng):
+    liking = preference(X, rng)
     shuffled = rng.permutation(len(X))
     target, rest = np.split(shuffled, [min(TARGET_ROWS, 2 * len(X) // 5)])
-    odds = np.exp(float(task.bias) * (liking[rest] - liking.mean()) / liking.std())
+    odds = np.exp(float(task.bias) * liking[rest])
     return rng.choice(rest, task.rows, replace=False, p=odds / odds.sum()), target
