@@ -27,6 +27,8 @@ nav:
   - index.md
   - Use:
       - tutorial.md
+      - survey.md
+      - hospital.md
       - cookbook.md
       - penalties.md
       - classifier.md
@@ -34,6 +36,7 @@ nav:
       - comparing.md
       - compiler.md
       - weighting.md
+      - estimates.md
       - solvers.md
       - iwsvm.md
       - plots-and-data.md

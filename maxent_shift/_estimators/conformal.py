@@ -1,7 +1,8 @@
-"""Prediction sets, from held-out scores of the source rows under softened importance weights.
+"""Prediction sets, from an importance-weighted quantile of the source rows' held-out losses.
 
 After Tibshirani, Barber, Candes and Ramdas, "Conformal Prediction Under Covariate Shift". Their
-half split and full weights have a theorem, and give sets too large to use.
+theorem needs a half split, and a new row's whole weight at an infinite loss. That gives sets too
+large to use, so here folds replace the split, and that weight is tempered.
 """
 
 import copy
@@ -13,7 +14,7 @@ import numpy as np
 
 from .._api.spec import Spec
 from .._base.arrays import Bools, Floats
-from .._base.errors import MaxentShiftError, unheard
+from .._base.errors import MaxentShiftError
 from .._data.folds import MOST_DISTINCT, make_folds
 from .._data.samples import Samples, read_samples
 from .._data.table import Table, at_most
@@ -21,7 +22,7 @@ from .._outcomes.labels import read_labels
 from .._weighting.base import FittedWeighting
 
 _FOLDS = 5
-_TEMPER = 0.5
+_OWN_TEMPER = 1 / 3
 
 
 class Calibration:
@@ -29,66 +30,49 @@ class Calibration:
 
     def __init__(self, spec: Spec, samples: Samples, fitted: FittedWeighting, seed: int) -> None:
         self._spec, self._seed, self._classes = copy.deepcopy(spec), seed, samples.labels.classes
-        ours, theirs = (
-            at_most(MOST_DISTINCT, len(w)) for w in (samples.weights, samples.target_weights)
-        )
-        self._X, self._y = (
-            samples.source.take(ours).native,
-            self._classes[samples.labels.codes[ours]],
-        )
-        self._counts, self._target = samples.frequencies[ours], samples.margins
-        self._survey: dict[str, Any] = {"design_weight": samples.weights[ours] / self._counts}
+        ours = at_most(MOST_DISTINCT, samples.source.n_rows)
+        self._X = samples.source.take(ours).native
+        self._y, self._counts = self._classes[samples.labels.codes[ours]], samples.frequencies[ours]
+        self._design = samples.weights[ours] / self._counts
+        self._target: dict[str, Any] = {"X_target": samples.margins}
         if samples.target is not None:
-            self._target = samples.target.take(theirs).native
-            self._survey["target_weight"] = samples.target_weights[theirs]
+            theirs = at_most(MOST_DISTINCT, samples.target.n_rows)
+            self._target["X_target"] = samples.target.take(theirs).native
+            self._target["target_weight"] = samples.target_weights[theirs]
         self._ratio, self._log_ratio = replace(fitted.ratio, temper=1.0), fitted.log_ratio[ours]
 
-    def _importance(self, table: Table) -> Floats:
-        return np.exp(-_TEMPER * self._ratio(table))
-
     @cached_property
-    def _scores(self) -> tuple[Floats, Floats, float]:
-        """The held-out log losses in order, their cumulated weight, and a typical importance."""
-        read_y = partial(read_labels, known=self._classes)
-        design = self._survey["design_weight"]
+    def _held_out(self) -> Floats:
+        """The rows' losses in order, and below them their counts, design weights and importance."""
+        read_y, design = partial(read_labels, known=self._classes), self._design
         samples = read_samples(self._X, self._y, self._counts, None, read_y, design_weight=design)
-        source, codes = samples.source, samples.labels.codes
-        importance = (
-            np.exp(-_TEMPER * self._log_ratio)
-            if self._ratio.model is None
-            else self._importance(source)
-        )
+        source, found = samples.source, []
+        importance = np.exp(-(self._ratio(source) if self._ratio.model else self._log_ratio))
         folds = make_folds(_FOLDS, samples, source.select(samples.encoder().columns), self._seed)
-        scores, weights = [], []
+        options = {"design_weight": design, "classes": self._classes, **self._target}
         for trained, held_out in zip(folds.trained, folds.held_out, strict=True):
             if trained.any() and len(rows := np.flatnonzero(held_out)):
-                problem = self._spec.compile(
-                    self._X,
-                    self._y,
-                    X_target=self._target,
-                    sample_weight=self._counts * trained,
-                    classes=self._classes,
-                    **self._survey,
-                )
+                counts = self._counts * trained
+                problem = self._spec.compile(self._X, self._y, sample_weight=counts, **options)
                 logs = problem.solve(strict=False).predict_log_proba(source.take(rows).native)
-                scores.append(-logs[np.arange(len(rows)), codes[rows]])
-                weights.append((samples.weights * importance * held_out)[rows])
-        order, mass = np.argsort(losses := np.concatenate(scores)), np.concatenate(weights)
-        return losses[order], mass[order].cumsum(), np.average(importance, weights=importance)
+                losses = -logs[np.arange(len(rows)), samples.labels.codes[rows]]
+                weights = (samples.weights * held_out, np.ones(len(design)) * samples.design)
+                found.append([losses, *(each[rows] for each in (*weights, importance))])
+        table = np.hstack(found)
+        return table[:, table[0].argsort()]
 
     def sets(self, table: Table, log_proba: Floats, level: float) -> Bools:
         try:
-            with unheard():  # the fit itself has said whatever there is to say
-                scores, cumulated, typical = self._scores
+            losses, counts, design, importance = self._held_out
         except MaxentShiftError as error:
-            error.args = (
-                f"predict_set refits the spec on {_FOLDS} folds, and one failed. {error}",
-            )
+            error.args = (f"predict_set refits the spec on folds, and one failed. {error}",)
             raise
-        own = (
-            np.full(table.n_rows, typical) if self._ratio.model is None else self._importance(table)
-        )
-        # The row's own score is unknown, so its weight lies at infinity.
-        places = cumulated.searchsorted(level * (cumulated[-1] + own) * (1 - 1e-12))
-        threshold = np.append(scores, np.inf)[places, None]
+        shares, size = counts * importance / (counts @ importance), counts.sum()
+        own = np.exp(-self._ratio(table)) if self._ratio.model else shares @ importance
+        own = own**_OWN_TEMPER / (counts @ importance**_OWN_TEMPER) + np.zeros(table.n_rows)
+        # Uneven weights make the quantile noisy, so it is raised by half the error that they add.
+        added = shares @ (design * importance) / (counts @ importance) - 1 / size
+        level += np.sqrt(level * (1 - level) * max(added, 0)) / 2
+        places = shares.cumsum().searchsorted(level * (1 + own) - 1e-8)
+        threshold = np.append(losses, np.inf)[places, None]
         return (-log_proba <= threshold + 1e-9) | (log_proba == log_proba.max(axis=1)[:, None])

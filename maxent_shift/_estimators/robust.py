@@ -147,7 +147,7 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
         """
         level = check_number("predict_set", "level", level, least=0, most=1, exclusive=True)
         log_proba = self.predict_log_proba(X)
-        with unheard():  # the rows have been warned of once
+        with unheard():  # the fit and the rows have been warned of once
             sets = self._calibration.sets(self._table(X), log_proba, level)
             return sets | ~self.solution_.in_scope(X)[:, None]
 

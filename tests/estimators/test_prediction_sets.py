@@ -24,10 +24,13 @@ def test_with_predictions_that_no_label_moves_it_is_the_weighted_quantile(level)
     model = ms.RobustClassifier(spec).fit(data.X, data.y, counts, design_weight=design)
     design *= (counts @ design) / (counts @ design**2)
     scores = 1 - data.truth(data.X)[np.arange(120), data.y]
-    weights = counts * design / np.sqrt(data.ratio(data.X))
+    weights = counts * design / data.ratio(data.X)
+    kish = weights.sum() ** 2 / (weights**2 / counts).sum()
+    raised = level + np.sqrt(level * (1 - level) * (1 / kish - 1 / (counts @ design))) / 2
     rows = data.T[model.solution_.in_scope(data.T)]
     for row, found in zip(rows, model.predict_set(rows, level), strict=True):
-        needed = level * (weights.sum() + data.ratio(row) ** -0.5)
+        own = data.ratio(row) ** (-1 / 3) / (counts * design @ data.ratio(data.X) ** (-1 / 3))
+        needed = raised * weights.sum() * (1 + own)
         threshold = min((s for s in scores if weights[scores <= s].sum() >= needed), default=1)
         proba = data.truth(row[None])[0]
         assert found.tolist() == ((1 - proba <= threshold) | (proba == proba.max())).tolist()
