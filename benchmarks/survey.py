@@ -17,6 +17,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from shift import encode
+from shift_tasks import draws as task_draws
 from shift_tasks import load, preference
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
@@ -25,6 +26,7 @@ import maxent_shift as ms
 SOURCE_ROWS, TARGET_ROWS = 1000, 1500
 SHIFTS = {"mild": 0.5, "strong": 1.0, "extreme": 2.0}  # deviation of the log odds of being drawn
 DRAWS_A_PREFERENCE = 10
+SUITES = ("small", "wide", "rare")
 
 
 def show(*cells):
@@ -39,7 +41,7 @@ def heading(*cells):
 def table(name, folder):
     if (found := load(name, folder)) is None:
         raise SystemExit(f"{folder} has no {name}.csv. docs/classifier.md says how to make it.")
-    return found
+    return found.iloc[:, :-1], found.iloc[:, -1].to_numpy()
 
 
 def populations(folder):
@@ -116,16 +118,16 @@ def intervals(folder, draws):
 def designs(folder, draws):
     """Surveys of the adult table, in which women, the young and the unmarried answer less."""
     X, income = table("adult", folder)
-    X = X[["age", "sex", "education-num", "hours-per-week"]].assign(
-        married=X["marital-status"].str.startswith("Married")
+    X = X[["age", "sex", "education_num", "hours_per_week"]].assign(
+        married=X["marital_status"].str.startswith("Married")
     )
     y, rng = income == ">50K", np.random.default_rng(0)
     answers = np.exp(0.03 * X.age + 0.5 * (X.sex == "Male") + 0.6 * X.married).to_numpy()
-    chance = np.where(X["education-num"] > 12, 4.0, 1.0)  # graduates are oversampled
+    chance = np.where(X["education_num"] > 12, 4.0, 1.0)  # graduates are oversampled
     shares = {column: X[column].value_counts() for column in ("sex", "married")}
     margins = ms.Margins({**shares, "age": X.age.mean()})
     # Villages whose people are alike in income, beyond what the columns show.
-    villages = np.array_split(np.argsort(y + rng.normal(0, 1.5, len(y))), 1000)
+    villages = np.array_split(np.argsort(y + rng.normal(0, 0.8, len(y))), 1000)
 
     def respondents(**options):
         rows = drawn(answers * chance, SOURCE_ROWS, rng)
@@ -161,6 +163,38 @@ def designs(folder, draws):
         show(name, f"{covers.mean():.1%}", worst, f"{np.mean(high - low):.3f}")
 
 
+def split_sets(X, y, X_target, level, rng):
+    """Unweighted conformal sets of the same classifier, which is fitted on half of the rows."""
+    order = rng.permutation(len(y))
+    order = order[np.argsort(y[order], kind="stable")]  # so that each half has every class
+    fitted, scored = order[::2], order[1::2]
+    model = ms.RobustClassifier().fit(X.iloc[fitted], y[fitted], X_target=X_target)
+    chances = model.predict_proba(X.iloc[scored])[np.arange(len(scored)), y[scored]]
+    least = np.append(0, np.sort(chances))[int((1 - level) * (len(scored) + 1) + 1e-9)]
+    proba = model.predict_proba(X_target)
+    return (proba >= least) | (proba == proba.max(axis=1, keepdims=True))
+
+
+def sets(folder, draws):
+    """90% sets. A set's extra share is that of the labels beyond its first which it holds."""
+    found = []
+    for task, seed, (X, y, X_target, truth) in task_draws(SUITES, folder, range(draws or 5)):
+        ours = ms.RobustClassifier().fit(X, y, X_target=X_target).predict_set(X_target)
+        kind = "natural" if task.source else "selected" if float(task.bias) else "unshifted"
+        plain = split_sets(X, y, X_target, 0.9, np.random.default_rng(seed))
+        for method, held in {"predict_set": ours, "unweighted": plain}.items():
+            covers, size = held[np.arange(len(truth)), truth].mean(), held.sum(axis=1).mean()
+            extra = (size - 1) / (held.shape[1] - 1)
+            found += [(group, method, repr(task), covers, size, extra) for group in (kind, "all")]
+    columns = ["kind", "method", "task", "covers", "size", "extra"]
+    by_task = pd.DataFrame(found, columns=columns).groupby(columns[:3]).mean()
+    heading("Tasks", "Sets", "Covers", "Worst task", "Labels in a set", "Extra share")
+    for (kind, method), rows in by_task.groupby(columns[:2]):
+        covers, size, extra = rows.mean()
+        worst = f"{rows.covers.min():.1%}"
+        show(f"{len(rows)} {kind}", method, f"{covers:.1%}", worst, f"{size:.2f}", f"{extra:.2f}")
+
+
 def timed(call):
     """The best of three, and its result."""
     times = []
@@ -176,8 +210,8 @@ def raking(folder, _):
     logging.disable(logging.WARNING)
     X, _ = table("adult", folder)
     X = X.assign(age=pd.cut(X.age, [0, 25, 35, 45, 55, 65, 200])).astype(str).fillna("unknown")
-    X = X[X["marital-status"] != "Married-AF-spouse"]  # too rare for a small sample
-    columns = ["sex", "age", "race", "education", "marital-status", "occupation"]
+    X = X[X["marital_status"] != "Married-AF-spouse"]  # too rare for a small sample
+    columns = ["sex", "age", "race", "education", "marital_status", "occupation"]
     X = X.loc[X.occupation != "Armed-Forces", columns]
     heading("Rows", "Margins", "Seconds", "balance", "Ratio", "Largest difference in a weight")
     for size, width in [(5_000, 3), (5_000, 6), (100_000, 3), (100_000, 6), (1_000_000, 6)]:
@@ -208,7 +242,7 @@ def raking(folder, _):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (intervals, designs, raking)}
+    parts = {part.__name__: part for part in (intervals, designs, sets, raking)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder")
