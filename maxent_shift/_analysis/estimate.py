@@ -141,8 +141,9 @@ def estimate_mean(
     if poor := [name for name, figures in zip(names, found, strict=True) if figures[-1]]:
         notes.append(
             f"Overlap is too poor to trust the interval{f' of {listed(poor)}' * (by is not None)}: "
-            "few labelled rows stand for much of the target, so the truth may well lie outside it. "
-            "Narrow the question with where=, merge groups, or label rows more like the target's."
+            f"few labelled {'rows' if clusters is None else 'clusters'} stand for much of the "
+            "target, so the truth may well lie outside it. Narrow the question with where=, merge "
+            "groups, or label rows more like the target's."
         )
         warn(f"estimate_mean: {notes[0]}")
     subject = "mean of y" if label is None else f"share of {listed([label])}"
@@ -162,6 +163,8 @@ def _read_y(y: Any, label: Any, samples: Samples) -> Floats:
 
 
 def _read_clusters(clusters: Any, samples: Samples) -> Ints:
+    if samples.source.n_rows < 2:
+        raise DataError("X has only one row of positive weight. An interval needs two or more.")
     if clusters is None:
         return np.arange(samples.source.n_rows)
     names = read_vector(clusters, samples.given.n_rows, "clusters")[samples.kept_rows]

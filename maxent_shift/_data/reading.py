@@ -50,6 +50,10 @@ def opened(rows: Any, what: str) -> Any:
     """The rows as a frame, a sparse matrix or an array, with some rows and some columns."""
     if isinstance(rows, Margins):
         raise DataError(f"{what} must be rows here, and Margins hold none. Pass a table of rows.")
+    if isinstance(rows, dict):
+        raise DataError(
+            f"{what} is a dict. Put columns in a frame, and published shares in Margins."
+        )
     if hasattr(type(rows), "collect"):
         raise DataError(f"{what} is a lazy frame. Call .collect() on it first.")
     if (arrow := nw.dependencies.get_pyarrow()) is not None:

@@ -160,19 +160,8 @@ def read_samples(
             target = target.take(np.flatnonzero(target_design))
             target_design = target_design[target_design > 0]
     source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
-    samples = Samples(
-        source,
-        weights,
-        labels,
-        target,
-        schema,
-        given,
-        kept,
-        borrowed,
-        design,
-        target_design,
-        margins,
-    )
+    survey = design, target_design, margins
+    samples = Samples(source, weights, labels, target, schema, given, kept, borrowed, *survey)
     for name in schema.categorical:
         check_text(name, [table.categories(name) for table, _ in samples.parts])
     check_gaps(samples.parts)

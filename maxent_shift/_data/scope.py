@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from .._base.arrays import Bools, Floats, Matrix, Name
 from .._base.blocks import row_blocks
 from .._base.records import record
+from .borrowed import side_by_side
 from .table import Table, at_most
 
 _MARGIN = 0.5  # of a column's range, on either side
@@ -72,10 +73,13 @@ def _cells(table: Table, names: Sequence[Name]) -> Matrix:
 
 def _extremes(cells: Matrix) -> tuple[Floats, Floats]:
     """NaN for a column without cells."""
-    if sp.issparse(cells) and cells.shape[1]:
+    if not (width := cells.shape[1]):
+        return np.zeros(0), np.zeros(0)
+    if sp.issparse(cells):
         return cells.nanmin(axis=0).toarray().ravel(), cells.nanmax(axis=0).toarray().ravel()
-    cells = cells.toarray() if sp.issparse(cells) else cells
-    return np.fmin.reduce(cells), np.fmax.reduce(cells)
+    joined = side_by_side(cells)
+    least, most = (f.reduce(f.reduce(joined).reshape(-1, width)) for f in (np.fmin, np.fmax))
+    return least, most
 
 
 def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:
@@ -86,9 +90,8 @@ def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:
         return lower, np.where(stored < _LEAST_STORED, lower, upper)
     few, middle = max(int(_MOST_WILD * sum(map(len, parts))), 1), (lower + upper) / 2
     # Only a column with few cells on one side of its middle can have wild ones, and needs sorting.
-    below, above = [
-        sum(np.count_nonzero(side(p, middle), 0) for p in parts) for side in (np.less, np.greater)
-    ]
+    head = np.vstack([part[: 10 * few + 100] for part in parts])
+    below, above = (head < middle).sum(axis=0), (head > middle).sum(axis=0)
     for index in np.flatnonzero((np.minimum(below, above) <= few) & (lower < upper)):
         values = np.sort(np.concatenate([part[:, index] for part in parts]))
         if len(values := values[~np.isnan(values)]) > 10 * few:

@@ -174,10 +174,12 @@ def test_it_prints_beside_the_unweighted_figure_and_keeps_text_as_text():
         ({"clusters": "region"}, "clusters should be a 1d array"),
         ({"model": LinearSVC()}, "predict_proba"),
         ({"X_target": None}, "NoShift"),
+        ({"X_target": {"age": 52}}, "shares in Margins"),
+        ({"label": None, "y": COST, "design_weight": np.arange(400) == 0}, "only one row"),
         ({"X_target": ms.Margins({"age": 52}), "model": LogisticRegression()}, "target rows"),
         ({"where": {"age": (200, None)}}, "none of the target rows"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ms.MaxentShiftError, match=message):
-        ms.estimate_mean(X, y, **{"X_target": T, "label": "sick", **arguments})
+        ms.estimate_mean(X, **{"y": y, "X_target": T, "label": "sick", **arguments})
