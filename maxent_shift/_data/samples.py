@@ -111,15 +111,13 @@ class Samples:
             if levels is not None
         }
 
-    def with_source(self, source: Table, weights: Floats | None = None) -> Samples:
+    def with_source(self, source: Table) -> Samples:
         """The same target against other, unlabelled rows, on the columns that those have."""
-        weights = np.ones(source.n_rows) if weights is None else weights
         target = None if self.target is None else self.target.select(source.names)
         schema = self.schema.select(source.names)
         changes: dict[str, Any] = {"labels": None, "given": source, "kept": None, "design": 1.0}
-        return replace(
-            self, source=source, weights=weights, target=target, schema=schema, **changes
-        )
+        changes |= {"source": source, "weights": np.ones(source.n_rows)}
+        return replace(self, target=target, schema=schema, **changes)
 
 
 def read_samples(
