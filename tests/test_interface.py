@@ -65,12 +65,15 @@ def test_the_saved_records_are_the_recorded_ones():
     assert record_fields() == json.loads((FIXTURES / "records.json").read_text())
 
 
-def test_importing_changes_nothing_and_needs_no_matplotlib():
+def test_importing_changes_nothing_and_a_native_fit_loads_neither_matplotlib_nor_cvxpy():
     script = (
         "import sys, numpy, sklearn; before = numpy.geterr(), sklearn.get_config();"
         "import maxent_shift;"
         "assert before == (numpy.geterr(), sklearn.get_config());"
-        "print('matplotlib' in sys.modules)"
+        "X = numpy.random.default_rng(0).normal(size=(40, 2));"
+        "model = maxent_shift.RobustClassifier().fit(X, X[:, 0] > X[::-1, 1], X_target=X + 0.3);"
+        "model.predict_proba(X), str(model.solution_);"
+        "print('matplotlib' in sys.modules or 'cvxpy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import cvxpy as cp
-
+from .._base.optional import cp
 from .._program.forms import Forms
 
 

@@ -7,14 +7,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import clarabel
-import cvxpy as cp
 import scipy.sparse as sp
-import scs
-from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
-from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
 
 from .errors import SpecError
+from .optional import cp
 from .process import quietly
 
 TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
@@ -70,10 +66,13 @@ def attempts(
 
 def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
     """Clarabel looks for no signal, so it runs in a thread while this one waits for Ctrl-C."""
+    import clarabel
+    from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
+
     squares = sp.triu(data.get("P", sp.csc_array((data["c"].size,) * 2)), format="csc")
-    cones = dims_to_solver_cones(data["dims"])
+    cones = clarabel_conif.dims_to_solver_cones(data["dims"])
     try:
-        settings = CLARABEL.parse_solver_opts(verbose, options)
+        settings = clarabel_conif.CLARABEL.parse_solver_opts(verbose, options)
         solver = clarabel.DefaultSolver(squares, data["c"], data["A"], data["b"], cones, settings)
     except Exception as error:  # it has no class of its own for a bad setting
         raise SpecError(f"CLARABEL cannot run: {error} Check solver_options.") from error
@@ -106,6 +105,9 @@ def _by_another(solver: Any, data: Any, verbose: bool, options: dict[str, Any]) 
 
 def _set_up_scs(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
     """SCS forgets a Ctrl-C that comes while it sets up, so meanwhile the handler is taken back."""
+    import scs
+    from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
+
     arrays = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
     cones, handler = dims_to_solver_dict(data["dims"]), signal.getsignal(signal.SIGINT)
     with ThreadPoolExecutor(1) as pool:

@@ -4,6 +4,16 @@ import importlib
 from typing import Any
 
 
+class _Cvxpy:
+    """Stands for cvxpy, which is slow to import, and imports it when it is first used."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("cvxpy"), name)
+
+
+cp: Any = _Cvxpy()
+
+
 def require_package(module: str, asker: str) -> Any:
     """The module, or an error that says how to install it."""
     try:

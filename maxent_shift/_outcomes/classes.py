@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 import scipy.special
 
 from .._base.arrays import Bools, Floats, Ints
+from .._base.optional import cp
 from .base import Outcome
 from .labels import read_labels
 

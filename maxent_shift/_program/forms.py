@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats
 from .._base.checks import blaming
 from .._base.errors import SpecError
+from .._base.optional import cp
 from .design import Design
 from .program import Program
 from .rows import Block

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.errors import SpecError
+from .._base.optional import cp
 from .base import BuiltInSet
 from .box import NumericBox
 from .exact import NumericExact

@@ -9,8 +9,8 @@ from .._base.checks import check_function
 from .._base.declaration import Declaration, shortcut
 from .._base.errors import SpecError
 from .._data.calling import call_user
-from .conic import ConicSet, Payment, checked_cost, checked_limits
-from .layout import Layout, Residual
+from .conic import ConicSet, checked_cost, checked_limits
+from .layout import Layout
 from .numeric import NumericSet
 
 
@@ -48,10 +48,14 @@ class BaseSet(Declaration):
         return next(filter(inspect.isroutine, found))
 
     def _paid(self, residual: Any) -> list[Any]:
+        from .variables import Payment
+
         cost = call_user(self._penalty_method().__get__(self), repr(self), residual)
         return [] if cost is None else [checked_cost(cost, repr(self)) <= Payment(self)]
 
     def _numeric(self, layout: Layout) -> NumericSet:
+        from .variables import Residual
+
         residual = Residual(layout)
         found = checked_limits(call_user(self.constraints, repr(self), residual), repr(self))
         # The penalty is paid once. A built-in's is part of the constraints that were overridden.

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 from scipy.special import ndtri
 
@@ -11,6 +10,7 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.declaration import describe
 from .._base.errors import SpecError
+from .._base.optional import cp
 from .base import BuiltInSet
 from .formulas import Formulas, number
 from .layout import Layout

@@ -7,32 +7,20 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from .._base.arrays import Floats
 from .._base.conic import solve_small
 from .._base.declaration import describe
 from .._base.errors import SpecError
+from .._base.optional import cp
 from .._data.calling import call_user
 from .formulas import Formulas
-from .layout import Residual
 from .numeric import NumericSet
 from .squares import with_squares_near_one
 
 _INWARDS = 1e-9  # of the way from a domain's edge to a point well inside
 _LEAST_COST = 1e-6  # to scale by
-
-
-class Payment(cp.Variable):
-    """In `cost <= Payment()`, marks a cost that the primal pays.
-
-    So a `Ridge`'s payment travels with its constraints, into a subclass or a `Convex`.
-    """
-
-    def __init__(self, owner: Any) -> None:
-        super().__init__()
-        self.owner = owner
 
 
 class ConicSet(NumericSet):
@@ -63,7 +51,9 @@ class ConicSet(NumericSet):
         self.project(np.zeros(len(unit)), unit)  # refuses a set that is empty
 
     @classmethod
-    def of(cls, constraints: Sequence[Any], title: str, residual: Residual) -> ConicSet:
+    def of(cls, constraints: Sequence[Any], title: str, residual: Any) -> ConicSet:
+        from .variables import Payment
+
         limits = [each for each in constraints if not isinstance(each.args[-1], Payment)]
         costs = [each.args[0] for each in constraints if isinstance(each.args[-1], Payment)]
         cost = sum(costs, cp.Constant(0.0))

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from .._base.arrays import Floats
@@ -28,6 +27,8 @@ class Layout:
     @classmethod
     def of(cls, residual: Any) -> Layout:
         """That of the constraint whose whole residual this expression is, or else a plain one."""
+        from .variables import Residual
+
         for variable in residual.variables():
             if isinstance(variable, Residual) and variable.size == residual.size:
                 return variable.layout
@@ -66,11 +67,3 @@ class Layout:
             f"{what} has the keys {listed(keys)}, but the groups are {listed(self.groups)}. "
             "Use the groups' levels as keys, or give a list in that order."
         )
-
-
-class Residual(cp.Variable):
-    """What `BaseSet.constraints` gets. A built-in set that is handed it finds the layout there."""
-
-    def __init__(self, layout: Layout) -> None:
-        super().__init__(layout.size, name="residual")
-        self.layout = layout

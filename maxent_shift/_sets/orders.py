@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
-import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 from .._base.arrays import Floats
 from .._base.errors import SpecError
+from .._base.optional import cp
 from .base import BuiltInSet
 from .box import NumericBox
 from .formulas import Formulas

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.errors import SpecError
+from .._base.optional import cp
 from .ball import NumericBall, numeric_ball
 from .base import BuiltInSet
 from .box import NumericBox

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from .._base.conic import STALLED, TIGHT_CLARABEL, attempts
 from .._base.errors import SpecError, listed
+from .._base.optional import cp
 from .._program.forms import Forms
 from .certificate import Answer, certify
 from .limits import Limits

@@ -4,13 +4,13 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .._base.arrays import Floats
 from .._base.conic import attempts
 from .._base.errors import SpecError, warn
+from .._base.optional import cp
 from .._program.forms import Forms
 from .._program.program import Program
 from .._sets.ridge import NumericRidge

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-import cvxpy as cp
 import numpy as np
 
 from .._base.arrays import Floats
 from .._base.conic import solve_small
+from .._base.optional import cp
 from .._program.program import Evaluation, Program
 from .barrier import MOST_FOR_BARRIER, by_barrier
 from .curvature import ABOVE_ROUNDING, Curvature, DenseCurvature, RootCurvature

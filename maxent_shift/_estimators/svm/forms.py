@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import cvxpy as cp
-
 from ..._base.arrays import Matrix
+from ..._base.optional import cp
 from .hinge import Hinge
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lstsq
@@ -12,6 +11,7 @@ from sklearn.svm import SVC
 from ..._base.arrays import Floats
 from ..._base.conic import TIGHT_CLARABEL, attempts
 from ..._base.errors import MaxentShiftError
+from ..._base.optional import cp
 from ..._base.process import quietly
 from .forms import primal_form
 from .hinge import Hinge, HingeAnswer
