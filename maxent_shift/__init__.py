@@ -36,6 +36,8 @@ from ._features.linear import Intercept, Label, Linear
 from ._features.moments import Moments
 from ._features.ranks import Ranks
 from ._features.transformed import Transformed
+from ._learning.boosting import BoostedTrees
+from ._learning.learned import Learned
 from ._populations.base import BasePopulation
 from ._populations.from_ratio import Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
@@ -81,6 +83,7 @@ __all__ = [
     "BaseWeighting",
     "Between",
     "Bins",
+    "BoostedTrees",
     "Bounds",
     "Box",
     "Certificate",
@@ -112,6 +115,7 @@ __all__ = [
     "KnownDensities",
     "KnownRatio",
     "Label",
+    "Learned",
     "Linear",
     "Margins",
     "Match",

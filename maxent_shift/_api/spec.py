@@ -17,6 +17,7 @@ from .._constraints.naming import as_list, by_name, names_of, require_kind
 from .._data.one_sample import read_target_alone
 from .._data.samples import Samples, read_samples
 from .._outcomes.labels import Labels, read_classes, read_labels
+from .._priors.learned import learned_prior
 from .._priors.stated import fit_prior, labels_of
 from .._results.solution import Solution, as_prior
 from .._weighting.base import BaseWeighting
@@ -39,7 +40,9 @@ class Spec(Declaration):
         prior: What is predicted where no constraint says otherwise. None is equal shares, and
             "source" the labelled rows' shares. Or a mapping from labels to shares, a `Solution`,
             a fitted model with `predict_proba` and `classes_`, or a function of the rows that
-            gives a column of probabilities for each class, in sorted order.
+            gives a column of probabilities for each class, in sorted order. `Learned(model)` is
+            cross-fitted on the labelled rows, and "learned" is the class shares that the spec's
+            `Learned` features predict for the target.
         statements: "override" lets each `Expect` overrule the labelled rows, by the least change
             on its own population's rows. "joint" holds all constraints together.
     """
@@ -181,6 +184,7 @@ def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
 def compile_spec(spec: Spec, samples: Samples) -> Compilation:
     named, prior = checked_constraints(spec), spec.prior
     if prior is not None:
-        prior = as_prior(prior, samples) or fit_prior(prior, samples)
+        learned = learned_prior(prior, (each.features for each in named.values()), samples)
+        prior = learned or as_prior(prior, samples) or fit_prior(prior, samples)
     weighting = spec._weighting(samples)
     return compile_constraints(named, samples, weighting, prior, spec.statements == "override")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,10 +19,12 @@ from .._constraints.groups import Groups
 from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import FittedFeature
+from .._learning.columns import LogProbaColumn
+from .._learning.training import LearnedModel
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
 from .._priors.base import FittedPrior
-from .._priors.logits import PriorColumn
+from .._priors.learned import LearnedPrior
 from .._program.design import ConstraintColumns, Piece, lay_out
 from .._weighting.ratio import Ratio
 
@@ -39,6 +41,7 @@ class RatioTable:
         self.table, self.ratio, self.prior, self._log_ratio = table, ratio, prior, log_ratio
         self._rho: dict[FittedPopulation, Floats] = {}
         self._offset: Floats | None = None
+        self.held_out: Mapping[LearnedModel, Floats] = {}  # for the rows that they learned from
         self._columns: dict[FittedConstraint, ConstraintColumns] = {}
 
     def like(self, table: Table) -> RatioTable:
@@ -46,9 +49,16 @@ class RatioTable:
 
     def offset(self, outcome: Any) -> Floats | None:
         """The prior's margins."""
-        if self._offset is None and self.prior is not None:
+        if self._offset is None and isinstance(self.prior, LearnedPrior):
+            self._offset = self.learned(self.prior.model, outcome)
+        elif self._offset is None and self.prior is not None:
             self._offset = self.prior.margins(self.table, outcome)
         return self._offset
+
+    def learned(self, model: LearnedModel, outcome: Any) -> Floats:
+        return (
+            self.held_out[model] if model in self.held_out else model.margins(self.table, outcome)
+        )
 
     def columns(
         self, fitted: FittedConstraint, outcome: Outcome, values: Sequence[ByLogit] | None = None
@@ -74,8 +84,8 @@ class RatioTable:
 def feature_values(feature: FittedFeature, rows: RatioTable, outcome: Any) -> ByLogit:
     if feature.crossed:
         return {outcome.crossed: feature.values(rows.table)}
-    if isinstance(feature, PriorColumn):
-        return feature.under(cast(Floats, rows.offset(outcome)), outcome)
+    if isinstance(feature, LogProbaColumn):
+        return feature.on(rows, outcome)
     by_class = feature.values_by_class(rows.table, np.array(outcome.names, dtype=object))
     return {(k,): values for k, values in by_class.items()}
 

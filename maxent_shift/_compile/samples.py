@@ -87,6 +87,7 @@ class WeightedSamples:
             rows = RatioTable(samples.source, fitted.ratio, prior)
             counts, design = samples.weights, samples.design
             found.append(WeightedSample("source", rows, counts, fitted.log_ratio, codes, design))
+            found[0].held_out = samples.held_out
         if samples.target is not None:
             rows = RatioTable(samples.target, fitted.ratio, prior)
             found.append(WeightedSample("target", rows, samples.target_weights))

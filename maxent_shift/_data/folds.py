@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Floats, Ints, Name
 from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
@@ -50,12 +50,16 @@ class Folds:
     trained: list[Floats]
     held_out: list[Floats]
     sample_size: float
+    groups: Ints  # each source row's number among the distinct labelled rows
+    columns: list[Name]  # in the order that their content decides
     used: float = 1.0  # the share of the sample that takes part
 
 
-def make_folds(cv: Any, samples: Samples, table: Table, seed: int) -> Folds:
+def make_folds(
+    cv: Any, samples: Samples, table: Table, seed: int, most: int | None = None
+) -> Folds:
     """The folds that `cv` asks for. `table` holds the columns that tell source rows apart."""
-    rows = row_ranks(table, content_order(table, samples.weights))
+    rows = row_ranks(table, columns := content_order(table, samples.weights))
     # Classes are put in order by their rows, since their names may sort either way.
     codes = samples.labels.codes
     labels = np.bincount(codes, samples.weights * np.sqrt(rows + 2.0)).argsort().argsort()[codes]
@@ -63,19 +67,22 @@ def make_folds(cv: Any, samples: Samples, table: Table, seed: int) -> Folds:
     # Weights scaled to add up to 1 should not pass for a single row.
     size = float(samples.weights.sum() * max(len(first) / samples.frequencies.sum(), 1))
     if not isinstance(cv, numbers.Number):
-        return Folds(*_given_splits(cv, samples), size)
+        return Folds(*_given_splits(cv, samples), size, groups, columns)
     n_folds = check_count("RobustClassifier", "cv", cv, least=2)
     # Only frequencies are copies. Rounding undoes the division that gave them.
     counts = np.bincount(groups, samples.frequencies).round(9).astype(np.float64)
-    shares = _held_out_shares(rows[first], labels[first], counts, n_folds, seed)
+    shares = _held_out_shares(
+        rows[first], labels[first], counts, n_folds, seed, most or MOST_DISTINCT
+    )
     taking_part = shares.sum(axis=0)
     used = float(np.average(taking_part[groups], weights=samples.weights))
-    return Folds(
-        list((taking_part - shares).take(groups, 1)), list(shares.take(groups, 1)), size, used
-    )
+    trained, held_out = (list(each.take(groups, 1)) for each in (taking_part - shares, shares))
+    return Folds(trained, held_out, size, groups, columns, used)
 
 
-def _held_out_shares(rows: Ints, labels: Ints, counts: Floats, n_folds: int, seed: int) -> Floats:
+def _held_out_shares(
+    rows: Ints, labels: Ints, counts: Floats, n_folds: int, seed: int, most: int
+) -> Floats:
     """The share of each distinct labelled row that each fold holds out."""
     rng = np.random.default_rng(seed)
     # Copies of a row stay together, or a large weight would reward learning rows by heart. But a
@@ -83,7 +90,7 @@ def _held_out_shares(rows: Ints, labels: Ints, counts: Floats, n_folds: int, see
     # again, and held out whole it would make a predictable label look like noise.
     is_cell = (counts > _COMMON * counts.sum() * (1 + 1e-9)) | (np.bincount(rows)[rows] > 1)
     is_cell &= counts >= 2
-    shares, order = deal(labels, n_folds, rng, MOST_DISTINCT)
+    shares, order = deal(labels, n_folds, rng, most)
     cells = order[is_cell[order]]
     shares[:, cells] = deal_copies(counts[cells], n_folds, rng)
     return shares

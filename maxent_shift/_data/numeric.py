@@ -70,6 +70,10 @@ class Numeric:
     def take(self, rows: RowIndex) -> Numeric:
         return replace(self, stored=self.stored[rows])
 
+    def select(self, columns: Ints) -> Numeric:
+        picked, grain = self.picked[columns], np.broadcast_to(self.grain, self.width)[columns]
+        return Numeric(self.stored, picked, self.factor[columns], self.offset[columns], grain)
+
     def dense(self, rows: RowIndex = slice(None)) -> Floats:
         """The values of some rows."""
         block = self.stored[rows]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from .weights import (
     warn_if_design_weights,
 )
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -48,7 +50,10 @@ class Samples:
     design: Floats | float = 1.0
     target_design: Floats | None = None
     margins: Margins | None = None  # given in place of target rows
+    # For each model that was learned from the labels, its margins on `source`, out of fold.
+    held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
+    _built: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
     def target_weights(self) -> Floats:
@@ -101,6 +106,12 @@ class Samples:
         if key not in self._encoders:
             self._encoders[key] = fit_encoder(self.parts, key[0], scale=scale)
         return self._encoders[key]
+
+    def once(self, key: Any, build: Callable[[], T]) -> T:
+        """Whatever several declarations need of these samples is built for the first."""
+        if key not in self._built:
+            self._built[key] = build()
+        return self._built[key]
 
     def encoded_levels(self) -> dict[Name, tuple[str, ...]]:
         """The categories of each column that has been encoded so far."""

@@ -54,3 +54,14 @@ def takes_sparse(estimator: Any) -> bool:
 def contains(estimator: Any, kind: type) -> bool:
     """Whether the estimator, or one nested in it, is of this class."""
     return any(isinstance(part, kind) for part in (estimator, *estimator.get_params().values()))
+
+
+def may_know_columns(classifier: Any) -> bool:
+    """Whether it holds a user's code, or an option such as `monotonic_cst` that lists columns."""
+    options = classifier.get_params()
+    parts = filter(is_estimator, [classifier, *options.values()])
+    listing = [
+        v for k, v in options.items() if k.endswith(("_cst", "categorical_features", "func"))
+    ]
+    foreign = any(not type(part).__module__.startswith("sklearn.") for part in parts)
+    return foreign or any(not isinstance(value, str | None) for value in listing)

@@ -1,6 +1,7 @@
 """A spec as a scikit-learn classifier, with a default that needs no tuning."""
 
 import copy
+import numbers
 from typing import Any, Self
 
 import numpy as np
@@ -10,37 +11,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._api.spec import Spec, checked_constraints, compile_spec
 from .._base.arrays import Bools, Floats
-from .._base.checks import check_number
+from .._base.checks import check_flag, check_number
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError, unheard
 from .._base.process import leaving_no_trace
-from .._constraints.kinds import Match
 from .._constraints.naming import as_list
 from .._data.folds import make_folds
 from .._data.samples import Samples
-from .._features.kernel import Kernel
-from .._features.linear import Intercept, Linear
-from .._features.ranks import Ranks
-from .._populations.from_ratio import Overlap
 from .._results.fit import Fit
-from .._sets.ridge import Ridge
 from .._solve.driver import Options
-from .._weighting.discriminator import Discriminator
 from .base import ShiftEstimator
 from .conformal import Calibration
+from .default import learned_spec, linear_spec
 from .selection import Selection, loosen, select_strength
 
 _DEFAULT_FOLDS = 3
-
-
-def default_spec(sample_size: float) -> Spec:
-    """The default, at the strength from which selection starts."""
-    strength, features = 3 / sample_size, Intercept() + Linear() + Ranks()
-    columns = Match(features, within=Ridge(strength), over=Overlap(), name="columns")
-    # All of a kernel's features together vary less than one standardised column does.
-    kernel = Match(Kernel(), within=Ridge(strength / 5), over=Overlap(), name="interactions")
-    # The full ratio would flatten every prediction once a few columns tell the samples apart.
-    return Spec([columns, kernel], weighting=Discriminator(temper=0.125), statements="override")
 
 
 class RobustClassifier(ClassifierMixin, ShiftEstimator):
@@ -53,6 +38,7 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
             list of (train, test) row numbers. None means 3 folds for the default spec, and uses
             any other spec as it is written.
         random_state: Seeds the folds, where `cv` is a number or None.
+        verbose: Show the progress of a long fit.
 
     Attributes:
         spec_: The spec that was solved, with the selected strength. Print it, or edit it and pass
@@ -63,22 +49,35 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
 
     score = ShiftEstimator.score  # in place of the mixin's
 
-    def __init__(self, spec: Spec | None = None, *, cv: Any = None, random_state: Any = 0) -> None:
+    def __init__(
+        self,
+        spec: Spec | None = None,
+        *,
+        cv: Any = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
         self.spec = spec
         self.cv = cv
         self.random_state = random_state
+        self.verbose = verbose
 
     def _fit(self, samples: Samples, y: Any) -> None:
+        seed, verbose = self._seed(), check_flag(self, "verbose", self.verbose)
         if self.spec is None:
             # Columns that the default drops, such as identifiers, must not decide the folds.
             table = samples.source.select(samples.encoder().columns)
             cv = _DEFAULT_FOLDS if self.cv is None else self.cv
-            folds = make_folds(cv, samples, table, self._seed())
-            spec = default_spec(folds.sample_size)
+            folds = make_folds(cv, samples, table, seed)
+            if isinstance(cv, numbers.Number) and folds.groups.any():
+                own = self.random_state if isinstance(self.random_state, int) else seed
+                spec = learned_spec(samples, folds.sample_size, own, verbose)
+            else:
+                spec = linear_spec(folds.sample_size)
         else:
             spec, folds = self._own_spec(), None
             if self.cv is not None:
-                folds = make_folds(self.cv, samples, samples.source, self._seed())
+                folds = make_folds(self.cv, samples, samples.source, seed)
         spec.weighting = self._usable_weighting(spec.weighting, samples)
         compilation, start = compile_spec(spec, samples), None
         self.selection_: Selection | None = None
@@ -92,7 +91,7 @@ class RobustClassifier(ClassifierMixin, ShiftEstimator):
             compilation = compilation.variant(loose)
         self.solution_ = Fit(compilation).solve(Options(), start=start)[0]
         self.spec_ = spec
-        self._calibration = Calibration(spec, samples, compilation.weighting, self._seed())
+        self._calibration = Calibration(spec, samples, compilation.weighting, seed)
 
     def _own_spec(self) -> Spec:
         if not isinstance(self.spec, Spec):

@@ -29,6 +29,7 @@ class FittedFeature:
 
     crossed: ClassVar[bool] = True
     from_user: ClassVar[bool] = False  # so its values are checked for depending on other rows
+    usual_ridge: ClassVar[float] = 1.0  # beside a standardised column's, in a learned model
 
     def values(self, table: Table) -> Numeric:
         raise NotImplementedError

@@ -30,6 +30,7 @@ class KernelColumns(FittedFeature):
     landmarks: Floats
     gamma: float
     whitening: Floats
+    usual_ridge = 1 / 5  # all of them together vary less than one standardised column does
 
     def values(self, table: Table) -> Numeric:
         encoded = self.encoder.encode(table)

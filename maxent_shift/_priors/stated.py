@@ -72,19 +72,25 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
         if codes is None:
             raise SpecError('prior="source" needs labelled rows. State the shares in a mapping.')
         counts = np.bincount(codes, samples.weights, len(classes))
-        return _named("the source's class shares", counts / counts.sum(), classes)
+        return named_shares("the source's class shares", counts / counts.sum(), classes)
     if hasattr(prior, "keys"):
-        return _named("the stated class shares", _shares(dict(prior.items()), classes), classes)
+        return named_shares(
+            "the stated class shares", _shares(dict(prior.items()), classes), classes
+        )
     if hasattr(prior, "predict_proba") and not isinstance(prior, type):
         if (labels := labels_of(prior)) is None:
-            raise SpecError(f"The prior {describe(prior)} has no classes_. Fit it first.")
+            raise SpecError(
+                f"The prior {describe(prior)} has no classes_. Fit it first, or wrap it in "
+                "Learned to fit it here."
+            )
         positions = positions_of(labels, classes)
     elif callable(prior) and not isinstance(prior, type):
         positions = tuple(range(len(classes)))
     else:
         raise SpecError(
-            'prior must be "source", a mapping from labels to shares, a Solution, a fitted model '
-            f"with predict_proba, or a function of the rows, not {describe(prior)}."
+            'prior must be "source", "learned", a mapping from labels to shares, a Solution, a '
+            "fitted model with predict_proba, Learned(model), or a function of the rows, not "
+            f"{describe(prior)}."
         )
     name = getattr(prior, "__name__", type(prior).__name__)
     fitted = UserPrior(repr(name), UserObject("prior", prior), positions)
@@ -92,7 +98,7 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
     return fitted
 
 
-def _named(title: str, shares: Floats, classes: np.ndarray) -> ClassShares:
+def named_shares(title: str, shares: Floats, classes: np.ndarray) -> ClassShares:
     parts = (f"{label}: {share:.3g}" for label, share in zip(classes[:12], shares, strict=False))
     return ClassShares(f"{title} ({', '.join(parts)}{', ...' * (len(classes) > 12)})", shares)
 

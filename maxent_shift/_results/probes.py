@@ -15,6 +15,7 @@ from .._compile.stages import Compilation
 from .._data.made_up import MadeUpRows
 from .._data.reading import read_table
 from .._data.table import Table
+from .._outcomes.classes import Classes
 from .serial import record_fields, record_tag
 
 _TOLERANCE = 1e-5  # a model in single precision rounds this differently on another machine
@@ -25,6 +26,7 @@ _REFUSALS = (MaxentShiftError, AttributeError)  # a wrong object may lack the me
 OUTPUTS: dict[str, Callable[[Any, Table, np.ndarray], Any]] = {
     "calibrated_ratio": lambda held, row, _: held.log_source_over_target(row),
     "density": lambda held, row, _: held.logpdf(row),
+    "fold_estimators": lambda held, row, classes: held.margins(row, Classes(classes)).T,
     "function_ratio": lambda held, row, _: held.log_source_over_target(row),
     "joint_columns": lambda held, row, classes: np.hstack(
         [values.dense() for values in held.values_by_class(row, classes).values()]

@@ -11,11 +11,11 @@ from .._base.arrays import Floats
 from .._base.errors import listed
 from .._base.printing import Printable, Section
 from .._base.records import record
+from .._compile.fitted import margins_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._data.column import Categories
-from .._data.table import Table
 from .._populations.from_ratio import RatioPower
 from .._program.program import Program
 from .._solve.certificate import gap_shares
@@ -129,7 +129,7 @@ def constraint_reports(
     for each in solved:
         program, at, final = each.program, each.answer.at, each.answer.at.residual
         if each is not last:
-            final = _moments(program, each.stage.sample.table, predictor) - program.centre
+            final = _moments(program, each.stage.sample, predictor) - program.centre
         shares = gap_shares(program, at)
         if math.isinf(each.answer.certificate.gap):  # a user's theta may lie outside the domain
             inside = np.isclose(program.admissible(at.theta), at.theta)
@@ -187,8 +187,9 @@ def _caveats(statement: Statement) -> list[str]:
     ]
 
 
-def _moments(program: Program, table: Table, predictor: Predictor) -> Floats:
-    proba = predictor.proba(table).T
+def _moments(program: Program, rows: WeightedSample, predictor: Predictor) -> Floats:
+    outcome = predictor.outcome
+    proba = outcome.means(margins_on(rows, predictor.constraints, predictor.theta, outcome))
     return program.moments(lambda block: proba[:, block.span])
 
 
@@ -203,7 +204,7 @@ def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | 
         statement.fitted, population=RatioPower(0.0), group_masses=np.where(masses, masses, 1.0)
     )
     program = Stage(sample, (replace(statement, fitted=fitted),), predictor.outcome).program()
-    means = _moments(program, table, predictor)
+    means = _moments(program, sample, predictor)
     return np.where(np.repeat(masses, len(means) // len(masses)) > 0, means, np.nan)
 
 

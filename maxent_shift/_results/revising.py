@@ -10,8 +10,8 @@ from .._constraints.naming import by_name, require_kind
 from .._data.one_sample import labelled_rows, unlabelled_rows
 from .._data.weights import read_weights, unwrapped
 from .._features.linear import Intercept
+from .._learning.columns import PriorLogits
 from .._outcomes.labels import Labels, read_labels
-from .._priors.logits import PriorLogits
 from .._sets.ridge import Ridge
 from .._weighting.known import NoShift
 from .predictor import EarlierSolution, Predictor

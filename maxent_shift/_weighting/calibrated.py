@@ -21,7 +21,13 @@ from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
-from .._data.user_estimators import EstimatorInput, contains, is_estimator, takes_sparse
+from .._data.user_estimators import (
+    EstimatorInput,
+    contains,
+    is_estimator,
+    may_know_columns,
+    takes_sparse,
+)
 from .pooled import N_FOLDS, Counts, Pooled
 from .ratio import RatioModel, UnitRatio
 
@@ -54,7 +60,7 @@ def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
     pooled = Pooled(samples, scheme, every_column=picks_columns)
     template = seeded_clone(classifier, scheme.random_state)
     # A forest draws columns by position, so it gets them in an order that their content decides.
-    columns = pooled.columns if _may_know_columns(classifier) else pooled.order
+    columns = pooled.columns if may_know_columns(classifier) else pooled.order
     encoder = None if picks_columns else samples.encoder(columns)
     if encoder is not None and not encoder.columns:
         return UnitRatio()
@@ -85,17 +91,6 @@ def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
         )
     line = _calibrate(scores, is_source, counts)
     return CalibratedRatio(UserObject("classifier", model), rows, *line)
-
-
-def _may_know_columns(classifier: Any) -> bool:
-    """Whether it holds a user's code, or an option such as `monotonic_cst` that lists columns."""
-    options = classifier.get_params()
-    parts = filter(is_estimator, [classifier, *options.values()])
-    listing = [
-        v for k, v in options.items() if k.endswith(("_cst", "categorical_features", "func"))
-    ]
-    foreign = any(not type(part).__module__.startswith("sklearn.") for part in parts)
-    return foreign or any(not isinstance(value, str | None) for value in listing)
 
 
 def _examples(rows: Counts) -> tuple[Ints, Ints, Floats]:

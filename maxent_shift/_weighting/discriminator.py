@@ -72,13 +72,7 @@ class Discriminator(BuiltInWeighting):
             return self._on_features(samples)
         if self.classifier is not None:
             return fit_calibrated(self, samples)
-        target = samples.required_target("Discriminator")
-        encoder = samples.encoder(compared_columns(samples))
-        if not encoder.columns:
-            return LinearRatio(encoder, np.zeros(0), 0.0)
-        values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
-        theta = _balanced_logistic(values, samples.weights, samples.target_weights)
-        return LinearRatio(encoder, theta[1:], float(theta[0]))
+        return samples.once(LinearRatio, lambda: _on_columns(samples))
 
     def _on_features(self, samples: Samples) -> RatioModel:
         if self.classifier is not None:
@@ -88,6 +82,16 @@ class Discriminator(BuiltInWeighting):
             return UnitRatio()
         theta = _balanced_logistic(values, samples.weights, samples.target_weights)
         return ExponentialTilt(features, np.zeros(values.width), -theta[1:], float(theta[0]))
+
+
+def _on_columns(samples: Samples) -> LinearRatio:
+    target = samples.required_target("Discriminator")
+    encoder = samples.encoder(compared_columns(samples))
+    if not encoder.columns:
+        return LinearRatio(encoder, np.zeros(0), 0.0)
+    values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
+    theta = _balanced_logistic(values, samples.weights, samples.target_weights)
+    return LinearRatio(encoder, theta[1:], float(theta[0]))
 
 
 def _balanced_logistic(values: Numeric, source_counts: Floats, target_counts: Floats) -> Floats:

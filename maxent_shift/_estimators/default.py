@@ -1,0 +1,89 @@
+"""The default spec: three learned models, trusted less where they part ways."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import entr
+from tqdm.auto import tqdm
+
+from .._api.spec import Spec
+from .._base.arrays import Floats
+from .._constraints.kinds import Match
+from .._data.samples import Samples
+from .._features.kernel import Kernel
+from .._features.linear import Intercept, Linear
+from .._features.ranks import Ranks
+from .._learning.boosting import BoostedTrees
+from .._learning.learned import CrossFit, Learned, cross_fit
+from .._populations.from_ratio import Overlap
+from .._sets.ridge import Ridge
+from .._weighting.base import estimate_ratio
+from .._weighting.discriminator import Discriminator
+
+_RIDGE = 30.0  # on the summed loss
+_DOUBT = 30.0  # the odds against the models, for each nat of disagreement that the target adds
+_LEAST_TEMPER, _MOST_TEMPER = 0.01, 0.15
+
+
+def learned_spec(samples: Samples, size: float, seed: int, verbose: bool) -> Spec:
+    """The default, at the strength from which selection starts."""
+    models = Linear(), Linear() + Ranks() + Kernel(), BoostedTrees()
+    linear, bent, trees = learned = [Learned(model, random_state=seed) for model in models]
+    fits = []
+    for each in learned:
+        with _progress(repr(each.model), verbose) as advance:
+            fits.append(cross_fit(each, samples, advance))
+    matches = [
+        Match(features, within=Ridge(_RIDGE / size, towards=1 / 3), over=Overlap(), name=name)
+        for name, features in (("columns", linear + bent), ("interactions", trees))
+    ]
+    weighting = Discriminator(temper=_temper(fits, samples))
+    return Spec(matches, weighting=weighting, prior="learned", statements="override")
+
+
+def linear_spec(size: float) -> Spec:
+    """For rows that a splitter must deal, which would leak between `Learned`'s own folds."""
+    features = Intercept() + Linear() + Ranks()
+    columns = Match(features, within=Ridge(3 / size), over=Overlap(), name="columns")
+    kernel = Match(Kernel(), within=Ridge(3 / size / 5), over=Overlap(), name="interactions")
+    # The full ratio would flatten every prediction once a few columns tell the samples apart.
+    return Spec([columns, kernel], weighting=Discriminator(temper=0.125), statements="override")
+
+
+def _temper(fits: list[CrossFit], samples: Samples) -> float:
+    """Caution in proportion to how much more the models disagree on the target than at home.
+
+    Little overlap alone is no reason for it: the rule may well carry over.
+    """
+    if samples.target is None:
+        return _LEAST_TEMPER
+
+    def disagreement(margins: list[Floats], weights: Floats) -> float:
+        proba = np.array([fits[0].training.outcome.means(each) for each in margins])
+        divergence = (entr(proba.mean(axis=0)) - entr(proba).mean(axis=0)).sum(axis=0)
+        return float(np.average(divergence, weights=weights))
+
+    added = disagreement([fit.on_target for fit in fits], samples.target_weights)
+    added -= disagreement([fit.on_source for fit in fits], samples.weights)
+    log_overlap = np.minimum(estimate_ratio(Discriminator(), samples).raw(samples.target), 0)
+
+    def surplus(temper: float) -> float:
+        kept = np.average(np.exp(temper * log_overlap), weights=samples.target_weights)
+        return float(kept - 1 / (1 + _DOUBT * max(added, 0)))
+
+    if surplus(_LEAST_TEMPER) <= 0:
+        return _LEAST_TEMPER
+    if surplus(_MOST_TEMPER) >= 0:
+        return _MOST_TEMPER
+    return float(f"{brentq(surplus, _LEAST_TEMPER, _MOST_TEMPER):.2g}")
+
+
+@contextmanager
+def _progress(title: str, verbose: bool) -> Iterator[Callable[[], object]]:
+    if not verbose:  # even a disabled bar would start a thread
+        yield bool
+        return
+    with tqdm(desc=f"Learning {title}", unit=" rounds") as bar:
+        yield bar.update

@@ -1,0 +1,70 @@
+"""Any scikit-learn classifier, fitted once for each fold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+
+from .._base.arrays import Floats
+from .._base.declaration import seeded_clone
+from .._base.errors import warn
+from .._base.records import record
+from .._base.user_objects import UserObject
+from .._data.calling import call_user, checked_matrix
+from .._data.routing import fit_weighted, takes_weights
+from .._data.table import Table
+from .._data.user_estimators import EstimatorInput, contains, may_know_columns, takes_sparse
+from .._outcomes.classes import Classes
+from .training import LearnedModel, Training
+
+_LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
+_MOST_REPEATS = 100_000
+
+
+@record("fold_estimators")
+@dataclass(frozen=True, eq=False)
+class FoldEstimators(LearnedModel):
+    estimators: UserObject  # a tuple
+    rows: EstimatorInput
+
+    def margins(self, table: Table, outcome: Classes) -> Floats:
+        rows = self.rows(table)
+        each = [_margins(one, rows, table.n_rows, outcome) for one in self.estimators.value]
+        return np.mean(each, axis=0)
+
+
+def _margins(estimator: Any, rows: Any, n_rows: int, outcome: Classes) -> Floats:
+    what = f"{type(estimator).__name__}.predict_proba"
+    found = checked_matrix(call_user(estimator.predict_proba, what, rows), n_rows, what)
+    proba = np.zeros((len(outcome.names), n_rows))  # a fold may lack a class
+    proba[np.searchsorted(outcome.classes, estimator.classes_)] = found.T
+    return outcome.margins_of(np.maximum(proba, _LEAST_PROBABILITY))
+
+
+def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Floats]:
+    samples, table, outcome = training.samples, training.table, training.outcome
+    columns = None if may_know_columns(declared) else training.columns
+    encoder = None if contains(declared, ColumnTransformer) else samples.encoder(columns)
+    form, what = EstimatorInput.of(encoder, table, takes_sparse(declared)), type(declared).__name__
+    fitted, out_of_fold = [], np.zeros((len(outcome.contrast), table.n_rows))
+    for held in training.held_out:
+        # Merged rows are spread out again, since options such as min_samples_leaf count rows.
+        counts = training.weights * (1 - held)
+        repeats = np.ceil(counts * min(_MOST_REPEATS / counts.sum(), 1) - 1e-9).astype(np.intp)
+        chosen = np.repeat(np.arange(table.n_rows), repeats)
+        weights, estimator = counts[chosen] / repeats[chosen], seeded_clone(declared, training.seed)
+        data = form(table.take(chosen)), outcome.classes[training.labels[chosen]]
+        if (is_even := np.allclose(weights, 1)) or not takes_weights(estimator):
+            if not is_even and np.ptp(samples.weights) > 0:
+                warn(
+                    f"Learned: {what} takes no sample_weight, so weights are rounded up to copies."
+                )
+            call_user(estimator.fit, f"{what}.fit", *data)
+        else:
+            fit_weighted(estimator, f"{what}.fit", *data, weights)
+        rows = np.flatnonzero(held)
+        found = _margins(estimator, form(table.take(rows)), len(rows), outcome)
+        out_of_fold[:, rows] += held[rows] * found
+        fitted.append(estimator)
+    return FoldEstimators(UserObject("learned", tuple(fitted)), form), out_of_fold

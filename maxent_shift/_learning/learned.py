@@ -1,0 +1,104 @@
+"""The declaration of a cross-fitted model, and the one way in which any of them is fitted."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from .._base.arrays import Floats
+from .._base.checks import check_count
+from .._base.declaration import describe
+from .._base.errors import SpecError
+from .._base.process import own_threads
+from .._data.samples import Samples
+from .._data.user_estimators import is_estimator
+from .._features.base import BaseFeature, FittedFeature
+from .._features.built_in import Joined, LabelledFeature
+from .boosting import BoostedTrees, boost
+from .columns import LearnedColumn
+from .estimators import fit_estimator
+from .linear import fit_linear
+from .training import LearnedModel, Training
+
+
+class Learned(LabelledFeature):
+    """A model's log probability of the label, less the prior's. It can also be a spec's prior.
+
+    The model is fitted once for each fold of the source rows, without importance weights. A source
+    row gets its value from the fit that did not see it, and any other row the mean of all fits. At
+    a multiplier of 1, a constraint over `Target()` predicts what the model does.
+
+    Args:
+        model: A feature, for logistic regression on it with a tuned ridge; `BoostedTrees()`; or an
+            unfitted scikit-learn classifier with `predict_proba`, which gets the columns as
+            `Linear` encodes them unless it has a `ColumnTransformer`.
+        folds: How many.
+        random_state: Seeds the folds, and a model that has no seed of its own.
+    """
+
+    def __init__(self, model: Any, *, folds: int = 5, random_state: int = 0) -> None:
+        self.model = model
+        self.folds = folds
+        self.random_state = random_state
+
+    def _fit(self, samples: Samples) -> list[FittedFeature]:
+        return [LearnedColumn(describe(self.model), cross_fit(self, samples).model)]
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    declared: Any  # the model, which is known by its address for as long as it lives
+    training: Training
+    model: LearnedModel
+    on_source: Floats  # margins, out of fold
+
+    @cached_property
+    def on_target(self) -> Floats:
+        target = self.training.samples.target
+        return (
+            self.on_source if target is None else self.model.margins(target, self.training.outcome)
+        )
+
+
+@own_threads()
+def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] = bool) -> CrossFit:
+    """Each model is fitted to the samples once, whoever asks. `advance` is told of progress."""
+    if samples.labels is None or samples.labels.codes is None:
+        raise SpecError("Learned needs labelled rows. Put it in a Match, and pass X and y.")
+    model, n_folds = learned.model, check_count(learned, "folds", learned.folds, least=2)
+    seed = check_count(learned, "random_state", learned.random_state, least=0)
+
+    def fit() -> CrossFit:
+        training = samples.once(
+            ("folds", n_folds, seed), lambda: Training.of(samples, n_folds, seed)
+        )
+        if len(training.held_out) < 2:
+            raise SpecError("Learned needs two labelled rows or more, to hold some out.")
+        fitted, out_of_fold = _fit_model(model, training, advance)
+        samples.held_out[fitted] = training.on_source(fitted, out_of_fold)
+        return CrossFit(model, training, fitted, samples.held_out[fitted])
+
+    return samples.once((id(model), n_folds, seed), fit)
+
+
+def _fit_model(model: Any, training: Training, advance: Callable[[], object]) -> tuple[Any, Floats]:
+    if isinstance(model, BaseFeature):
+        return fit_linear(model, training)
+    if isinstance(model, BoostedTrees):
+        return boost(model, training, advance)
+    if is_estimator(model) and is_classifier(model) and hasattr(model, "predict_proba"):
+        return fit_estimator(model, training)
+    raise SpecError(
+        "Learned takes a feature, BoostedTrees(), or a scikit-learn classifier with predict_proba "
+        f"(CalibratedClassifierCV gives any classifier one), not {describe(model)}."
+    )
+
+
+def learned_in(*features: Any) -> Iterator[Learned]:
+    for feature in features:
+        if isinstance(feature, Joined):
+            yield from learned_in(feature.left, feature.right)
+        elif isinstance(feature, Learned):
+            yield feature

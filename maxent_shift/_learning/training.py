@@ -1,0 +1,65 @@
+"""The rows that a learner is cross-fitted on, and what it gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints
+from .._data.folds import make_folds
+from .._data.samples import Samples
+from .._data.table import Table
+from .._outcomes.classes import Classes
+
+_MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
+
+
+class LearnedModel:
+    """A record that gives the mean of its folds' margins for any rows."""
+
+    def margins(self, table: Table, outcome: Classes) -> Floats:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Distinct labelled rows, in an order that their content decides, as are their columns.
+
+    So row order, column order and units change nothing, and a weight of 2 is a repeated row.
+    """
+
+    samples: Samples
+    outcome: Classes
+    table: Table
+    columns: tuple[Any, ...]
+    labels: Any
+    weights: Floats  # they add up to the sample's size, if every row takes part
+    held_out: Floats  # each fold's share of each row
+    places: Ints  # where each source row lies in `table`, or -1 if it takes no part
+    seed: int
+
+    @classmethod
+    def of(cls, samples: Samples, n_folds: int, seed: int) -> Training:
+        outcome = Classes(samples.labels.classes)
+        # Columns that no model reads, such as identifiers, must not decide the folds.
+        telling = samples.source.select(samples.encoder().columns)
+        most = min(_MOST_ROWS, _MOST_CELLS // len(outcome.names))
+        folds = make_folds(n_folds, samples, telling, seed, most)
+        _, first = np.unique(folds.groups, return_index=True)
+        shares = np.array([held[first] for held in folds.held_out if held.any()])
+        weights = np.bincount(folds.groups, samples.weights).astype(np.float64)
+        weights *= folds.sample_size / weights.sum()
+        used = shares.any(axis=0)
+        places, rows = np.where(used, used.cumsum() - 1, -1)[folds.groups], first[used]
+        table, labels = samples.source.take(rows), samples.labels.codes[rows]
+        columns, weights = tuple(folds.columns), weights[used]
+        return cls(samples, outcome, table, columns, labels, weights, shares[:, used], places, seed)
+
+    def on_source(self, model: LearnedModel, out_of_fold: Floats) -> Floats:
+        """Margins for every source row, from the models that did not see it."""
+        margins = out_of_fold[:, self.places]
+        if len(unseen := np.flatnonzero(self.places < 0)):
+            margins[:, unseen] = model.margins(self.samples.source.take(unseen), self.outcome)
+        return margins
