@@ -1,11 +1,10 @@
-"""RobustClassifier beside other classifiers, on samples whose target differs from their source.
+"""RobustClassifier beside what a practitioner would build, under a shift.
 
-    python benchmarks/shift.py quality FOLDER [--seeds 5] [--first-seed 0] [--no-peers]
+    python benchmarks/shift.py quality [FOLDER] [--suites ...] [--seeds 3] [--first-seed 0]
     python benchmarks/shift.py speed
 
-FOLDER holds the tables, as docs/classifier.md describes; without it, only the tasks that need no
-file run. skada comes with the `bench` extra. Times are CPU seconds; set OMP_NUM_THREADS=1 to match
-the figures in the docs.
+It needs the `bench` extra. FOLDER holds the tables that docs/benchmarks.md lists; without it, only
+the tasks that need no file run. Times are CPU seconds; set OMP_NUM_THREADS=1 to match the docs.
 """
 
 import argparse
@@ -16,15 +15,19 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
-from shift_tasks import TASKS, load, sample
-from sklearn.ensemble import HistGradientBoostingClassifier
+from shift_tasks import draws
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import StratifiedKFold
 
 import maxent_shift as ms
 
-OURS, TUNED, TIMED = "RobustClassifier", "Logistic, tuned", "LogisticRegressionCV()"
+OURS, LINEAR, BOOSTED, RIVAL = "RobustClassifier", "Logistic, tuned", "LightGBM", "Their average"
+SUITES = ["held-out", "held-out-rare", "small", "wide", "rare"]
 SKADA = ["Density", "Discriminator", "Gaussian", "KLIEP", "KMM", "NearestNeighbor"]
+# Small, slow, subsampled trees, which suit tables of this size better than LightGBM's defaults.
+TREES = {"learning_rate": 0.06, "num_leaves": 12, "min_data_in_leaf": 10, "lambda_l2": 5}
+TREES |= {"feature_fraction": 0.6, "bagging_fraction": 0.8, "bagging_freq": 1}
+TREES |= {"verbose": -1, "num_threads": 1, "seed": 0}
 
 
 def encode(X, X_target):
@@ -38,16 +41,44 @@ def encode(X, X_target):
     return np.split(np.hstack([part.to_numpy(float) for part in parts]), [len(X)])
 
 
-def logistic():
-    return LogisticRegression(max_iter=1000)
+def folds(X, y):
+    splitter = StratifiedKFold(min(5, np.bincount(y).min()), shuffle=True, random_state=0)
+    return list(splitter.split(X, y))
 
 
-def ignoring_target(model, X, y, X_target):
-    return model.fit(X, y)
+def tuned_logistic(X, y, X_target):
+    options = {"Cs": np.logspace(-3, 3, 10), "scoring": "neg_log_loss", "max_iter": 300}
+    return LogisticRegressionCV(cv=folds(X, y), **options).fit(X, y).predict_proba(X_target)
+
+
+def boosted(X, y, X_target):
+    """The mean of five folds' boosters, stopped early on their held-out rows."""
+    import lightgbm
+
+    is_binary = y.max() == 1
+    loss = {"objective": "binary"} if is_binary else {"objective": "multiclass"}
+    options = TREES | loss | {"num_class": 1 if is_binary else y.max() + 1}
+    stop = [lightgbm.early_stopping(20, verbose=False)]
+    data = lightgbm.Dataset(X, y)
+    run = lightgbm.cv(options, data, 800, folds(X, y), callbacks=stop, return_cvbooster=True)
+    boosters = run["cvbooster"]
+    proba = np.mean(boosters.predict(X_target, num_iteration=boosters.best_iteration), axis=0)
+    return np.column_stack([1 - proba, proba]) if is_binary else proba
 
 
 def using_target(model, X, y, X_target):
-    return model.fit(X, y, X_target=X_target)
+    return model.fit(X, y, X_target=X_target).predict_proba(X_target)
+
+
+def linear_spec(X, y, X_target):
+    """The fast linear spec of docs/classifier.md."""
+    columns, strength = ms.Intercept() + ms.Linear() + ms.Ranks(), 3 / len(y)
+    matches = [
+        ms.Match(features, within=ms.Ridge(ridge), over=ms.Overlap())
+        for features, ridge in [(columns, strength), (ms.Kernel(), strength / 5)]
+    ]
+    spec = ms.Spec(matches, weighting=ms.Discriminator(temper=0.125))
+    return using_target(ms.RobustClassifier(spec, cv=3), X, y, X_target)
 
 
 def by_skada(name, X, y, X_target):
@@ -58,72 +89,55 @@ def by_skada(name, X, y, X_target):
     labels = np.append(y, np.full(len(X_target), -1))
     with sklearn.config_context(enable_metadata_routing=True):
         options = {"gamma": "scale"} if name == "KLIEP" else {}  # it has no default
-        base = logistic().set_fit_request(sample_weight=True)
+        base = LogisticRegression(max_iter=1000).set_fit_request(sample_weight=True)
         model = getattr(skada, f"{name}Reweight")(base_estimator=base, **options)
-        return model.fit(np.vstack([X, X_target]), labels, sample_domain=domain)
+        model.fit(np.vstack([X, X_target]), labels, sample_domain=domain)
+        return model.predict_proba(X_target)
 
 
-def methods(peers):
-    """For each name, a function that fits, and whether it needs encoded columns."""
-    # With one constraint, ridges and the 2-norm balls of the paper give the same solutions.
-    rba = ms.Spec([ms.Match(ms.Intercept() + ms.Moments(2), within=ms.Ridge(0.01))])
-    tuned = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
+def methods(peers=False):
+    """For each name, a function that fits and predicts, and whether it needs encoded columns."""
+    reweighted = ms.Reweighted(LogisticRegression(max_iter=1000))
     table = {
         OURS: (partial(using_target, ms.RobustClassifier()), False),
-        TUNED: (partial(ignoring_target, tuned), True),
-        TIMED: (partial(ignoring_target, LogisticRegressionCV()), True),
-        "Logistic": (partial(ignoring_target, logistic()), True),
-        "Importance weighting": (partial(using_target, ms.Reweighted(logistic())), True),
-        "Gradient boosting": (
-            partial(ignoring_target, HistGradientBoostingClassifier(random_state=0)),
-            True,
-        ),
-        "RBA as published": (partial(using_target, ms.RobustClassifier(rba, cv=3)), False),
+        LINEAR: (tuned_logistic, True),
+        BOOSTED: (boosted, True),
+        "Fast linear spec": (linear_spec, False),
+        "Importance weighting": (partial(using_target, reweighted), True),
     }
-    return table | {f"skada {name}": (partial(by_skada, name), True) for name in SKADA * peers}
+    if not peers:
+        return table
+    # With one constraint, ridges and the 2-norm balls of the paper give the same solutions.
+    rba = ms.Spec([ms.Match(ms.Intercept() + ms.Moments(2), within=ms.Ridge(0.01))])
+    table["RBA as published"] = (partial(using_target, ms.RobustClassifier(rba, cv=3)), False)
+    return table | {f"skada {name}": (partial(by_skada, name), True) for name in SKADA}
 
 
-def scores(proba, y):
-    """Log loss in bits, accuracy, and the calibration error of the likeliest class in 10 bins."""
-    confidence, right = proba.max(axis=1), proba.argmax(axis=1) == y
-    bins = np.minimum((confidence * 10).astype(int), 9)
-    return {
-        "bits": -np.log2(np.maximum(proba[np.arange(len(y)), y], 1e-15)).mean(),
-        "accuracy": right.mean(),
-        "calibration": np.abs(np.bincount(bins, confidence - right)).sum() / len(y),
-    }
+def bits(proba, y):
+    return -np.log2(np.maximum(proba[np.arange(len(y)), y], 1e-15)).mean()
 
 
-def timed(fit, *samples):
+def timed(method, *samples):
     started = time.process_time()
-    model = fit(*samples)
-    return model, time.process_time() - started
+    return method(*samples), time.process_time() - started
 
 
-def measure(tasks, folder, seeds, chosen):
-    """One row for each task, seed and method. A peer that fails gets no scores."""
-    rows = []
-    for task in tasks:
-        print(task.name, file=sys.stderr)
-        for seed in seeds:
-            X, y, X_target, y_target = sample(task, folder, seed)
-            forms = {False: (X, X_target), True: encode(X, X_target)}
-            for name, (fit, encoded) in chosen.items():
-                source, target = forms[encoded]
-                row = {"task": task.name, "kind": task.kind, "seed": seed, "method": name}
-                try:
-                    model, seconds = timed(fit, source, y, target)
-                    row |= scores(model.predict_proba(target), y_target) | {"seconds": seconds}
-                except (ValueError, ArithmeticError) as error:
-                    if not name.startswith("skada"):
-                        raise
-                    print(f"  {name} failed: {str(error)[:80]}", file=sys.stderr)
-                rows.append(row)
-    return pd.DataFrame(rows)
+def measure(drawn, chosen):
+    """One row for each task, seed and method."""
+    for task, seed, (X, y, X_target, y_target) in drawn:
+        print(task.name, seed, file=sys.stderr)
+        forms, found = {False: (X, X_target), True: encode(X, X_target)}, {}
+        for name, (method, encoded) in chosen.items():
+            found[name] = timed(method, forms[encoded][0], y, forms[encoded][1])
+        (linear, first), (trees, second) = found[LINEAR], found[BOOSTED]
+        found[RIVAL] = (linear + trees) / 2, first + second
+        for name, (proba, seconds) in found.items():
+            about = {"suite": task.suite, "task": task.name, "method": name}
+            yield about | {"bits": bits(proba, y_target), "seconds": seconds}
 
 
-def print_table(frame):
-    print("", f"| {' | '.join([frame.index.name, *frame.columns])} |", sep="\n")
+def print_table(frame, title):
+    print("", f"| {' | '.join([title, *frame.columns])} |", sep="\n")
     print("|---" * (frame.shape[1] + 1) + "|")
     for name, *cells in frame.itertuples():
         shown = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
@@ -131,63 +145,63 @@ def print_table(frame):
 
 
 def report(results):
-    by_method = results.groupby("method", sort=False)
-    unshifted = results[results["kind"] == "unshifted"].groupby("method")
+    loss, seconds = (
+        results.pivot_table(column, ["suite", "task"], "method", sort=False)
+        for column in ("bits", "seconds")
+    )
+    relative = loss.div(loss[RIVAL], axis=0)
+    print_table(np.exp(np.log(relative).groupby("suite", sort=False).mean()).T, "Relative loss")
+    ours = results[results["method"] == OURS].groupby("suite", sort=False)["bits"]
+    ratios, slower = relative[OURS].groupby("suite"), (seconds[OURS] / seconds[RIVAL])
     summary = {
-        "Log loss": by_method["bits"].mean(),
-        "Worst": by_method["bits"].max(),
-        "Unshifted": unshifted["bits"].mean(),
-        "Accuracy": by_method["accuracy"].mean(),
-        "Calibration error": by_method["calibration"].mean(),
-        "Fit (s)": by_method["seconds"].mean(),
-        "Failed": by_method.size() - by_method["bits"].count(),
+        "Tasks": ratios.size(),
+        "Lost": ratios.agg(lambda each: (each > 1).sum()),
+        "Worst ratio": ratios.max(),
+        "Mean bits": ours.mean(),
+        "Worst run": ours.max(),
+        "Median time ratio": slower.groupby("suite").median(),
+        "Worst time ratio": slower.groupby("suite").max(),
     }
-    print_table(pd.DataFrame(summary).sort_values("Log loss").rename_axis("Method"))
-    bits = results.pivot_table("bits", "task", "method", sort=False)
-    others = bits.drop(columns=OURS)
-    best = {"Best other": others.min(axis=1), "Which": others.idxmin(axis=1)}
-    print_table(bits[[OURS, TUNED]].assign(**best).rename_axis("Task"))
-    seconds = results.pivot_table("seconds", "task", "method")
-    ratio = seconds[OURS] / seconds[TIMED]
-    print(f"\nFit time over {TIMED}'s: median {ratio.median():.2f}, most {ratio.max():.2f}")
+    print_table(pd.DataFrame(summary), "Suite")
+    lost = loss[relative[OURS] > 1.02].droplevel("suite")
+    print_table(lost[[OURS, RIVAL]], "Lost by over 2%")
 
 
 def speed():
-    """Independent normal columns, on which L-BFGS needs the fewest steps."""
-    rng, rows = np.random.default_rng(0), {}
-    shapes = [(1000, 20, 2), (20_000, 50, 2), (5000, 20, 5), (1_000_000, 20, 2), (3000, 500, 2)]
-    for n_rows, width, n_classes in [*shapes, (4000, 20_000, 2)]:
-        name = f"{n_rows:,} x {width:,}, {n_classes} classes"
-        if width > n_rows:
-            name += ", sparse"
-            X, X_target = (
-                sp.csr_array(sp.random(n_rows, width, 0.002, random_state=rng)) for _ in "st"
-            )
-        else:
-            X, X_target = (rng.normal(mean, size=(n_rows, width)) for mean in (0, width**-0.5))
+    """A rule with a bend and an interaction, on normal columns. The target has as many rows."""
+    rng, rows, chosen = np.random.default_rng(0), {}, methods()
+    shapes = [(1000, 20, 2), (20_000, 50, 2), (5000, 20, 5), (3000, 500, 2), (1_000_000, 20, 2)]
+    for n_rows, width, n_classes in shapes:
+        X, X_target = (rng.normal(mean, size=(n_rows, width)) for mean in (0, width**-0.5))
         logits = X @ rng.normal(size=(width, n_classes))
-        y = (2 * logits / logits.std() + rng.gumbel(size=logits.shape)).argmax(axis=1)
-        ours, theirs = (timed(methods(False)[m][0], X, y, X_target)[1] for m in (OURS, TIMED))
-        rows[name] = {f"{OURS} (s)": ours, f"{TIMED} (s)": theirs, "Ratio": ours / theirs}
-    print_table(pd.DataFrame(rows).T.rename_axis("Rows x columns"))
+        logits *= 2 / logits.std()
+        logits[:, 0] += X[:, 0] * X[:, 1] + np.abs(X[:, 2])
+        y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+        names = [OURS, "Fast linear spec", *[LINEAR, BOOSTED] * (n_rows < 1_000_000)]
+        seconds = {name: timed(chosen[name][0], X, y, X_target)[1] for name in names}
+        rows[f"{n_rows:,} x {width:,}, {n_classes} classes"] = seconds
+    print_table(pd.DataFrame(rows).T, "Seconds")
+
+
+def task_options(parser, suites):
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--suites", nargs="+", default=suites)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")  # little overlap is what many tasks are there for
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    return options, draws(options.suites, options.folder, seeds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["quality", "speed"])
-    parser.add_argument("folder", nargs="?")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--no-peers", action="store_true", help="leave out skada")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")  # little overlap is what many tasks are there for
+    parser.add_argument("--peers", action="store_true", help="add RBA as published, and skada")
+    options, drawn = task_options(parser, SUITES)
     if options.what == "speed":
         return speed()
-    tasks = [task for task in TASKS if load(task.table, options.folder) is not None]
-    if absent := sorted({task.table for task in TASKS if task not in tasks}):
-        print(f"Skipping the tasks on {', '.join(absent)}: no such file.", file=sys.stderr)
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    return report(measure(tasks, options.folder, seeds, methods(not options.no_peers)))
+    return report(pd.DataFrame(measure(drawn, methods(options.peers))))
 
 
 if __name__ == "__main__":
