@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._base.arrays import Bools, Floats
 
 
@@ -43,7 +45,7 @@ class Outcome(ABC):
 
     @abstractmethod
     def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
-        """The second derivative by margins a and b, for a <= b. Each has one sign in all rows."""
+        """The second derivative by margins a and b, for a <= b."""
 
     @abstractmethod
     def curvature_times(self, means: Floats, change: Floats) -> Floats:
@@ -58,8 +60,16 @@ class Outcome(ABC):
         """The variance of each statistic."""
 
     @abstractmethod
+    def distance(self, means: Floats, others: Floats) -> Floats:
+        """How far apart each row's two predictions are, free of units."""
+
     def largest_move(self, change: Floats) -> float:
-        """A bound on how far this change of margins can move any mean."""
+        """A bound on that distance, for this change of any margins."""
+        return float("inf") if change.any() else 0.0
+
+    def live(self, means: Floats, least: float) -> Floats:
+        """1 for each statistic, but 0 where its chance to differ from 0 is `least` or less."""
+        return np.ones_like(means)
 
     def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
         """A floor under these rows' weighted entropy, relative to the prior, for any prediction."""

@@ -90,6 +90,12 @@ class Classes(Outcome):
     def variances(self, means: Floats) -> Floats:
         return means * ((1 - np.eye(len(means))) @ means)  # 1 - p would lose its digits
 
+    def distance(self, means: Floats, others: Floats) -> Floats:
+        return np.abs(means - others).max(axis=0)
+
+    def live(self, means: Floats, least: float) -> Floats:
+        return (means > least).astype(np.float64)
+
     def largest_move(self, change: Floats) -> float:
         return float(np.maximum(change.max(), 0) - np.minimum(change.min(), 0)) / 4
 

@@ -105,8 +105,10 @@ class Columns:
         if sp.issparse(rows) and self.n_rows * self.width <= max(10 * rows.nnz, 100_000):
             rows = rows.toarray()  # one small block; a sparse product for each entry costs far more
         for a, b, weights in entries:
-            part = _gram(rows * np.sqrt(np.abs(weights))[:, None])
-            total[a, :, b] = total[b, :, a] = -part if weights.min() < 0 else part
+            for sign in (sign for sign in (1, -1) if not (sign * weights <= 0).all()):
+                roots = np.sqrt(np.maximum(sign * weights, 0))
+                total[a, :, b] += sign * _gram(rows * roots[:, None])
+            total[b, :, a] = total[a, :, b]
         return total.reshape(order * self.width, order * self.width)
 
 

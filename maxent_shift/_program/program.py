@@ -209,7 +209,8 @@ class Program:
     def largest_move(self, theta: Floats, other: Floats) -> float:
         """The largest change in any prediction between two values of theta."""
         before, after = self.predicting(theta), self.predicting(other)
-        return self.rows.largest(lambda block: np.abs(after(block) - before(block)).max())
+        distance = self.design.outcome.distance
+        return self.rows.largest(lambda block: distance(before(block), after(block)).max())
 
     def largest_shift(self, step: Floats) -> float:
         """A bound on that change for a step from any theta, from the margins alone."""

@@ -64,8 +64,8 @@ def nearest_to_anchor(program: Program, at: Evaluation, *, polish: bool) -> Floa
         hessian = hessian_at(part, theta) if at.hessian is None else at.hessian
         if not _null_space(hessian[np.ix_(free, free)])[0].size:
             return theta  # the usual case, known without another pass over the rows
-    n_logits = program.design.n_logits
-    basis, scale = _free_directions(program, free, lambda b: np.ones((n_logits, len(b.mass))))
+    order, means = program.design.order, program.design.outcome.means
+    basis, scale = _free_directions(program, free, lambda b: means(np.zeros((order, len(b.mass)))))
     if not basis.size:
         return theta
 
@@ -97,9 +97,11 @@ def newly_certain_share(program: Program, theta: Floats) -> float:
     if np.array_equal(theta, program.anchor):
         return 0.0
     before, after = program.predicting(program.anchor), program.predicting(theta)
+    live = program.design.outcome.live
 
     def count(block: Block) -> tuple[Any]:
-        return (block.counts @ ((after(block) < 1e-6) & (before(block) > _CERTAIN)).any(axis=0),)
+        lost = live(after(block), 1e-6) < live(before(block), _CERTAIN)
+        return (block.counts @ lost.any(axis=0),)
 
     return float(program.rows.reduce(count)[0] / program.totals.count)
 
@@ -119,8 +121,9 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
 
     def live(block: Block) -> Floats:
         if not program.is_labelled:
-            return (predict(block) > _CERTAIN_WITHOUT_LABELS).astype(np.float64)
-        return np.maximum(predict(block) > _CERTAIN, design.outcome.statistics(block.labels))
+            return design.outcome.live(predict(block), _CERTAIN_WITHOUT_LABELS)
+        observed = design.outcome.statistics(block.labels) != 0
+        return np.maximum(design.outcome.live(predict(block), _CERTAIN), observed)
 
     if not program.rows.largest(lambda block: 1 - live(block).min()):
         return []

@@ -108,6 +108,8 @@ class _Descent:
             # Without its damping on record, it is never exchanged for a finer one.
             estimate = DenseCurvature.of(some, hessian_at(some, self.at.theta))
             self.curvature = DenseCurvature(estimate.matrix)
+        if start is not None and not self.at.value < math.inf:  # outside the outcome's domain
+            self.begin(None)
 
     def refresh(self, at: Evaluation) -> None:
         """Stand at this point, with its exact curvature."""
