@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import scipy.sparse as sp
 
 from .errors import SpecError
@@ -16,6 +17,7 @@ from .process import quietly
 TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
 STALLED = "stalled"
 _INTERRUPTED = {"ECOS": ("exitFlag", -4), "SCS": ("status_val", -5)}
+_STATUS_WARNING = r"\s*(Solution may be inaccurate|The problem is either)"
 _SIGNAL_HANDLER = threading.Lock()
 
 
@@ -54,7 +56,8 @@ def attempts(
         else:
             raw = _by_another(chain.solver, data, verbose, options)
         try:
-            with quietly(UserWarning, r"\s*(Solution may be inaccurate|The problem is either)"):
+            # cvxpy evaluates the objective, perhaps a hair outside its domain.
+            with quietly(UserWarning, _STATUS_WARNING), np.errstate(all="ignore"):
                 problem.unpack_results(raw, chain, inverse)
         except cp.SolverError:
             yield Attempt("failed")

@@ -57,6 +57,7 @@ class NumericBall(NumericSet):
 
     def __init__(self, radius: float, norm: int) -> None:
         self.radius, self.norm, self.is_round = radius, norm, norm == 2
+        self.peak_price = radius * (norm == 1)
 
     def constraints(self, residual: Any) -> list[Any]:
         return [cp.norm(residual / self.radius, self.norm) <= 1]

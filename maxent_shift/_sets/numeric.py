@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .._base.arrays import Floats
 from .formulas import Formulas
 
@@ -40,6 +42,17 @@ class Jacobian:
     def times(self, vectors: Floats) -> Floats:
         return self.root_times(vectors) * self.diagonal
 
+    def add_to(self, matrix: Floats, unit: Floats) -> None:
+        """Add it, with both sides multiplied by `unit`."""
+        scale = self.diagonal * unit
+        if self.basis is None:
+            matrix.flat[:: len(unit) + 1] += scale**2
+            return
+        along = self.basis * scale[:, None]
+        part = np.dot(along, along.T if self.keeps else -along.T)
+        part.flat[:: len(unit) + 1] += 0 if self.keeps else scale**2
+        matrix += part
+
 
 class NumericSet(ABC):
     """Nothing outside this folder asks which set it has. It asks for one of these."""
@@ -51,6 +64,7 @@ class NumericSet(ABC):
     is_hard = True  # some residuals are ruled out
     is_round = False  # with no corners, it tells apart thetas that predict alike
     surrounds_zero = False  # so that a Match has finite multipliers
+    peak_price = 0.0  # if not 0, the dual term is this times theta's largest entry
     ends: tuple[Floats, Floats] | None = None  # for reports: each entry's range
     radius: float | None = None  # or that of all together
     parameters: Sequence[Any] = ()  # the cvxpy Parameters that it reads

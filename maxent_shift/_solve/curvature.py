@@ -29,6 +29,7 @@ class Curvature(ABC):
     """The Hessian of the dual's smooth part, with the ridge, made positive definite."""
 
     diagonal: Floats
+    takes_any_basis = True  # a `Jacobian`'s need not be orthonormal
 
     @abstractmethod
     def times(self, vector: Floats) -> Floats: ...
@@ -42,6 +43,10 @@ class Curvature(ABC):
 
     @abstractmethod
     def solve(self, vector: Floats, extra: Extra = ()) -> Floats: ...
+
+    def solver(self, extra: Extra) -> Callable[[Floats], Floats]:
+        """The same for several vectors."""
+        return lambda vector: self.solve(vector, extra)
 
 
 def _damping(program: Program, diagonal: Floats, unit: Floats, share: Floats | float) -> Floats:
@@ -69,16 +74,20 @@ class DenseCurvature(Curvature):
         """The lower Cholesky factor, damped further if rounding has made that necessary."""
         matrix = self.matrix.copy()
         for span, unit, jacobian in extra:
-            matrix[span, span] += jacobian.times(np.diag(unit)) * unit
+            jacobian.add_to(matrix[span, span], unit)
         for damping in 10.0 ** np.arange(-12, 1):
-            lower, failed = scipy.linalg.lapack.dpotrf(matrix, lower=True)
+            lower, failed = scipy.linalg.lapack.dpotrf(matrix.T, lower=True)
             if not failed:
                 return lower
             matrix[np.diag_indices_from(matrix)] *= 1 + damping
         return np.diag(np.sqrt(np.abs(matrix.diagonal())))
 
     def solve(self, vector: Floats, extra: Extra = ()) -> Floats:
-        return scipy.linalg.lapack.dpotrs(self.factor(extra), vector, lower=True)[0]
+        return self.solver(extra)(vector)
+
+    def solver(self, extra: Extra) -> Callable[[Floats], Floats]:
+        lower = self.factor(extra)
+        return lambda vector: scipy.linalg.lapack.dpotrs(lower, vector, lower=True)[0]
 
     def updated(self, step: Floats, change: Floats) -> DenseCurvature:
         """The BFGS update for a step and the change that it made in the gradient."""
@@ -91,6 +100,8 @@ class DenseCurvature(Curvature):
 
 class RootCurvature(DenseCurvature):
     """Held as a square root, and damped in a basis where nearly collinear columns lie apart."""
+
+    takes_any_basis = False
 
     def __init__(self, program: Program, theta: Floats, damping: float) -> None:
         design, predict = program.design, program.predicting(theta)

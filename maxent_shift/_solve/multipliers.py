@@ -74,7 +74,7 @@ class Multipliers:
             if descent >= 0:
                 return step, pushed, True
             line = partial(self._slope_along, probe, smooth, direction, change)
-            length = line_minimum(line, descent)
+            length = line_minimum(line, descent, 0.1)
             step, pushed = step + length * direction, pushed + length * change
             if -descent <= 0.1 * self._tolerance(step, pushed) + 1e-22:
                 return step, pushed, True

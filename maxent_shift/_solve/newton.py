@@ -131,9 +131,11 @@ class _Descent:
         program, tol = self.program, self.limits.tol
         # The decrement is a root mean square over rows, and the certificate looks at the worst.
         accuracy = tol / (1e4 if program.is_native and not self.is_approximate else 15)
+        # Rows that tend to certainty slow the last digits, which not even the lightest row needs.
+        if_slow = 10 * tol * math.sqrt(program.totals.least_mass / program.totals.mass)
         found: list[Answer] = []
         for _ in range(5):
-            stopped = self.run(accuracy, patience)
+            stopped = self.run(accuracy, 0.0 if found else if_slow, patience)
             if found and found[-1].at is self.at:
                 break
             certificate = certify(program, self.at, tol)
@@ -143,7 +145,7 @@ class _Descent:
             accuracy = min(accuracy, self.decrement) / 100
         return min(found, key=Answer.shortfall), stopped
 
-    def run(self, accuracy: float, patience: float = math.inf) -> str | None:
+    def run(self, accuracy: float, if_slow: float = 0.0, patience: float = math.inf) -> str | None:
         """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
         program, stalls, least = self.program, 0, self.decrement
         while True:
@@ -158,7 +160,8 @@ class _Descent:
                 return self.limits.reached(0) or "its Newton step could not be computed"
             squared = self.curvature.square(step)
             self.decrement = math.sqrt(squared / min(program.totals.mass, 1.0))
-            if self.decrement <= accuracy and self.damping <= 1e-12:
+            enough = max(accuracy, if_slow * (self.decrement > 0.2 * previous))
+            if self.decrement <= enough and self.damping <= 1e-12:
                 return None
             if stopped := self.limits.reached(self.iterations):
                 return stopped

@@ -9,6 +9,7 @@ from .._base.conic import solve_small
 from .._base.optional import cp
 from .._program.program import Evaluation, Program
 from .barrier import MOST_FOR_BARRIER, by_barrier
+from .corners import by_corners, is_far_among_corners
 from .curvature import ABOVE_ROUNDING, Curvature, DenseCurvature, RootCurvature
 from .model import Model
 from .multipliers import Multipliers
@@ -37,6 +38,9 @@ def newton_point(
     model = Model(
         sets, at.theta, gradient, curvature, accuracy, lambda gain: gain > most or is_late()
     )
+    point = by_corners(model) if is_far_among_corners(model, scale) else model.unsolved
+    if _descends(program, at, curvature, point):
+        return point
     has_fallback = isinstance(curvature, DenseCurvature) and len(gradient) <= MOST_FOR_BARRIER
     point = Multipliers(model).solve(patient=not has_fallback)
     if np.isfinite(point).all():
