@@ -24,7 +24,7 @@ from .._weighting.discriminator import Discriminator
 
 _RIDGE = 30.0  # on the summed loss
 _DOUBT = 30.0  # the odds against the models, for each nat of disagreement that the target adds
-_LEAST_TEMPER, _MOST_TEMPER = 0.01, 0.15
+_LEAST_TEMPER, _MOST_TEMPER = 0.02, 0.15
 
 
 def learned_spec(samples: Samples, size: float, seed: int, verbose: bool) -> Spec:

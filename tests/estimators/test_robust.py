@@ -81,9 +81,23 @@ def test_it_survives_pickle_and_a_saved_file(model, tmp_path):
         np.testing.assert_array_equal(restored.predict_proba(T), model.predict_proba(T))
 
 
-def test_it_is_unsure_far_from_the_source(model):
-    proba = model.predict_proba(T.assign(age=1500.0))
-    np.testing.assert_allclose(proba, 0.5, atol=0.01)
+def test_far_from_the_source_it_gives_the_targets_class_shares(model):
+    proba = model.predict_proba(T.assign(age=15_000.0))
+    assert np.ptp(proba[:, 0]) < 0.01
+    assert proba[0, 0] == pytest.approx(model.predict_proba(T)[:, 0].mean(), abs=0.03)
+
+
+def test_progress_is_shown_only_when_asked(capsys):
+    ms.RobustClassifier().fit(X, y, X_target=T)
+    assert capsys.readouterr().err == ""
+    ms.RobustClassifier(verbose=True).fit(X, y, X_target=T)
+    assert "Learning BoostedTrees()" in capsys.readouterr().err
+
+
+def test_a_splitter_gets_the_linear_spec_so_that_its_groups_cannot_leak():
+    model = ms.RobustClassifier(cv=KFold(3)).fit(X, y, X_target=T)
+    assert "Learned" not in repr(model.spec_)
+    assert list(model.solution_.constraints) == ["columns", "interactions"]
 
 
 @pytest.mark.filterwarnings("ignore:.*overlap")

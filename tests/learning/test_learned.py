@@ -1,0 +1,122 @@
+"""Cross-fitted features and priors."""
+
+import numpy as np
+import pytest
+from helpers import patients
+from numpy.testing import assert_allclose
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.neighbors import KNeighborsClassifier
+
+import maxent_shift as ms
+
+X, y = patients(150, 0)
+T, _ = patients(80, 1, older=10)
+
+
+def as_it_is(model, rows, labels):
+    """The ridge holds the multiplier at 1, so the solution predicts what the model does."""
+    match = ms.Match(ms.Learned(model), within=ms.Ridge(1e9, towards=1), over=ms.Target())
+    return ms.Spec([match], weighting=ms.NoShift()).compile(rows, labels).solve()
+
+
+class Witness(ClassifierMixin, BaseEstimator):
+    """Notes the rows that it is fitted on, and those that it is first asked about."""
+
+    fits = ()
+
+    def fit(self, X, y):
+        self.classes_, self.trained_, self.asked_ = np.unique(y), set(X[:, 0]), None
+        Witness.fits += (self,)
+        return self
+
+    def predict_proba(self, X):
+        self.asked_ = self.asked_ or set(X[:, 0])
+        return np.column_stack([1 / (1 + np.exp(X[:, 0])), 1 / (1 + np.exp(-X[:, 0]))])
+
+
+def test_each_row_and_its_copies_are_predicted_by_the_one_fit_that_did_not_see_them(monkeypatch):
+    monkeypatch.setattr(Witness, "fits", ())
+    rows = np.tile(np.arange(300.0), 2)[:, None]
+    as_it_is(Witness(), rows, rows[:, 0] % 2)
+    assert len(Witness.fits) == 5
+    assert all(not fit.trained_ & fit.asked_ for fit in Witness.fits)
+    assert all(len(fit.trained_ | fit.asked_) == 300 for fit in Witness.fits)
+    assert len(set.union(*(fit.asked_ for fit in Witness.fits))) == 300
+
+
+@pytest.mark.parametrize("model", [KNeighborsClassifier(1), ms.BoostedTrees(), ms.Kernel()])
+def test_a_model_that_can_learn_noise_by_heart_earns_no_trust(model):
+    rng = np.random.default_rng(0)
+    rows, labels = rng.normal(size=(400, 3)), rng.integers(2, size=400)
+    spec = ms.Spec([ms.Match(ms.Learned(model), within=ms.Ridge(0.01))], weighting=ms.NoShift())
+    assert np.abs(spec.compile(rows, labels).solve().predict_proba(rows) - 0.5).mean() < 0.07
+
+
+@pytest.mark.parametrize("model", [ms.Linear(), LogisticRegression()])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_learned_linear_model_is_near_logistic_regression_on_all_rows(model, n_classes):
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(1500, 3))
+    labels = (rows[:, :n_classes] + rng.gumbel(size=(1500, n_classes))).argmax(axis=1)
+    expected = LogisticRegression().fit(rows, labels).predict_proba(rows)
+    assert_allclose(as_it_is(model, rows, labels).predict_proba(rows), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_trees_learn_an_interaction_as_well_as_scikit_learns(n_classes):
+    rng = np.random.default_rng(2)
+    rows = rng.normal(size=(3000, 4))
+    logits = 2 * np.sign(rows[:, :n_classes]) * (rows[:, 3:] > 0.3)
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    peer = HistGradientBoostingClassifier(max_depth=4, early_stopping=True, random_state=0)
+    fitted = as_it_is(ms.BoostedTrees(), rows[:1000], labels[:1000])
+    ours, theirs = (
+        log_loss(labels[1000:], each.predict_proba(rows[1000:]))
+        for each in (fitted, peer.fit(rows[:1000], labels[:1000]))
+    )
+    assert ours < theirs + 0.01 < np.log(n_classes) - 0.05
+
+
+def test_a_learned_prior_is_what_a_loose_match_predicts():
+    match = ms.Match(ms.Intercept(), within=ms.Ball(1))
+    spec = ms.Spec([match], prior=ms.Learned(ms.Linear()), weighting=ms.NoShift())
+    expected = as_it_is(ms.Linear(), X, y).predict_proba(T)
+    assert_allclose(spec.compile(X, y).solve().predict_proba(T), expected, atol=1e-6)
+
+
+def test_the_learned_shares_are_the_models_mean_over_the_weighted_target():
+    weights = np.arange(1.0, len(T) + 1)
+    spec = ms.Spec([ms.Match(ms.Learned(ms.Linear()), within=ms.Ball(1e3))], prior="learned")
+    solution = spec.compile(X, y, X_target=T, target_weight=weights).solve()
+    expected = np.average(as_it_is(ms.Linear(), X, y).predict_proba(T), axis=0, weights=weights)
+    assert_allclose(solution.predict_proba(T[:1])[0], expected, atol=0.005)
+
+
+def test_the_default_saves_as_arrays_and_a_scikit_learn_model_is_asked_for(tmp_path):
+    solution = ms.RobustClassifier().fit(X, y, X_target=T).solution_
+    solution.save(path := tmp_path / "model.zip")
+    assert_allclose(ms.load(path).predict_proba(T), solution.predict_proba(T), rtol=1e-12)
+    as_it_is(LogisticRegression(), X, y).save(path)
+    with pytest.raises(ms.MaxentShiftError, match="learned"):
+        ms.load(path)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (LinearRegression(), "classifier with predict_proba"),
+        (ms.BoostedTrees(depth=9), "at most 7"),
+        (ms.Label("sick"), "rows alone"),
+    ],
+)
+def test_a_model_that_cannot_serve_is_named(model, words):
+    with pytest.raises(ms.SpecError, match=words):
+        as_it_is(model, X, y)
+
+
+def test_learned_shares_need_a_learned_feature():
+    with pytest.raises(ms.SpecError, match="has none"):
+        ms.Spec([ms.Match(ms.Linear())], prior="learned").compile(X, y, X_target=T)
