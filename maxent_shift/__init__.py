@@ -22,6 +22,7 @@ from ._base.errors import (
 from ._constraints.groups import Bins
 from ._constraints.kinds import Expect, Match
 from ._data.margins import Margins
+from ._estimators.regressor import RobustRegressor
 from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier
 from ._estimators.scoring import ShiftScorer, shift_scorer
@@ -35,9 +36,11 @@ from ._features.kernel import Kernel
 from ._features.linear import Intercept, Label, Linear
 from ._features.moments import Moments
 from ._features.ranks import Ranks
+from ._features.response import Response
 from ._features.transformed import Transformed
 from ._learning.boosting import BoostedTrees
 from ._learning.learned import Learned
+from ._outcomes.gaussian import Gaussian
 from ._populations.base import BasePopulation
 from ._populations.from_ratio import Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
@@ -100,6 +103,7 @@ __all__ = [
     "Expect",
     "Expressions",
     "Feature",
+    "Gaussian",
     "GaussianFit",
     "Generalization",
     "HingeCertificate",
@@ -130,9 +134,11 @@ __all__ = [
     "Penalty",
     "Problem",
     "Ranks",
+    "Response",
     "Reweighted",
     "Ridge",
     "RobustClassifier",
+    "RobustRegressor",
     "SamplingError",
     "Selection",
     "ShiftScorer",

@@ -10,9 +10,11 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.errors import InfeasibleError, NotCertifiedError, listed
+from .._outcomes.classes import Classes
 from .._program.program import Program
 from .._program.rows import Block
 from .linear import LabelSets
+from .normals import NormalSets
 
 _TOLERANCE = 1e-6
 _MOST_TRIALS = 500
@@ -22,7 +24,8 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     """Raise `InfeasibleError` if the program has no feasible point. A `Ridge` never conflicts."""
     outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
     reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
-    sets = LabelSets(program.with_sets(t.set.unpaid() for t in program.terms), reference, is_late)
+    hard = program.with_sets(t.set.unpaid() for t in program.terms)
+    sets = LabelSets(hard, reference, is_late) if isinstance(outcome, Classes) else NormalSets(hard)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
 
     @cache

@@ -113,7 +113,7 @@ class LabelSets:
             if self._is_late() or len(np.unique(keys)) == self._members.shape[0]:
                 break
             self._pool(self._merged(keys, scores, answer.shares))
-        raise _unsolved()
+        raise unsolved()
 
     def _merged(self, keys: Ints, scores: Floats, shares: Floats) -> Ints:
         """Merge the clusters whose choice is least in doubt, so that the problem stays small."""
@@ -144,25 +144,32 @@ class LabelSets:
         constraints += [matching, sum(proba[1:], proba[0]) + kept * np.ones(count) == 1]
         for p, barred in zip(proba, ~self.possible @ self._members.T > 0, strict=True):
             constraints += [p[barred] == 0] if barred.any() else []
-        for term, span in program.spans:
-            if term.name not in names:
-                continue
-            inside: Any = cp.multiply(1 / scale[span], residual[span])
-            if term.name in steps:
-                shift = cp.Variable(len(term.unit))
-                constraints.append(cp.abs(shift) <= move)
-                inside = inside + cp.multiply(steps[term.name], shift)
-            constraints += term.set.constraints(inside)
+        constraints += within_sets(program, cp.multiply(1 / scale, residual), names, steps, move)
         total = sum(row @ p for row, p in zip(gain @ self._members.T, proba, strict=True))
         total += kept * float((gain * self.reference).sum()) - move
         problem = cp.Problem(cp.Maximize(count * total), constraints)
         if self._limits.is_late() or not solve_small(problem, self._limits.seconds_left):
-            raise _unsolved()
+            raise unsolved()
         theta = -matching.dual_value / program.unit
         theta = program.admissible(program.joined(lambda t, s: theta[s] * (t.name in names)))
         return _Pooled(
             problem.value / count, theta, residual.value / scale, np.array([p.value for p in proba])
         )
+
+
+def within_sets(
+    program: Program, residual: Any, names: Sequence[str], steps: Mapping[str, Floats], move: Any
+) -> list[Any]:
+    """The named terms' constraints, where some sets may `move` by that many of their `steps`."""
+    constraints = []
+    for term, span in (pair for pair in program.spans if pair[0].name in names):
+        inside = residual[span]
+        if term.name in steps:
+            shift = cp.Variable(len(term.unit))
+            constraints.append(cp.abs(shift) <= move)
+            inside = inside + cp.multiply(steps[term.name], shift)
+        constraints += term.set.constraints(inside)
+    return constraints
 
 
 def weighted_logits(program: Program, theta: Floats) -> Floats:
@@ -171,7 +178,7 @@ def weighted_logits(program: Program, theta: Floats) -> Floats:
     return np.hstack(program.rows.gather(lambda b: b.columns.forward(coefficients) * b.mass))
 
 
-def _unsolved() -> NotCertifiedError:
+def unsolved() -> NotCertifiedError:
     return NotCertifiedError(
         "The search over label distributions did not reach its dual bound. The constraints may "
         "leave almost no room: widen a set, or narrow the weighting's clip."

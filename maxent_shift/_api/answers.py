@@ -64,7 +64,9 @@ def _answer_in(forms: Forms, solved: Any) -> tuple[Answer, bool]:
     """The answer, and whether it comes from an edited problem."""
     own = {variable.id for variable in solved.variables()}
     is_dual = forms.has_built("dual") and forms.dual.scaled.id in own
-    is_primal = forms.has_built("primal") and own >= {means.id for means in forms.primal.means}
+    is_primal = forms.has_built("primal") and own >= {
+        variable.id for means in forms.primal.means for variable in means.variables()
+    }
     if not (is_dual or is_primal):
         raise SpecError(
             "This cvxpy problem has none of the unknowns of problem.primal or problem.dual. Build "

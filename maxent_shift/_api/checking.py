@@ -11,7 +11,7 @@ from .._features.base import BaseFeature
 from .._features.linear import Intercept, Label, Linear
 from .._populations.base import BasePopulation
 from .._populations.from_ratio import Target
-from .._results.solution import proba_of, read_rows
+from .._results.solution import distance_between, margins_of, read_rows
 from .._results.studies import Comparison
 from .._sets.base import BaseSet, for_match_only, numeric_set, takes_value
 from .._sets.layout import Layout
@@ -101,10 +101,9 @@ def _check(spec: Spec, X: Any, y: Any, X_target: Any) -> Comparison:
         if not solution.certificate.certified:
             raise SpecError(f"Its {solution.form} does not certify:\n{solution.certificate}")
     table = read_rows(native, X_target)
-    together = proba_of(native, table)
-    apart = np.abs(together - proba_of(comparison.dual, table)).max()
+    apart = distance_between(native, comparison.dual, table)
     if max(apart, comparison.max_probability_difference, comparison.gap) > _AGREEMENT:
         raise SpecError(f"The primal, the dual and the native solver disagree:\n{comparison}")
-    if not np.allclose(proba_of(native, table.take(slice(1))), together[:1], atol=1e-9):
+    if not np.allclose(margins_of(native, table.take(slice(1))), margins_of(native, table)[:, :1]):
         raise SpecError("A row's prediction depends on the other rows in the call.")
     return comparison

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
-import numpy as np
-
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
 from .._base.errors import DataError, SpecError
@@ -17,7 +15,7 @@ from .._populations.base import BasePopulation
 from .._results.fit import Fit
 from .._results.paths import Path, trace_path
 from .._results.probes import Witness
-from .._results.solution import Solution, proba_of
+from .._results.solution import Solution, distance_between
 from .._results.studies import Comparison, Influence, influence_in
 from .._sets.base import BaseSet
 from .._sets.conic import values_of
@@ -165,7 +163,7 @@ class Problem(Printable):
         )
         samples = self._compilation.samples
         difference = max(
-            float(np.abs(proba_of(primal, table) - proba_of(dual, table)).max())
+            distance_between(primal, dual, table)
             for table in (samples.source, samples.target)
             if table is not None
         )
@@ -267,10 +265,7 @@ class Problem(Printable):
         compilation, samples = self._compilation, self._compilation.samples
         target = "no" if samples.target is None else f"{samples.target.n_rows:,}"
         source = "no" if compilation.weighted.source is None else f"{samples.source.n_rows:,}"
-        title = (
-            f"Problem: {source} source rows, {target} target rows, "
-            f"{len(compilation.outcome.names)} classes"
-        )
+        title = f"Problem: {source} source rows, {target} target rows, {compilation.outcome}"
         notes = [
             f"{s.name} (size {s.layout.size}): {s.description}" for s in compilation.statements
         ]

@@ -16,17 +16,19 @@ from .._constraints.kinds import Expect, Match
 from .._constraints.naming import as_list, by_name, names_of, require_kind
 from .._data.one_sample import read_target_alone
 from .._data.samples import Samples, read_samples
+from .._outcomes.classes import Classes
+from .._outcomes.gaussian import Gaussian, normal_of, with_numbers
 from .._outcomes.labels import Labels, read_classes, read_labels
 from .._priors.learned import learned_prior
 from .._priors.stated import fit_prior, labels_of
-from .._results.solution import Solution, as_prior
+from .._results.solution import Solution, as_prior, outcome_of
 from .._weighting.base import BaseWeighting
 from .._weighting.default import chosen_weighting
 from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
 from .problem import Problem
 
-_LATER_ARGUMENTS = ("prior", "statements")  # a constraint of such a name is older, and wins
+_LATER_ARGUMENTS = ("prior", "statements", "outcome")  # a constraint of such a name wins
 
 
 class Spec(Declaration):
@@ -45,7 +47,12 @@ class Spec(Declaration):
             `Learned` features predict for the target.
         statements: "override" lets each `Expect` overrule the labelled rows, by the least change
             on its own population's rows. "joint" holds all constraints together.
+        outcome: None for classes, or `Gaussian()` for a number. A number's prior is a `Solution`,
+            "source", "learned", `Learned(model)`, a fitted model with `predict(X,
+            return_std=True)`, or a function that gives a column of means and one of deviations.
     """
+
+    outcome: Gaussian | None = None  # for a subclass with a constructor of its own
 
     def __init__(
         self,
@@ -54,11 +61,13 @@ class Spec(Declaration):
         weighting: BaseWeighting | None = None,
         prior: Any = None,
         statements: Literal["joint", "override"] = "joint",
+        outcome: Gaussian | None = None,
     ) -> None:
         self.constraints = constraints
         self.weighting = weighting
         self.prior = prior
         self.statements = statements
+        self.outcome = outcome
 
     @leaving_no_trace
     def compile(
@@ -86,6 +95,8 @@ class Spec(Declaration):
                 rows they default to the prior's.
         """
         named = checked_constraints(self)  # before any work on the rows
+        if self.outcome is not None and classes is not None:
+            raise SpecError("A Gaussian outcome has no classes. Drop classes=, or the outcome.")
         if X is None and y is None and sample_weight is None and design_weight is None:
             samples = self._without_labels(named, X_target, target_weight, classes)
         elif X is None:
@@ -93,20 +104,24 @@ class Spec(Declaration):
         else:
             read_y = partial(read_labels, known=None if classes is None else read_classes(classes))
             weights = {"design_weight": design_weight, "target_weight": target_weight}
-            samples = read_samples(X, y, sample_weight, X_target, read_y, **weights)
+            reader = None if self.outcome else read_y
+            samples = read_samples(X, y, sample_weight, X_target, reader, **weights)
+            samples = with_numbers(samples, y, self.outcome) if self.outcome else samples
         return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
 
     def _without_labels(self, named: Any, X_target: Any, weight: Any, classes: Any) -> Samples:
         require_kind(named, Expect, "A Match needs labelled rows. Pass X and y, or drop it.")
-        if classes is None:
-            classes = getattr(self.prior, "classes", None)
-            classes = labels_of(self.prior) if classes is None else classes
-        if X_target is None or classes is None:
+        outcome = outcome_of(self.prior)
+        if self.outcome is not None:
+            outcome = normal_of(self.outcome, outcome)
+        elif (classes := labels_of(self.prior) if classes is None else classes) is not None:
+            outcome = Classes(read_classes(classes))
+        if X_target is None or outcome is None:
             raise DataError(
                 "Without labelled rows, a spec needs rows to predict for and their possible "
                 "labels: compile(X_target=..., classes=[...])."
             )
-        return read_target_alone(X_target, weight, Labels(read_classes(classes), None))
+        return read_target_alone(X_target, weight, Labels(outcome, None))
 
     def _weighting(self, samples: Samples) -> BaseWeighting:
         if self.weighting is None and samples.labels.codes is None:
@@ -165,6 +180,7 @@ class Spec(Declaration):
             if isinstance(self.prior, Solution)
             else self.prior is not None and describe(self.prior),
             "statements": self.statements != "joint" and repr(self.statements),
+            "outcome": self.outcome is not None and repr(self.outcome),
         }
         arguments = "".join(f"    {name}={text},\n" for name, text in shown.items() if text)
         return f"Spec(\n    [\n{lines}    ],\n{arguments})"
@@ -178,6 +194,8 @@ def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
             f'statements must be "joint" or "override", not {describe(spec.statements)}. An '
             "Expect goes in the list of constraints."
         )
+    if spec.outcome is not None:
+        require(spec.outcome, Gaussian, "outcome", "Gaussian() for a number, or None for classes")
     return by_name(spec.constraints)
 
 

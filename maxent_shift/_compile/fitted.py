@@ -112,12 +112,12 @@ class FittedConstraint:
             start += places.size
 
     def moment_names(self, outcome: Outcome) -> tuple[str, ...]:
-        names = {}
-        labels = [outcome.names[k] for k in outcome.crossed]
+        names, is_stated = {}, self.group_masses is not None
         for feature, entries in zip(self.features, self._entries(outcome), strict=True):
-            for label, places in zip(labels, entries.tolist(), strict=False):
-                suffix = f" [y={label}]" if feature.crossed else ""
-                for place, name in zip(places, feature.names(len(places)), strict=True):
+            own = (feature.stated_names if is_stated else feature.names)(entries.shape[1])
+            for logit, places in zip(outcome.crossed, entries.tolist(), strict=False):
+                suffix = outcome.crossing(logit, is_stated) if feature.crossed else ""
+                for place, name in zip(places, own, strict=True):
                     names[place] = name + suffix
         groups = self.groups.names if self.groups else ("",)
         return tuple(
@@ -150,6 +150,7 @@ class FittedConstraint:
                 rho = np.where(codes >= 0, 1.0 if rho is None else rho, 0.0)
             else:
                 pieces = [_as_means(piece, codes, self.group_masses, size) for piece in pieces]
+                pieces = [part for piece in pieces for part in _in_own_units(piece, outcome)]
                 size *= len(self.group_masses)
         return ConstraintColumns(tuple(pieces), rho, size)
 
@@ -166,12 +167,17 @@ def margins_on(
     return margins if (offset := rows.offset(outcome)) is None else margins + offset
 
 
+def _in_own_units(piece: Piece, outcome: Outcome) -> list[Piece]:
+    if len(factors := outcome.in_own_units(piece.logits[0])) == 1:
+        return [piece]
+    return [Piece(piece.values.scaled(by), (k,), piece.entries) for k, by in factors.items()]
+
+
 def _as_means(piece: Piece, codes: Ints, masses: Floats, size: int) -> Piece:
     """One copy of the columns for each group, divided by the group's mass and 0 outside it."""
     values, count = piece.values, len(masses)
     if count == 1 and codes.min() == 0:
-        scaled = replace(values, factor=values.factor / masses, offset=values.offset / masses)
-        return replace(piece, values=scaled)
+        return replace(piece, values=values.scaled(1 / masses[0]))
     sparse = values.is_sparse and not values.offset.any()
     cells = sp.coo_array(values.uncentred() if sparse else values.dense())
     inside = codes[cells.row] >= 0

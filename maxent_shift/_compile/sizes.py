@@ -8,6 +8,8 @@ import numpy as np
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
 from .._data.numeric import Numeric
+from .._outcomes.base import Outcome
+from .._outcomes.classes import classes_for
 from .._program.design import ConstraintColumns, Piece
 
 _ENOUGH_ROWS = 2000
@@ -43,9 +45,10 @@ def nearly_constant_columns(values: Numeric) -> Ints:
 
 
 def standard_errors(
-    columns: ConstraintColumns, mass: Floats, counts: Floats, n_logits: int
+    columns: ConstraintColumns, mass: Floats, counts: Floats, outcome: Outcome
 ) -> Floats:
     """The most that random labels could make each moment's standard error."""
+    n_logits = len(classes_for("SamplingError", outcome, "Use a Ridge or a Ball.").names)
     weights = (mass if columns.rho is None else mass * columns.rho) ** 2 / counts
     squares = np.zeros(columns.size)
     for _, run in groupby(columns.pieces, key=lambda piece: piece.entries[0, 0]):

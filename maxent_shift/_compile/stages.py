@@ -19,7 +19,6 @@ from .._base.errors import SpecError, unheard
 from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
 from .._outcomes.base import Outcome
-from .._outcomes.classes import Classes
 from .._priors.base import FittedPrior, check_observed
 from .._program.program import Program
 from .._solve.certificate import Answer
@@ -87,7 +86,7 @@ class SolvedStage:
 @dataclass(frozen=True, eq=False)
 class Compilation:
     weighted: WeightedSamples
-    outcome: Classes
+    outcome: Outcome
     statements: tuple[Statement, ...]
     weighting: FittedWeighting
     levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
@@ -149,7 +148,7 @@ def compile_constraints(
     ratio: Ratio | None = None,
 ) -> Compilation:
     """Without labels, a `ratio` that was fitted before takes the place of the weighting's."""
-    outcome, labelled = Classes(samples.labels.classes), samples.labels.codes is not None
+    outcome, labelled = samples.labels.outcome, samples.labels.codes is not None
     with contextlib.nullcontext() if labelled else unheard():  # no row has a weight to warn of
         fitted = fit_weighting(weighting, samples)
     fitted = replace(fitted, ratio=ratio or fitted.ratio)

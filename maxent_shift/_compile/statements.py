@@ -227,7 +227,7 @@ def _layout(
     masses = fitted.group_masses
     if masses is None or fitted.groups is None:
         counts, copies = sample.frequencies, len(outcome.crossed)
-        errors = partial(standard_errors, columns, sample.mass, counts, len(outcome.names))
+        errors = partial(standard_errors, columns, sample.mass, counts, outcome)
         return Layout(columns.size, ("",), np.where(unit > 0, unit, 1.0), errors, copies)
     # A mean's size is its root mean square within the group, however small the group is.
     total = sample.mass.sum() if columns.rho is None else sample.mass @ columns.rho

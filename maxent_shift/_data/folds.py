@@ -60,15 +60,18 @@ def make_folds(
 ) -> Folds:
     """The folds that `cv` asks for. `table` holds the columns that tell source rows apart."""
     rows = row_ranks(table, columns := content_order(table, samples.weights))
-    # Classes are put in order by their rows, since their names may sort either way.
-    codes = samples.labels.codes
-    labels = np.bincount(codes, samples.weights * np.sqrt(rows + 2.0)).argsort().argsort()[codes]
+    labels = samples.labels.codes
+    if samples.labels.are_classes:  # put in order by their rows, since names may sort either way
+        keys = np.bincount(labels, samples.weights * np.sqrt(rows + 2.0))
+        labels = keys.argsort().argsort()[labels]
+    else:
+        labels = np.unique(labels, return_inverse=True)[1]
     _, first, groups = np.unique(labels * len(rows) + rows, return_index=True, return_inverse=True)
     # Weights scaled to add up to 1 should not pass for a single row.
     size = float(samples.weights.sum() * max(len(first) / samples.frequencies.sum(), 1))
     if not isinstance(cv, numbers.Number):
         return Folds(*_given_splits(cv, samples), size, groups, columns)
-    n_folds = check_count("RobustClassifier", "cv", cv, least=2)
+    n_folds = check_count("Cross-validation", "cv", cv, least=2)
     # Only frequencies are copies. Rounding undoes the division that gave them.
     counts = np.bincount(groups, samples.frequencies).round(9).astype(np.float64)
     shares = _held_out_shares(
@@ -99,7 +102,7 @@ def _held_out_shares(
 def _given_splits(cv: Any, samples: Samples) -> tuple[list[Floats], list[Floats]]:
     """A splitter sees the rows as they were passed, with those of zero weight."""
     n_rows, kept = samples.given.n_rows, samples.kept_rows
-    labels = np.zeros(n_rows, dtype=np.intp)
+    labels = np.zeros(n_rows, dtype=samples.labels.codes.dtype)
     labels[kept] = samples.labels.codes
 
     def share(rows: Any) -> Floats:
@@ -110,13 +113,13 @@ def _given_splits(cv: Any, samples: Samples) -> tuple[list[Floats], list[Floats]
         pairs = [(share(trained), share(held_out)) for trained, held_out in splits]
     except (IndexError, TypeError, ValueError) as error:
         raise SpecError(
-            f"RobustClassifier: cv={describe(cv)} cannot split these rows ({error}). Pass a number "
+            f"cv={describe(cv)} cannot split these rows ({error}). Pass a number "
             "of folds, a scikit-learn splitter, or a list of (train, test) row numbers, such as "
             "list(GroupKFold().split(X, y, groups))."
         ) from error
     if not any(trained.any() and held_out.any() for trained, held_out in pairs):
         raise SpecError(
-            "RobustClassifier: cv gives no split with rows on both sides. A generator is used up "
+            "cv gives no split with rows on both sides. A generator is used up "
             "by one fit, so pass a list."
         )
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]

@@ -70,6 +70,9 @@ class Numeric:
     def take(self, rows: RowIndex) -> Numeric:
         return replace(self, stored=self.stored[rows])
 
+    def scaled(self, by: float) -> Numeric:
+        return replace(self, factor=self.factor * by, offset=self.offset * by)
+
     def select(self, columns: Ints) -> Numeric:
         picked, grain = self.picked[columns], np.broadcast_to(self.grain, self.width)[columns]
         return Numeric(self.stored, picked, self.factor[columns], self.offset[columns], grain)

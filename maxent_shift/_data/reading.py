@@ -50,7 +50,7 @@ def opened(rows: Any, what: str) -> Any:
     """The rows as a frame, a sparse matrix or an array, with some rows and some columns."""
     if isinstance(rows, Margins):
         raise DataError(f"{what} must be rows here, and Margins hold none. Pass a table of rows.")
-    if isinstance(rows, dict):
+    if isinstance(rows, dict) and not sp.issparse(rows):  # a DOK matrix is a dict too
         raise DataError(
             f"{what} is a dict. Put columns in a frame, and published shares in Margins."
         )

@@ -20,7 +20,7 @@ from .._data.native import as_frame
 from .._data.samples import Samples, read_samples
 from .._data.table import Table
 from .._data.weights import read_weights
-from .._outcomes.classes import Classes
+from .._outcomes.labels import read_labels
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
 from .._weighting.default import chosen_weighting
 from .._weighting.known import NoShift
@@ -57,7 +57,7 @@ class ShiftEstimator(BaseEstimator):
         fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
         for name in fitted + ["_schema"] * hasattr(self, "_schema"):
             delattr(self, name)  # a fit that fails must not leave an earlier one in use
-        y, read_y = flat_labels(y), Classes.read if is_classifier(self) else None
+        y, read_y = flat_labels(y), read_labels if is_classifier(self) else None
         samples = read_samples(
             X,
             y,

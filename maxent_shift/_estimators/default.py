@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import entr
 from tqdm.auto import tqdm
 
 from .._api.spec import Spec
@@ -15,10 +14,13 @@ from .._data.samples import Samples
 from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
+from .._features.response import Response
 from .._learning.boosting import BoostedTrees
 from .._learning.learned import CrossFit, Learned, cross_fit
+from .._outcomes.gaussian import Gaussian
 from .._populations.from_ratio import Overlap
 from .._sets.ridge import Ridge
+from .._sets.sign import Sign
 from .._weighting.base import estimate_ratio
 from .._weighting.discriminator import Discriminator
 
@@ -40,16 +42,22 @@ def learned_spec(samples: Samples, size: float, seed: int, verbose: bool) -> Spe
         for name, features in (("columns", linear + bent), ("interactions", trees))
     ]
     weighting = Discriminator(temper=_temper(fits, samples))
-    return Spec(matches, weighting=weighting, prior="learned", statements="override")
+    if samples.labels.are_classes:
+        return Spec(matches, weighting=weighting, prior="learned", statements="override")
+    return Spec(matches, weighting=weighting, statements="override", outcome=Gaussian())
 
 
-def linear_spec(size: float) -> Spec:
+def linear_spec(samples: Samples, size: float) -> Spec:
     """For rows that a splitter must deal, which would leak between `Learned`'s own folds."""
     features = Intercept() + Linear() + Ranks()
     columns = Match(features, within=Ridge(3 / size), over=Overlap(), name="columns")
     kernel = Match(Kernel(), within=Ridge(3 / size / 5), over=Overlap(), name="interactions")
     # The full ratio would flatten every prediction once a few columns tell the samples apart.
-    return Spec([columns, kernel], weighting=Discriminator(temper=0.125), statements="override")
+    spec = Spec([columns, kernel], weighting=Discriminator(temper=0.125), statements="override")
+    if not samples.labels.are_classes:
+        spread = Match(Response(2), within=Sign(-1), over=Overlap(), name="spread")
+        spec.constraints, spec.outcome = [columns, kernel, spread], Gaussian()
+    return spec
 
 
 def _temper(fits: list[CrossFit], samples: Samples) -> float:
@@ -59,10 +67,13 @@ def _temper(fits: list[CrossFit], samples: Samples) -> float:
     """
     if samples.target is None:
         return _LEAST_TEMPER
+    outcome = samples.labels.outcome
 
     def disagreement(margins: list[Floats], weights: Floats) -> float:
-        proba = np.array([fits[0].training.outcome.means(each) for each in margins])
-        divergence = (entr(proba.mean(axis=0)) - entr(proba).mean(axis=0)).sum(axis=0)
+        means = [outcome.means(each) for each in margins]
+        divergence = outcome.entropy(np.mean(means, 0)) - np.mean(
+            list(map(outcome.entropy, means)), 0
+        )
         return float(np.average(divergence, weights=weights))
 
     added = disagreement([fit.on_target for fit in fits], samples.target_weights)

@@ -25,13 +25,14 @@ from .._sets.base import loosened
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Selection(Printable):
-    """How a `RobustClassifier` chose its strength.
+    """How a `RobustClassifier` or a `RobustRegressor` chose its strength.
 
     Attributes:
         factor: The choice. It multiplied each `Ridge` strength, and its square root multiplied
             each `Ball` radius and `Box` bound, of the spec's `Match` constraints.
         factors: Those that were tried, in increasing order.
-        log_losses: For each, the importance-weighted log loss of the held-out rows, in nats.
+        log_losses: For each, the importance-weighted log loss of the held-out rows, in nats. For a
+            number, that of the base distribution is subtracted.
     """
 
     factor: float
@@ -71,9 +72,11 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
     source = compilation.weighted.in_order[0]
     trials = []
     for trained, held_out in zip(folds.trained, folds.held_out, strict=True):
-        # A class that the fold never saw is hopeless at every strength, and would add only noise.
-        seen = np.bincount(source.labels, trained, minlength=program.design.n_logits) > 0
-        if source.mass @ (held_out := held_out * seen[source.labels]):
+        if compilation.samples.labels.are_classes:
+            # A class that the fold never saw is hopeless at every strength, and adds only noise.
+            seen = np.bincount(source.labels, trained, minlength=program.design.n_logits) > 0
+            held_out = held_out * seen[source.labels]
+        if source.mass @ held_out and trained.any():
             trials.append(Trial(program, trained, held_out, folds.sample_size * folds.used))
     if not trials:  # no held-out row has a class that was trained on
         return Selection(1.0, np.zeros(0), np.zeros(0)), None

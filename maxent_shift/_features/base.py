@@ -40,6 +40,10 @@ class FittedFeature:
     def names(self, width: int) -> Sequence[str]:
         raise NotImplementedError
 
+    def stated_names(self, width: int) -> Sequence[str]:
+        """The same in an `Expect`."""
+        return self.names(width)
+
 
 class BaseFeature(Declaration):
     """Base of features. `a + b` joins two.

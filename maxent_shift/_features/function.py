@@ -72,6 +72,8 @@ class JointFeature(LabelledFeature):
         self.column_names = column_names
 
     def _fit(self, samples: Samples) -> list[FittedFeature]:
+        if samples.labels is not None:
+            samples.labels.classes_for("JointFeature", "Use Feature(fn), or Response with where=.")
         names = as_names(self.column_names)
         return [JointColumns(UserObject("joint_feature", self.fn), _title(self), names)]
 

@@ -58,7 +58,7 @@ class Label(LabelledFeature):
     def _fit(self, samples: Samples) -> list[FittedFeature]:
         if samples.labels is None:
             raise SpecError("Label needs labels. Use features of the rows alone here.")
-        classes = samples.labels.classes.tolist()
+        classes = samples.labels.classes_for("Label", "Use Response().").tolist()
         if np.ndim(self.value) or self.value not in classes:
             raise SpecError(
                 f"Label({self.value!r}) is not a class of y. Choose from {listed(classes, 20)}."

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import softmax
 
 from .._base.arrays import Floats, Ints
 from .._base.checks import check_count, check_number
 from .._base.declaration import Declaration
 from .._base.errors import SpecError
 from .._data.numeric import Numeric
+from .losses import LogLoss, SquaredLoss
 from .training import Training
 from .trees import Trees, leaves
 
@@ -53,7 +53,8 @@ def boost(
     rounds = check_count(declared, "max_rounds", declared.max_rounds)
     if (depth := check_count(declared, "depth", declared.depth)) > 7:
         raise SpecError(f"BoostedTrees: depth must be at most 7, not {depth}.")
-    encoder, loss = training.samples.encoder(training.columns), _LogLoss(training)
+    encoder = training.samples.encoder(training.columns)
+    loss = (LogLoss if training.samples.labels.are_classes else SquaredLoss)(training)
     cuts = _Cuts(encoder.encode(training.table), training.weights)
     rng, n_folds = np.random.default_rng(training.seed), len(training.held_out)
     scores = np.repeat(loss.start[..., None], len(training.weights), axis=2)  # output, fold, row
@@ -71,7 +72,7 @@ def boost(
         places = (places + 2**depth * np.arange(n_folds)[:, None]).ravel()
         sums = [np.bincount(places, each.ravel(), n_folds * 2**depth) for each in slopes]
         downhill, curvature = np.split(np.array(sums), 2)
-        values = rate * downhill / (curvature + _RIDGE)
+        values = rate * loss.unit * downhill / (curvature + _RIDGE)
         scores += values.take(places, axis=1).reshape(scores.shape)
         grown.append((tests, values.reshape(len(values), n_folds, -1) / n_folds))
         advance()
@@ -87,31 +88,6 @@ def boost(
         loss.to_margins @ loss.start.mean(axis=1),
     )
     return trees, loss.to_margins @ out_of_fold
-
-
-class _LogLoss:
-    """The trees add to the logits that a feature is crossed with."""
-
-    def __init__(self, training: Training) -> None:
-        outcome, weights = training.outcome, training.weights
-        self._outputs, self._truth = list(outcome.crossed), outcome.statistics(training.labels)
-        self._trained = (1 - training.held_out) * weights
-        self._held_out = training.held_out * weights / weights.sum()
-        self.to_margins = outcome.contrast[:, self._outputs]
-        logits = np.log(self._truth @ self._trained.T + 0.5)
-        self.start = logits[1:] - logits[0] if len(self._outputs) == 1 else logits
-
-    def at(self, scores: Floats) -> tuple[float, Floats]:
-        """The held-out loss, and each output's downhill slope and then curvature in training."""
-        if len(scores) == 1:
-            proba = 1 / (1 + np.exp(-scores))
-            own = np.abs(self._truth[0] - proba[0])
-        else:
-            proba = softmax(scores, axis=0)
-            own = np.einsum("kfn,kn->fn", proba, self._truth)
-        slopes = np.vstack([self._truth[self._outputs, None] - proba, proba * (1 - proba)])
-        slopes *= self._trained
-        return -float(np.vdot(self._held_out, np.log(own + 1e-15))), slopes
 
 
 class _Cuts:

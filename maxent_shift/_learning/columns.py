@@ -12,6 +12,7 @@ from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._features.base import FittedFeature
 from .._features.built_in import LabelledFeature
+from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
 from .training import LearnedModel
 
@@ -20,9 +21,9 @@ _LOWEST_LEARNED = -12.0  # so that no one model's certainty outvotes the others
 
 
 class PredictedRows(Protocol):
-    def offset(self, outcome: Classes) -> Floats | None: ...
+    def offset(self, outcome: Outcome) -> Floats | None: ...
 
-    def learned(self, model: LearnedModel, outcome: Classes) -> Floats: ...
+    def learned(self, model: LearnedModel, outcome: Outcome) -> Floats: ...
 
 
 class LogProbaColumn(FittedFeature):
@@ -30,17 +31,21 @@ class LogProbaColumn(FittedFeature):
 
     crossed = False
 
-    def logs(self, rows: PredictedRows, outcome: Classes) -> Floats:
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
         raise NotImplementedError
 
-    def on(self, rows: PredictedRows, outcome: Classes) -> dict[tuple[int, ...], Numeric]:
-        logs = self.logs(rows, outcome)
-        centred = logs - logs.mean(axis=0)
-        return {(k,): Numeric.plain(column[:, None]) for k, column in enumerate(centred)}
+    def on(self, rows: PredictedRows, outcome: Outcome) -> dict[tuple[int, ...], Numeric]:
+        logs = enumerate(self.logs(rows, outcome))
+        return {(k,): Numeric.plain(column[:, None]) for k, column in logs}
 
 
-def _floored(margins: Floats | None, outcome: Classes, lowest: float) -> Floats:
-    return np.zeros(1) if margins is None else np.maximum(outcome.log_proba(margins), lowest)
+def _logits(margins: Floats | None, outcome: Outcome, lowest: float) -> Floats:
+    """The log probability or density, as a factor for each statistic, but for a constant."""
+    if not isinstance(outcome, Classes):
+        base = np.array([[0], [0], [-0.5]])
+        return base if margins is None else base + outcome.contrast.T @ margins
+    logs = np.zeros(1) if margins is None else np.maximum(outcome.log_proba(margins), lowest)
+    return logs - logs.mean(axis=0)
 
 
 @record("learned_logits")
@@ -49,9 +54,9 @@ class LearnedColumn(LogProbaColumn):
     title: str
     model: LearnedModel
 
-    def logs(self, rows: PredictedRows, outcome: Classes) -> Floats:
-        own = _floored(rows.learned(self.model, outcome), outcome, _LOWEST_LEARNED)
-        return own - _floored(rows.offset(outcome), outcome, _LOWEST_LEARNED)
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
+        own = _logits(rows.learned(self.model, outcome), outcome, _LOWEST_LEARNED)
+        return own - _logits(rows.offset(outcome), outcome, _LOWEST_LEARNED)
 
     def names(self, width: int) -> Sequence[str]:
         return (f"learned: {self.title}",)
@@ -60,8 +65,8 @@ class LearnedColumn(LogProbaColumn):
 @record("prior_logits")
 @dataclass(frozen=True)
 class PriorColumn(LogProbaColumn):
-    def logs(self, rows: PredictedRows, outcome: Classes) -> Floats:
-        return _floored(rows.offset(outcome), outcome, _LOWEST_PRIOR)
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
+        return _logits(rows.offset(outcome), outcome, _LOWEST_PRIOR)
 
     def names(self, width: int) -> Sequence[str]:
         return ("the prior's logits",)

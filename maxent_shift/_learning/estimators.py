@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier, fitted once for each fold."""
+"""Any scikit-learn model, fitted once for each fold."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,9 @@ from .._data.calling import call_user, checked_matrix
 from .._data.routing import fit_weighted, takes_weights
 from .._data.table import Table
 from .._data.user_estimators import EstimatorInput, contains, may_know_columns, takes_sparse
+from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
+from .._outcomes.normal import Normal
 from .training import LearnedModel, Training
 
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
@@ -28,17 +30,20 @@ class FoldEstimators(LearnedModel):
     estimators: UserObject  # a tuple
     rows: EstimatorInput
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
         rows = self.rows(table)
         each = [_margins(one, rows, table.n_rows, outcome) for one in self.estimators.value]
         return np.mean(each, axis=0)
 
 
-def _margins(estimator: Any, rows: Any, n_rows: int, outcome: Classes) -> Floats:
-    what = f"{type(estimator).__name__}.predict_proba"
-    found = checked_matrix(call_user(estimator.predict_proba, what, rows), n_rows, what)
+def _margins(estimator: Any, rows: Any, n_rows: int, outcome: Outcome) -> Floats:
+    method = "predict_proba" if isinstance(outcome, Classes) else "predict"
+    what = f"{type(estimator).__name__}.{method}"
+    found = checked_matrix(call_user(getattr(estimator, method), what, rows), n_rows, what)
+    if isinstance(outcome, Normal):
+        return outcome.margins_for(found[:, 0], np.full(n_rows, outcome.scale))
     proba = np.zeros((len(outcome.names), n_rows))  # a fold may lack a class
-    proba[np.searchsorted(outcome.classes, estimator.classes_)] = found.T
+    proba[np.searchsorted(outcome.decode(slice(None)), estimator.classes_)] = found.T
     return outcome.margins_of(np.maximum(proba, _LEAST_PROBABILITY))
 
 
@@ -54,7 +59,7 @@ def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Fl
         repeats = np.ceil(counts * min(_MOST_REPEATS / counts.sum(), 1) - 1e-9).astype(np.intp)
         chosen = np.repeat(np.arange(table.n_rows), repeats)
         weights, estimator = counts[chosen] / repeats[chosen], seeded_clone(declared, training.seed)
-        data = form(table.take(chosen)), outcome.classes[training.labels[chosen]]
+        data = form(table.take(chosen)), outcome.decode(training.labels[chosen])
         if (is_even := np.allclose(weights, 1)) or not takes_weights(estimator):
             if not is_even and np.ptp(samples.weights) > 0:
                 warn(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 
 from .._base.arrays import Floats
 from .._base.checks import check_count
@@ -20,6 +20,7 @@ from .boosting import BoostedTrees, boost
 from .columns import LearnedColumn
 from .estimators import fit_estimator
 from .linear import fit_linear
+from .noise import with_noise
 from .training import LearnedModel, Training
 
 
@@ -28,12 +29,14 @@ class Learned(LabelledFeature):
 
     The model is fitted once for each fold of the source rows, without importance weights. A source
     row gets its value from the fit that did not see it, and any other row the mean of all fits. At
-    a multiplier of 1, a constraint over `Target()` predicts what the model does.
+    a multiplier of 1, a constraint over `Target()` predicts what the model does. For a number,
+    that is a normal distribution with the model's held-out mean squared error as its variance.
 
     Args:
-        model: A feature, for logistic regression on it with a tuned ridge; `BoostedTrees()`; or an
-            unfitted scikit-learn classifier with `predict_proba`, which gets the columns as
-            `Linear` encodes them unless it has a `ColumnTransformer`.
+        model: A feature, for logistic or linear regression on it with a tuned ridge;
+            `BoostedTrees()`; or an unfitted scikit-learn regressor or classifier with
+            `predict_proba`, which gets the columns as `Linear` encodes them unless it has a
+            `ColumnTransformer`.
         folds: How many.
         random_state: Seeds the folds, and a model that has no seed of its own.
     """
@@ -77,6 +80,8 @@ def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] 
         if len(training.held_out) < 2:
             raise SpecError("Learned needs two labelled rows or more, to hold some out.")
         fitted, out_of_fold = _fit_model(model, training, advance)
+        if not samples.labels.are_classes:
+            fitted, out_of_fold = with_noise(fitted, out_of_fold, training)
         samples.held_out[fitted] = training.on_source(fitted, out_of_fold)
         return CrossFit(model, training, fitted, samples.held_out[fitted])
 
@@ -88,6 +93,13 @@ def _fit_model(model: Any, training: Training, advance: Callable[[], object]) ->
         return fit_linear(model, training)
     if isinstance(model, BoostedTrees):
         return boost(model, training, advance)
+    if not training.samples.labels.are_classes:
+        if is_estimator(model) and is_regressor(model):
+            return fit_estimator(model, training)
+        raise SpecError(
+            "For a number, Learned takes a feature, BoostedTrees() or a scikit-learn regressor, "
+            f"not {describe(model)}."
+        )
     if is_estimator(model) and is_classifier(model) and hasattr(model, "predict_proba"):
         return fit_estimator(model, training)
     raise SpecError(

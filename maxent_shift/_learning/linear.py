@@ -1,6 +1,7 @@
-"""Logistic regression on some features, with its ridge tuned on the folds."""
+"""Logistic or linear regression on some features, with its ridge tuned on the folds."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import ConstantColumn
-from .._outcomes.classes import Classes
+from .._outcomes.base import Outcome
 from .._program.design import ConstraintColumns, Piece, lay_out
 from .._program.program import Program, Term, Totals
 from .._program.rows import Block
@@ -30,7 +31,7 @@ class LinearModel(LearnedModel):
     features: tuple[FittedFeature, ...]
     coefficients: Floats  # a row for each margin
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
         return _times([feature.values(table) for feature in self.features], self.coefficients)
 
 
@@ -38,6 +39,14 @@ def _times(parts: Sequence[Numeric], coefficients: Floats) -> Floats:
     split = np.split(coefficients, np.cumsum([part.width for part in parts]), axis=1)
     terms = zip(parts, split, strict=False)
     return np.sum([[part.times(row) for row in rows] for part, rows in terms], axis=0)
+
+
+def _link(training: Training) -> Callable[[float], float]:
+    """From a number's loss at the base's variance, to its loss at the variance that fits best."""
+    if training.samples.labels.are_classes:
+        return float
+    square = float(np.average(training.labels**2, weights=training.weights))
+    return lambda loss: math.log(max(2 * loss + square, 1e-10)) / 2
 
 
 def fit_linear(declared: BaseFeature, training: Training) -> tuple[LinearModel, Floats]:
@@ -65,7 +74,7 @@ def fit_linear(declared: BaseFeature, training: Training) -> tuple[LinearModel, 
     term = Term("", sets(1)[0], totals.observed, np.ones(design.size), True)
     program = Program(design, rows, totals, (term,), True, np.zeros(design.size))
     trials = [Trial(program, 1 - held, held, size) for held in training.held_out]
-    step = round(search(trials, sets, size)[0])
+    step = round(search(trials, sets, size, link=_link(training))[0])
     contrast = outcome.contrast[:, outcome.crossed]
     each = [contrast @ trial.thetas[step][entries] for trial in trials]
     out_of_fold = sum(

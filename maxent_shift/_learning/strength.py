@@ -54,16 +54,18 @@ def search(
     sets: Callable[[float], Sequence[NumericSet]],
     evidence: float,
     may_tighten: bool = True,
+    link: Callable[[float], float] = float,
 ) -> tuple[float, dict[int, float]]:
     """The posterior mean of the step, and the loss at each step tried. `sets` takes a factor.
 
+    `link` turns the trials' mean loss into a log loss, where it is not one.
     The held-out labels count as `evidence` rows. The step with the least loss would do for a large
     sample, but jumps about in a small one.
     """
 
     def loss_at(step: int) -> float:
         loose, weights = sets(math.exp(step * STEP)), [trial.weight for trial in trials]
-        return float(np.average([trial.loss(loose, step) for trial in trials], weights=weights))
+        return link(np.average([trial.loss(loose, step) for trial in trials], weights=weights))
 
     losses = {_FIRST: loss_at(_FIRST)}
 

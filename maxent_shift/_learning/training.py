@@ -11,7 +11,7 @@ from .._base.arrays import Floats, Ints
 from .._data.folds import make_folds
 from .._data.samples import Samples
 from .._data.table import Table
-from .._outcomes.classes import Classes
+from .._outcomes.base import Outcome
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
 
@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times c
 class LearnedModel:
     """A record that gives the mean of its folds' margins for any rows."""
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
         raise NotImplementedError
 
 
@@ -31,7 +31,7 @@ class Training:
     """
 
     samples: Samples
-    outcome: Classes
+    outcome: Outcome
     table: Table
     columns: tuple[Any, ...]
     labels: Any
@@ -42,7 +42,7 @@ class Training:
 
     @classmethod
     def of(cls, samples: Samples, n_folds: int, seed: int) -> Training:
-        outcome = Classes(samples.labels.classes)
+        outcome = samples.labels.outcome
         # Columns that no model reads, such as identifiers, must not decide the folds.
         telling = samples.source.select(samples.encoder().columns)
         most = min(_MOST_ROWS, _MOST_CELLS // len(outcome.names))

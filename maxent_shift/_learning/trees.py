@@ -9,7 +9,7 @@ from .._base.blocks import map_blocks, row_blocks
 from .._base.records import record
 from .._data.encoder import Encoder
 from .._data.table import Table
-from .._outcomes.classes import Classes
+from .._outcomes.base import Outcome
 from .training import LearnedModel
 
 
@@ -25,7 +25,7 @@ class Trees(LearnedModel):
     values: Floats  # for each margin and tree, what each leaf adds
     start: Floats
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
         used, columns = np.unique(self.columns, return_inverse=True)
         encoded, n_trees = self.encoder.encode(table).select(used), len(self.tests)
         firsts = np.arange(n_trees)[:, None] * self.values.shape[2]

@@ -21,6 +21,18 @@ class Outcome(ABC):
     log_partition_at_zero: float
 
     @abstractmethod
+    def decode(self, labels: Any) -> np.ndarray:
+        """y as the user knows it."""
+
+    @abstractmethod
+    def crossing(self, logit: int, is_stated: bool) -> str:
+        """What follows the name of a feature of x that adds to this logit."""
+
+    def in_own_units(self, logit: int) -> dict[int, float]:
+        """The statistic as an `Expect` means it: a factor for each of the logits' own."""
+        return {logit: 1.0}
+
+    @abstractmethod
     def statistics(self, labels: Any) -> Floats:
         """What each logit multiplies in the log probability of these labels."""
 
@@ -35,6 +47,14 @@ class Outcome(ABC):
     @abstractmethod
     def means(self, margins: Floats) -> Floats:
         """The means of those statistics: the prediction."""
+
+    @abstractmethod
+    def margins_of(self, means: Floats) -> Floats:
+        """The inverse of `means`."""
+
+    def tidied(self, means: Floats) -> Floats:
+        """A conic solver's means, without the rounding error that makes them impossible."""
+        return means
 
     @abstractmethod
     def loss_and_slope(self, margins: Floats, labels: Any) -> tuple[Floats, Floats]:
@@ -60,6 +80,10 @@ class Outcome(ABC):
         """The variance of each statistic."""
 
     @abstractmethod
+    def entropy(self, means: Floats) -> Floats:
+        """That of each row's prediction."""
+
+    @abstractmethod
     def distance(self, means: Floats, others: Floats) -> Floats:
         """How far apart each row's two predictions are, free of units."""
 
@@ -71,13 +95,13 @@ class Outcome(ABC):
         """1 for each statistic, but 0 where its chance to differ from 0 is `least` or less."""
         return np.ones_like(means)
 
+    @abstractmethod
     def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
         """A floor under these rows' weighted entropy, relative to the prior, for any prediction."""
-        return -float("inf")
 
     @abstractmethod
     def entropy_cones(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
-        """For the primal: variables for the means, their weighted entropy, and constraints.
+        """For the primal: expressions for the means, their weighted entropy, and constraints.
 
         With an offset to the margins, the entropy is relative to the prior that it stands for.
         """

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.special
 
 from .._base.arrays import Bools, Floats, Ints
+from .._base.errors import SpecError
 from .._base.optional import cp
 from .base import Outcome
-from .labels import read_labels
 
 # No probability underflows to 0, which would make a finite log loss infinite, and none is a
 # subnormal number, which is slow to compute with.
@@ -20,13 +21,23 @@ _SIGNS = np.array([1.0, -1.0])
 
 
 class Classes(Outcome):
-    read = staticmethod(read_labels)
-
     def __init__(self, classes: np.ndarray) -> None:
         self.classes, self.names, count = classes, classes.tolist(), len(classes)
         self.crossed = (1,) if count == 2 else tuple(range(count))
-        self.contrast = np.eye(count)[1:] - np.eye(count)[0]
         self.log_partition_at_zero = math.log(count)
+
+    def __str__(self) -> str:
+        return f"{len(self.names)} classes"
+
+    @cached_property
+    def contrast(self) -> Floats:  # type: ignore[override]
+        return np.eye(len(self.names))[1:] - np.eye(len(self.names))[0]
+
+    def decode(self, labels: Ints) -> np.ndarray:
+        return self.classes[labels]
+
+    def crossing(self, logit: int, is_stated: bool) -> str:
+        return f" [y={self.names[logit]}]"
 
     def statistics(self, labels: Ints) -> Floats:
         return (labels == np.arange(len(self.names))[:, None]).astype(np.float64)
@@ -45,9 +56,12 @@ class Classes(Outcome):
     def log_proba(self, margins: Floats) -> Floats:
         return scipy.special.log_softmax(_below_top(margins), axis=0)
 
-    def margins_of(self, proba: Floats) -> Floats:
-        logs = np.log(proba, out=np.full_like(proba, _LOG_ZERO), where=proba > 0)
+    def margins_of(self, means: Floats) -> Floats:
+        logs = np.log(means, out=np.full_like(means, _LOG_ZERO), where=means > 0)
         return logs[1:] - logs[0]
+
+    def tidied(self, means: Floats) -> Floats:
+        return means.clip(0) / means.clip(0).sum(axis=0)
 
     def possible(self, margins: Floats) -> Bools:
         return _below_top(margins) > _LOG_ZERO / 2
@@ -90,6 +104,9 @@ class Classes(Outcome):
     def variances(self, means: Floats) -> Floats:
         return means * ((1 - np.eye(len(means))) @ means)  # 1 - p would lose its digits
 
+    def entropy(self, means: Floats) -> Floats:
+        return scipy.special.entr(means).sum(axis=0)
+
     def distance(self, means: Floats, others: Floats) -> Floats:
         return np.abs(means - others).max(axis=0)
 
@@ -131,6 +148,13 @@ class Classes(Outcome):
             for z, share in zip(logits, shares, strict=True)
         ]
         return cp.sum(partition), [sum(shares[1:], shares[0]) <= weights, *cones]
+
+
+def classes_for(asker: str, outcome: Outcome, remedy: str = "") -> Classes:
+    """The one refusal of whatever is for classes only."""
+    if isinstance(outcome, Classes):
+        return outcome
+    raise SpecError(f"{asker} is for classes, and this outcome is a number. {remedy}".strip())
 
 
 def _below_top(margins: Floats) -> Floats:

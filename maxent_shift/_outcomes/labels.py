@@ -9,14 +9,27 @@ from .._base.arrays import Ints
 from .._base.errors import DataError, listed
 from .._data.column import is_missing
 from .._data.reading import read_vector
+from .base import Outcome
+from .classes import Classes, classes_for
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Row i has the label `classes[codes[i]]`; the classes are sorted."""
+    """y in its outcome's own code: a place among the sorted classes, or a standardised number."""
 
-    classes: np.ndarray
+    outcome: Outcome
     codes: Any  # None where no row has a label
+
+    @property
+    def are_classes(self) -> bool:
+        return isinstance(self.outcome, Classes)
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.classes_for("This")
+
+    def classes_for(self, asker: str, remedy: str = "") -> np.ndarray:
+        return classes_for(asker, self.outcome, remedy).classes
 
 
 def read_classes(classes: Any) -> np.ndarray:
@@ -58,7 +71,7 @@ def read_labels(
     if (reals != np.round(reals)).any():
         raise DataError(
             f"Unknown label type: y is continuous (such as {listed(classes, 3)}). "
-            "Cut it into classes, or use Reweighted with a regressor."
+            "Cut it into classes, or use RobustRegressor or outcome=Gaussian()."
         )
     if known is not None:
         position = {label: code for code, label in enumerate(known.tolist())}
@@ -67,13 +80,14 @@ def read_labels(
                 f"y has the label {listed(unknown)}, which has probability 0, since the classes "
                 f"are {listed(known, 20)}. Spell the labels alike, or drop those rows."
             )
-        return Labels(known, np.array([position[label] for label in classes.tolist()])[codes])
+        places = np.array([position[label] for label in classes.tolist()])
+        return Labels(Classes(known), places[codes])
     if len(classes) < 2:
         raise DataError(
             f"y has only one class, {listed(classes)}. Pass rows of at least two classes, "
             "with positive weight."
         )
-    return Labels(classes, codes)
+    return Labels(Classes(classes), codes)
 
 
 def _code(values: np.ndarray) -> tuple[np.ndarray, Ints]:

@@ -7,7 +7,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError, listed
 from .._data.table import Table
-from .._outcomes.classes import Classes
+from .._outcomes.base import Outcome
 
 
 class FittedPrior:
@@ -15,7 +15,7 @@ class FittedPrior:
 
     name: str  # for reports
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
         raise NotImplementedError
 
 
@@ -36,11 +36,12 @@ def positions_of(theirs: Any, classes: np.ndarray) -> tuple[int, ...]:
     return tuple(map(theirs.index, ours))
 
 
-def check_observed(margins: Floats, codes: np.ndarray, outcome: Classes) -> None:
+def check_observed(margins: Floats, codes: np.ndarray, outcome: Outcome) -> None:
     """No multiplier could give a label back its probability."""
-    possible = outcome.possible(margins)[codes, np.arange(len(codes))]
-    if not possible.all():
-        labels = outcome.classes[np.unique(codes[~possible])]
+    if (allowed := outcome.possible(margins)).all():
+        return
+    if not (possible := allowed[codes, np.arange(len(codes))]).all():
+        labels = outcome.decode(np.unique(codes[~possible]))
         raise DataError(
             f"The prior gives probability 0 to the observed label of {np.sum(~possible)} labelled "
             f"rows ({listed(labels)}), so no model near it can explain them. Keep its "

@@ -13,9 +13,9 @@ from .._data.samples import Samples
 from .._data.table import Table
 from .._learning.learned import Learned, cross_fit, learned_in
 from .._learning.training import LearnedModel
-from .._outcomes.classes import Classes
+from .._outcomes.base import Outcome
 from .base import FittedPrior
-from .stated import named_shares
+from .stated import constant_prior
 
 
 @record("learned_prior")
@@ -24,7 +24,7 @@ class LearnedPrior(FittedPrior):
     name: str
     model: LearnedModel
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
         return self.model.margins(table, outcome)
 
 
@@ -39,7 +39,7 @@ def learned_prior(prior: Any, features: Iterable[Any], samples: Samples) -> Fitt
             'prior="learned" is the mean prediction of the spec\'s Learned features, and it has '
             'none. Add Match(Learned(...)), or use prior="source" or prior=Learned(...).'
         )
-    proba = np.mean([fit.training.outcome.means(fit.on_target) for fit in fits], axis=0)
-    shares = np.average(proba, axis=1, weights=samples.parts[-1][1])
-    title = f"the learned models' class shares in the {'target' if samples.target else 'source'}"
-    return named_shares(title, shares, samples.labels.classes)
+    outcome = samples.labels.outcome
+    means = np.mean([outcome.means(fit.on_target) for fit in fits], axis=0)
+    title = f"the learned models' {{}} in the {'target' if samples.target else 'source'}"
+    return constant_prior(title, np.average(means, axis=1, weights=samples.parts[-1][1]), outcome)

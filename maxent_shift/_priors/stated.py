@@ -15,21 +15,48 @@ from .._base.user_objects import UserObject
 from .._data.calling import check_row_by_row, row_values
 from .._data.samples import Samples
 from .._data.table import Table
-from .._outcomes.classes import Classes
+from .._outcomes.base import Outcome
+from .._outcomes.normal import Normal
 from .base import FittedPrior, positions_of
 
 _ROUNDED_SHARES = 0.0101  # published shares such as 0.33, 0.33 and 0.33
 _ROUNDED_PROBABILITIES = 1e-4
 
 
-@record("class_shares")
+@record("constant_prior")
 @dataclass(frozen=True, eq=False)
-class ClassShares(FittedPrior):
+class ConstantPrior(FittedPrior):
     name: str
-    shares: Floats
+    means: Floats  # of the outcome's statistics: for classes, their shares
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
-        return np.repeat(outcome.margins_of(self.shares[:, None]), table.n_rows, axis=1)
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
+        return np.repeat(outcome.margins_of(self.means[:, None]), table.n_rows, axis=1)
+
+
+@record("user_normals")
+@dataclass(frozen=True, eq=False)
+class UserNormals(FittedPrior):
+    name: str
+    source: UserObject  # a function of the rows, or a fitted regressor
+
+    def normals(self, table: Table) -> Floats:
+        source, what = self.source.value, f"The prior {self.name}"
+
+        def predict(rows: Any) -> Any:
+            if not hasattr(source, "predict"):
+                return source(rows)
+            return np.column_stack(source.predict(rows, return_std=True))
+
+        found = row_values(predict, table, what)
+        if sp.issparse(found) or found.shape[1] != 2 or found[:, 1].min() <= 0:
+            raise DataError(
+                f"{what} must give each row a mean and a positive standard deviation, as "
+                "np.column_stack([mean, deviation]) does."
+            )
+        return found
+
+    def margins(self, table: Table, outcome: Any) -> Floats:
+        return outcome.margins_for(*self.normals(table).T)
 
 
 @record("user_prior")
@@ -55,7 +82,7 @@ class UserPrior(FittedPrior):
             )
         return proba[:, self.positions]
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
         return outcome.margins_of(self.proba(table).T)
 
 
@@ -67,16 +94,17 @@ def labels_of(prior: Any) -> list[Any] | None:
 
 
 def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
-    classes, codes = samples.labels.classes, samples.labels.codes
+    outcome, codes = samples.labels.outcome, samples.labels.codes
     if isinstance(prior, str) and prior == "source":
         if codes is None:
-            raise SpecError('prior="source" needs labelled rows. State the shares in a mapping.')
-        counts = np.bincount(codes, samples.weights, len(classes))
-        return named_shares("the source's class shares", counts / counts.sum(), classes)
+            raise SpecError('prior="source" needs labelled rows. State the prior, or drop it.')
+        means = np.average(outcome.statistics(codes), axis=1, weights=samples.weights)
+        return constant_prior("the source's {}", means, outcome)
+    if not samples.labels.are_classes:
+        return _fit_normals(prior, samples)
+    classes = samples.labels.classes
     if hasattr(prior, "keys"):
-        return named_shares(
-            "the stated class shares", _shares(dict(prior.items()), classes), classes
-        )
+        return constant_prior("the stated {}", _shares(dict(prior.items()), classes), outcome)
     if hasattr(prior, "predict_proba") and not isinstance(prior, type):
         if (labels := labels_of(prior)) is None:
             raise SpecError(
@@ -98,9 +126,32 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
     return fitted
 
 
-def named_shares(title: str, shares: Floats, classes: np.ndarray) -> ClassShares:
-    parts = (f"{label}: {share:.3g}" for label, share in zip(classes[:12], shares, strict=False))
-    return ClassShares(f"{title} ({', '.join(parts)}{', ...' * (len(classes) > 12)})", shares)
+def _fit_normals(prior: Any, samples: Samples) -> FittedPrior:
+    if (
+        isinstance(prior, type)
+        or hasattr(prior, "predict_proba")
+        or not (callable(prior) or hasattr(prior, "predict"))
+    ):
+        raise SpecError(
+            'For a Gaussian outcome, prior must be "source", "learned", a Solution, a fitted model '
+            "with predict(X, return_std=True), Learned(model), or a function that gives each row's "
+            f"mean and deviation, not {describe(prior)}."
+        )
+    name = getattr(prior, "__name__", type(prior).__name__)
+    fitted = UserNormals(repr(name), UserObject("prior", prior))
+    check_row_by_row(fitted.normals, samples.source, fitted.normals(samples.source), "The prior")
+    return fitted
+
+
+def constant_prior(title: str, means: Floats, outcome: Outcome) -> ConstantPrior:
+    """`title` has a place for what the figures are."""
+    if isinstance(outcome, Normal):
+        (mean,), (deviation,) = outcome.predict(outcome.margins_of(means[:, None]))
+        name = f"{title.format('mean and deviation')} ({mean:.4g}, {deviation:.4g})"
+        return ConstantPrior(name, means)
+    parts = [f"{label}: {share:.3g}" for label, share in zip(outcome.names, means, strict=True)]
+    shown = ", ".join(parts[:12]) + ", ..." * (len(parts) > 12)
+    return ConstantPrior(f"{title.format('class shares')} ({shown})", means)
 
 
 def _shares(stated: Mapping[Any, Any], classes: np.ndarray) -> Floats:

@@ -8,6 +8,7 @@ from itertools import compress
 from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
 from .._compile.stages import SolvedStage, Stage
+from .._outcomes.normal import Normal
 from .._program.program import Program
 from .._solve.collinear import collinear_entries
 from .._solve.directions import diverging_terms, newly_certain_share
@@ -45,6 +46,8 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
     why = f" ({answer.stopped})" if answer.stopped and not collinear.lost.any() else ""
     limited = isinstance(answer.stopped, LimitReached)
     remedy = "Raise that limit" if limited else "Try another solver, a wider set or a narrower clip"
+    if isinstance(failed.stage.outcome, Normal) and not limited:
+        remedy += ". If the features fit y exactly, its variance has no minimum above 0"
     if collinear.lost.any() or (collinear.weak.any() and not limited):
         names = _names(failed, collinear.lost if collinear.lost.any() else collinear.weak)
         remedy = f"The features {names} are nearly collinear. {_PART_THEM}"

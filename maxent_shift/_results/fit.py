@@ -18,6 +18,7 @@ from .._base.errors import NotCertifiedError, warn
 from .._base.process import own_threads
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
+from .._outcomes.classes import classes_for
 from .._program.forms import Forms
 from .._solve.certificate import Answer
 from .._solve.collinear import collinear_entries
@@ -128,6 +129,8 @@ class Fit:
     @cached_property
     def allowed_labels(self) -> LabelSets:
         """The labels that the joint program allows on the target rows."""
+        remedy = "For a mean with an interval, use estimate_mean."
+        classes_for("A bound or a worst case", self.compilation.outcome, remedy)
         (solution, solved), joint = self.by_default, self.compilation.joint()
         *earlier, last = joint.stages(joint.weighted.target)
         program, before = solved[-1].program, []

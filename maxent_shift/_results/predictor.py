@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Bools, Floats, Name
-from .._base.errors import DataError, unheard
+from .._base.errors import DataError, SpecError, unheard
 from .._base.records import record
 from .._compile.fitted import FittedConstraint, RatioTable, margins_on
 from .._compile.stages import Compilation
@@ -18,7 +18,9 @@ from .._data.samples import Samples
 from .._data.schema import Schema
 from .._data.scope import Scope
 from .._data.table import Table
-from .._outcomes.classes import Classes
+from .._outcomes.base import Outcome
+from .._outcomes.classes import Classes, classes_for
+from .._outcomes.normal import Normal
 from .._priors.base import FittedPrior, positions_of
 from .._weighting.ratio import Ratio
 from .probes import Witness
@@ -30,7 +32,7 @@ _CELLS_AT_ONCE = 8_000_000
 @dataclass(frozen=True, eq=False)
 class Predictor:
     schema: Schema
-    classes: np.ndarray
+    classes: np.ndarray  # none for a number
     ratio: Ratio
     constraints: tuple[FittedConstraint, ...]
     theta: Floats
@@ -38,6 +40,7 @@ class Predictor:
     prior: FittedPrior | None = None
     has_source: bool = True  # or else the rows that it was fitted on were the target's
     scope: Scope | None = None  # format 1 has none
+    normal: Normal | None = None
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
@@ -45,12 +48,16 @@ class Predictor:
         schema, prior, theta = compilation.samples.schema, compilation.prior, theta + 0.0
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)
-        ratio, classes = compilation.weighting.ratio, compilation.outcome.classes
+        ratio, outcome = compilation.weighting.ratio, compilation.outcome
+        normal = outcome if isinstance(outcome, Normal) else None
+        classes = np.zeros(0) if normal else compilation.samples.labels.classes
         inherited = prior.predictor.levels if isinstance(prior, EarlierSolution) else ()
         levels = (*compilation.levels, *(x for x in inherited if x[0] in schema.categorical))
         has_source = compilation.weighted.in_order[0].name == "source"
         levels, scope = tuple(dict.fromkeys(levels)), compilation.samples.scope
-        predictor = cls(schema, classes, ratio, fitted, theta, levels, prior, has_source, scope)
+        predictor = cls(
+            schema, classes, ratio, fitted, theta, levels, prior, has_source, scope, normal
+        )
         predictor.witnesses.append(witness)
         return predictor
 
@@ -60,8 +67,8 @@ class Predictor:
         return check_new_rows(self.schema.read(rows, what), self.levels)
 
     @cached_property
-    def outcome(self) -> Classes:
-        return Classes(self.classes)
+    def outcome(self) -> Outcome:
+        return self.normal or Classes(self.classes)
 
     def origin(self, table: Table) -> tuple[Predictor, Table]:
         """The latest link of a chain that had a source sample, and these rows as it reads them."""
@@ -89,9 +96,19 @@ class Predictor:
             parts.append(margins_on(rows, self.constraints, self.theta, self.outcome))
         return np.hstack(parts)
 
+    def classes_for(self, asker: str) -> Classes:
+        return classes_for(asker, self.outcome, "Use predict, predict_std or predict_interval.")
+
+    def normals(self, table: Table, asker: str) -> tuple[Floats, Floats]:
+        """A number's means and deviations."""
+        if self.normal is None:
+            raise SpecError(f"{asker} is for a number, and y is a class. Use predict_proba.")
+        return self.normal.predict(self.margins(table))
+
     def proba(self, table: Table, *, log: bool = False) -> Floats:
         """Class probabilities, or their logarithms."""
-        link = self.outcome.log_proba if log else self.outcome.means
+        outcome = self.classes_for("predict_log_proba" if log else "predict_proba")
+        link = outcome.log_proba if log else outcome.means
         result = np.ascontiguousarray(link(self.margins(table)).T)
         if np.isnan(result.sum()):
             raise DataError(
@@ -117,7 +134,13 @@ class EarlierSolution(FittedPrior):
 
     def checked(self, samples: Samples) -> EarlierSolution:
         """Refuse other classes or missing columns, and warn of new categories."""
-        positions_of(self.predictor.classes, samples.labels.classes)
+        if samples.labels.are_classes != (self.predictor.normal is None):
+            raise SpecError(
+                "One of the spec and its prior is for classes, and the other for a number. For a "
+                "number, declare outcome=Gaussian() in both."
+            )
+        if samples.labels.are_classes:
+            positions_of(self.predictor.classes, samples.labels.classes)
         for (table, _), what in zip(samples.parts, ("X", "X_target"), strict=False):
             self.predictor.read(table.native, f"For the prior, {what}")
         return self
@@ -130,5 +153,7 @@ class EarlierSolution(FittedPrior):
         with unheard():
             return schema.read(table.native, "For the prior, X")
 
-    def margins(self, table: Table, outcome: Classes) -> Floats:
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
+        if isinstance(outcome, Normal):  # its own mean and scale may be others
+            return outcome.margins_for(*self.predictor.normals(self.rows(table), "A prior"))
         return self.predictor.margins(self.rows(table))

@@ -15,25 +15,25 @@ from .._compile.stages import Compilation
 from .._data.made_up import MadeUpRows
 from .._data.reading import read_table
 from .._data.table import Table
-from .._outcomes.classes import Classes
 from .serial import record_fields, record_tag
 
 _TOLERANCE = 1e-5  # a model in single precision rounds this differently on another machine
 _WITNESS_ROWS = 100
 _REFUSALS = (MaxentShiftError, AttributeError)  # a wrong object may lack the method altogether
 
-# For each record that holds a user's object: its output, given a row and the classes.
-OUTPUTS: dict[str, Callable[[Any, Table, np.ndarray], Any]] = {
+# For each record that holds a user's object: its output, given a row and the outcome.
+OUTPUTS: dict[str, Callable[[Any, Table, Any], Any]] = {
     "calibrated_ratio": lambda held, row, _: held.log_source_over_target(row),
     "density": lambda held, row, _: held.logpdf(row),
-    "fold_estimators": lambda held, row, classes: held.margins(row, Classes(classes)).T,
+    "fold_estimators": lambda held, row, outcome: held.margins(row, outcome).T,
     "function_ratio": lambda held, row, _: held.log_source_over_target(row),
-    "joint_columns": lambda held, row, classes: np.hstack(
-        [values.dense() for values in held.values_by_class(row, classes).values()]
+    "joint_columns": lambda held, row, outcome: np.hstack(
+        [values.dense() for values in held.values_by_class(row, outcome.classes).values()]
     ),
     "transformed_columns": lambda held, row, _: held.values(row).dense(),
     "user_columns": lambda held, row, _: held.values(row).dense(),
     "user_condition": lambda held, row, _: held.holds(row),
+    "user_normals": lambda held, row, _: held.normals(row),
     "user_population": lambda held, row, _: [
         held.log_over_target(row, np.full(row.n_rows, log).copy) for log in (-1.5, 0.5)
     ],
@@ -46,7 +46,7 @@ class Witness:
     """What the user's objects gave for some source rows. It shows the edits that no copy stops."""
 
     def __init__(self, compilation: Compilation) -> None:
-        source, self._classes = compilation.samples.source, compilation.outcome.classes
+        source, self._outcome = compilation.samples.source, compilation.outcome
         fitted = (statement.fitted for statement in compilation.statements)
         records = (compilation.weighting.ratio, compilation.prior, *fitted)
         some = source.take(np.arange(0, source.n_rows, -(-source.n_rows // _WITNESS_ROWS)))
@@ -56,7 +56,7 @@ class Witness:
 
     def _output(self, held: Any, table: Table) -> Floats:
         with unheard():
-            return np.array(OUTPUTS[record_tag(held)](held, table, self._classes), dtype=float)
+            return np.array(OUTPUTS[record_tag(held)](held, table, self._outcome), dtype=float)
 
     def check(self) -> None:
         for item, held, table, before in self._held:
@@ -107,7 +107,7 @@ def _outputs(predictor: Any, rows: MadeUpRows) -> Iterator[tuple[UserObject, Flo
         output, found = OUTPUTS[record_tag(held)], {}
         for index, row in enumerate(np.arange(seen.n_rows)[:, None]):
             with contextlib.suppress(*_REFUSALS), np.errstate(all="ignore"), quietly():
-                found[index] = np.ravel(output(held, seen.take(row), predictor.classes))
+                found[index] = np.ravel(output(held, seen.take(row), predictor.outcome))
         outputs = np.full((seen.n_rows, max(map(len, found.values()), default=1)), np.nan)
         for index, values in found.items():
             outputs[index, : len(values)] = values

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from .._base.arrays import Bools, Floats
+from .._base.checks import check_number
 from .._base.errors import DataError, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -19,6 +21,7 @@ from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
 from .._data.scope import some_rows
 from .._data.table import Table
+from .._outcomes.base import Outcome
 from .._solve.certificate import Certificate
 from .._solve.driver import Options
 from .._solve.history import History, history_of
@@ -67,7 +70,7 @@ class Solution(Printable):
     @property
     def classes(self) -> np.ndarray:
         """The sorted labels, in the order of `predict_proba`'s columns."""
-        return self._predictor.classes.copy()
+        return self._predictor.classes_for("classes").classes.copy()
 
     @property
     def theta(self) -> Floats:
@@ -93,8 +96,20 @@ class Solution(Printable):
         return self._predictor.proba(self._predictor.read(X), log=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label of each row."""
+        """The likeliest label of each row, or for a number its mean."""
+        if self._predictor.normal:
+            return normals_of(self, X, "predict")[0]
         return self._predictor.classes[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_std(self, X: Any) -> Floats:
+        """For a number: the standard deviation of each row's y, in y's units."""
+        return normals_of(self, X, "predict_std")[1]
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
+        """For a number: the lower and upper end of each row's central interval, shape (n, 2)."""
+        level = check_number("predict_interval", "level", level, least=0, most=1, exclusive=True)
+        mean, deviation = normals_of(self, X, "predict_interval")
+        return mean[:, None] + np.outer(deviation, [1, -1]) * ndtri((1 - level) / 2)
 
     def evidence(self, X: Any) -> Floats:
         """How much source evidence stands behind each row's prediction.
@@ -180,8 +195,9 @@ class Solution(Printable):
         if self.polished:
             how += ", then polished by Newton steps"
         how += ", from an edited problem; the certificate is the original's" * self.edited
-        classes = ", ".join(map(str, self._predictor.classes))
-        sections = [Section(f"Solution by {how}", notes=[f"Classes: {classes}", *self.notes])]
+        normal, classes = self._predictor.normal, ", ".join(map(str, self._predictor.classes))
+        outcome = f"Outcome: {normal}" if normal else f"Classes: {classes}"
+        sections = [Section(f"Solution by {how}", notes=[outcome, *self.notes])]
         for report in self.constraints.values():
             sections += report._sections(_SHOWN_MOMENTS)
         return [*sections, *filter(None, [self.weights]), self.certificate]
@@ -189,7 +205,8 @@ class Solution(Printable):
 
 def as_prior(model: Any, samples: Samples) -> EarlierSolution | None:
     """A solution, or one of our own estimators that holds one, as a prior that files can hold."""
-    if getattr(getattr(model, "predict_proba", None), "__module__", "").startswith("maxent_shift."):
+    method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+    if getattr(getattr(model, method, None), "__module__", "").startswith("maxent_shift."):
         model = getattr(model, "solution_", model)
     if isinstance(model, Solution):
         return EarlierSolution.of(model._predictor).checked(samples)
@@ -203,6 +220,27 @@ def read_rows(solution: Solution, X: Any) -> Table:
 def proba_of(solution: Solution, table: Table, *, log: bool = False) -> Floats:
     """Predictions for rows that have been read already."""
     return solution._predictor.proba(table, log=log)
+
+
+def margins_of(solution: Solution, table: Table) -> Floats:
+    return solution._predictor.margins(table)
+
+
+def normals_of(solution: Solution, X: Any, asker: str) -> tuple[Floats, Floats]:
+    return solution._predictor.normals(solution._predictor.read(X), asker)
+
+
+def outcome_of(model: Any) -> Outcome | None:
+    """That of a solution, or of an estimator's."""
+    solution = getattr(model, "solution_", model)
+    return solution._predictor.outcome if isinstance(solution, Solution) else None
+
+
+def distance_between(first: Solution, second: Solution, table: Table) -> float:
+    """The most that their predictions for these rows differ."""
+    outcome = first._predictor.outcome
+    means = (outcome.means(margins_of(each, table)) for each in (first, second))
+    return float(outcome.distance(*means).max())
 
 
 def solution_of(

@@ -15,6 +15,8 @@ from .._base.printing import Printable, Section
 from .._base.process import leaving_no_trace
 from .._data.reading import read_vector
 from .._data.weights import read_target_weights
+from .._outcomes.classes import classes_for
+from .solution import outcome_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -104,6 +106,8 @@ def compare(
 
 
 def classes_of(model: Any) -> list[Any]:
+    if outcome := outcome_of(model):
+        classes_for("This", outcome, "Use predict, predict_interval or plot.intervals.")
     classes = getattr(model, "classes", getattr(model, "classes_", None))
     if classes is None or not hasattr(model, "predict_proba"):
         raise SpecError(

@@ -9,6 +9,7 @@ from scipy.special import entr
 
 from .._base.arrays import Floats
 from .._base.printing import Printable, Section, public_fields, stacked
+from .._outcomes.classes import classes_for
 from .._solve.driver import Options
 from .fit import Fit
 from .report import ConstraintReport
@@ -25,7 +26,8 @@ class Comparison(Printable):
         primal: The solution of the primal form.
         dual: The solution of the dual form.
         gap: The absolute difference between the first's primal value and the second's dual value.
-        max_probability_difference: The largest disagreement on any source or target row.
+        max_probability_difference: The largest disagreement on any source or target row. For a
+            number, it is that of a mean or a deviation, in deviations.
     """
 
     primal: Solution
@@ -69,7 +71,7 @@ class Comparison(Printable):
         ]
         note = (
             f"The optima, on {self.primal.certificate.rows}, differ by {self.gap:.1e} nats, and "
-            f"the probabilities by at most {self.max_probability_difference:.1e}."
+            f"the predictions by at most {self.max_probability_difference:.1e}."
         )
         title = f"Primal beside dual, by {self.primal.solver}"
         return [Section(title, ("", "primal", "dual"), rows, [note]), self._multipliers()]
@@ -159,6 +161,7 @@ class Influence(Printable, Mapping[str, Effect]):
 
 
 def influence_in(fit: Fit) -> Influence:
+    classes_for("influence", fit.compilation.outcome, "Compare predictions with and without one.")
     statements, effects = fit.compilation.statements, {}
     solution, sample = fit.by_default[0], fit.compilation.weighted.in_order[-1]
     kept = proba_of(solution, sample.table)

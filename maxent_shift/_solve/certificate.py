@@ -41,7 +41,8 @@ class Certificate(Printable):
             feature's root mean square.
         newton_step: The most that one more Newton step would move any probability, with up to
             ten further ones where it changes the curvature. With many rows it is an overestimate,
-            from the curvature of a part of them. NaN if it was not computed.
+            from the curvature of a part of them. NaN if it was not computed. For a number, it is
+            the move of a mean or a deviation, in deviations.
         tol: The tolerance for the violation, and for the gap over `max(1, |dual_value|)`.
         certified: Gap and violation are within it, and `newton_step` is at most 1e-4.
         rows: The rows that the program stands on.

@@ -25,8 +25,8 @@ _PULL = 1e-11  # enough to keep rounding error from driving theta along free dir
 def thetas_in(forms: Forms, solved: Any) -> list[Floats]:
     """The thetas that give its probabilities: the moments' prices if they do, and a fitted one."""
     program = forms.program
-    found = np.array([means.value for means in forms.primal.means]).clip(0)
-    found /= found.sum(axis=0)
+    outcome = program.design.outcome
+    found = outcome.tidied(np.array([means.value for means in forms.primal.means]))
     moments, prices = program.moments(lambda block: found[:, block.span]), _prices(forms, solved)
 
     def misfit(theta: Floats) -> float:
@@ -38,7 +38,7 @@ def thetas_in(forms: Forms, solved: Any) -> list[Floats]:
     start = min(prices, prices * np.exp(power), program.anchor, key=misfit)
     fitted = _with_moments(program, moments, start)
     if (moves := _moves(program, fitted, found)).max() > 1:
-        apart = np.abs(_predictions(program, fitted) - found)[:, moves.argmax()].max()
+        apart = outcome.distance(_predictions(program, fitted), found)[moves.argmax()]
         raise SpecError(
             "No theta gives the predictions that this problem found: the nearest is "
             f"{apart:.2g} off in row {moves.argmax()}. An edit to single rows says nothing of new "
@@ -101,4 +101,4 @@ def _moves(program: Program, theta: Floats, found: Floats) -> Floats:
     """How far theta's prediction for each row lies from these, in units of a solver's noise."""
     mass = np.hstack(program.rows.gather(lambda block: block.mass))
     noise = _NOISE / np.sqrt(np.clip(mass / mass.mean(), (_NOISE / _MOST_NOISE) ** 2, 1))
-    return np.abs(_predictions(program, theta) - found).max(axis=0) / noise
+    return program.design.outcome.distance(_predictions(program, theta), found) / noise

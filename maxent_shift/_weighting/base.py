@@ -20,7 +20,7 @@ from .._data.calling import call_hook, check_row_by_row
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
 from .._data.table import Table
-from .._outcomes.classes import Classes
+from .._outcomes.labels import read_labels
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted
 from .ratio import OtherRowsError, Ratio, RatioModel, UserRatio
 from .source_only import RowWeights, on_given_rows, on_kept_rows, serves_other_rows
@@ -144,14 +144,14 @@ class BaseWeighting(Declaration):
         return check_new_rows(self._schema.read(X, "X"), self._levels.items())
 
     def _read(self, X: Any, y: Any, sample_weight: Any, X_target: Any, **survey: Any) -> Samples:
-        read_y = Classes.read if self._needs_labels and y is not None else None
+        read_y = read_labels if self._needs_labels and y is not None else None
         return read_samples(X, y, sample_weight, X_target, read_y, **survey)
 
     def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
         """Run the public protocol on a copy."""
         scheme = copy.deepcopy(copy.copy(self)._forget())
         if samples.labels is not None:
-            y = samples.labels.classes[samples.labels.codes]
+            y = samples.labels.outcome.decode(samples.labels.codes)
         elif y is not None and samples.kept is not None:
             y = on_kept_rows(samples, np.asarray(y))
         call_hook(

@@ -93,7 +93,7 @@ class IWPL(BuiltInWeighting):
             return [np.arange(samples.source.n_rows)]
         if self.centre != "class":
             raise SpecError(f"IWPL: centre must be 'class' or 'global', not {self.centre!r}.")
-        if samples.labels is None:
+        if samples.labels is None or not samples.labels.are_classes:
             raise DataError(
                 "IWPL needs class labels, for each class's centre. Pass them as y, or use "
                 "IWPL(centre='global'), as for regression."

@@ -81,7 +81,6 @@ class Unfinished(ms.BasePopulation):
     ("declaration", "words"),
     [
         (Ring(), "not convex"),
-        (WithoutDual(), "cannot form the dual"),
         (Batchwise(), "other rows"),
         (Unfinished(), "must implement"),
     ],
@@ -93,7 +92,13 @@ def test_the_check_names_an_unsound_declaration(declaration, words):
         ms.check_declaration(declaration)
 
 
-def test_a_set_that_cvxpy_cannot_dualise_still_has_a_primal():
+def test_a_set_that_cvxpy_cannot_dualise_still_has_a_primal(monkeypatch):
+    def refuse(*_):  # as cvxpy does for a power cone before version 1.10
+        raise NotImplementedError
+
+    monkeypatch.setattr(cp, "suppfunc", refuse)
+    with pytest.raises(ms.SpecError, match=r"WithoutDual.*fails the check.*cannot form the dual"):
+        ms.check_declaration(WithoutDual())
     data = Shifted()
     problem = data.compile(ms.Match(raw(), within=WithoutDual()))
     expected = data.compile(ms.Match(raw(), within=ms.Ball(0.05))).solve(tol=1e-9)

@@ -19,8 +19,8 @@ def test_a_path_equals_separate_solves_without_reading_the_rows_again(stated):
     problem = data.compile(ms.Match(feature, within=ms.Ball(1, 1)), *stated)
     calls.clear()
     path = problem.path("match0", [0.3, 0.05, ms.Ridge(0.1), ms.Box(-0.02, 0.01)])
-    # One call checks the function. Two steps read the target once, and report on the source.
-    assert len(calls) == 1 + 5 * len(stated)
+    # One call checks the function. A second stage reads the target once.
+    assert len(calls) == 1 + len(stated)
     sets = [ms.Ball(0.3, 1), ms.Ball(0.05, 1), ms.Ridge(0.1), ms.Box(-0.02, 0.01)]
     for solution, within in zip(path, sets, strict=True):
         expected = data.compile(ms.Match(raw(), within=within), *stated).solve(form="primal")

@@ -14,7 +14,7 @@ from ..._base.process import leaving_no_trace
 from ..._data.distinct import row_ranks
 from ..._data.samples import Samples, read_samples
 from ..._data.user_estimators import EstimatorInput
-from ..._outcomes.classes import Classes
+from ..._outcomes.labels import read_labels
 from ..._weighting.base import BaseWeighting
 from ..._weighting.pooled import dense_rows
 from ..base import ShiftEstimator, flat_labels, usable_encoder
@@ -99,7 +99,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
             y,
             sample_weight,
             X_target,
-            Classes.read,
+            read_labels,
             design_weight=design_weight,
             target_weight=target_weight,
         )
