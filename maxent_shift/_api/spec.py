@@ -48,8 +48,9 @@ class Spec(Declaration):
         statements: "override" lets each `Expect` overrule the labelled rows, by the least change
             on its own population's rows. "joint" holds all constraints together.
         outcome: None for classes, or `Gaussian()` for a number. A number's prior is a `Solution`,
-            "source", "learned", `Learned(model)`, a fitted model with `predict(X,
-            return_std=True)`, or a function that gives a column of means and one of deviations.
+            "source", `Learned(model)`, a fitted model with `predict(X, return_std=True)`, a
+            function that gives a column of means and one of deviations, or "learned", which moves
+            the outcome's mean to the one that is predicted for the target.
     """
 
     outcome: Gaussian | None = None  # for a subclass with a constructor of its own

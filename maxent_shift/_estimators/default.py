@@ -26,7 +26,8 @@ from .._weighting.discriminator import Discriminator
 
 _RIDGE = 30.0  # on the summed loss
 _DOUBT = 30.0  # the odds against the models, for each nat of disagreement that the target adds
-_LEAST_TEMPER, _MOST_TEMPER = 0.02, 0.15
+# The least and the most. A number needs more, since its variance grows only as 1 / rho.
+_TEMPERS_OF_CLASSES, _TEMPERS_OF_NUMBERS = (0.02, 0.15), (0.1, 0.3)
 
 
 def learned_spec(samples: Samples, size: float, seed: int, verbose: bool) -> Spec:
@@ -42,9 +43,10 @@ def learned_spec(samples: Samples, size: float, seed: int, verbose: bool) -> Spe
         for name, features in (("columns", linear + bent), ("interactions", trees))
     ]
     weighting = Discriminator(temper=_temper(fits, samples))
-    if samples.labels.are_classes:
-        return Spec(matches, weighting=weighting, prior="learned", statements="override")
-    return Spec(matches, weighting=weighting, statements="override", outcome=Gaussian())
+    outcome = None if samples.labels.are_classes else Gaussian()
+    return Spec(
+        matches, weighting=weighting, prior="learned", statements="override", outcome=outcome
+    )
 
 
 def linear_spec(samples: Samples, size: float) -> Spec:
@@ -65,8 +67,9 @@ def _temper(fits: list[CrossFit], samples: Samples) -> float:
 
     Little overlap alone is no reason for it: the rule may well carry over.
     """
+    least, most = _TEMPERS_OF_CLASSES if samples.labels.are_classes else _TEMPERS_OF_NUMBERS
     if samples.target is None:
-        return _LEAST_TEMPER
+        return least
     outcome = samples.labels.outcome
 
     def disagreement(margins: list[Floats], weights: Floats) -> float:
@@ -84,11 +87,11 @@ def _temper(fits: list[CrossFit], samples: Samples) -> float:
         kept = np.average(np.exp(temper * log_overlap), weights=samples.target_weights)
         return float(kept - 1 / (1 + _DOUBT * max(added, 0)))
 
-    if surplus(_LEAST_TEMPER) <= 0:
-        return _LEAST_TEMPER
-    if surplus(_MOST_TEMPER) >= 0:
-        return _MOST_TEMPER
-    return float(f"{brentq(surplus, _LEAST_TEMPER, _MOST_TEMPER):.2g}")
+    if surplus(least) <= 0:
+        return least
+    if surplus(most) >= 0:
+        return most
+    return float(f"{brentq(surplus, least, most):.2g}")
 
 
 @contextmanager

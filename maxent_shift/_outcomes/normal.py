@@ -133,7 +133,7 @@ class Normal(Outcome):
         (centre, variance), count = _prior(offset, len(weights)), len(weights)
         constant, a, b = (logit + np.zeros(count) for logit in logits)
         # The same logit, as a function of u in the prior's own deviations.
-        constant += cp.multiply(centre, a) + cp.multiply(centre**2, b)
+        constant = constant + cp.multiply(centre, a) + cp.multiply(centre**2, b)
         a = cp.multiply(variance**0.5, a + cp.multiply(2 * centre, b))
         precision = weights - cp.multiply(2 * variance, b)
         square, log = cp.Variable(count, name="square"), cp.Variable(count, name="log")

@@ -4,6 +4,7 @@ Drawing needs matplotlib. Each function draws on `ax`, or on a new figure, and r
 """
 
 from ._convergence import convergence
+from ._intervals import intervals
 from ._map import probability_map
 from ._probabilities import calibration, primal_dual
 from ._solutions import moments, path
@@ -13,6 +14,7 @@ __all__ = [
     "balance",
     "calibration",
     "convergence",
+    "intervals",
     "moments",
     "overlap",
     "path",
