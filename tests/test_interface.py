@@ -87,9 +87,9 @@ def test_a_file_of_every_format_version_opens_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())
     solution = ms.load(path, objects={"squash": squash})
     saved = expected["solutions"][path.stem]
-    assert_allclose(
-        solution.predict_proba(pd.DataFrame(expected["rows"])), saved["proba"], atol=1e-9
-    )
+    method = "proba" if "proba" in saved else "interval"
+    found = getattr(solution, f"predict_{method}")(pd.DataFrame(expected["rows"]))
+    assert_allclose(found, saved[method], atol=1e-9)
     assert solution.theta.tolist() == saved["theta"]
     assert solution.certificate.certified
     assert solution.certificate.gap == saved["gap"]

@@ -55,15 +55,17 @@ class Bounds(Printable):
 
 
 class WorstCaseLoss(float):
-    """A log loss in nats, which prints with its caveat."""
+    """A log loss in nats, which prints with its caveat.
+
+    Attributes:
+        is_regret: Whether the prior's own loss was subtracted.
+    """
+
+    is_regret = False
 
     def __repr__(self) -> str:
-        return f"{float(self):.6g} nats ({self / math.log(2):.6g} bits) at worst; {_CAVEAT}"
-
-
-class WorstCaseRegret(WorstCaseLoss):
-    def __repr__(self) -> str:
-        return f"Regret against the prior: {super().__repr__()}"
+        figure = f"{float(self):.6g} nats ({self / math.log(2):.6g} bits) at worst; {_CAVEAT}"
+        return "Regret against the prior: " * self.is_regret + figure
 
 
 def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> LabelSets:
@@ -142,10 +144,12 @@ def worst_case_loss(sets: LabelSets, proba: Any) -> WorstCaseLoss:
         )
     if not ((given >= 0).all() and np.allclose(given.sum(axis=1), 1, rtol=0, atol=1e-5)):
         raise DataError("Each row of proba must be non-negative and sum to 1. Pass probabilities.")
-    impossible, base, kind = (given.T == 0) & sets.possible, 0.0, WorstCaseLoss
+    impossible, base, worst = (given.T == 0) & sets.possible, 0.0, math.inf
     if sets.offset is not None:
-        base, kind = log_softmax(np.pad(sets.offset, ((1, 0), (0, 0))), axis=0), WorstCaseRegret
-    if impossible.any() and sets.maximum(impossible * 1.0) > 1e-5 * impossible.sum():
-        return kind(math.inf)
-    losses = np.where(sets.possible & ~impossible, base - np.log(given.T + (given.T == 0)), 0.0)
-    return kind(sets.maximum(losses * sets.mass))
+        base = log_softmax(np.pad(sets.offset, ((1, 0), (0, 0))), axis=0)
+    if not (impossible.any() and sets.maximum(impossible * 1.0) > 1e-5 * impossible.sum()):
+        losses = np.where(sets.possible & ~impossible, base - np.log(given.T + (given.T == 0)), 0.0)
+        worst = sets.maximum(losses * sets.mass)
+    loss = WorstCaseLoss(worst)
+    loss.is_regret = sets.offset is not None
+    return loss

@@ -1,5 +1,6 @@
 """The target's share of a label, or its mean of a number, with a confidence interval."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,8 @@ from .._weighting.default import chosen_weighting
 from .._weighting.discriminator import Discriminator
 from .intervals import Evidence, Side, unexplained_by_margins
 from .outcome_model import cross_fitted
+
+_MANY_GROUPS = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,10 +62,20 @@ class Estimate(Printable):
 
     def _sections(self) -> list[Section]:
         columns = [np.atleast_1d(column).tolist() for column in self._columns().values()][:7]
+        rows = map(_with_enough_digits, zip(*columns[1:6], strict=True))
+        columns[1:6] = zip(*rows, strict=True)
         columns[-1] = [f"{size:,.0f}" for size in columns[-1]]
         header = ("", "estimate", "lower", "upper", "std. error", "unweighted", "effective rows")
         title = f"Target {self._subject}, with {100 * self.level:g}% confidence intervals"
         return [Section(title, header, list(zip(*columns, strict=True)), self._notes)]
+
+
+def _with_enough_digits(figures: tuple[float, ...]) -> tuple[Any, ...]:
+    """Four digits can hide the interval of a large mean."""
+    value, error = abs(figures[0]), figures[3]
+    if not 0 < error < math.inf or value < min(100 * error, 1000):
+        return figures
+    return tuple(f"{figure:,.{max(1 - math.floor(math.log10(error)), 0)}f}" for figure in figures)
 
 
 @leaving_no_trace
@@ -86,8 +99,8 @@ def estimate_mean(
 
     It is a cross-fitted model's mean prediction over the target rows, plus the importance-weighted
     mean of its errors on the source rows. That is right if either the model or the weighting is,
-    provided that `y` follows one rule given `X` in both populations. Without target rows it is the
-    weighted mean of `y`.
+    provided that `y` follows one rule given `X` in both populations. The interval needs the
+    weighting to be about right. Without target rows the estimate is the weighted mean of `y`.
 
     Args:
         X: The source rows.
@@ -138,14 +151,19 @@ def estimate_mean(
     evidence = Evidence(values, is_share, units, ours, theirs, unexplained)
     names = tuple(name or "all" for name in groups.names)
     found, notes = [evidence.figures(group, level) for group in range(len(names))], []
+    if fitted.ratio.temper < 1:
+        notes.append("Tempered weights make the interval too narrow. Leave temper at 1.")
+        warn(f"estimate_mean: {notes[-1]}")
     if poor := [name for name, figures in zip(names, found, strict=True) if figures[-1]]:
         notes.append(
             f"Overlap is too poor to trust the interval{f' of {listed(poor)}' * (by is not None)}: "
             f"few labelled {'rows' if clusters is None else 'clusters'} stand for much of the "
             "target, so the truth may well lie outside it. Narrow the question with where=, merge "
             "groups, or label rows more like the target's."
+            + " For a column of numbers, use by=Bins(...)."
+            * (len(poor) > _MANY_GROUPS)
         )
-        warn(f"estimate_mean: {notes[0]}")
+        warn(f"estimate_mean: {notes[-1]}")
     subject = "mean of y" if label is None else f"share of {listed([label])}"
     figures = found[0] if by is None else map(np.array, zip(*found, strict=True))
     fields: list[Any] = [*figures, names, level, subject, tuple(notes)]

@@ -17,6 +17,7 @@ from .._sets.base import BaseSet, for_match_only, numeric_set, takes_value
 from .._sets.layout import Layout
 from .._sets.ridge import Ridge
 from .._weighting.base import BaseWeighting
+from .problem import Problem
 from .spec import Spec
 
 _AGREEMENT = 1e-3
@@ -27,7 +28,13 @@ _ABOUT_SETS = (
 
 
 def check_declaration(
-    declaration: Any, X: Any = None, y: Any = None, *, X_target: Any = None
+    declaration: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    X_target: Any = None,
+    design_weight: Any = None,
+    target_weight: Any = None,
 ) -> Comparison:
     """Check a feature, set, population, weighting, constraint or spec of your own.
 
@@ -40,6 +47,8 @@ def check_declaration(
         X: Source rows. By default 120 seeded rows of 3 numeric columns.
         y: Their labels. By default 0 and 1.
         X_target: Target rows.
+        design_weight: Survey weights of the source rows.
+        target_weight: The same for the target rows.
 
     Returns:
         The primal beside the dual.
@@ -51,9 +60,12 @@ def check_declaration(
         rng = np.random.default_rng(0)
         X, X_target = rng.normal(size=(120, 3)), rng.normal(0.3, 1, size=(120, 3))
         y = (X @ [1.5, -1.0, 0.5] + rng.logistic(size=120) > 0).astype(int)
+    X_target = X if X_target is None else X_target
+    weights = {"design_weight": design_weight, "target_weight": target_weight}
     try:
         with unheard():
-            return _check(_spec_around(declaration, y), X, y, X if X_target is None else X_target)
+            problem = _spec_around(declaration, y).compile(X, y, X_target=X_target, **weights)
+            return _check(problem, X_target)
     except MaxentShiftError as error:
         hint = _ABOUT_SETS * isinstance(declaration, BaseSet)
         raise SpecError(f"{declaration!r} fails the check. {error}{hint}") from error
@@ -94,8 +106,7 @@ def _contains_zero(within: BaseSet) -> bool:
     return bool(np.abs(numeric.project(np.zeros(3), ones)).max() <= 1e-7)
 
 
-def _check(spec: Spec, X: Any, y: Any, X_target: Any) -> Comparison:
-    problem = spec.compile(X, y, X_target=X_target)
+def _check(problem: Problem, X_target: Any) -> Comparison:
     native, comparison = problem.solve(solver="NEWTON"), problem.compare()
     for solution in (comparison.primal, comparison.dual):
         if not solution.certificate.certified:

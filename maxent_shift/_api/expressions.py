@@ -2,9 +2,18 @@
 
 from typing import Any
 
+from .._base.errors import listed
 from .._base.optional import cp
 from .._outcomes.classes import classes_for
 from .._program.forms import Forms
+
+
+class _ByName(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(
+            f"The last stage has no constraint {name!r}, only {listed(list(self), 20)}. To edit an "
+            "earlier stage, compile a spec of its constraints alone."
+        )
 
 
 class Expressions:
@@ -26,10 +35,10 @@ class Expressions:
     @property
     def moments(self) -> dict[str, Any]:
         """For each constraint's name, its moments under `proba`, in the order of its report."""
-        return dict(self._forms.moments)
+        return _ByName(self._forms.moments)
 
     @property
     def theta(self) -> dict[str, Any]:
         """For each constraint's name, the dual's multipliers, in the same order."""
         scaled, spans = self._forms.dual.scaled, self._forms.program.spans
-        return {term.name: cp.multiply(1 / term.unit, scaled[span]) for term, span in spans}
+        return _ByName({t.name: cp.multiply(1 / t.unit, scaled[span]) for t, span in spans})

@@ -68,7 +68,8 @@ class Table:
             if not isinstance(position, str) and -len(self.names) <= position < len(self.names):
                 return self.names[position]
         raise DataError(
-            f"{asker} asks for column {name!r}, which the rows do not have. "
+            f"{asker} asks for column {name!r}, which the rows do not have. Only the "
+            "source's columns are read. "
             f"Choose from {listed(self.names, 20)}.{near_match(name, self.names)}"
         )
 

@@ -11,14 +11,17 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from .._api.spec import Spec
-from .._base.arrays import Bools, Floats
+from .._base.arrays import Bools, Floats, Ints
+from .._base.declaration import edited
 from .._base.errors import MaxentShiftError
 from .._data.folds import MOST_DISTINCT, make_folds
 from .._data.samples import Samples, read_samples
 from .._data.table import Table, at_most
 from .._outcomes.labels import read_labels
+from .._results.solution import Solution
 from .._weighting.base import FittedWeighting
 
 _FOLDS = 5
@@ -28,7 +31,12 @@ _OWN_TEMPER = 1 / 3
 class Calibration:
     """Copies of some rows of a fit. The spec is refitted on them when a set is first asked for."""
 
-    def __init__(self, spec: Spec, samples: Samples, fitted: FittedWeighting, seed: int) -> None:
+    _revised: Solution | None = None
+
+    def __init__(
+        self, spec: Spec, solution: Solution, samples: Samples, fitted: FittedWeighting, seed: int
+    ) -> None:
+        self._first = solution
         self._spec, self._seed, self._classes = copy.deepcopy(spec), seed, samples.labels.classes
         ours = at_most(MOST_DISTINCT, samples.source.n_rows)
         self._X = samples.source.take(ours).native
@@ -41,9 +49,15 @@ class Calibration:
             self._target["target_weight"] = samples.target_weights[theirs]
         self._ratio, self._log_ratio = replace(fitted.ratio, temper=1.0), fitted.log_ratio[ours]
 
+    def revised(self, solution: Solution) -> "Calibration":
+        """That of a solution which `given` or `update` made from this fit's."""
+        revised = edited(self, _revised=solution)
+        vars(revised).pop("_scores", None)
+        return revised
+
     @cached_property
-    def _held_out(self) -> Floats:
-        """The rows' losses in order, and below them their counts, design weights and importance."""
+    def _held_out(self) -> tuple[Ints, Floats, Floats]:
+        """Rows, held-out log probabilities, and the counts, design weights and importance."""
         read_y, design = partial(read_labels, known=self._classes), self._design
         samples = read_samples(self._X, self._y, self._counts, None, read_y, design_weight=design)
         source, found = samples.source, []
@@ -55,15 +69,28 @@ class Calibration:
                 counts = self._counts * trained
                 problem = self._spec.compile(self._X, self._y, sample_weight=counts, **options)
                 logs = problem.solve(strict=False).predict_log_proba(source.take(rows).native)
-                losses = -logs[np.arange(len(rows)), samples.labels.codes[rows]]
-                weights = (samples.weights * held_out, np.ones(len(design)) * samples.design)
-                found.append([losses, *(each[rows] for each in (*weights, importance))])
-        table = np.hstack(found)
-        return table[:, table[0].argsort()]
+                weights = [samples.weights * held_out, np.ones(len(design)) * samples.design]
+                found.append((rows, logs, np.column_stack([*weights, importance])[rows]))
+        rows, logs, columns = map(np.concatenate, zip(*found, strict=True))
+        return rows, logs, columns.T
+
+    @cached_property
+    def _scores(self) -> Floats:
+        """The losses in order, and below them those three."""
+        rows, logs, (counts, design, importance) = self._held_out
+        own = np.arange(len(rows)), np.searchsorted(self._classes, self._y)[rows]
+        if self._revised is not None:
+            # A revision says that the target's labels follow another rule, so it reweights them.
+            change = self._revised.predict_log_proba(self._X) - self._first.predict_log_proba(
+                self._X
+            )
+            before, logs = logs, log_softmax(logs + change[rows], axis=1)
+            importance = importance * np.exp(logs[own] - before[own])
+        return np.array([-logs[own], counts, design, importance])[:, np.argsort(-logs[own])]
 
     def sets(self, table: Table, log_proba: Floats, level: float) -> Bools:
         try:
-            losses, counts, design, importance = self._held_out
+            losses, counts, design, importance = self._scores
         except MaxentShiftError as error:
             error.args = (f"predict_set refits the spec on folds, and one failed. {error}",)
             raise

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._api.spec import Spec, checked_constraints, compile_spec
+from .._base.arrays import Bools
 from .._base.checks import check_flag
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError
@@ -103,6 +104,10 @@ class SpecEstimator(ShiftEstimator):
         solution = getattr(self.solution_, method)(*arguments, **options)
         specs = copy.deepcopy({"spec": self.spec, "spec_": self.spec_})
         return edited(self, solution_=solution, **specs)
+
+    def in_scope(self, X: Any) -> Bools:
+        """Whether each row is like those that the model has met, as `Solution.in_scope` says."""
+        return self._call("in_scope", X)
 
     @leaving_no_trace
     def _call(self, method: str, X: Any, *arguments: Any) -> Any:

@@ -1,6 +1,6 @@
 """A spec as a scikit-learn classifier, with a default that needs no tuning."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -39,7 +39,12 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
         if (spec := self._own_spec()) is not None and spec.outcome is not None:
             raise SpecError("This spec's outcome is a number. Give it to RobustRegressor.")
         weighting, seed = self._solve(spec, samples)
-        self._calibration = Calibration(self.spec_, samples, weighting, seed)
+        self._calibration = Calibration(self.spec_, self.solution_, samples, weighting, seed)
+
+    def _revised(self, method: str, *arguments: Any, **options: Any) -> Self:
+        revised = super()._revised(method, *arguments, **options)
+        revised._calibration = self._calibration.revised(revised.solution_)
+        return revised
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities, one column for each of `classes_`."""

@@ -48,7 +48,8 @@ class Selection(Printable):
             for factor, loss in zip(self.factors, self.log_losses, strict=True)
         ]
         title = f"Strength selection: factor {self.factor:.3g}"
-        return [Section(title, ("factor", "held-out log loss (bits)"), rows)]
+        note = "The choice is a mean of these, weighted by their losses and by nearness to 1."
+        return [Section(title, ("factor", "held-out log loss (bits)"), rows, [note])]
 
 
 def loosen(statements: Sequence[Statement], factor: float) -> list[Statement]:

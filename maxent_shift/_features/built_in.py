@@ -14,6 +14,8 @@ from .._data.doubts import check_new_rows
 from .._data.samples import Samples, read_samples
 from .base import BaseFeature, FittedFeature, UserColumns, fit_feature
 
+_DEEPEST = 50
+
 
 class BuiltInFeature(BaseFeature):
     """A subclass implements `_fit_parts`, which the compiler and the protocol both go through."""
@@ -79,11 +81,23 @@ class Joined(BuiltInFeature):
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"{self.left!r} + {self.right!r}"
 
+    def __add__(self, other: BaseFeature) -> BaseFeature:
+        """A long sum is regrouped, or it would be too deep to copy or print."""
+        rest, terms = super().__add__(other), list[BaseFeature]()
+        while isinstance(rest, Joined):
+            rest, terms = rest.left, [rest.right, *terms]
+        return _balanced([rest, *terms]) if len(terms) > _DEEPEST else Joined(self, other)
+
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [*fit_feature(self.left, samples), *fit_feature(self.right, samples)]
 
     def _is_standardised(self) -> bool:
         return self.left._is_standardised() or self.right._is_standardised()
+
+
+def _balanced(terms: list[BaseFeature]) -> BaseFeature:
+    half = len(terms) // 2
+    return Joined(_balanced(terms[:half]), _balanced(terms[half:])) if half else terms[0]
 
 
 class LabelledFeature(BaseFeature):

@@ -113,9 +113,13 @@ def explaining(stage: Stage, preamble: str = "") -> Iterator[None]:
                 f"The reweighted source rows cannot reach {listed(by_proxy)}"
                 f"{f' while {listed(others)} must hold' * bool(others)}. That does not show that "
                 "the statement is false: these rows may be too few, or too unlike its population. "
-                'Under statements="override", a statement about a Generalization holds on that '
-                "population's own rows. Otherwise widen its set."
+                "Widen its set."
             )
+            if not preamble:  # which says that the mode makes no difference
+                message += (
+                    ' Under statements="override", a statement about a Generalization holds on '
+                    "that population's own rows."
+                )
         elif stage.carries and not preamble and any(s.value is None for s in involved):
             message += ' To let the statements overrule the labels, use statements="override".'
         offset = stage.sample.offset(stage.outcome)

@@ -26,6 +26,7 @@ from .._weighting.ratio import Ratio
 from .probes import Witness
 
 _CELLS_AT_ONCE = 8_000_000
+_MOST_LINKS = 51  # each takes a dozen frames of the stack to predict, copy or save
 
 
 @record("predictor")
@@ -79,8 +80,9 @@ class Predictor:
     def out_of_scope(self, table: Table, what: str = "rows") -> tuple[Bools, str]:
         """Which of the rows are, and words that count them by their reasons."""
         origin, table = self.origin(table)
-        faults = origin.scope.faults(table, origin.levels) if origin.scope else {}
-        if not faults:
+        if origin.scope is None:
+            return np.zeros(table.n_rows, dtype=bool), ""
+        if not (faults := origin.scope.faults(table, origin.levels)):
             return np.zeros(table.n_rows, dtype=bool), f"All {table.n_rows:,} {what} are in scope"
         outside = np.any(list(faults.values()), axis=0)
         reasons = [f"{reason}: {rows.sum():,}" for reason, rows in faults.items()]
@@ -128,6 +130,14 @@ class EarlierSolution(FittedPrior):
 
     @classmethod
     def of(cls, predictor: Predictor) -> EarlierSolution:
+        links, earlier = 1, predictor.prior
+        while isinstance(earlier, EarlierSolution):
+            links, earlier = links + 1, earlier.predictor.prior
+        if links >= _MOST_LINKS:
+            raise SpecError(
+                f"This solution already stands on {links - 1} earlier ones, which is the limit. "
+                "Go back to the first, and update it once with all the labelled rows so far."
+            )
         names = ", ".join(repr(constraint.name) for constraint in predictor.constraints)
         before = "" if predictor.prior is None else ", itself with a prior"
         return cls(f"an earlier solution (of {names}{before})", predictor)

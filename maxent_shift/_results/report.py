@@ -126,6 +126,7 @@ def constraint_reports(
     """
     reports: dict[str, ConstraintReport] = {}
     last, doubts = solved[-1], []
+    joint = ', or use statements="joint" to hold all together' * solved[0].program.is_labelled
     for each in solved:
         program, at, final = each.program, each.answer.at, each.answer.at.residual
         if each is not last:
@@ -153,8 +154,7 @@ def constraint_reports(
                 if violation > term.violation(residual) + _BROKEN:
                     doubts.append(
                         f"The statement {term.name!r} no longer holds on {each.rows}: those after "
-                        f"it moved its means by up to {drift:.2g}. Widen their sets, or use "
-                        'statements="joint" to hold all together.'
+                        f"it moved its means by up to {drift:.2g}. Widen their sets{joint}."
                     )
                 residual = final[span]
             reports[term.name] = ConstraintReport(

@@ -283,7 +283,7 @@ def solution_of(
 def _scope_note(predictor: Predictor, target: Table) -> str:
     checked = some_rows(target)
     _, words = predictor.out_of_scope(checked, "sampled " * (checked is not target) + "target rows")
-    return f"{words}. Check other rows with in_scope(X)."
+    return f"{words}. Check other rows with in_scope(X)." if words else "Its scope is unknown."
 
 
 def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = None) -> Solution:

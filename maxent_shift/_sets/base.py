@@ -1,5 +1,6 @@
 """The base of sets, as users declare them."""
 
+import copy
 import inspect
 import numbers
 from collections.abc import Callable
@@ -39,13 +40,16 @@ class BaseSet(Declaration):
         return paid
 
     def penalty(self, residual: Any) -> Any:
-        """What the primal pays for `residual`, in nats: a convex scalar in cvxpy, or None."""
+        """What the primal pays for `residual`, in nats: a convex scalar in cvxpy, or None.
+
+        If `constraints` calls it, it counts as a helper of theirs, and nothing is paid.
+        """
         return None
 
     def _penalty_method(self) -> Any:
-        """A set may keep an argument of its own under that name, which hides the method."""
+        """A set may use that name for an argument, or for a helper that takes no residual."""
         found = (vars(cls).get("penalty") for cls in type(self).__mro__)
-        return next(filter(inspect.isroutine, found))
+        return next(m for m in found if inspect.isroutine(m) and _takes_one(m.__get__(self)))
 
     def _paid(self, residual: Any) -> list[Any]:
         from .variables import Payment
@@ -56,11 +60,19 @@ class BaseSet(Declaration):
     def _numeric(self, layout: Layout) -> NumericSet:
         from .variables import Residual
 
-        residual = Residual(layout)
-        found = checked_limits(call_user(self.constraints, repr(self), residual), repr(self))
-        # The penalty is paid once. A built-in's is part of the constraints that were overridden.
-        came_along = any(getattr(each.args[-1], "owner", None) is self for each in found)
-        if not came_along and self._penalty_method() is not BuiltInSet.penalty:
+        residual, watched, uses = Residual(layout), copy.copy(self), []
+        if inspect.isroutine(own := self.penalty):
+
+            def penalty(*arguments: Any, **options: Any) -> Any:
+                uses.append(arguments)
+                return own(*arguments, **options)
+
+            vars(watched)["penalty"] = penalty
+        found = checked_limits(call_user(watched.constraints, repr(self), residual), repr(self))
+        # The penalty is paid once. A built-in's is part of the constraints that were overridden,
+        # and one that the constraints call is only their helper.
+        came_along = any(getattr(each.args[-1], "owner", None) is watched for each in found)
+        if not (came_along or uses) and self._penalty_method() is not BuiltInSet.penalty:
             found += self._paid(residual)
         return ConicSet.of(found, repr(self), residual)
 
@@ -118,6 +130,14 @@ class Penalty(BaseSet):
 
     def penalty(self, residual: Any) -> Any:
         return checked_cost(check_function(self)(residual), repr(self))
+
+
+def _takes_one(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True
 
 
 def numeric_set(within: BaseSet, layout: Layout) -> NumericSet:

@@ -10,6 +10,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.checks import check_count, require
 from .._base.errors import SpecError
+from .._data.weights import read_survey_weights, read_target_weights
 from .._weighting.base import BaseWeighting
 from .._weighting.diagnostics import Balance
 from ._canvas import BLUE, GREY, ORANGE, PALE, Axes, add_legend, add_summary, canvas, named_rows
@@ -39,7 +40,15 @@ def weights(weighting: BaseWeighting, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def overlap(weighting: BaseWeighting, X: Any, *, X_target: Any, ax: Axes | None = None) -> Axes:
+def overlap(
+    weighting: BaseWeighting,
+    X: Any,
+    *,
+    X_target: Any,
+    design_weight: Any = None,
+    target_weight: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The density ratio on source and on target rows, before tempering and clipping.
 
     Target rows to the left of all the source rows have no labelled rows like them. Ratios beyond
@@ -49,11 +58,17 @@ def overlap(weighting: BaseWeighting, X: Any, *, X_target: Any, ax: Axes | None 
         weighting: A fitted weighting, such as `problem.weighting`.
         X: The source rows.
         X_target: The target rows.
+        design_weight: Survey weights of the source rows.
+        target_weight: The same for the target rows.
         ax: Where to draw. None makes a new figure.
     """
     logs = [_fitted(weighting).raw_log_source_over_target(rows) for rows in (X, X_target)]
+    masses = [design_weight, read_target_weights(target_weight, len(logs[1]))]
+    if design_weight is not None:
+        masses[0] = read_survey_weights(design_weight, np.ones(len(logs[0])), "design_weight")
     with np.errstate(over="ignore"):
-        ax = _histograms(ax, {"source rows": np.exp(logs[0]), "target rows": np.exp(logs[1])})
+        ratios = {"source rows": np.exp(logs[0]), "target rows": np.exp(logs[1])}
+        ax = _histograms(ax, ratios, masses)
     ax.set(xlabel="density ratio, source over target", ylabel="share of the sample")
     if (shared := weighting.diagnostics_.overlap) is not None:
         add_summary(ax, f"Overlap of the fitted samples: {shared:.0%}")

@@ -183,3 +183,11 @@ def test_it_prints_beside_the_unweighted_figure_and_keeps_text_as_text():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ms.MaxentShiftError, match=message):
         ms.estimate_mean(X, **{"y": y, "X_target": T, "label": "sick", **arguments})
+
+
+def test_a_large_mean_prints_its_interval_and_tempering_warns():
+    rows = np.arange(400.0)[:, None] % 2
+    found = ms.estimate_mean(rows, 2000 + rows[:, 0], X_target=None, weighting=ms.NoShift())
+    assert "2,000.500  2,000.451  2,000.549" in str(found)  # 1.966 * 0.5 / sqrt(399) either way
+    with pytest.warns(ms.ShiftWarning, match="too narrow"):
+        ms.estimate_mean(rows, rows[:, 0], X_target=rows, weighting=ms.Discriminator(temper=0.5))

@@ -68,3 +68,22 @@ def test_a_class_of_one_row_and_bad_calls():
         model.predict_set(T, 90)
     with pytest.raises(NotFittedError):
         ms.RobustClassifier().predict_set(T)
+
+
+@pytest.mark.parametrize("method", ["given", "update"])
+def test_after_a_revision_they_cover_a_shift_of_the_labels(method):
+    rng = np.random.default_rng(0)
+    labels, truth = rng.random(1500) < 0.04, rng.random(1500) < 0.4
+    rows, target = (rng.normal(size=(1500, 3)) + 0.6 * each[:, None] for each in (labels, truth))
+    model = ms.RobustClassifier(
+        usual_spec(weighting=ms.NoShift()).set_params(source__within=ms.Ridge(1e-4))
+    ).fit(rows, labels)
+    before = model.predict_set(target)
+    revised = (
+        model.given(ms.Expect(ms.Label(True), value=0.4), X_target=target)
+        if method == "given"
+        else model.update(target[:300], truth[:300])
+    )
+    assert before[np.arange(1500), 1 * truth].mean() < 0.7
+    assert 0.85 < revised.predict_set(target)[np.arange(1500), 1 * truth].mean() < 0.96
+    assert (model.predict_set(target) == before).all()

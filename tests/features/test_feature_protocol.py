@@ -151,3 +151,10 @@ def test_a_step_that_weights_cannot_reach_is_named():
 def test_names_that_are_not_a_list_are_refused():
     with pytest.raises(ms.SpecError, match="names must be a list"):
         ms.Feature(np.tanh, column_names=2).values(np.eye(2))
+
+
+def test_a_long_sum_keeps_its_order():
+    rows = np.random.default_rng(0).normal(size=(4, 700))
+    total = sum((ms.Linear([k], scale=False) for k in range(1, 700)), ms.Linear([0], scale=False))
+    np.testing.assert_array_equal(clone(total).values(rows), rows)
+    assert repr(total).count(" + ") == 699

@@ -1,5 +1,6 @@
 """`given` and `update`: a solution as the prior of the next."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -146,3 +147,15 @@ def test_a_classifier_gives_a_new_fitted_classifier():
 def test_a_bad_revision_names_its_cause(call, message):
     with pytest.raises(ms.MaxentShiftError, match=message):
         call()
+
+
+def test_the_longest_chain_predicts_copies_and_saves(tmp_path):
+    data = Shifted(n=20)
+    solution = data.compile(ms.Match(ms.Linear(), within=ms.Ridge(0.1))).solve()
+    for _ in range(50):
+        solution = solution.update(data.X[:3], data.y[:3])
+    solution.save(tmp_path / "chain")
+    for same in ms.load(tmp_path / "chain"), copy.deepcopy(solution):
+        assert (same.predict_proba(data.T) == solution.predict_proba(data.T)).all()
+    with pytest.raises(ms.SpecError, match=r"50 earlier ones.*all the labelled rows"):
+        solution.update(data.X, data.y)

@@ -7,6 +7,7 @@ import cvxpy as cp
 import pytest
 from helpers import WAYS, Shifted, raw, with_ones
 from numpy.testing import assert_allclose
+from promised import probability_tolerance
 
 import maxent_shift as ms
 
@@ -143,3 +144,28 @@ def test_a_path_through_a_subclass_with_another_argument_is_right_or_refused():
     assert_allclose(path[0].predict_proba(DATA.T), proba(ms.Ball(0.02)), atol=2e-4)
     with pytest.raises(ms.SpecError, match="Pass sets"):
         DATA.compile(ms.Match(raw(), within=pinned(Percent)(50))).path("match0", [0.02])
+
+
+class WithHelper(ms.BaseSet):
+    def constraints(self, residual):
+        return [self.penalty(residual) <= 0.05]
+
+    @staticmethod
+    def penalty(residual):
+        return cp.norm1(residual)
+
+
+class WithOtherPenalty(ms.BaseSet):
+    def constraints(self, residual):
+        return [cp.norm1(residual) <= 0.05]
+
+    def penalty(self):
+        return 0.05
+
+
+@pytest.mark.parametrize("own", [WithHelper(), WithOtherPenalty()])
+def test_a_method_that_is_only_named_penalty_is_not_paid(own):
+    data = Shifted()
+    found, ball = (data.compile(ms.Match(raw(), within=w)).solve() for w in (own, ms.Ball(0.05, 1)))
+    slack = probability_tolerance(found, ball)
+    assert_allclose(found.predict_proba(data.X), ball.predict_proba(data.X), atol=slack)
