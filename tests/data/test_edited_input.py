@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import maxent_shift as ms
 from maxent_shift._data.samples import read_samples
 from maxent_shift._data.statistics import array_mean_and_deviation
-from maxent_shift._outcomes.classes import Classes
+from maxent_shift._outcomes.labels import read_labels
 
 LARGE = np.random.default_rng(0).normal(size=(130_001, 4)) * [100, 100, 1e4, 100] + [0, 0, 1e9, 0]
 
@@ -91,8 +91,7 @@ def test_small_sparse_and_framed_input_is_out_of_reach():
     frame, polars = pd.DataFrame(clean.copy()), pl.DataFrame(clean.copy())
     y, weights = np.arange(50) % 2, np.ones(50)
     found = [
-        read_samples(rows, y, weights, rows, Classes.read)
-        for rows in (array, matrix, frame, polars)
+        read_samples(rows, y, weights, rows, read_labels) for rows in (array, matrix, frame, polars)
     ]
     array[0], matrix.data[0], frame.iloc[0, 0], polars[0, 0], y[0], weights[0] = 0, 0, 0, 0, 1, 9
     for samples in found:

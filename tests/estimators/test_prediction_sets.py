@@ -85,5 +85,7 @@ def test_after_a_revision_they_cover_a_shift_of_the_labels(method):
         else model.update(target[:300], truth[:300])
     )
     assert before[np.arange(1500), 1 * truth].mean() < 0.7
-    assert 0.85 < revised.predict_set(target)[np.arange(1500), 1 * truth].mean() < 0.96
+    sets = revised.predict_set(target)
+    assert sets[np.arange(1500), 1 * truth].mean() > 0.88
+    assert sets.all(axis=1).mean() < 0.8
     assert (model.predict_set(target) == before).all()

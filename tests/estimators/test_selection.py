@@ -9,7 +9,7 @@ from sklearn.model_selection import GroupKFold, KFold
 import maxent_shift as ms
 from maxent_shift._data import folds
 from maxent_shift._data.samples import read_samples
-from maxent_shift._outcomes.classes import Classes
+from maxent_shift._outcomes.labels import read_labels
 
 
 def fit(data, *constraints, cv=3, **options):
@@ -22,7 +22,7 @@ def target_loss(model, data):
 
 
 def dealt(X, y, weights=None):
-    samples = read_samples(X, y, weights, None, Classes.read)
+    samples = read_samples(X, y, weights, None, read_labels)
     return folds.make_folds(3, samples, samples.source, 0)
 
 

@@ -1,13 +1,13 @@
 """`given` and `update`: a solution as the prior of the next."""
 
-import copy
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
 import pytest
 from clinic import BANDS, SICK, T, X, problem_with, risk, y
-from helpers import Shifted, patients, raw
+from helpers import Shifted, patients, raw, usual_spec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -151,11 +151,11 @@ def test_a_bad_revision_names_its_cause(call, message):
 
 def test_the_longest_chain_predicts_copies_and_saves(tmp_path):
     data = Shifted(n=20)
-    solution = data.compile(ms.Match(ms.Linear(), within=ms.Ridge(0.1))).solve()
+    solution = usual_spec().compile(data.X, data.y, X_target=data.T).solve()
     for _ in range(50):
         solution = solution.update(data.X[:3], data.y[:3])
     solution.save(tmp_path / "chain")
-    for same in ms.load(tmp_path / "chain"), copy.deepcopy(solution):
+    for same in ms.load(tmp_path / "chain"), deepcopy(solution):
         assert (same.predict_proba(data.T) == solution.predict_proba(data.T)).all()
     with pytest.raises(ms.SpecError, match=r"50 earlier ones.*all the labelled rows"):
         solution.update(data.X, data.y)
