@@ -1,5 +1,5 @@
 site_name: maxent_shift
-site_description: Maximum-entropy classification for biased samples, with certified solutions
+site_description: Maximum-entropy learning for biased samples, with certified solutions
 theme:
   name: readthedocs
   highlightjs: false
@@ -32,6 +32,7 @@ nav:
       - cookbook.md
       - penalties.md
       - classifier.md
+      - regression.md
       - diagnostics.md
       - comparing.md
       - compiler.md

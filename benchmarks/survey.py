@@ -2,10 +2,10 @@
 
     python benchmarks/survey.py intervals FOLDER [--draws 200]
     python benchmarks/survey.py designs FOLDER [--draws 200]
-    python benchmarks/survey.py sets FOLDER [--draws 5]
+    python benchmarks/survey.py sets FOLDER [--draws 3]
     python benchmarks/survey.py raking FOLDER
 
-FOLDER holds the tables, as docs/classifier.md describes. `raking` needs the `balance` package.
+FOLDER holds the tables, as docs/benchmarks.md describes. `raking` needs the `balance` package.
 Times are CPU seconds; set OMP_NUM_THREADS=1 to match the figures in the docs.
 """
 
@@ -16,7 +16,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from shift import encode
+from shift import SUITES, encode
 from shift_tasks import draws as task_draws
 from shift_tasks import load, preference
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -26,7 +26,6 @@ import maxent_shift as ms
 SOURCE_ROWS, TARGET_ROWS = 1000, 1500
 SHIFTS = {"mild": 0.5, "strong": 1.0, "extreme": 2.0}  # deviation of the log odds of being drawn
 DRAWS_A_PREFERENCE = 10
-SUITES = ("small", "wide", "rare")
 
 
 def show(*cells):
@@ -40,7 +39,7 @@ def heading(*cells):
 
 def table(name, folder):
     if (found := load(name, folder)) is None:
-        raise SystemExit(f"{folder} has no {name}.csv. docs/classifier.md says how to make it.")
+        raise SystemExit(f"{folder} has no {name}.csv. docs/benchmarks.md says how to make it.")
     return found.iloc[:, :-1], found.iloc[:, -1].to_numpy()
 
 
@@ -178,7 +177,7 @@ def split_sets(X, y, X_target, level, rng):
 def sets(folder, draws):
     """90% sets. A set's extra share is that of the labels beyond its first which it holds."""
     found = []
-    for task, seed, (X, y, X_target, truth) in task_draws(SUITES, folder, range(draws or 5)):
+    for task, seed, (X, y, X_target, truth) in task_draws(SUITES, folder, range(draws or 3)):
         ours = ms.RobustClassifier().fit(X, y, X_target=X_target).predict_set(X_target)
         kind = "natural" if task.source else "selected" if float(task.bias) else "unshifted"
         plain = split_sets(X, y, X_target, 0.9, np.random.default_rng(seed))

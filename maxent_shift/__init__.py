@@ -1,4 +1,4 @@
-"""Maximum-entropy classification for biased samples, with certified solutions."""
+"""Maximum-entropy learning for biased samples, with certified solutions."""
 
 import importlib as _importlib
 import typing as _typing

@@ -55,7 +55,8 @@ def intervals(
         for rows, colour, name in ((held, GREY, "y inside"), (~held, ORANGE, "y outside")):
             artists += ax.plot(across[rows], truth[rows], color=colour, label=name, **_DOTS)
         add_summary(ax, f"The {title}s hold {held.mean():.0%} of {len(held):,} values")
-    ax.set_xlabel("predicted mean" if column is None else str(column), **PLAIN)
+    name = column if isinstance(column, str) else f"column {column}"
+    ax.set_xlabel("predicted mean" if column is None else name, **PLAIN)
     ax.set_ylabel("y")
     add_legend(ax, artists, below=True)
     return ax
