@@ -9,8 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build
-
 
 class Declaration(BaseEstimator):
     """Holds its constructor's arguments unchanged, so that `clone` and `set_params` work.

@@ -19,6 +19,8 @@ from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
 
+MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build
+
 
 class FittedFeature:
     """What a feature fits: a record that gives values for any rows.

@@ -8,7 +8,6 @@ import numpy as np
 from .._base.arrays import Floats, Matrix, Name
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
-from .._base.declaration import MOST_CELLS
 from .._base.errors import SpecError
 from .._base.records import record
 from .._data.distinct import content_order, distinct_rows
@@ -16,7 +15,7 @@ from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import FittedFeature
+from .base import MOST_CELLS, FittedFeature
 from .built_in import BuiltInFeature
 
 _LEAST_EIGENVALUE = 1e-8  # as a share of the largest

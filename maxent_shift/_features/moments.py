@@ -11,14 +11,13 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Name
 from .._base.checks import check_count, check_flag
-from .._base.declaration import MOST_CELLS
 from .._base.errors import DataError, SpecError
 from .._base.records import record
 from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import FittedFeature
+from .base import MOST_CELLS, FittedFeature
 from .linear import EncodedColumns, Linear
 
 _MOST_PRODUCTS = 200_000

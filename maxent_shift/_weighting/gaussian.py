@@ -26,7 +26,7 @@ _MOST_COLUMNS = 1_000
 
 @record("gaussian")
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class GaussianDensity:
     mean: Floats
     factor: Floats  # the covariance's lower Cholesky factor
     width = 0
@@ -106,7 +106,7 @@ class GaussianFit(PooledWeighting):
 
 def fit_gaussians(
     pooled: Pooled, poolings: Sequence[float] = _POOLINGS, shrinkages: Sequence[float] = _SHRINKAGES
-) -> list[Gaussian]:
+) -> list[GaussianDensity]:
     """The source's and the target's, regularised as best tells held-out rows apart."""
     if (width := len(pooled.encoder.names)) > _MOST_COLUMNS:
         raise DataError(
@@ -138,8 +138,8 @@ def _moments(points: Floats, counts: Counts) -> tuple[list[Floats], Floats]:
 
 def _regularised(
     means: list[Floats], covariances: Floats, pooling: float, shrinkage: float
-) -> list[Gaussian]:
+) -> list[GaussianDensity]:
     common = covariances.mean(axis=0)
     diagonal = np.diag(shrinkage * np.diag(common) + _LEAST_VARIANCE)
     shrunk = (1 - shrinkage) * ((1 - pooling) * covariances + pooling * common) + diagonal
-    return [Gaussian(m, cholesky(each, lower=True)) for m, each in zip(means, shrunk, strict=True)]
+    return [GaussianDensity(m, cholesky(c, lower=True)) for m, c in zip(means, shrunk, strict=True)]

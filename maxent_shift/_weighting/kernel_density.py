@@ -10,7 +10,7 @@ from .._base.checks import check_number
 from .._base.errors import DataError
 from .._base.records import record
 from .base import DEFAULT_CLIP, Clip
-from .gaussian import DensityRatio, Gaussian, fit_gaussians
+from .gaussian import DensityRatio, GaussianDensity, fit_gaussians
 from .pooled import Pooled, PooledWeighting, is_common
 
 MOST_ROWS = 20_000
@@ -23,7 +23,7 @@ _TESTED_ROWS = 1_000
 class KernelMixture:
     """A kernel on each row. The rows are drawn in, so that smoothing adds no variance."""
 
-    shape: Gaussian
+    shape: GaussianDensity
     rows: Floats  # whitened by `shape`
     shares: Floats
     bandwidth: float

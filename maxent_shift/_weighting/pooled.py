@@ -25,7 +25,7 @@ from .ratio import RatioModel, UnitRatio
 
 N_FOLDS = 5
 _COMMON_SHARE = 0.01
-MOST_CELLS = 200_000_000
+MOST_DENSE_CELLS = 200_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,11 +182,11 @@ def _thin(counts: Floats, size: int, rng: np.random.Generator) -> Floats:
 
 def dense_rows(encoder: Encoder, table: Table, asker: str) -> Floats:
     """The encoded rows as one array, unless that is too large to hold."""
-    if table.n_rows * len(encoder.names) > MOST_CELLS:
+    if table.n_rows * len(encoder.names) > MOST_DENSE_CELLS:
         raise DataError(
             f"{asker} needs the rows as a dense array, and {table.n_rows:,} x "
-            f"{len(encoder.names):,} is above its limit of {MOST_CELLS:,} cells. Pass fewer rows "
-            "or columns. Discriminator() and RobustClassifier() keep sparse rows sparse."
+            f"{len(encoder.names):,} is above its limit of {MOST_DENSE_CELLS:,} cells. Pass fewer "
+            "rows or columns. Discriminator() and RobustClassifier() keep sparse rows sparse."
         )
     return np.ascontiguousarray(encoder.dense(table))
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from .._base.arrays import Bools, Floats
 from .._base.errors import DataError
 from .newton import SmallProblem
-from .pooled import MOST_CELLS, Counts
+from .pooled import MOST_DENSE_CELLS, Counts
 
 VISIBLE = 1e-3  # as a share of a typical row's distance from the target's mean
 _TOWARDS_EXACT = 10.0 ** np.arange(0, -11, -2)
@@ -19,10 +19,10 @@ _MOST_FEATURES = 2_000
 
 
 def check_size(n_rows: int, width: int) -> None:
-    if width > _MOST_FEATURES or width * n_rows > MOST_CELLS:
+    if width > _MOST_FEATURES or width * n_rows > MOST_DENSE_CELLS:
         raise DataError(
-            f"EntropyBalance has a limit of {_MOST_FEATURES:,} features and {MOST_CELLS:,} cells; "
-            f"got {n_rows:,} rows x {width:,}. Use fewer, or Discriminator()."
+            f"EntropyBalance has a limit of {_MOST_FEATURES:,} features and {MOST_DENSE_CELLS:,} "
+            f"cells; got {n_rows:,} rows x {width:,}. Use fewer, or Discriminator()."
         )
 
 
