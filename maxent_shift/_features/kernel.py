@@ -85,9 +85,7 @@ class Kernel(BuiltInFeature):
         encoder = samples.encoder(samples.source.resolve(self.columns, "Kernel"))
         if not encoder.columns:
             return [KernelColumns(encoder, np.zeros((1, 0)), 1.0, np.ones((1, 1)))]
-        parts = [(samples.source, samples.weights)]
-        parts += [] if samples.target is None else [(samples.target, samples.target_weights)]
-        table, weights = parts[-1]
+        table, weights = samples.parts[-1]
         order: Sequence[Name] = encoder.columns
         if self.columns is None:
             order = content_order(table.select(order), weights)
@@ -100,7 +98,7 @@ class Kernel(BuiltInFeature):
             )
         drawn = np.random.default_rng(seed).choice(distinct, count, replace=False)
         landmarks = encoder.dense(table.take(drawn))
-        gamma = 0.5 / (bandwidth**2 * _total_variance(encoder, parts))
+        gamma = 0.5 / (bandwidth**2 * _total_variance(encoder, samples.parts))
         whitening = nystroem(landmarks, gamma, jitter=_JITTER, symmetric=True)
         return [KernelColumns(encoder, landmarks, gamma, whitening)]
 

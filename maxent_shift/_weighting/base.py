@@ -124,14 +124,8 @@ class BaseWeighting(Declaration):
         fitted on, in any order.
         """
         table = self._checked_rows(X)
-        samples = self._read(
-            X,
-            None,
-            sample_weight,
-            X_target,
-            design_weight=design_weight,
-            target_weight=target_weight,
-        )
+        survey = {"design_weight": design_weight, "target_weight": target_weight}
+        samples = self._read(X, None, sample_weight, X_target, **survey)
         kept = samples.kept_rows
         known = self._row_weights.look_up(X, kept) if self._ratio.model is None else None
         weights = np.exp(-self._ratio(table.take(kept))) if known is None else known

@@ -94,15 +94,8 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         The estimator is left as it was.
         """
         y = flat_labels(y)
-        samples = read_samples(
-            X,
-            y,
-            sample_weight,
-            X_target,
-            read_labels,
-            design_weight=design_weight,
-            target_weight=target_weight,
-        )
+        survey = {"design_weight": design_weight, "target_weight": target_weight}
+        samples = read_samples(X, y, sample_weight, X_target, read_labels, **survey)
         return HingeProblem(self._compile(samples, y).hinges)
 
     def _compile(self, samples: Samples, y: Any) -> _Compiled:
