@@ -22,7 +22,7 @@ from .._outcomes.labels import read_labels
 from .._weighting.base import BaseWeighting, fit_weighting
 from .._weighting.default import chosen_weighting
 from .._weighting.discriminator import Discriminator
-from .intervals import Evidence, Side, unexplained_by_margins
+from .intervals import Estimation, Side, unexplained_by_margins
 from .outcome_model import cross_fitted
 
 _MANY_GROUPS = 20
@@ -148,18 +148,18 @@ def estimate_mean(
         gaps = margin_gaps(read_margins(samples.margins, samples.source), samples.source)
         unexplained = unexplained_by_margins(gaps, weights)
     ours = Side(weights, predicted, importance, groups.codes(samples.source))
-    evidence = Evidence(values, is_share, units, ours, theirs, unexplained)
+    estimation = Estimation(values, is_share, units, ours, theirs, unexplained)
     names = tuple(name or "all" for name in groups.names)
-    found, notes = [evidence.figures(group, level) for group in range(len(names))], []
+    found, notes = [estimation.figures(group, level) for group in range(len(names))], []
     if fitted.ratio.temper < 1:
         notes.append("Tempered weights make the interval too narrow. Leave temper at 1.")
         warn(f"estimate_mean: {notes[-1]}")
     if poor := [name for name, figures in zip(names, found, strict=True) if figures[-1]]:
         notes.append(
             f"Overlap is too poor to trust the interval{f' of {listed(poor)}' * (by is not None)}: "
-            f"few labelled {'rows' if clusters is None else 'clusters'} stand for much of the "
+            f"few {'rows' if clusters is None else 'clusters'} stand for much of the "
             "target, so the truth may well lie outside it. Narrow the question with where=, merge "
-            "groups, or label rows more like the target's."
+            "groups, or get more rows."
             + " For a column of numbers, use by=Bins(...)."
             * (len(poor) > _MANY_GROUPS)
         )

@@ -26,7 +26,7 @@ class Side(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Estimation:
     y: Floats
     is_share: bool
     clusters: Ints
@@ -46,7 +46,7 @@ class Evidence:
         value: Any = shares @ errors
         terms = np.bincount(self.clusters, self.unexplained(shares * (errors - value)))
         variance: Any = terms @ terms * units / (units - 1) if units >= 1.5 else np.inf
-        poor = units < _FEW or size < _FEW_EFFECTIVE * len(y)
+        poor, freedom = units < _FEW or size < _FEW_EFFECTIVE * len(y), units - 1
         if self.target is not None:
             mass, predicted, importance, _ = (a[self.target.groups == group] for a in self.target)
             mass, ours = mass / mass.sum(), np.sort(source.importance[inside])
@@ -62,10 +62,14 @@ class Evidence:
             share = max(mass @ beyond, doubt @ beyond / doubt.sum())
             poor |= share > _MUCH_BEYOND + 6 / len(y)
             value += mass @ predicted
-            variance += mass**2 @ (predicted - mass @ predicted) ** 2
+            count, spread = 1 / (mass @ mass), mass**2 @ (predicted - mass @ predicted) ** 2
+            poor |= count < _FEW
+            variance += (spread := spread * count / (count - 1) if count >= 1.5 else np.inf)
+            if 0 < spread < np.inf:  # the target's rows may be the fewer, as Satterthwaite has it
+                freedom = min(freedom, (count - 1) * (variance / spread) ** 2)
         value, bounds = np.clip(value, *ends), np.array(ends)
         if variance < np.inf:
-            quantile = stdtrit(units - 1, (1 + level) / 2)
+            quantile = stdtrit(freedom, (1 + level) / 2)
             bounds = value + np.array([-1, 1]) * quantile * variance**0.5
             if self.is_share:
                 bounds = _wilson(value, variance, quantile, size, min(y.sum(), (1 - y).sum()))

@@ -97,7 +97,7 @@ def fit_statement(
     features = fit_feature(declared.features, samples)
     values = [_checked_values(feature, sample, outcome) for feature in features]
     for feature, by_logit in zip(features, values, strict=True):
-        if feature.from_user or not is_standardised(declared.features):
+        if feature.from_user or not (feature.may_be_flat or is_standardised(declared.features)):
             _check_variation(feature, by_logit)
     widths = tuple(next(iter(by_logit.values())).width for by_logit in values)
     if not sum(widths):
@@ -221,7 +221,9 @@ def _masses(groups: Groups, population: FittedPopulation, sample: WeightedSample
 def _layout(
     fitted: FittedConstraint, columns: ConstraintColumns, sample: WeightedSample, outcome: Outcome
 ) -> Layout:
-    unit = typical_sizes(columns, sample.mass)
+    # A constant, such as the mean in `mean + scale * u`, would only slacken the tolerances.
+    moving = tuple(piece for piece in columns.pieces if outcome.contrast[:, piece.logits].any())
+    unit = typical_sizes(replace(columns, pieces=moving), sample.mass)
     if not np.isfinite(unit).all():
         raise DataError("The features are too large to square. Rescale them.")
     masses = fitted.group_masses

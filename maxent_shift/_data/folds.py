@@ -17,6 +17,7 @@ from .._base.declaration import describe
 from .._base.errors import SpecError
 from .distinct import content_order, row_ranks
 from .samples import Samples
+from .subjects import subjects_of
 from .table import Table
 
 MOST_DISTINCT = 10_000  # more rows would cost time and hardly change the choice
@@ -56,7 +57,13 @@ class Folds:
 
 
 def make_folds(
-    cv: Any, samples: Samples, table: Table, seed: int, most: int | None = None
+    cv: Any,
+    samples: Samples,
+    table: Table,
+    seed: int,
+    most: int | None = None,
+    *,
+    by_subject: bool = False,
 ) -> Folds:
     """The folds that `cv` asks for. `table` holds the columns that tell source rows apart."""
     rows = row_ranks(table, columns := content_order(table, samples.weights))
@@ -78,6 +85,13 @@ def make_folds(
         rows[first], labels[first], counts, n_folds, seed, most or MOST_DISTINCT
     )
     taking_part = shares.sum(axis=0)
+    if by_subject:
+        some = np.flatnonzero(taking_part)
+        names = list(dict.fromkeys([*columns, *samples.source.names]))
+        subjects = subjects_of(samples.source.take(first[some]), samples.target, names)
+        if subjects is not None:
+            dealt, _ = deal(np.zeros(subjects.max() + 1), n_folds, np.random.default_rng(seed))
+            shares[:, some] = dealt[:, subjects]
     used = float(np.average(taking_part[groups], weights=samples.weights))
     trained, held_out = (list(each.take(groups, 1)) for each in (taking_part - shares, shares))
     return Folds(trained, held_out, size, groups, columns, used)

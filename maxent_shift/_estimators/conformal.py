@@ -16,13 +16,16 @@ from scipy.special import log_softmax
 from .._api.spec import Spec
 from .._base.arrays import Bools, Floats, Ints
 from .._base.declaration import edited
-from .._base.errors import MaxentShiftError
+from .._base.errors import MaxentShiftError, unheard
+from .._compile.stages import Compilation
+from .._constraints.kinds import Match
 from .._data.folds import MOST_DISTINCT, make_folds
-from .._data.samples import Samples, read_samples
+from .._data.samples import read_samples
 from .._data.table import Table, at_most
 from .._outcomes.labels import read_labels
+from .._results.fit import Fit
 from .._results.solution import Solution
-from .._weighting.base import FittedWeighting
+from .._solve.driver import Options
 
 _FOLDS = 5
 _OWN_TEMPER = 1 / 3
@@ -33,11 +36,15 @@ class Calibration:
 
     _revised: Solution | None = None
 
-    def __init__(
-        self, spec: Spec, solution: Solution, samples: Samples, fitted: FittedWeighting, seed: int
-    ) -> None:
-        self._first = solution
+    def __init__(self, spec: Spec, solution: Solution, compilation: Compilation, seed: int) -> None:
+        samples, fitted, self._first = compilation.samples, compilation.weighting, solution
         self._spec, self._seed, self._classes = copy.deepcopy(spec), seed, samples.labels.classes
+        matches = [s for s in compilation.statements if s.value is None]
+        if 0 < len(matches) < len(compilation.statements):  # statements count as a revision
+            self._spec.constraints = [c for c in self._spec.constraints if isinstance(c, Match)]
+            with unheard():
+                self._first = Fit(compilation.variant(matches)).solve(Options(), strict=False)[0]
+            self._revised = solution
         ours = at_most(MOST_DISTINCT, samples.source.n_rows)
         self._X = samples.source.take(ours).native
         self._y, self._counts = self._classes[samples.labels.codes[ours]], samples.frequencies[ours]
@@ -59,10 +66,12 @@ class Calibration:
     def _held_out(self) -> tuple[Ints, Floats, Floats]:
         """Rows, held-out log probabilities, and the counts, design weights and importance."""
         read_y, design = partial(read_labels, known=self._classes), self._design
-        samples = read_samples(self._X, self._y, self._counts, None, read_y, design_weight=design)
+        given = self._X, self._y, self._counts, self._target["X_target"]
+        samples = read_samples(*given, read_y, design_weight=design)
         source, found = samples.source, []
         importance = np.exp(-(self._ratio(source) if self._ratio.model else self._log_ratio))
-        folds = make_folds(_FOLDS, samples, source.select(samples.encoder().columns), self._seed)
+        telling = source.select(samples.encoder().columns)
+        folds = make_folds(_FOLDS, samples, telling, self._seed, by_subject=True)
         options = {"design_weight": design, "classes": self._classes, **self._target}
         for trained, held_out in zip(folds.trained, folds.held_out, strict=True):
             if trained.any() and len(rows := np.flatnonzero(held_out)):

@@ -99,5 +99,5 @@ def _progress(title: str, verbose: bool) -> Iterator[Callable[[], object]]:
     if not verbose:  # even a disabled bar would start a thread
         yield bool
         return
-    with tqdm(desc=f"Learning {title}", unit=" rounds") as bar:
+    with tqdm(desc=f"Learning {title}", bar_format="{desc}: {elapsed}") as bar:
         yield bar.update

@@ -11,14 +11,15 @@ from .._api.spec import Spec, checked_constraints, compile_spec
 from .._base.arrays import Bools
 from .._base.checks import check_flag
 from .._base.declaration import describe, edited
-from .._base.errors import SpecError
+from .._base.errors import SpecError, warn
 from .._base.process import leaving_no_trace
+from .._compile.stages import Compilation
 from .._constraints.naming import as_list
 from .._data.folds import Folds, make_folds
 from .._data.samples import Samples
+from .._learning.learned import learned_in
 from .._results.fit import Fit
 from .._solve.driver import Options
-from .._weighting.base import FittedWeighting
 from .base import ShiftEstimator
 from .default import learned_spec, linear_spec
 from .selection import Selection, loosen, select_strength
@@ -40,8 +41,8 @@ class SpecEstimator(ShiftEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _solve(self, spec: Spec | None, samples: Samples) -> tuple[FittedWeighting, int]:
-        """Sets the fitted attributes. Gives the weighting, and the seed that was drawn."""
+    def _solve(self, spec: Spec | None, samples: Samples) -> tuple[Compilation, int]:
+        """Sets the fitted attributes. Gives what was solved, and the seed that was drawn."""
         seed, verbose = self._seed(), check_flag(self, "verbose", self.verbose)
         folds: Folds | None
         if spec is None:
@@ -50,12 +51,18 @@ class SpecEstimator(ShiftEstimator):
             cv = _DEFAULT_FOLDS if self.cv is None else self.cv
             folds = make_folds(cv, samples, table, seed)
             if isinstance(cv, numbers.Number) and folds.groups.any():
-                own = self.random_state if isinstance(self.random_state, int) else seed
+                own = (
+                    int(self.random_state)
+                    if isinstance(self.random_state, numbers.Integral)
+                    else seed
+                )
                 spec = learned_spec(samples, folds.sample_size, own, verbose)
             else:
                 spec = linear_spec(samples, folds.sample_size)
         else:
             folds = None if self.cv is None else make_folds(self.cv, samples, samples.source, seed)
+        if self.cv is not None and not isinstance(self.cv, numbers.Number):
+            _warn_if_learned(spec)
         spec.weighting = self._usable_weighting(spec.weighting, samples)
         compilation, start = compile_spec(spec, samples), None
         self.selection_: Selection | None = None
@@ -69,7 +76,7 @@ class SpecEstimator(ShiftEstimator):
             compilation = compilation.variant(loose)
         self.solution_ = Fit(compilation).solve(Options(), start=start)[0]
         self.spec_ = spec
-        return compilation.weighting, seed
+        return compilation, seed
 
     def _own_spec(self) -> Spec | None:
         if self.spec is None:
@@ -113,3 +120,12 @@ class SpecEstimator(ShiftEstimator):
     def _call(self, method: str, X: Any, *arguments: Any) -> Any:
         self._check_width(X)  # for the errors that scikit-learn expects
         return getattr(self.solution_, method)(X, *arguments)
+
+
+def _warn_if_learned(spec: Spec) -> None:
+    if any(learned_in(spec.prior, *(each.features for each in as_list(spec.constraints)))):
+        warn(
+            "Learned draws its own folds, which do not follow cv's splits, so grouped rows can "
+            "make it overconfident. Keep the column that names the groups in X and X_target, or "
+            "use a spec without Learned."
+        )

@@ -22,7 +22,7 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
         cv: Select the strength of the spec's `Match` constraints by importance-weighted
             cross-validation on the source rows: a number of folds, a scikit-learn splitter, or a
             list of (train, test) row numbers. None means 3 folds for the default spec, and uses
-            any other spec as it is written.
+            any other spec as it is written. With given splits, the default is the fast linear spec.
         random_state: Seeds the folds, where `cv` is a number or None.
         verbose: Show the progress of a long fit.
 
@@ -38,8 +38,8 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
     def _fit(self, samples: Samples, y: Any) -> None:
         if (spec := self._own_spec()) is not None and spec.outcome is not None:
             raise SpecError("This spec's outcome is a number. Give it to RobustRegressor.")
-        weighting, seed = self._solve(spec, samples)
-        self._calibration = Calibration(self.spec_, self.solution_, samples, weighting, seed)
+        compilation, seed = self._solve(spec, samples)
+        self._calibration = Calibration(self.spec_, self.solution_, compilation, seed)
 
     def _revised(self, method: str, *arguments: Any, **options: Any) -> Self:
         revised = super()._revised(method, *arguments, **options)

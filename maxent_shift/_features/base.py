@@ -31,6 +31,7 @@ class FittedFeature:
 
     crossed: ClassVar[bool] = True
     from_user: ClassVar[bool] = False  # so its values are checked for depending on other rows
+    may_be_flat: ClassVar[bool] = False  # if it barely varies, that is no fault of its units
     usual_ridge: ClassVar[float] = 1.0  # beside a standardised column's, in a learned model
 
     def values(self, table: Table) -> Numeric:

@@ -29,7 +29,7 @@ class PredictedRows(Protocol):
 class LogProbaColumn(FittedFeature):
     """It reads the prior from the rows. If it held one, a chain would double at every link."""
 
-    crossed = False
+    crossed, may_be_flat = False, True
 
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
         raise NotImplementedError
@@ -70,6 +70,31 @@ class PriorColumn(LogProbaColumn):
 
     def names(self, width: int) -> Sequence[str]:
         return ("the prior's logits",)
+
+
+@record("prior_mean")
+@dataclass(frozen=True)
+class PriorMeanColumn(LogProbaColumn):
+    """Its multiplier adds to a number's mean: a constant, or a share of that mean less `centre`."""
+
+    centre: float | None
+
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
+        _, a, b = _logits(rows.offset(outcome), outcome, 0)
+        return np.outer([0, 1, 0], -2 * b if self.centre is None else a + 2 * b * self.centre)
+
+    def names(self, width: int) -> Sequence[str]:
+        return ("a shift of the mean" if self.centre is None else "a stretch of the mean",)
+
+
+class PriorMean(LabelledFeature):
+    """Moves every row's mean alike, where an intercept moves each by its variance."""
+
+    def __init__(self, centre: float | None = None) -> None:
+        self.centre = centre
+
+    def _fit(self, samples: Samples) -> list[FittedFeature]:
+        return [PriorMeanColumn(self.centre)]
 
 
 class PriorLogits(LabelledFeature):

@@ -59,7 +59,7 @@ def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Fl
         repeats = np.ceil(counts * min(_MOST_REPEATS / counts.sum(), 1) - 1e-9).astype(np.intp)
         chosen = np.repeat(np.arange(table.n_rows), repeats)
         weights, estimator = counts[chosen] / repeats[chosen], seeded_clone(declared, training.seed)
-        data = form(table.take(chosen)), outcome.decode(training.labels[chosen])
+        data = form(table.take(chosen)), training.y[chosen]
         if (is_even := np.allclose(weights, 1)) or not takes_weights(estimator):
             if not is_even and np.ptp(samples.weights) > 0:
                 warn(

@@ -85,7 +85,8 @@ def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] 
         samples.held_out[fitted] = training.on_source(fitted, out_of_fold)
         return CrossFit(model, training, fitted, samples.held_out[fitted])
 
-    return samples.once((id(model), n_folds, seed), fit)
+    settings = repr(model.get_params()) if hasattr(model, "get_params") else ""
+    return samples.once((id(model), settings, n_folds, seed), fit)
 
 
 def _fit_model(model: Any, training: Training, advance: Callable[[], object]) -> tuple[Any, Floats]:

@@ -41,7 +41,7 @@ def _times(parts: Sequence[Numeric], coefficients: Floats) -> Floats:
     return np.sum([[part.times(row) for row in rows] for part, rows in terms], axis=0)
 
 
-def _link(training: Training) -> Callable[[float], float]:
+def _profiled(training: Training) -> Callable[[float], float]:
     """From a number's loss at the base's variance, to its loss at the variance that fits best."""
     if training.samples.labels.are_classes:
         return float
@@ -74,7 +74,7 @@ def fit_linear(declared: BaseFeature, training: Training) -> tuple[LinearModel, 
     term = Term("", sets(1)[0], totals.observed, np.ones(design.size), True)
     program = Program(design, rows, totals, (term,), True, np.zeros(design.size))
     trials = [Trial(program, 1 - held, held, size) for held in training.held_out]
-    step = round(search(trials, sets, size, link=_link(training))[0])
+    step = round(search(trials, sets, size, as_log_loss=_profiled(training))[0])
     contrast = outcome.contrast[:, outcome.crossed]
     each = [contrast @ trial.thetas[step][entries] for trial in trials]
     out_of_fold = sum(

@@ -52,31 +52,32 @@ class Trial:
 def search(
     trials: Sequence[Trial],
     sets: Callable[[float], Sequence[NumericSet]],
-    evidence: float,
+    size: float,
     may_tighten: bool = True,
-    link: Callable[[float], float] = float,
+    as_log_loss: Callable[[float], float] = float,
 ) -> tuple[float, dict[int, float]]:
     """The posterior mean of the step, and the loss at each step tried. `sets` takes a factor.
 
-    `link` turns the trials' mean loss into a log loss, where it is not one.
-    The held-out labels count as `evidence` rows. The step with the least loss would do for a large
+    The held-out labels count as `size` rows. The step with the least loss would do for a large
     sample, but jumps about in a small one.
     """
 
     def loss_at(step: int) -> float:
         loose, weights = sets(math.exp(step * STEP)), [trial.weight for trial in trials]
-        return link(np.average([trial.loss(loose, step) for trial in trials], weights=weights))
+        return as_log_loss(
+            np.average([trial.loss(loose, step) for trial in trials], weights=weights)
+        )
 
     losses = {_FIRST: loss_at(_FIRST)}
 
     def cost(step: int) -> float:
-        return evidence * losses[step] + (step * STEP / _PRIOR_DEVIATION) ** 2 / 2
+        return size * losses[step] + (step * STEP / _PRIOR_DEVIATION) ** 2 / 2
 
     for direction in (-1, 1):
         step = _FIRST
         while -_FURTHEST * may_tighten <= step + direction <= _FURTHEST:
             # Sets too wide to bind all give one loss, and the first that binds may be far below.
-            gain = evidence * (losses[_FIRST] - losses[step])
+            gain = size * (losses[_FIRST] - losses[step])
             is_least = losses[step] <= min(losses.values()) + 1e-9
             too_wide = direction < 0 and -1e-9 <= gain < _HOPELESS and is_least
             if cost(step) > min(map(cost, losses)) + _HOPELESS and not too_wide:

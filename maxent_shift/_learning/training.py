@@ -35,6 +35,7 @@ class Training:
     table: Table
     columns: tuple[Any, ...]
     labels: Any
+    y: np.ndarray  # the same as the user gave them
     weights: Floats  # they add up to the sample's size, if every row takes part
     held_out: Floats  # each fold's share of each row
     places: Ints  # where each source row lies in `table`, or -1 if it takes no part
@@ -46,7 +47,7 @@ class Training:
         # Columns that no model reads, such as identifiers, must not decide the folds.
         telling = samples.source.select(samples.encoder().columns)
         most = min(_MOST_ROWS, _MOST_CELLS // len(outcome.names))
-        folds = make_folds(n_folds, samples, telling, seed, most)
+        folds = make_folds(n_folds, samples, telling, seed, most, by_subject=True)
         _, first = np.unique(folds.groups, return_index=True)
         shares = np.array([held[first] for held in folds.held_out if held.any()])
         weights = np.bincount(folds.groups, samples.weights).astype(np.float64)
@@ -55,7 +56,8 @@ class Training:
         places, rows = np.where(used, used.cumsum() - 1, -1)[folds.groups], first[used]
         table, labels = samples.source.take(rows), samples.labels.codes[rows]
         columns, weights = tuple(folds.columns), weights[used]
-        return cls(samples, outcome, table, columns, labels, weights, shares[:, used], places, seed)
+        y, held_out = samples.labels.values[rows], shares[:, used]
+        return cls(samples, outcome, table, columns, labels, y, weights, held_out, places, seed)
 
     def on_source(self, model: LearnedModel, out_of_fold: Floats) -> Floats:
         """Margins for every source row, from the models that did not see it."""

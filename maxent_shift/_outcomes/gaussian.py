@@ -57,4 +57,4 @@ def with_numbers(samples: Samples, y: Any, declared: Gaussian) -> Samples:
     reach = float(np.ptp(values)) or 1.0  # so that no square overflows
     deviation = reach * np.average(((values - mean) / reach) ** 2, weights=samples.weights) ** 0.5
     outcome = normal_of(declared, Normal(mean, 2 * float(deviation)))
-    return replace(samples, labels=Labels(outcome, (values - outcome.mean) / outcome.scale))
+    return replace(samples, labels=Labels(outcome, (values - outcome.mean) / outcome.scale, values))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Ints
+from .._base.arrays import Floats, Ints
 from .._base.errors import DataError, listed
 from .._data.column import is_missing
 from .._data.reading import read_vector
@@ -19,6 +19,11 @@ class Labels:
 
     outcome: Outcome
     codes: Any  # None where no row has a label
+    numbers: Floats | None = None  # as given, which decoding would round
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.outcome.decode(self.codes) if self.numbers is None else self.numbers
 
     @property
     def are_classes(self) -> bool:

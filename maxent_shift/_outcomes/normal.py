@@ -17,6 +17,7 @@ from .._base.optional import cp
 from .._base.records import record
 from .base import Outcome
 
+_MOST_OFFSET = 1e4
 _FURTHEST = 1e8  # in nats: statements that move a prior by 14,000 deviations count as impossible
 
 
@@ -41,6 +42,11 @@ class Normal(Outcome):
         return " * y" if is_stated else " * u"
 
     def in_own_units(self, logit: int) -> dict[int, float]:
+        if logit == 2 and abs(self.mean) > _MOST_OFFSET * self.scale:
+            raise SpecError(
+                f"y lies near {self.mean:.6g} and varies so little that rounding would hide its "
+                "variance in the mean of its square. Subtract a typical value from y."
+            )
         powers = np.polynomial.polynomial.polypow([self.mean, self.scale], logit)
         return dict(enumerate(powers.tolist()))
 

@@ -47,7 +47,10 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
     limited = isinstance(answer.stopped, LimitReached)
     remedy = "Raise that limit" if limited else "Try another solver, a wider set or a narrower clip"
     if isinstance(failed.stage.outcome, Normal) and not limited:
-        remedy += ". If the features fit y exactly, its variance has no minimum above 0"
+        remedy += (
+            ". If the features fit y exactly, its variance has no minimum above 0. A Gaussian's "
+            "stated mean and scale should be of y's size"
+        )
     if collinear.lost.any() or (collinear.weak.any() and not limited):
         names = _names(failed, collinear.lost if collinear.lost.any() else collinear.weak)
         remedy = f"The features {names} are nearly collinear. {_PART_THEM}"

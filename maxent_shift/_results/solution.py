@@ -169,7 +169,8 @@ class Solution(Printable):
             X: The rows, drawn at random from the target.
             y: Their labels. Some classes may be absent.
             constraints: What may move. None means an intercept and a slope on this solution's
-                logits, under a ridge that weakens as the rows grow in number.
+                logits, under a ridge that weakens as the rows grow in number. For a number they
+                are on its means, with one factor on its variances.
             sample_weight: How many rows each row stands for.
         """
         return self._revised(with_labels(self._predictor, X, y, constraints, sample_weight))

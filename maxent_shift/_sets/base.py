@@ -1,13 +1,12 @@
 """The base of sets, as users declare them."""
 
-import copy
 import inspect
 import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .._base.checks import check_function
-from .._base.declaration import Declaration, shortcut
+from .._base.declaration import Declaration, edited, shortcut
 from .._base.errors import SpecError
 from .._data.calling import call_user
 from .conic import ConicSet, checked_cost, checked_limits
@@ -49,7 +48,8 @@ class BaseSet(Declaration):
     def _penalty_method(self) -> Any:
         """A set may use that name for an argument, or for a helper that takes no residual."""
         found = (vars(cls).get("penalty") for cls in type(self).__mro__)
-        return next(m for m in found if inspect.isroutine(m) and _takes_one(m.__get__(self)))
+        routines: Any = filter(inspect.isroutine, found)
+        return next(each for each in routines if _takes_one(each.__get__(self)))
 
     def _paid(self, residual: Any) -> list[Any]:
         from .variables import Payment
@@ -60,14 +60,14 @@ class BaseSet(Declaration):
     def _numeric(self, layout: Layout) -> NumericSet:
         from .variables import Residual
 
-        residual, watched, uses = Residual(layout), copy.copy(self), []
+        residual, watched, uses = Residual(layout), self, []
         if inspect.isroutine(own := self.penalty):
 
             def penalty(*arguments: Any, **options: Any) -> Any:
                 uses.append(arguments)
                 return own(*arguments, **options)
 
-            vars(watched)["penalty"] = penalty
+            watched = edited(self, penalty=penalty)
         found = checked_limits(call_user(watched.constraints, repr(self), residual), repr(self))
         # The penalty is paid once. A built-in's is part of the constraints that were overridden,
         # and one that the constraints call is only their helper.

@@ -145,7 +145,7 @@ class BaseWeighting(Declaration):
         """Run the public protocol on a copy."""
         scheme = copy.deepcopy(copy.copy(self)._forget())
         if samples.labels is not None:
-            y = samples.labels.outcome.decode(samples.labels.codes)
+            y = samples.labels.values
         elif y is not None and samples.kept is not None:
             y = on_kept_rows(samples, np.asarray(y))
         call_hook(

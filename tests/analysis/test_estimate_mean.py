@@ -80,7 +80,7 @@ def test_a_right_model_gives_the_targets_mean_and_its_sampling_error_under_wrong
         mass = weights[rows.index] / weights[rows.index].sum()
         mean = mass @ (3 * rows.age)
         assert found.value[index] == pytest.approx(mean)
-        error = np.linalg.norm(mass * (3 * rows.age - mean))
+        error = np.linalg.norm(mass * (3 * rows.age - mean)) / np.sqrt(1 - mass @ mass)
         assert found.standard_error[index] == pytest.approx(error)
     assert_allclose(found.unweighted, 3 * X.groupby("sex").age.mean())
 
@@ -191,3 +191,11 @@ def test_a_large_mean_prints_its_interval_and_tempering_warns():
     assert "2,000.500  2,000.451  2,000.549" in str(found)  # 1.966 * 0.5 / sqrt(399) either way
     with pytest.warns(ms.ShiftWarning, match="too narrow"):
         ms.estimate_mean(rows, rows[:, 0], X_target=rows, weighting=ms.Discriminator(temper=0.5))
+
+
+def test_a_few_target_rows_get_students_interval():
+    rows, target = np.linspace(0, 10, 200)[:, None], np.array([[2.0], [4.0], [9.0]])
+    with pytest.warns(ms.ShiftWarning, match="too poor"):
+        found = ms.estimate_mean(rows, rows[:, 0], X_target=target, model=LinearRegression())
+    expected = stats.ttest_1samp(target[:, 0], 0).confidence_interval()
+    np.testing.assert_allclose([found.lower, found.upper], expected)

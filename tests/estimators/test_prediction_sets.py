@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from helpers import Shifted, patients, usual_spec
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import maxent_shift as ms
@@ -70,7 +71,7 @@ def test_a_class_of_one_row_and_bad_calls():
         ms.RobustClassifier().predict_set(T)
 
 
-@pytest.mark.parametrize("method", ["given", "update"])
+@pytest.mark.parametrize("method", ["given", "update", "spec"])
 def test_after_a_revision_they_cover_a_shift_of_the_labels(method):
     rng = np.random.default_rng(0)
     labels, truth = rng.random(1500) < 0.04, rng.random(1500) < 0.4
@@ -85,6 +86,10 @@ def test_after_a_revision_they_cover_a_shift_of_the_labels(method):
         else model.update(target[:300], truth[:300])
     )
     assert before[np.arange(1500), 1 * truth].mean() < 0.7
+    if method == "spec":
+        spec = clone(model.spec_).set_params(statements="override")
+        spec.constraints.append(ms.Expect(ms.Label(True), value=0.4))
+        revised = ms.RobustClassifier(spec).fit(rows, labels, X_target=target)
     sets = revised.predict_set(target)
     assert sets[np.arange(1500), 1 * truth].mean() > 0.88
     assert sets.all(axis=1).mean() < 0.8

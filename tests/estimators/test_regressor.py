@@ -90,3 +90,13 @@ def test_given_returns_a_regressor_and_the_plot_counts_the_misses(model):
 def test_the_classifier_refuses_its_spec(model):
     with pytest.raises(ms.SpecError, match="RobustRegressor"):
         ms.RobustClassifier(model.spec_).fit(X, y > 130, X_target=T)
+
+
+def test_a_learned_model_gets_the_users_own_numbers():
+    class Counting(KNeighborsRegressor):
+        def fit(self, rows, counts):
+            assert (counts % 1 == 0).all()
+            return super().fit(rows, counts)
+
+    spec = ms.Spec([ms.Match(ms.Learned(Counting()), within=ms.Ridge(1))], weighting=ms.NoShift())
+    assert ms.RobustRegressor(spec).fit(X, y.round() % 7).solution_.certificate.certified

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from helpers import Shifted, logistic, patients, raw, with_ones
@@ -187,3 +188,18 @@ def test_a_target_that_a_pipeline_left_untransformed_draws_a_warning():
     with pytest.warns(ms.ShiftWarning, match="overlap by only"):
         Pipeline(steps).fit(data.X, data.y, model__X_target=data.T)
     assert not sklearn.get_config()["enable_metadata_routing"]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_patients_visits_do_not_teach_it_noise(named):
+    rng = np.random.default_rng(0)
+    patient, labels = np.arange(100).repeat(6), rng.integers(2, size=100).repeat(6)
+    fixed = np.vstack([rng.normal(size=(100, 4))[patient], rng.normal(size=(600, 4))])
+    rows = pd.DataFrame(fixed.round() if named else fixed).assign(day=rng.normal(size=1200))
+    if named:
+        rows["patient"] = np.append(patient, 100 + np.arange(600)) * 7919 % 1009
+    rows.columns = rows.columns.astype(str)
+    model = ms.RobustClassifier().fit(rows[:600], labels, X_target=rows[600:])
+    assert -model.predict_log_proba(rows[600:]).mean() / np.log(2) < 1.1
+    with pytest.warns(ms.ShiftWarning, match="draws its own folds"):
+        ms.RobustClassifier(model.spec_, cv=KFold(2)).fit(rows[:600], labels, X_target=rows[600:])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import patients
+from helpers import Shifted, patients
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -120,3 +120,10 @@ def test_a_model_that_cannot_serve_is_named(model, words):
 def test_learned_shares_need_a_learned_feature():
     with pytest.raises(ms.SpecError, match="has none"):
         ms.Spec([ms.Match(ms.Linear())], prior="learned").compile(X, y, X_target=T)
+
+
+def test_a_model_that_was_edited_is_fitted_again():
+    data, model = Shifted(), LogisticRegression()
+    problem = data.compile(ms.Match(ms.Learned(model), within=ms.Ball(0.05)))
+    model.set_params(C=1e-9)  # it now predicts the class shares, whatever the row
+    assert abs(problem.bounds(ms.Learned(model)).estimate) < 0.05

@@ -131,12 +131,22 @@ def test_a_prior_keeps_its_variance_and_its_residuals_are_regressed(fitted, kind
     assert_predicts(solution, X, mean + change, deviation)
 
 
-def test_update_learns_an_offset_and_a_wider_spread(fitted):
-    noise = np.random.default_rng(2).normal(size=len(T))
-    truth = fitted.predict(T) + fitted.predict_std(T) * (1 + 2 * noise)
-    updated = fitted.update(T, truth)
-    assert np.mean(updated.predict(T)) == pytest.approx(truth.mean(), abs=0.5)
-    assert_allclose(updated.predict_std(T) / fitted.predict_std(T), 2 * noise.std(), rtol=0.15)
+def test_update_learns_a_line_and_a_wider_spread(fitted):
+    rows = np.tile(T, (50, 1))
+    mean, deviation = 2 * fitted.predict(rows) + 100, 3 * fitted.predict_std(rows)
+    updated = fitted.update(rows, np.random.default_rng(2).normal(mean, deviation))
+    assert np.abs((updated.predict(rows) - mean) / deviation).max() < 0.25
+    assert_allclose(updated.predict_std(rows), deviation, rtol=0.05)
+
+
+def test_a_large_offset_hides_no_conflict():
+    solution = compiled(
+        ms.Match(raw() + ms.Response(2), within=ms.Ridge(0.1)), labels=y + 1e7
+    ).solve()
+    with pytest.raises(ms.InfeasibleError):
+        solution.given([ms.Expect(ms.Response(), value=1e7 + v) for v in (50, 51)], X_target=T)
+    with pytest.raises(ms.SpecError, match="Subtract a typical value"):
+        solution.given(ms.Expect(ms.Response(2), value=1e14), X_target=T)
 
 
 def test_a_chain_and_a_users_prior_survive_a_file(fitted, tmp_path):

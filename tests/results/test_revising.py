@@ -159,3 +159,10 @@ def test_the_longest_chain_predicts_copies_and_saves(tmp_path):
         assert (same.predict_proba(data.T) == solution.predict_proba(data.T)).all()
     with pytest.raises(ms.SpecError, match=r"50 earlier ones.*all the labelled rows"):
         solution.update(data.X, data.y)
+
+
+def test_doubtful_revisions_warn():
+    with pytest.warns(ms.ShiftWarning, match="design"):
+        FIRST.update(FEW, LABELS, sample_weight=np.linspace(900.5, 1100.5, len(FEW)))
+    with pytest.warns(ms.ShiftWarning, match=r"far from Source\(\)"):
+        FIRST.given(ms.Expect(SICK, value=0.4, over=ms.Source()), X_target=T)
