@@ -7,8 +7,11 @@ import numpy as np
 from .._base.errors import MaxentShiftError, SpecError, unheard
 from .._constraints.groups import Bins
 from .._constraints.kinds import Expect, Match
+from .._data.native import as_array
 from .._features.base import BaseFeature
 from .._features.linear import Intercept, Label, Linear
+from .._features.response import Response
+from .._outcomes.gaussian import Gaussian
 from .._populations.base import BasePopulation
 from .._populations.from_ratio import Target
 from .._results.solution import distance_between, margins_of, read_rows
@@ -45,7 +48,7 @@ def check_declaration(
         declaration: What to check. A set is tried on three moments. If yours needs others, pass
             the `Match` or `Expect` that uses it.
         X: Source rows. By default 120 seeded rows of 3 numeric columns.
-        y: Their labels. By default 0 and 1.
+        y: Their labels. By default 0 and 1. Continuous ones make the outcome `Gaussian`.
         X_target: Target rows.
         design_weight: Survey weights of the source rows.
         target_weight: The same for the target rows.
@@ -64,7 +67,10 @@ def check_declaration(
     weights = {"design_weight": design_weight, "target_weight": target_weight}
     try:
         with unheard():
-            problem = _spec_around(declaration, y).compile(X, y, X_target=X_target, **weights)
+            spec = _spec_around(declaration, y)
+            if spec is not declaration and _is_continuous(y):
+                spec.outcome = Gaussian()
+            problem = spec.compile(X, y, X_target=X_target, **weights)
             return _check(problem, X_target)
     except MaxentShiftError as error:
         hint = _ABOUT_SETS * isinstance(declaration, BaseSet)
@@ -87,7 +93,8 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
         if for_match_only(declaration) or _contains_zero(declaration):
             return Spec([Match(Linear([0, 1, 2]), within=declaration)])
         # As an Expect, the set need not contain 0. Thirds of the rows give three free means.
-        label, thirds = Label(np.unique(np.asarray(y))[-1]), Bins(0, [None, -0.2, 0.7, None])
+        label = Response() if _is_continuous(y) else Label(np.unique(np.asarray(y))[-1])
+        thirds = Bins(0, [None, -0.2, 0.7, None])
         value = 0.5 if takes_value(declaration) else None
         declaration = Expect(label, value=value, within=declaration, by=thirds)
     if isinstance(declaration, Expect):
@@ -95,6 +102,11 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
     raise SpecError(
         "Pass an instance of a feature, set, population, weighting, constraint or spec."
     )
+
+
+def _is_continuous(y: Any) -> bool:
+    values = as_array(y)
+    return values.dtype.kind == "f" and bool((np.abs(values - values.round()) > 0).any())
 
 
 def _contains_zero(within: BaseSet) -> bool:

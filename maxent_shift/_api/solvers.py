@@ -63,7 +63,7 @@ class SolverComparison(Printable):
         where = next(iter(self.solutions.values())).certificate.rows
         notes = [
             f"Optima are in nats, on {where}. Distance is "
-            "the most that a probability there differs from that of the best solve."
+            "the most that a prediction there differs from that of the best solve."
         ]
         for why in dict.fromkeys(self.refused.values()):
             ways = (f"{key[0]} on the {key[1]}" for key, own in self.refused.items() if own == why)

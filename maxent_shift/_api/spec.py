@@ -120,7 +120,7 @@ class Spec(Declaration):
         if X_target is None or outcome is None:
             raise DataError(
                 "Without labelled rows, a spec needs rows to predict for and their possible "
-                "labels: compile(X_target=..., classes=[...])."
+                "labels: compile(X_target=..., classes=[...]). A number needs a Gaussian outcome."
             )
         return read_target_alone(X_target, weight, Labels(outcome, None))
 

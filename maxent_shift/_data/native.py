@@ -24,6 +24,8 @@ def as_frame(rows: Any, what: str = "A frame") -> Any:
 
 def as_array(values: Any) -> np.ndarray:
     """Any library's series or frame as an array."""
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.array(None), values.data)
     arrow = nw.dependencies.get_pyarrow()
     if arrow and isinstance(values, arrow.Array | arrow.ChunkedArray):
         # Arrow's own conversion can turn a null among categories into one of them.

@@ -196,12 +196,14 @@ def read_vector(values: Any, n_rows: int, what: str, rows: str = "X") -> np.ndar
     return array
 
 
-def real_numbers(y: np.ndarray, remedy: str) -> Floats:
+def real_numbers(y: np.ndarray, remedy: str, *, times: bool = False) -> Floats:
     """A numeric outcome. `remedy` is for one that is not."""
     if y.dtype.kind == "c":
         raise DataError("Complex data not supported in y. Pass real numbers.")
+    if y.dtype.kind in "mM" and not times:
+        raise DataError("y holds dates or durations. Turn them into numbers, such as days, first.")
     try:
-        values = y.astype(np.float64)
+        values = np.where(y != y, np.nan, y.astype(np.float64))  # NaT would become a number
     except (TypeError, ValueError) as error:
         raise DataError(f"y must hold numbers: {error}. {remedy}") from error
     if not np.isfinite(values).all():

@@ -134,4 +134,6 @@ def _outcomes(y: Any, samples: Samples) -> Floats:
     """A regressor's y, on the rows that have weight."""
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass it.")
-    return real_numbers(on_kept_rows(samples, as_array(y)), "For labels, use a classifier.")
+    return real_numbers(
+        on_kept_rows(samples, as_array(y)), "For labels, use a classifier.", times=True
+    )

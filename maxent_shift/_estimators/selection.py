@@ -49,6 +49,7 @@ class Selection(Printable):
         ]
         title = f"Strength selection: factor {self.factor:.3g}"
         note = "The choice is a mean of these, weighted by their losses and by nearness to 1."
+        note += " Losses are relative to Gaussian's own." * bool((self.log_losses < 0).any())
         return [Section(title, ("factor", "held-out log loss (bits)"), rows, [note])]
 
 

@@ -147,7 +147,8 @@ def _grow(cuts: _Cuts, slopes: Floats, depth: int, rng: np.random.Generator) -> 
         return found.reshape(n_channels, n_folds, -1, len(passes))
 
     def worth(sums: np.ndarray) -> np.ndarray:
-        return (sums[: n_channels // 2] ** 2 / (sums[n_channels // 2 :] + _RIDGE)).sum(axis=0)
+        downhill, curvature = np.split(sums, 2)  # rounding can leave a curvature below 0
+        return (downhill**2 / (np.abs(curvature) + _RIDGE)).sum(axis=0)
 
     sums, node, levels = summed(slopes), np.zeros(slopes.shape[1:], np.uint8), []
     folds, everyone = np.arange(n_folds)[:, None], np.arange(answers.shape[1])

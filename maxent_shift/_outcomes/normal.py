@@ -69,11 +69,11 @@ class Normal(Outcome):
     def predict(self, margins: Floats) -> tuple[Floats, Floats]:
         """Each row's mean and deviation, in y's units."""
         mean, variance = _normals(margins)
-        if count := np.isnan(variance).sum():
+        if len(rows := np.flatnonzero(np.isnan(variance))):
             raise SpecError(
-                f"The model gives {count:,} of these rows no finite variance: the multipliers of "
-                "Response(2) widen them without bound. Give a Match on it within=Sign(-1), so that "
-                "it can only narrow, and Gaussian a larger scale."
+                f"The model gives {len(rows):,} of these rows no finite variance (row {rows[0]} is "
+                "the first): a multiplier of Response(2) widens them without bound. Give a Match "
+                "on it within=Sign(-1) and Gaussian a larger scale, or state a smaller mean square."
             )
         return self.decode(mean), self.scale * np.sqrt(variance)
 

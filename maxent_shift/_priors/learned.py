@@ -42,7 +42,8 @@ def learned_prior(prior: Any, features: Iterable[Any], samples: Samples) -> Fitt
     outcome = samples.labels.outcome
     means = np.mean([outcome.means(fit.on_target) for fit in fits], axis=0)
     means = np.average(means, axis=1, weights=samples.parts[-1][1])
+    title = f"the learned models' {{}} in the {'target' if samples.target else 'source'}"
     if not samples.labels.are_classes:
         means[2] = means[1] ** 2 + 1  # the base's variance
-    title = f"the learned models' {{}} in the {'target' if samples.target else 'source'}"
+        title = title.format("mean") + ", with Gaussian's scale"
     return constant_prior(title, means, outcome)

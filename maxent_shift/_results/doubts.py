@@ -77,7 +77,12 @@ def strain_of(solved: Sequence[SolvedStage]) -> str | None:
     return (
         f"The statements about the target nearly conflict with the other constraints: meeting "
         f'them all {effect}. Use Spec(..., statements="override"), which makes the least change, '
-        "or widen a set or raise a Ridge's strength; problem.influence() shows which."
+        "or widen a set or raise a Ridge's strength"
+        + (
+            ". The intervals may have shrunk to pay for it."
+            if isinstance(last.stage.outcome, Normal)
+            else "; problem.influence() shows which."
+        )
     )
 
 

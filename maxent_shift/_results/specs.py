@@ -107,7 +107,11 @@ def compare(
 
 def classes_of(model: Any) -> list[Any]:
     if outcome := outcome_of(model):
-        classes_for("This", outcome, "Use predict, predict_interval or plot.intervals.")
+        classes_for(
+            "A plot or comparison of probabilities",
+            outcome,
+            "Use predict, predict_interval or plot.intervals.",
+        )
     classes = getattr(model, "classes", getattr(model, "classes_", None))
     if classes is None or not hasattr(model, "predict_proba"):
         raise SpecError(

@@ -57,6 +57,6 @@ def intervals(
         add_summary(ax, f"The {title}s hold {held.mean():.0%} of {len(held):,} values")
     name = column if isinstance(column, str) else f"column {column}"
     ax.set_xlabel("predicted mean" if column is None else name, **PLAIN)
-    ax.set_ylabel("y")
+    ax.set_ylabel(str(getattr(y, "name", None) or "y"), **PLAIN)
     add_legend(ax, artists, below=True)
     return ax

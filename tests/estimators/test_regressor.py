@@ -6,6 +6,7 @@ import pytest
 from helpers import patients
 from numpy.testing import assert_allclose, assert_array_equal
 from promised import probability_tolerance
+from scipy.stats import norm
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -100,3 +101,16 @@ def test_a_learned_model_gets_the_users_own_numbers():
 
     spec = ms.Spec([ms.Match(ms.Learned(Counting()), within=ms.Ridge(1))], weighting=ms.NoShift())
     assert ms.RobustRegressor(spec).fit(X, y.round() % 7).solution_.certificate.certified
+
+
+def test_the_scorer_weights_its_log_density(model):
+    scorer = ms.shift_scorer(X, X_target=T)
+    logs = norm.logpdf(y, *model.predict(X, return_std=True))
+    expected = np.average(logs, weights=1 / scorer.weighting.source_over_target(X))
+    assert scorer(model, X, y) == scorer(model.solution_, X, y) == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_large_counts_do_not_upset_the_trees():
+    model = ms.RobustRegressor().fit(X[:90], y[:90], np.full(90, 1e6), X_target=T, design_weight=1)
+    assert model.score(T, y_target) > 0

@@ -191,6 +191,12 @@ def test_a_row_without_a_variance_is_refused():
         solution.predict([[0, 0], [-30, -30]])
 
 
+@pytest.mark.parametrize("part", [ms.Response(2), ms.Overlap(), ms.Ball(0.1)], ids=repr)
+def test_a_part_is_checked_for_a_number(part):
+    rows = np.column_stack([X, X.prod(axis=1)])
+    assert "Outcome: a number" in str(ms.check_declaration(part, rows, y).dual)
+
+
 def test_an_exact_fit_is_refused():
     with pytest.raises(ms.NotCertifiedError, match="fit y exactly"):
         compiled(ms.Match(raw() + ms.Response(2), over=ms.Target()), labels=X[:, 0]).solve()
@@ -227,7 +233,13 @@ def test_what_is_for_numbers_says_so():
 
 @pytest.mark.parametrize(
     ("labels", "words"),
-    [(["a"] * 80, "must hold numbers"), ([1.0] * 80, "no scale"), ([np.nan, *y[1:]], "missing")],
+    [
+        (["a"] * 80, "must hold numbers"),
+        ([1.0] * 80, "no scale"),
+        ([np.nan, *y[1:]], "missing"),
+        (np.ma.masked_greater(y, 60), "missing"),
+        (y.astype("m8[D]"), "durations"),
+    ],
 )
 def test_bad_numbers_are_named(labels, words):
     with pytest.raises(ms.DataError, match=words):
