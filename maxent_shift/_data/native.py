@@ -16,6 +16,8 @@ from .column import Categories, Column, as_floats, as_type, is_date, is_missing
 
 def as_frame(rows: Any, what: str = "A frame") -> Any:
     """The narwhals view of a data frame, or None for anything else."""
+    if isinstance(rows, np.ndarray):  # narwhals is slow to say so
+        return None
     try:
         return nw.from_native(rows, eager_only=True) if is_into_dataframe(rows) else None
     except nw.exceptions.DuplicateError as error:

@@ -67,21 +67,27 @@ class Classes(Outcome):
         return _below_top(margins) > _LOG_ZERO / 2
 
     def loss_and_slope(self, margins: Floats, labels: Ints) -> tuple[Floats, Floats]:
-        if len(margins) == 1 and max(margins.max(), -margins.min()) < -_LOWEST:
+        is_tame = max(margins.max(), -margins.min()) < -_LOWEST
+        if is_tame and len(margins) == 1:
             sign = _SIGNS.take(labels)
             odds = np.exp(np.multiply(margins, sign, out=margins), out=margins)  # against the label
             total = odds[0] + 1
             odds *= np.divide(sign, total, out=sign)
             return np.log(total, out=total), odds
-        logits, own = _below_top(margins), labels * len(labels) + np.arange(len(labels))
-        own_logit = logits.take(own)
-        powers = _powers(logits)
-        total = powers.take(own)
-        powers.put(own, 0)
+        own = labels * len(labels) + np.arange(len(labels))
+        if is_tame:  # nothing can overflow, so the first class needs no exponential
+            powers, below = np.empty((len(margins) + 1, len(labels))), 0.0
+            powers[0] = 1
+            np.exp(margins, out=powers[1:])
+        else:
+            logits = _below_top(margins)
+            below, powers = np.minimum(logits.take(own) - _LOWEST, 0), _powers(logits)
+        cells, ours = powers.ravel(), powers.take(own)
+        cells[own] = 0
         others = powers.sum(axis=0)
-        powers.put(own, -others)  # p - 1 would lose its digits where p is near 1
-        total += others
-        return np.log(total) - own_logit, np.divide(powers[1:], total, out=powers[1:])
+        cells[own] = -others  # p - 1 would lose its digits where p is near 1
+        total = ours + others
+        return np.log(total / ours) - below, np.multiply(powers[1:], 1 / total, out=powers[1:])
 
     def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
         for a, variance in enumerate(self.variances(means)[1:]):
