@@ -9,6 +9,7 @@ tolerances that brings every probability within 1e-6 of the optimum. Times are t
 from __future__ import annotations
 
 import argparse
+import contextlib
 import time
 import timeit
 import tracemalloc
@@ -16,6 +17,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import cvxpy as cp
@@ -258,8 +260,41 @@ def whole_path(shrink: int) -> None:
     )
 
 
+def analyses(shrink: int) -> None:
+    table("Analysis", "A solve", "Seconds", "Solves")
+    match = ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(0.01))
+
+    def compiled(work: Work, *statements: ms.Expect) -> ms.Problem:
+        return ms.Spec([match, *statements]).compile(*work.data, X_target=work.data[0] + 0.2)
+
+    def measure(title: str, solve: Callable[[], Any], analysis: Callable[[], Any]) -> None:
+        usual, seconds = best_times([solve, analysis], 4.0)
+        row(title, usual, seconds, f"{seconds / usual:.0f}")
+
+    def bounds(work: Work) -> None:
+        title = f"`bounds`, {work}"
+        measure(title, lambda: compiled(work).solve(), lambda: compiled(work).bounds(ms.Label(1)))
+
+    def conflict(work: Work, count: int) -> None:
+        """Every band's rate is 40%, and so the whole target's cannot be 40.5%."""
+        edges = [None, *np.linspace(-1.5, 1.5, count - 2), None]
+        bands = [ms.Expect(ms.Label(1), value=0.4, where={0: band}) for band in pairwise(edges)]
+
+        def refused() -> None:
+            with contextlib.suppress(ms.InfeasibleError):
+                compiled(work, *bands, ms.Expect(ms.Label(1), value=0.405)).solve()
+
+        title = f"A conflict among {count} statements, {work}"
+        measure(title, lambda: compiled(work, *bands).solve(), refused)
+
+    for n_rows, n_classes in [(1000, 2), (1000, 10), (10_000, 10), (1000, 50)]:
+        bounds(Work(n_rows // shrink, 10, n_classes))
+    for count in (14, 50):
+        conflict(Work(5000 // shrink, 10), count)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, sets, scaling, conic, whole_path)}
+    parts = {part.__name__: part for part in (peers, sets, scaling, conic, whole_path, analyses)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--shrink", type=int, default=1, help="divide the row counts by this")

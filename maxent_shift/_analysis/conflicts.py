@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
@@ -13,6 +14,9 @@ from .._base.errors import InfeasibleError, NotCertifiedError, listed
 from .._outcomes.classes import Classes
 from .._program.program import Program
 from .._program.rows import Block
+from .._sets.box import NumericBox
+from .._solve.certificate import violation_at
+from .._solve.newton import solve_roughly
 from .linear import LabelSets
 from .normals import NormalSets
 
@@ -28,11 +32,20 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     sets = LabelSets(hard, reference, is_late) if isinstance(outcome, Classes) else NormalSets(hard)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
 
-    @cache
-    def conflicts(names: tuple[str, ...]) -> bool:
+    holding: list[set[str]] = []
+
+    def must_move(names: tuple[str, ...]) -> bool:
         # The reference meets every Match, so only the experts' statements need to move.
         steps = {name: terms[name].unit for name in names if not terms[name].is_match}
         return bool(steps) and sets.smallest_move(names, steps, _TOLERANCE) > _TOLERANCE
+
+    @cache
+    def conflicts(names: tuple[str, ...]) -> bool:
+        if any(map(set(names).issubset, holding)):
+            return False
+        if not (found := not _is_met(hard, names) and must_move(names)):
+            holding.append(set(names))
+        return found
 
     # The statements alone are far cheaper to test, and usually hold the conflict.
     stated = tuple(name for name, term in terms.items() if not term.is_match)
@@ -53,13 +66,27 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     moves = {}
     for name in sorted(conflict, key=lambda name: terms[name].is_match):
         # Solved afresh, since that leaves clusters on which the others can all hold.
-        conflicts.__wrapped__(tuple(other for other in conflict if other != name))
+        must_move(tuple(other for other in conflict if other != name))
         step = float(terms[name].unit.max())
         with contextlib.suppress(NotCertifiedError):  # the conflict stands without this figure
             moves[name] = step * sets.smallest_move(
                 conflict, {name: np.full_like(terms[name].unit, step)}
             )
     raise InfeasibleError(_message(conflict, moves), conflict, moves)
+
+
+def _is_met(program: Program, names: Sequence[str]) -> bool:
+    """Whether a few Newton steps find predictions that meet these terms. That spares a search."""
+    if not program.is_native:
+        return False
+    free = (NumericBox(-np.inf * term.unit, np.inf * term.unit) for term in program.terms)
+    pairs = zip(program.terms, free, strict=True)
+    some = program.with_sets(
+        term.set if term.name in names else anything for term, anything in pairs
+    )
+    some = replace(some, anchor=np.zeros(program.design.size))
+    at = some.evaluate(solve_roughly(some, None, 1e-14)[1])
+    return violation_at(some, at) <= _TOLERANCE and not revives(some, at.theta)
 
 
 def revives(program: Program, theta: Floats) -> bool:

@@ -20,6 +20,7 @@ from .._program.forms import moment_expression
 from .._program.program import Program
 from .._program.rows import Block
 from .._solve.limits import Limits
+from .cooling import cooled_maximum
 
 _FIRST_CLUSTERS = 64
 _MOST_CELLS = 4000  # clusters times classes
@@ -77,6 +78,10 @@ class LabelSets:
         """The most that `sum(gain * p)` can be under all the constraints. Classes run down."""
         self._limits = limits or Limits()
         size = float(np.abs(gain).max(axis=0).sum()) or 1.0
+        if self.program.is_native and self.possible.all():
+            found = cooled_maximum(self.program, gain / size, self._limits.is_late)
+            if found is not None:
+                return size * found
         return size * self._refine(gain / size, [term.name for term in self.program.terms], {})
 
     def smallest_move(

@@ -75,8 +75,9 @@ class Classes(Outcome):
             odds *= np.divide(sign, total, out=sign)
             return np.log(total, out=total), odds
         own = labels * len(labels) + np.arange(len(labels))
+        below: Any = 0.0  # how far the label's logit lies under the floor
         if is_tame:  # nothing can overflow, so the first class needs no exponential
-            powers, below = np.empty((len(margins) + 1, len(labels))), 0.0
+            powers = np.empty((len(margins) + 1, len(labels)))
             powers[0] = 1
             np.exp(margins, out=powers[1:])
         else:

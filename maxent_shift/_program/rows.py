@@ -55,6 +55,10 @@ class Rows(ABC):
     def take(self, rows: Ints, shares: Floats | float = 1.0) -> Rows:
         """A share of some rows, with their masses scaled up to stand for all."""
 
+    @abstractmethod
+    def under(self, offset: Floats, labels: Any) -> Rows:
+        """The same rows with another prior's margins, and other labels."""
+
     def gather(self, work: Callable[[Block], Any]) -> list[Any]:
         """Every block's result, for the few jobs that need all the rows in one place."""
         return self.reduce(lambda block: [work(block)], operator.add)
@@ -75,6 +79,9 @@ class MemoryRows(Rows):
 
     def keeping(self, work: Callable[[Block], Any]) -> Rows:
         return MemoryRows(self._whole, self._cells_per_row, self.gather(work))
+
+    def under(self, offset: Floats, labels: Any) -> Rows:
+        return MemoryRows(replace(self._whole, offset=offset, labels=labels), self._cells_per_row)
 
     def take(self, rows: Ints, shares: Floats | float = 1.0) -> Rows:
         some = self._whole.take(rows)
