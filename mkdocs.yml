@@ -25,31 +25,35 @@ plugins:
             members_order: source
 nav:
   - index.md
-  - Use:
-      - tutorial.md
+  - tutorial.md
+  - How to:
+      - classifier.md
+      - regression.md
       - survey.md
       - hospital.md
       - cookbook.md
       - penalties.md
-      - classifier.md
-      - regression.md
-      - diagnostics.md
+      - reweighted.md
+      - scikit-learn.md
       - comparing.md
       - compiler.md
-      - weighting.md
-      - estimates.md
-      - solvers.md
-      - iwsvm.md
       - plots-and-data.md
       - extending.md
-  - Reference:
+  - Explanation:
+      - diagnostics.md
+      - estimates.md
+      - weighting.md
+      - solvers.md
+      - iwsvm.md
       - mathematics.md
+      - architecture.md
+  - Reference:
+      - glossary.md
       - inputs.md
       - saving.md
       - api.md
   - Evidence:
       - benchmarks.md
+      - benchmarks-weighting.md
       - reproduction-rba.md
       - reproduction-iwsvm.md
-  - Contributing:
-      - architecture.md
