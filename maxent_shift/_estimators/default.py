@@ -79,7 +79,7 @@ def _temper(fits: list[CrossFit], samples: Samples) -> float:
         )
         return float(np.average(divergence, weights=weights))
 
-    added = disagreement([fit.on_target for fit in fits], samples.target_weights)
+    added = disagreement([fit.on_target for fit in fits], fits[0].training.target[1])
     added -= disagreement([fit.on_source for fit in fits], samples.weights)
     log_overlap = np.minimum(estimate_ratio(Discriminator(), samples).raw(samples.target), 0)
 

@@ -59,10 +59,15 @@ class CrossFit:
 
     @cached_property
     def on_target(self) -> Floats:
-        target = self.training.samples.target
-        return (
-            self.on_source if target is None else self.model.margins(target, self.training.outcome)
-        )
+        """Margins on `training.target`."""
+        return self.model.margins(self.training.target[0], self.training.outcome)
+
+    def mean_prediction(self) -> Floats:
+        """Over the target rows, or without any over the source's, out of fold."""
+        training, margins, weights = self.training, self.on_source, self.training.samples.weights
+        if training.samples.target is not None:
+            margins, weights = self.on_target, training.target[1]
+        return training.outcome.means(margins) @ weights / weights.sum()
 
 
 @own_threads()

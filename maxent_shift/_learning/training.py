@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Floats, Ints
+from .._data.distinct import distinct_rows
 from .._data.folds import make_folds
 from .._data.samples import Samples
 from .._data.table import Table
 from .._outcomes.base import Outcome
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
+_MOST_AVERAGED = 50_000
 
 
 class LearnedModel:
@@ -58,6 +61,19 @@ class Training:
         columns, weights = tuple(folds.columns), weights[used]
         y, held_out = samples.labels.values[rows], shares[:, used]
         return cls(samples, outcome, table, columns, labels, y, weights, held_out, places, seed)
+
+    @cached_property
+    def target(self) -> tuple[Table, Floats]:
+        """The rows that predictions are averaged over, with their weights: a spread, if many."""
+        table, weights = self.samples.parts[-1]
+        if table.n_rows <= _MOST_AVERAGED:
+            return table, weights
+        first, ranks = distinct_rows(table, self.columns)
+        if len(first) <= _MOST_AVERAGED:
+            return table.take(first), np.bincount(ranks, weights).astype(np.float64)
+        steps = (np.arange(_MOST_AVERAGED) + 0.4137) / _MOST_AVERAGED * weights.sum()
+        chosen = first[np.bincount(ranks, weights).cumsum().searchsorted(steps)]
+        return table.take(chosen), np.ones(_MOST_AVERAGED)
 
     def on_source(self, model: LearnedModel, out_of_fold: Floats) -> Floats:
         """Margins for every source row, from the models that did not see it."""

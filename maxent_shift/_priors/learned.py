@@ -40,8 +40,7 @@ def learned_prior(prior: Any, features: Iterable[Any], samples: Samples) -> Fitt
             'none. Add Match(Learned(...)), or use prior="source" or prior=Learned(...).'
         )
     outcome = samples.labels.outcome
-    means = np.mean([outcome.means(fit.on_target) for fit in fits], axis=0)
-    means = np.average(means, axis=1, weights=samples.parts[-1][1])
+    means = np.mean([fit.mean_prediction() for fit in fits], axis=0)
     title = f"the learned models' {{}} in the {'target' if samples.target else 'source'}"
     if not samples.labels.are_classes:
         means[2] = means[1] ** 2 + 1  # the base's variance

@@ -127,3 +127,18 @@ def test_a_model_that_was_edited_is_fitted_again():
     problem = data.compile(ms.Match(ms.Learned(model), within=ms.Ball(0.05)))
     model.set_params(C=1e-9)  # it now predicts the class shares, whatever the row
     assert abs(problem.bounds(ms.Learned(model)).estimate) < 0.05
+
+
+def test_a_large_target_is_averaged_over_a_spread_that_no_order_changes():
+    data = Shifted()
+    target = np.random.default_rng(1).normal(0.5, size=(60_000, 2))
+    match = ms.Match(ms.Learned(ms.Linear()), within=ms.Ball(100))
+    spec = ms.Spec([match], weighting=ms.NoShift(), prior="learned")
+    shares = [
+        spec.compile(data.X, data.y, X_target=rows).solve().predict_proba(target[:1])[0]
+        for rows in (target, target[::-1])
+    ]
+    spec.prior = match.features
+    own = spec.compile(data.X, data.y, X_target=target).solve().predict_proba(target)
+    assert_allclose(*shares, atol=1e-9)
+    assert_allclose(shares[0], own.mean(axis=0), atol=2e-3)
