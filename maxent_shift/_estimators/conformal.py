@@ -90,10 +90,8 @@ class Calibration:
         own = np.arange(len(rows)), np.searchsorted(self._classes, self._y)[rows]
         if self._revised is not None:
             # A revision says that the target's labels follow another rule, so it reweights them.
-            change = self._revised.predict_log_proba(self._X) - self._first.predict_log_proba(
-                self._X
-            )
-            before, logs = logs, log_softmax(logs + change[rows], axis=1)
+            new, old = (each.predict_log_proba(self._X) for each in (self._revised, self._first))
+            before, logs = logs, log_softmax(logs + (new - old)[rows], axis=1)
             importance = importance * np.exp(logs[own] - before[own])
         return np.array([-logs[own], counts, design, importance])[:, np.argsort(-logs[own])]
 

@@ -74,9 +74,8 @@ def _temper(fits: list[CrossFit], samples: Samples) -> float:
 
     def disagreement(margins: list[Floats], weights: Floats) -> float:
         means = [outcome.means(each) for each in margins]
-        divergence = outcome.entropy(np.mean(means, 0)) - np.mean(
-            list(map(outcome.entropy, means)), 0
-        )
+        each_own = np.mean([outcome.entropy(each) for each in means], axis=0)
+        divergence = outcome.entropy(np.mean(means, axis=0)) - each_own
         return float(np.average(divergence, weights=weights))
 
     added = disagreement([fit.on_target for fit in fits], fits[0].training.target[1])

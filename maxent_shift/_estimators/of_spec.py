@@ -51,12 +51,8 @@ class SpecEstimator(ShiftEstimator):
             cv = _DEFAULT_FOLDS if self.cv is None else self.cv
             folds = make_folds(cv, samples, table, seed)
             if isinstance(cv, numbers.Number) and folds.groups.any():
-                own = (
-                    int(self.random_state)
-                    if isinstance(self.random_state, numbers.Integral)
-                    else seed
-                )
-                spec = learned_spec(samples, folds.sample_size, own, verbose)
+                own = self.random_state if isinstance(self.random_state, numbers.Integral) else seed
+                spec = learned_spec(samples, folds.sample_size, int(own), verbose)
             else:
                 spec = linear_spec(samples, folds.sample_size)
         else:
