@@ -32,6 +32,9 @@ class ListedRows(Rows):
     def take(self, rows, shares=1.0):
         raise AssertionError("so few rows need no subsample")
 
+    def under(self, offset, labels):
+        raise AssertionError("only bounds change the prior")
+
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("n_classes", [2, 3])
