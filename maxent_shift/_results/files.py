@@ -150,7 +150,8 @@ def _digest(item: Any) -> float:
     item = list(item.values()) if isinstance(item, dict) else item
     if isinstance(item, tuple | list):
         item = np.array([_digest(part) for part in item])
-    if not isinstance(item, int | float | np.ndarray) or np.asarray(item).dtype.kind not in "fi":
+    is_numeric = isinstance(item, int | float | np.number | np.ndarray)
+    if not is_numeric or np.asarray(item).dtype.kind not in "fi":
         return math.nan
     values = np.ravel(item)
     return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))

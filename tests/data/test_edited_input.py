@@ -134,6 +134,8 @@ def test_every_later_call_of_a_problem_notices():
 def test_filling_a_gap_with_zero_is_noticed(wrap):
     rows = with_gap(LARGE.copy())
     samples = read(wrap(rows))
+    if not np.shares_memory(rows, np.asarray(samples.given.native)):
+        pytest.skip("without copy on write, pandas has copied the rows")
     rows[0, 1] = 0
     with pytest.raises(ms.DataError, match="X was changed"):
         samples.check_unchanged()
