@@ -82,7 +82,10 @@ class _Descent:
         self.decrement, self.is_approximate = math.inf, False
         self.visited: list[Evaluation] = []
         self.damping = 0.0  # Levenberg-Marquardt, and only after a step has run off
-        self.separated = 0.0 if program.ridge.any() else limits.tol * program.totals.least_mass
+        # Any slack keeps theta finite, and rows outside the program can tell where it settles.
+        self.has_slack = program.ridge.any() or any(
+            term.is_match and term.set.surrounds_zero for term in program.terms
+        )
 
     @property
     def iterations(self) -> int:
@@ -147,7 +150,7 @@ class _Descent:
 
     def run(self, accuracy: float, if_slow: float = 0.0, patience: float = math.inf) -> str | None:
         """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
-        program, stalls, least = self.program, 0, self.decrement
+        program, stalls, least, entropy = self.program, 0, self.decrement, math.inf
         while True:
             previous = self.decrement
             self.point, self.curvature = unhindered_point(
@@ -160,7 +163,9 @@ class _Descent:
                 return self.limits.reached(0) or "its Newton step could not be computed"
             squared = self.curvature.square(step)
             self.decrement = math.sqrt(squared / min(program.totals.mass, 1.0))
-            enough = max(accuracy, if_slow * (self.decrement > 0.2 * previous))
+            # Where little entropy is left, a small decrement can still be a long step.
+            slow = if_slow * (math.sqrt(min(abs(entropy), 1)) if self.has_slack else 1)
+            enough = max(accuracy, slow * (self.decrement > 0.2 * previous))
             if self.decrement <= enough and self.damping <= 1e-12:
                 return None
             if stopped := self.limits.reached(self.iterations):
@@ -186,7 +191,8 @@ class _Descent:
             self.advance(self.objective)
             if program.may_be_infeasible and self.objective < program.floor:
                 return "the dual has no minimum"
-            if 0 <= self.objective + program.totals.prior_loss < self.separated:
+            entropy = self.objective + program.totals.prior_loss
+            if not self.has_slack and 0 <= entropy < self.limits.tol * program.totals.least_mass:
                 return None  # no entropy is left: the labels are separable, and theta only grows
             stalls = 0 if gain or self.decrement < 0.9 * least else stalls + 1
             least = self.decrement if gain else min(least, self.decrement)

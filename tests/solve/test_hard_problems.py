@@ -22,3 +22,7 @@ def test_hard_problems_get_the_oracles_answer():
         undecided += verdict == "undecided"
     assert not failures, "\n".join(failures)
     assert undecided <= len(SEEDS) / 10
+
+
+def test_a_statement_stands_on_a_first_stage_that_has_settled():
+    assert judge(generate(1180))[0] == "right"

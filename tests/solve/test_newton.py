@@ -12,6 +12,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from promised import TIGHT, probability_tolerance, theta_tolerance
+from scipy.special import expit
 from sklearn.datasets import load_digits
 
 import maxent_shift as ms
@@ -237,3 +238,13 @@ def test_a_ball_with_more_moments_than_rows_and_many_classes():
     # At the optimum the residual is on the ball, opposite to theta.
     direction = -solution.theta / np.linalg.norm(solution.theta)
     assert_allclose(solution.constraints["match0"].residual, 0.05 * direction, atol=1e-8)
+
+
+@pytest.mark.parametrize("radius", [1e-7, 1e-9])
+def test_a_tiny_ball_on_separable_rows_is_solved_to_its_finite_optimum(radius):
+    """All rows are near certain long before theta settles, but a row between them tells."""
+    match = ms.Match(ms.Linear(scale=False), within=ms.Ball(radius))
+    solution = ms.Spec([match], weighting=ms.NoShift()).compile([[-1.0], [1.0]], [0, 1]).solve()
+    # Each row's wrong label gets the radius as its probability.
+    slope = np.log((1 - radius) / radius)
+    assert solution.predict_proba([[0.05]])[0, 1] == pytest.approx(expit(0.05 * slope), abs=1e-4)
