@@ -60,6 +60,17 @@ def test_both_cvxpy_forms_have_the_certificates_value(options, n_classes):
     assert problem.dual.solve("CLARABEL") == pytest.approx(certificate.dual_value, rel=1e-6)
 
 
+@pytest.mark.parametrize("sizes", [[2] * 15, [1500, 30, 20, 25]], ids=["many", "one tall"])
+def test_agrees_with_svc_on_classes_of_any_size(sizes):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    X = rng.normal(size=(len(y), 3)) + 2 * rng.normal(size=(len(sizes), 3))[y]
+    ours = ms.WeightedSVM(ms.NoShift()).fit(X, y)
+    # Two copies of a row at half the cost are the same problem, and spare SVC's warning.
+    theirs = SVC(kernel="linear", C=0.5, tol=1e-9).fit(np.tile(X, (2, 1)), np.tile(y, 2))
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
+
+
 def test_two_rows_by_hand():
     svm = ms.WeightedSVM(ms.NoShift(), C=10).fit([[1.0], [5.0]], ["no", "yes"])
     assert_allclose([svm.coef_[0, 0], svm.intercept_[0]], [0.5, -1.5])

@@ -19,7 +19,7 @@ from ..._weighting.base import BaseWeighting
 from ..._weighting.pooled import dense_rows
 from ..base import ShiftEstimator, flat_labels, usable_encoder
 from .forms import HingeProblem
-from .hinge import Hinge, HingeCertificate
+from .hinge import HingeCertificate, Tournament
 from .kernel import SVMKernel
 from .solve import solve
 
@@ -28,7 +28,7 @@ class _Compiled(NamedTuple):
     weighting: BaseWeighting
     form: EstimatorInput
     origin: Floats | None  # subtracted from the rows, so that large offsets cost no digits
-    hinges: list[Hinge]  # one for each pair of classes, the later class positive
+    tournament: Tournament
 
 
 class WeightedSVM(ClassifierMixin, ShiftEstimator):
@@ -96,7 +96,8 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         y = flat_labels(y)
         survey = {"design_weight": design_weight, "target_weight": target_weight}
         samples = read_samples(X, y, sample_weight, X_target, read_labels, **survey)
-        return HingeProblem(self._compile(samples, y).hinges)
+        tournament = self._compile(samples, y).tournament
+        return HingeProblem(list(map(tournament.hinge, tournament.members)))
 
     def _compile(self, samples: Samples, y: Any) -> _Compiled:
         cost = check_number(self, "C", self.C, least=0, exclusive=True)
@@ -114,23 +115,19 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         rows = rows if origin is None else rows - origin
         weighting, weights = self._fit_weighting(self.weighting, samples, y)
         costs = cost * np.bincount(merged, weights).astype(np.float64)
-        hinges = []
-        for earlier, later in _pairs(len(samples.labels.classes)):
-            pair = np.flatnonzero((codes == earlier) | (codes == later))
-            signs = np.where(codes[pair] == later, 1.0, -1.0)
-            hinges.append(Hinge(rows[pair], signs, costs[pair], kernel))
-        return _Compiled(weighting, form, origin, hinges)
+        return _Compiled(weighting, form, origin, Tournament(rows, codes, costs, kernel))
 
     def _fit(self, samples: Samples, y: Any) -> None:
         tol = check_number(self, "tol", self.tol, least=0, exclusive=True)
-        weighting, self._form, self._origin, hinges = self._compile(samples, y)
-        self._kernel = hinges[0].kernel
+        weighting, self._form, self._origin, tournament = self._compile(samples, y)
+        self._kernel = tournament.kernel
         if self._kernel.is_indefinite:
             warn(
                 "WeightedSVM: this kernel need not be positive semidefinite, so the certificate "
                 "shows a stationary point and not an optimum. kernel='rbf' has no such fault."
             )
-        answers = [solve(hinge, tol) for hinge in hinges]
+        solved = [(answer, hinge.support(answer)) for hinge, answer in solve(tournament, tol)]
+        answers, supports = zip(*solved, strict=True)
         if (error := max(answer.error for answer in answers)) > tol:
             raise NotCertifiedError(
                 f"WeightedSVM reached a duality gap of {error:.2g} of its objective, above "
@@ -140,10 +137,10 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         primal, dual = sum(a.primal_value for a in answers), sum(a.dual_value for a in answers)
         violation = max(answer.violation for answer in answers)
         self.certificate_ = HingeCertificate(primal, dual, primal - dual, violation, error <= tol)
-        self.weighting_, self._supports = weighting, list(map(Hinge.support, hinges, answers))
+        self.weighting_, self._supports = weighting, list(supports)
         self._intercepts = np.array([answer.intercept for answer in answers])
         # SVC makes the later class positive where there are two, and otherwise the earlier.
-        self._sign = 1 if len(hinges) == 1 else -1
+        self._sign = 1 if len(answers) == 1 else -1
 
     @property
     def coef_(self) -> Floats:

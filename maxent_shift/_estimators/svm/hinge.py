@@ -1,4 +1,4 @@
-"""The weighted hinge problem for two classes, and the certificate of an answer to it.
+"""The weighted hinge problem for each pair of classes, and the certificate of an answer to it.
 
 primal    minimise  |w|^2 / 2 + sum_i cost_i * max(0, 1 - sign_i * (w.phi_i + b))
 dual      maximise  sum_i a_i - |sum_i a_i sign_i phi_i|^2 / 2
@@ -6,10 +6,12 @@ dual      maximise  sum_i a_i - |sum_i a_i sign_i phi_i|^2 / 2
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
-from ..._base.arrays import Floats, Matrix
+from ..._base.arrays import Floats, Ints, Matrix
 from .kernel import SVMKernel
 
 
@@ -98,3 +100,24 @@ class Hinge:
         flat = 1e-12 * min(self.costs[self.signs > 0].sum(), self.costs[self.signs < 0].sum())
         ends = np.minimum(np.searchsorted(slopes, [-flat, flat]), len(order) - 1)
         return float(kinks[order[ends]].mean())
+
+
+@dataclass(frozen=True, eq=False)
+class Tournament:
+    """The rows of all classes. Each pair has a `Hinge`, in which the later class is positive."""
+
+    rows: Matrix
+    codes: Ints
+    costs: Floats
+    kernel: SVMKernel
+
+    @cached_property
+    def members(self) -> dict[tuple[int, int], Ints]:
+        """The rows of each pair of classes."""
+        pairs = combinations(range(self.codes.max() + 1), 2)
+        return {(a, b): np.flatnonzero((self.codes == a) | (self.codes == b)) for a, b in pairs}
+
+    def hinge(self, pair: tuple[int, int]) -> Hinge:
+        own = self.members[pair]
+        signs = np.where(self.codes[own] == pair[1], 1.0, -1.0)
+        return Hinge(self.rows[own], signs, self.costs[own], self.kernel)

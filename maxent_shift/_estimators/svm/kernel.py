@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from ..._base.arrays import Floats, Matrix
 from ..._base.blocks import row_blocks
@@ -14,6 +14,7 @@ from ..._base.checks import check_count, check_number
 from ..._base.declaration import describe
 from ..._base.errors import DataError, SpecError
 from ..._data.calling import call_user, checked_matrix
+from ..._features.kernel import gaussian_kernel
 
 _NAMES = ("linear", "rbf", "poly", "sigmoid")
 MOST_FACTORED_ROWS = 5_000
@@ -53,15 +54,25 @@ class SVMKernel:
 
     def __call__(self, left: Matrix, right: Matrix) -> Floats:
         if not callable(self.kernel):
-            settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-            if self.kernel == "poly" and not self.degree:  # which pairwise_kernels refuses
-                return np.ones((left.shape[0], right.shape[0]))
-            return pairwise_kernels(left, right, self.kernel, filter_params=True, **settings)
+            return self._named(left, right)
         what = "WeightedSVM's kernel"
         gram = checked_matrix(call_user(self.kernel, what, left, right), left.shape[0], what)
         if gram.shape[1] != right.shape[0]:
             raise DataError(f"{what} returned shape {gram.shape}. Return len(A) x len(B) values.")
         return gram.toarray() if sp.issparse(gram) else gram
+
+    def _named(self, left: Matrix, right: Matrix) -> Floats:
+        """As `pairwise_kernels`, whose input checks cost more than a pair of small classes does."""
+        products = safe_sparse_dot(left, right.T, dense_output=True)
+        if self.kernel == "rbf":
+            products *= -2
+            products += row_norms(left, squared=True)[:, None]
+            products += row_norms(right, squared=True)
+            return gaussian_kernel(np.maximum(products, 0, out=products), self.gamma)
+        if self.is_linear:
+            return products
+        inner = self.gamma * products + self.coef0
+        return inner**self.degree if self.kernel == "poly" else np.tanh(inner)
 
     def times(self, left: Matrix, right: Matrix, coefficients: Floats) -> Floats:
         """The kernel matrix times a vector, without forming it."""

@@ -1,6 +1,7 @@
 """Solve a hinge problem: libsvm first, and Clarabel where that does not certify."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +15,7 @@ from ..._base.errors import MaxentShiftError
 from ..._base.optional import cp
 from ..._base.process import quietly
 from .forms import primal_form
-from .hinge import Hinge, HingeAnswer
+from .hinge import Hinge, HingeAnswer, Tournament
 
 _ROUGH, _FINE = 1e-5, 1e-8  # libsvm's own tolerance; after polishing, the first mostly suffices
 _AT_BOUND = 1e-7
@@ -24,33 +25,53 @@ _MOST_CONIC_KERNEL_ROWS = 1_500
 _TALL = 1_500, 100  # rows above and columns below which an interior point beats libsvm
 
 
-def solve(hinge: Hinge, tol: float) -> HingeAnswer:
-    """The first answer within `tol`, or else the best."""
-    best = hinge.answer(np.zeros(len(hinge.signs)))
-    for answer in _answers(hinge):
-        best = min(best, answer, _polished(hinge, answer), key=lambda found: found.error)
-        if best.error <= tol:
-            break
-    return best
+def solve(tournament: Tournament, tol: float) -> Iterator[tuple[Hinge, HingeAnswer]]:
+    """Each pair's problem, with the first answer within `tol`, or else the best."""
+    shared = _rough(tournament)  # one call of libsvm serves all pairs, unless some are tall
+    for (earlier, later), own in tournament.members.items():
+        hinge = tournament.hinge((earlier, later))
+        if shared is not None:
+            start = shared[np.where(hinge.signs > 0, earlier, later - 1), own]
+        else:
+            start = np.zeros(len(own)) if (found := _rough(_alone(hinge))) is None else found[0]
+        best = hinge.answer(start)
+        for answer in chain([best], _further_answers(hinge)):
+            best = min(best, answer, _polished(hinge, answer), key=lambda each: each.error)
+            if best.error <= tol:
+                break
+        yield hinge, best
 
 
-def _answers(hinge: Hinge) -> Iterator[HingeAnswer]:
-    n_rows, width = hinge.rows.shape
-    if hinge.kernel.is_linear and not sp.issparse(hinge.rows):
-        # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
-        if n_rows < _TALL[0] or width > _TALL[1]:
-            yield _by_libsvm(hinge, _ROUGH, 20 * n_rows)
+def _alone(hinge: Hinge) -> Tournament:
+    return Tournament(hinge.rows, (hinge.signs > 0).astype(np.intp), hinge.costs, hinge.kernel)
+
+
+def _rough(tournament: Tournament) -> Floats | None:
+    """libsvm's first multipliers, or None where Clarabel is the faster."""
+    n_rows = max(map(len, tournament.members.values()))
+    if not tournament.kernel.is_linear or sp.issparse(tournament.rows):
+        return _by_libsvm(tournament, _ROUGH, _patience(n_rows))
+    if n_rows >= _TALL[0] and tournament.rows.shape[1] <= _TALL[1]:
+        return None
+    # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
+    return _by_libsvm(tournament, _ROUGH, 20 * max(n_rows, 1000))
+
+
+def _patience(n_rows: int) -> int:
+    return max(1_000_000, 100 * n_rows)
+
+
+def _further_answers(hinge: Hinge) -> Iterator[HingeAnswer]:
+    kernel, n_rows = hinge.kernel, len(hinge.signs)
+    if not kernel.is_linear or sp.issparse(hinge.rows):
+        yield hinge.answer(_by_libsvm(_alone(hinge), _FINE, _patience(n_rows))[0])
+    if kernel.is_linear or (n_rows <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
         yield from _by_clarabel(hinge)
-        return
-    for tol in (_ROUGH, _FINE):
-        yield _by_libsvm(hinge, tol, max(1_000_000, 100 * n_rows))
-    small = n_rows <= _MOST_CONIC_KERNEL_ROWS and not hinge.kernel.is_indefinite
-    if hinge.kernel.is_linear or small:
-        yield from _by_clarabel(hinge)
 
 
-def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> HingeAnswer:
-    kernel = hinge.kernel
+def _by_libsvm(tournament: Tournament, tol: float, max_iter: int) -> Floats:
+    """Each row's multiplier against each class but its own, or zeros if the attempt fails."""
+    codes, kernel = tournament.codes, tournament.kernel
     machine = SVC(
         kernel=kernel if callable(kernel.kernel) else kernel.kernel,
         gamma=kernel.gamma,
@@ -60,17 +81,17 @@ def _by_libsvm(hinge: Hinge, tol: float, max_iter: int) -> HingeAnswer:
         max_iter=max_iter,
         random_state=0,  # unused, but None would draw from NumPy's global generator
     )
-    multipliers = np.zeros(len(hinge.signs))
-    with quietly(ConvergenceWarning):
+    multipliers = np.zeros((codes.max(), len(codes)))
+    # scikit-learn takes many small classes for a numeric target, and warns of it.
+    with quietly(ConvergenceWarning), quietly(UserWarning, "The number of unique classes"):
         try:
-            machine.fit(hinge.rows, hinge.signs, sample_weight=hinge.costs)
+            found = abs(machine.fit(tournament.rows, codes, tournament.costs).dual_coef_)
+            multipliers[:, machine.support_] = found.toarray() if sp.issparse(found) else found
         except MaxentShiftError:
             raise
         except (OverflowError, ValueError):  # the input is checked, so just an attempt that failed
-            return hinge.answer(multipliers)
-    signed = machine.dual_coef_
-    multipliers[machine.support_] = np.abs(signed.toarray() if sp.issparse(signed) else signed)[0]
-    return hinge.answer(multipliers)
+            pass
+    return multipliers
 
 
 def _by_clarabel(hinge: Hinge) -> Iterator[HingeAnswer]:
@@ -98,7 +119,9 @@ def _polished(hinge: Hinge, answer: HingeAnswer) -> HingeAnswer:
         multipliers[free] = np.clip(moved, 0, costs[free])
         if (multipliers[free] == moved).all():
             break
-    candidates = hinge.answer(multipliers), hinge.answer(multipliers, answer.slopes)
+    candidates = [hinge.answer(multipliers)]
+    if answer.slopes is not None:
+        candidates.append(hinge.answer(multipliers, answer.slopes))
     return min(candidates, key=lambda found: found.error)
 
 
