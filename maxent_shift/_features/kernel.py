@@ -1,11 +1,11 @@
 """A Gaussian kernel on a few landmark rows: smooth functions of all the columns at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Floats, Matrix, Name
+from .._base.arrays import Floats, Matrix, Name, RowIndex
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
@@ -33,17 +33,13 @@ class KernelColumns(FittedFeature):
 
     def values(self, table: Table) -> Numeric:
         encoded = self.encoder.encode(table)
-        # Distances do not depend on the origin, so sparse rows can stay uncentred.
-        landmarks = self.landmarks - encoded.offset if encoded.is_sparse else self.landmarks
-        landmarks = np.asfortranarray(landmarks)  # or each sparse product would copy it
-        result = np.empty((table.n_rows, len(landmarks)))
+        squares = distances_from(encoded, self.landmarks)
+        result = np.empty((table.n_rows, len(self.landmarks)))
 
         def fill(rows: slice) -> None:
-            points = encoded.take(rows).uncentred() if encoded.is_sparse else encoded.dense(rows)
-            kernel = gaussian_kernel(squared_distances(points, landmarks), self.gamma)
-            result[rows] = kernel @ self.whitening
+            result[rows] = gaussian_kernel(squares(rows), self.gamma) @ self.whitening
 
-        map_blocks(fill, _blocks(encoded, len(landmarks)))
+        map_blocks(fill, blocks_of(encoded, len(self.landmarks)))
         return Numeric.plain(result)
 
     def names(self, width: int) -> Sequence[str]:
@@ -114,6 +110,15 @@ def squared_distances(points: Matrix, landmarks: Floats) -> Floats:
     return np.maximum(squares, 0, out=squares)
 
 
+def distances_from(encoded: Numeric, landmarks: Floats) -> Callable[[RowIndex], Floats]:
+    """A function that gives some rows' squared distances from the landmarks."""
+    if not encoded.is_sparse:
+        return lambda rows: squared_distances(encoded.dense(rows), landmarks)
+    # Distances do not depend on the origin, so sparse rows can stay uncentred.
+    moved = np.asfortranarray(landmarks - encoded.offset)  # or each sparse product would copy it
+    return lambda rows: squared_distances(encoded.take(rows).uncentred(), moved)
+
+
 def gaussian_kernel(squares: Floats, gamma: float) -> Floats:
     exponent = squares * -gamma
     # Smaller values, or their squares, would be subnormal numbers, which are very slow.
@@ -132,7 +137,8 @@ def nystroem(landmarks: Floats, gamma: float, jitter: float = 0, symmetric: bool
     return rotation @ vectors[:, kept].T if symmetric else rotation
 
 
-def _blocks(encoded: Numeric, landmarks: int = 0) -> list[slice]:
+def blocks_of(encoded: Numeric, landmarks: int = 0) -> list[slice]:
+    """Blocks of the rows, with room for their distances from so many landmarks."""
     return row_blocks(encoded.n_rows, landmarks + (0 if encoded.is_sparse else encoded.width))
 
 
@@ -140,5 +146,5 @@ def _total_variance(encoder: Encoder, parts: list[tuple[Table, Floats]]) -> floa
     """The encoded columns' variances over the weighted tables together, added up."""
     count = sum(weights.sum() for _, weights in parts)
     encoded = [(encoder.encode(table), weights / count) for table, weights in parts]
-    means = sum(x.weighted_sum(shares[rows], rows) for x, shares in encoded for rows in _blocks(x))
+    means = sum(x.weighted_sum(own[rows], rows) for x, own in encoded for rows in blocks_of(x))
     return float(np.sum(sum(x.weighted_squares(shares) for x, shares in encoded) - means**2))

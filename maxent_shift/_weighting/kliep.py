@@ -4,12 +4,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
-from .._base.arrays import Floats
-from .._base.blocks import row_blocks, sum_blocks
+from .._base.arrays import Floats, RowIndex
+from .._base.blocks import sum_blocks
 from .._base.checks import check_count
-from .._features.kernel import gaussian_kernel, squared_distances
+from .._features.kernel import blocks_of, distances_from, gaussian_kernel
 from .base import DEFAULT_CLIP, Clip
-from .landmarks import KernelExpansion, bandwidths, kernel_values
+from .landmarks import KernelExpansion, bandwidths, kernel_of
 from .newton import SmallProblem
 from .pooled import Pooled, PooledWeighting
 
@@ -53,19 +53,20 @@ class KLIEP(PooledWeighting):
     def _compare(self, pooled: Pooled) -> KernelExpansion | None:
         size = check_count(self, "n_landmarks", self.n_landmarks)
         check_count(self, "max_iter", self.max_iter)
-        points, counts = pooled.points, pooled.counts
+        counts = pooled.counts
         landmarks = pooled.landmarks(counts.target, size)
         width = self._positive_or_none("bandwidth") or _best_bandwidth(pooled, landmarks)
         if width is None:
             return None
+        kernel = kernel_of(pooled.encoded, landmarks, width)
 
-        def basis(rows: Floats) -> Floats:
-            return _with_constant(kernel_values(rows, landmarks, width))
+        def basis(rows: RowIndex) -> Floats:
+            return _with_constant(kernel(rows))
 
-        blocks = row_blocks(len(points), len(landmarks))
-        (totals,) = sum_blocks(lambda rows: (counts.source[rows] @ basis(points[rows]),), blocks)
-        theirs = counts.target > 0
-        mixture = _Mixture(basis(points[theirs]), counts.target[theirs], totals)
+        blocks = blocks_of(pooled.encoded, len(landmarks))
+        (totals,) = sum_blocks(lambda rows: (counts.source[rows] @ basis(rows),), blocks)
+        theirs = np.flatnonzero(counts.target)
+        mixture = _Mixture(basis(theirs), counts.target[theirs], totals)
         mixture.solve(self, "widen bandwidth")
         found, bounds = mixture.coefficients(), (_LEAST_WEIGHT, None)
         return KernelExpansion(pooled.encoder, landmarks, width, found[:-1], found[-1], *bounds)
@@ -78,7 +79,7 @@ def _with_constant(kernel: Floats) -> Floats:
 def _best_bandwidth(pooled: Pooled, landmarks: Floats) -> float | None:
     """The one that best tells held-out rows apart, or None if none beats assuming no shift."""
     rows, counts = pooled.thinned(_TUNING_ROWS)
-    squares = squared_distances(pooled.points[rows], landmarks)
+    squares = distances_from(pooled.encoded, landmarks)(rows)
     widths, folds = bandwidths(squares), counts.folds(pooled.rng)
 
     def held_out_loss(gamma: float) -> float:

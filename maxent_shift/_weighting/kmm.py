@@ -1,18 +1,15 @@
 """Kernel mean matching."""
 
-from functools import partial
-
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError
 from .._data.samples import Samples
-from .._features.kernel import nystroem
+from .._features.kernel import blocks_of, nystroem
 from .base import DEFAULT_CLIP, Clip
 from .diagnostics import overlap_by_scores, warn_of_troubles
-from .landmarks import kernel_values
+from .landmarks import kernel_of
 from .newton import SmallProblem
 from .pooled import Pooled, PooledWeighting
 from .source_only import SourceWeights
@@ -81,15 +78,15 @@ class KMM(PooledWeighting):
         bandwidth, penalty = settings
         if size > _TUNING_LANDMARKS:
             landmarks = pooled.landmarks(pooled.counts.mixture, size)
-        kernel = partial(kernel_values, landmarks=landmarks, bandwidth=bandwidth)
-        points, rotation = pooled.points, nystroem(landmarks, 0.5 / bandwidth**2)
-        blocks = row_blocks(len(points), len(landmarks))
-        goal = sum(shares.target[rows] @ kernel(points[rows]) for rows in blocks)
-        dual = _Dual((kernel(points[ours]) - goal) @ rotation, shares.source[ours], penalty, bound)
+        kernel = kernel_of(pooled.encoded, landmarks, bandwidth)
+        rotation = nystroem(landmarks, 0.5 / bandwidth**2)
+        blocks = blocks_of(pooled.encoded, len(landmarks))
+        goal = sum(shares.target[rows] @ kernel(rows) for rows in blocks)
+        dual = _Dual((kernel(ours) - goal) @ rotation, shares.source[ours], penalty, bound)
         dual.solve(self, "raise penalty")
         # Weights that must average 1 can look even where the samples do not meet at all.
         coefficients = rotation @ dual.point[:-1]
-        scores = np.concatenate([kernel(points[rows]) @ coefficients for rows in blocks])
+        scores = np.concatenate([kernel(rows) @ coefficients for rows in blocks])
         overlap = overlap_by_scores(scores, shares.source, scores, shares.target)
         warn_of_troubles(repr(self), overlap)
         weights = dual.weights()[np.searchsorted(ours, pooled.source_rows)]

@@ -1,21 +1,25 @@
 """Gaussian kernels on a few of the rows, so that time and memory are linear in the rest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, RowIndex
+from .._base.blocks import map_blocks
 from .._base.records import record
 from .._data.encoder import Encoder
+from .._data.numeric import Numeric
 from .._data.table import Table
-from .._features.kernel import gaussian_kernel, squared_distances
-from .pooled import by_blocks
+from .._features.kernel import blocks_of, distances_from, gaussian_kernel
 
 _WIDTHS = 2.0 ** np.arange(0.75, -4.6, -0.75)  # times the typical distance, widest first
 
 
-def kernel_values(points: Floats, landmarks: Floats, bandwidth: float) -> Floats:
-    return gaussian_kernel(squared_distances(points, landmarks), 0.5 / bandwidth**2)
+def kernel_of(encoded: Numeric, landmarks: Floats, width: float) -> Callable[[RowIndex], Floats]:
+    """A function that gives some rows' kernel values."""
+    squares = distances_from(encoded, landmarks)
+    return lambda rows: gaussian_kernel(squares(rows), 0.5 / width**2)
 
 
 def bandwidths(squares: Floats) -> Floats:
@@ -39,8 +43,8 @@ class KernelExpansion:
     most: float | None
 
     def log_source_over_target(self, table: Table) -> Floats:
-        def weights(points: Floats) -> Floats:
-            return kernel_values(points, self.landmarks, self.bandwidth) @ self.coefficients
-
-        found = by_blocks(weights, self.encoder, table, len(self.landmarks)) + self.constant
-        return -np.log(np.clip(found, self.least, self.most))
+        encoded = self.encoder.encode(table)
+        kernel = kernel_of(encoded, self.landmarks, self.bandwidth)
+        blocks = blocks_of(encoded, len(self.landmarks))
+        found = np.concatenate(map_blocks(lambda rows: kernel(rows) @ self.coefficients, blocks))
+        return -np.log(np.clip(found + self.constant, self.least, self.most))

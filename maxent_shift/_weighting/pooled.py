@@ -17,6 +17,7 @@ from .._base.errors import DataError
 from .._data.distinct import content_order, distinct_rows
 from .._data.encoder import Encoder
 from .._data.folds import deal, deal_copies
+from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table, stack
 from .base import BuiltInWeighting
@@ -126,6 +127,10 @@ class Pooled:
         return self.samples.encoder(self.columns)
 
     @cached_property
+    def encoded(self) -> Numeric:
+        return self.encoder.encode(self.table)
+
+    @cached_property
     def points(self) -> Floats:
         return dense_rows(self.encoder, self.table, self.asker)
 
@@ -136,7 +141,8 @@ class Pooled:
 
     def landmarks(self, counts: Floats, size: int) -> Floats:
         """At most `size` of the encoded rows, drawn in proportion to their counts."""
-        return self.points[_thin(counts, size, self.rng) > 0]
+        drawn = np.flatnonzero(_thin(counts, size, self.rng))
+        return dense_rows(self.encoder, self.table.take(drawn), self.asker)
 
 
 class PooledWeighting(BuiltInWeighting):

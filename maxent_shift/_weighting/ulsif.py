@@ -7,12 +7,12 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from .._base.arrays import Floats
-from .._base.blocks import row_blocks, sum_blocks
+from .._base.blocks import sum_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
-from .._features.kernel import gaussian_kernel, nystroem, squared_distances
+from .._features.kernel import blocks_of, distances_from, gaussian_kernel, nystroem
 from .base import DEFAULT_CLIP, Clip
-from .landmarks import KernelExpansion, bandwidths, kernel_values
+from .landmarks import KernelExpansion, bandwidths, kernel_of
 from .pooled import Counts, Pooled, PooledWeighting
 
 _LEAST_WEIGHT = 0.01  # a fit by squared error cannot tell smaller weights from 0
@@ -63,12 +63,13 @@ class ULSIF(PooledWeighting):
         landmarks = pooled.landmarks(pooled.counts.mixture, size)
         if (settings := choose_settings(pooled, landmarks, bandwidth, penalty, relative)) is None:
             return None
-        (width, penalty), points, counts = settings, pooled.points, pooled.counts
+        (width, penalty), counts = settings, pooled.counts
+        kernel = kernel_of(pooled.encoded, landmarks, width)
 
         def block_sums(rows: slice) -> tuple[Floats]:
-            return (_sums(kernel_values(points[rows], landmarks, width), counts[rows], relative),)
+            return (_sums(kernel(rows), counts[rows], relative),)
 
-        (sums,) = sum_blocks(block_sums, row_blocks(len(points), len(landmarks)))
+        (sums,) = sum_blocks(block_sums, blocks_of(pooled.encoded, len(landmarks)))
         (found,) = _solve(nystroem(landmarks, 0.5 / width**2), sums, relative, np.array([penalty]))
         bounds = _LEAST_WEIGHT, 1 / relative if relative else None
         return KernelExpansion(pooled.encoder, landmarks, width, found[:-1], 1 + found[-1], *bounds)
@@ -106,7 +107,7 @@ def choose_settings(
     if width is not None and penalty is not None:
         return width, penalty
     rows, counts = pooled.thinned(_TUNING_ROWS)
-    squares = squared_distances(pooled.points[rows], landmarks)
+    squares = distances_from(pooled.encoded, landmarks)(rows)
     widths = bandwidths(squares) if width is None else np.array([width])
     penalties = _PENALTIES if penalty is None else np.array([penalty])
     folds = [(squares[held], test) for _, held, test in counts.folds(pooled.rng)]

@@ -1,6 +1,7 @@
 """What every estimated ratio must do, against ratios that are known in closed form."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -258,6 +259,23 @@ def test_a_scheme_refuses_beyond_its_limit(scheme, shape):
     X = np.random.default_rng(0).normal(size=shape)
     with pytest.raises(ms.DataError, match=f"{max(shape) - 1:,}"):
         weights(scheme, X, X[:5] + 1)
+
+
+@each([ms.KLIEP(n_landmarks=30), ms.ULSIF(n_landmarks=30), ms.KMM(n_landmarks=30)])
+def test_kernel_schemes_keep_many_categories_sparse(scheme, monkeypatch):
+    towns = np.random.default_rng(0).integers(1500, size=(2, 4000))  # smaller tables are dense
+    X, T = (
+        pd.DataFrame({"x": rows[:, 0], "town": [f"town {code}" for code in codes]})
+        for rows, codes in zip(draw(4000, 4000), towns, strict=True)
+    )
+    tracemalloc.start()
+    found = weights(scheme, X, T)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < towns.size * 1500 * 8 / 4  # a quarter of the dense rows
+    assert found.std() > 0.2
+    monkeypatch.setattr("maxent_shift._data.encoder._DENSE_CELLS", np.inf)
+    assert_allclose(found, weights(scheme, X, T), rtol=1e-6)
 
 
 @each([ms.GaussianFit(), ms.NaiveProduct(), ms.KLIEP(), ms.ULSIF(), ms.EntropyBalance()])
