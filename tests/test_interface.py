@@ -3,14 +3,16 @@
 import dataclasses
 import inspect
 import json
+import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from saved_objects import OBJECTS
 
 import maxent_shift as ms
 from maxent_shift._base.records import RECORDS
@@ -78,14 +80,10 @@ def test_importing_changes_nothing_and_a_native_fit_loads_neither_matplotlib_nor
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
-def squash(rows):
-    return np.tanh(np.asarray(rows["dose"]))
-
-
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_file_of_every_format_version_opens_whole(path):
     expected = json.loads(path.with_name("expected.json").read_text())
-    solution = ms.load(path, objects={"squash": squash})
+    solution = ms.load(path, objects=OBJECTS)
     saved = expected["solutions"][path.stem]
     method = "proba" if "proba" in saved else "interval"
     found = getattr(solution, f"predict_{method}")(pd.DataFrame(expected["rows"]))
@@ -94,6 +92,11 @@ def test_a_file_of_every_format_version_opens_whole(path):
     assert solution.certificate.certified
     assert solution.certificate.gap == saved["gap"]
     assert all(name in str(solution) for name in saved["constraints"])
+
+
+def test_each_kind_of_record_is_in_some_fixture():
+    manifests = "".join(zipfile.Path(path, "manifest.json").read_text() for path in SAVED)
+    assert set(re.findall(r'"record": "(\w+)"', manifests)) == set(RECORDS)
 
 
 def test_each_format_version_has_fixtures():
