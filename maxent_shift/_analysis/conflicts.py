@@ -22,6 +22,7 @@ from .normals import NormalSets
 
 _TOLERANCE = 1e-6
 _MOST_TRIALS = 500
+Names = tuple[str, ...]
 
 
 def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
@@ -29,6 +30,8 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
     reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
     hard = program.with_sets(t.set.unpaid() for t in program.terms)
+    if not program.rows.in_memory:
+        return _raise_proven_conflict(hard, is_late)
     sets = LabelSets(hard, reference, is_late) if isinstance(outcome, Classes) else NormalSets(hard)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
 
@@ -49,12 +52,8 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
 
     # The statements alone are far cheaper to test, and usually hold the conflict.
     stated = tuple(name for name, term in terms.items() if not term.is_match)
-    conflict = next(filter(conflicts, (stated, tuple(terms))), ())
-    if not conflict:
-        return
-    for name in conflict:
-        if conflicts(rest := tuple(other for other in conflict if other != name)):
-            conflict = rest
+    if not (conflict := _pruned(next(filter(conflicts, (stated, tuple(terms))), ()), conflicts)):
+        return None
     # No member of that set can go, but a different, smaller set may exist.
     for size in range(1, len(conflict)):
         if math.comb(len(terms), size) > _MOST_TRIALS:
@@ -75,16 +74,42 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     raise InfeasibleError(_message(conflict, moves), conflict, moves)
 
 
-def _is_met(program: Program, names: Sequence[str]) -> bool:
-    """Whether a few Newton steps find predictions that meet these terms. That spares a search."""
-    if not program.is_native:
-        return False
+def _pruned(conflict: Names, conflicts: Callable[[Names], bool]) -> Names:
+    for name in conflict:
+        if conflicts(rest := tuple(other for other in conflict if other != name)):
+            conflict = rest
+    return conflict
+
+
+def _raise_proven_conflict(program: Program, is_late: Callable[[], bool]) -> None:
+    """From sums alone: a dual value below the floor proves one, but not how far it is from none."""
+
+    def conflicts(names: Names) -> bool:
+        if not names or is_late():
+            return False
+        some = _holding(program, names)
+        return some.objective(solve_roughly(some, None, 1e-14)[0]) < some.floor
+
+    if conflicts(hard := tuple(term.name for term in program.terms if term.set.is_hard)):
+        conflict = _pruned(hard, conflicts)
+        raise InfeasibleError(_message(conflict, {}), conflict, {})
+
+
+def _holding(program: Program, names: Sequence[str]) -> Program:
+    """The program with these terms alone."""
     free = (NumericBox(-np.inf * term.unit, np.inf * term.unit) for term in program.terms)
     pairs = zip(program.terms, free, strict=True)
     some = program.with_sets(
         term.set if term.name in names else anything for term, anything in pairs
     )
-    some = replace(some, anchor=np.zeros(program.design.size))
+    return replace(some, anchor=np.zeros(program.design.size))
+
+
+def _is_met(program: Program, names: Sequence[str]) -> bool:
+    """Whether a few Newton steps find predictions that meet these terms. That spares a search."""
+    if not program.is_native:
+        return False
+    some = _holding(program, names)
     at = some.evaluate(solve_roughly(some, None, 1e-14)[1])
     return violation_at(some, at) <= _TOLERANCE and not revives(some, at.theta)
 

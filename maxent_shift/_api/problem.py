@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
+from .._base.chunks import not_by_chunks
 from .._base.errors import DataError, SpecError
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -71,7 +72,7 @@ class Problem(Printable):
     @property
     def scale(self) -> float:
         """Either cvxpy problem's value, divided by this, is the optimum in nats."""
-        return float(self._compilation.stages()[-1].sample.table.n_rows)
+        return float(self._compilation.stages()[-1].sample.table.total_rows)
 
     @cached_property
     def weighting(self) -> BaseWeighting:
@@ -79,6 +80,8 @@ class Problem(Printable):
         compilation = self._fit.compilation
         if compilation.weighted.source is None:
             raise DataError("This problem has no labelled rows, so it has no importance weights.")
+        if compilation.samples.source.is_chunked:
+            raise not_by_chunks("problem.weighting", "See solution.weights and solution.evidence.")
         return fitted_copy(self._weighting, compilation.weighting, compilation.samples)
 
     @leaving_no_trace
@@ -157,6 +160,7 @@ class Problem(Printable):
         """Solve the primal and the dual apart, unpolished. An uncertified side gives a warning."""
         if str(solver).upper() in ("NEWTON", "GRADIENT"):
             raise SpecError(f"compare solves both cvxpy forms, and {solver} cannot. Use CLARABEL.")
+        self._compilation.samples.require_memory("compare")
         primal, dual = (
             self.solve(form=form, solver=solver, strict=False, polish=False)
             for form in ("primal", "dual")
@@ -177,6 +181,7 @@ class Problem(Printable):
         Args:
             solvers: Names, as for `solve`. None means the five that it lists.
         """
+        self._compilation.samples.require_memory("compare_solvers")
         self._witness.check()
         return compare_solvers(self._fit, solvers)
 
@@ -206,6 +211,7 @@ class Problem(Printable):
         if time_limit is not None:
             check_number("bounds", "time_limit", time_limit, least=0)
         self._compilation.samples.required_target("bounds")
+        self._compilation.samples.require_memory("bounds")
         self._witness.check()
         sets = self._fit.allowed_labels
         return mean_bounds(
@@ -224,6 +230,7 @@ class Problem(Printable):
             proba: Any predictor's probabilities for the target rows, classes in sorted order.
         """
         self._compilation.samples.required_target("worst_case_loss")
+        self._compilation.samples.require_memory("worst_case_loss")
         self._witness.check()
         return worst_case_loss(self._fit.allowed_labels, proba)
 
@@ -251,6 +258,7 @@ class Problem(Printable):
     @leaving_no_trace
     def influence(self) -> Influence:
         """Which constraints bind, and what dropping each one changes on the target rows."""
+        self._compilation.samples.require_memory("influence")
         self._witness.check()
         return influence_in(self._fit)
 
@@ -263,8 +271,8 @@ class Problem(Printable):
 
     def _sections(self) -> list[Section | Printable]:
         compilation, samples = self._compilation, self._compilation.samples
-        target = "no" if samples.target is None else f"{samples.target.n_rows:,}"
-        source = "no" if compilation.weighted.source is None else f"{samples.source.n_rows:,}"
+        target = "no" if samples.target is None else f"{samples.target.total_rows:,}"
+        source = "no" if compilation.weighted.source is None else f"{samples.source.total_rows:,}"
         title = f"Problem: {source} source rows, {target} target rows, {compilation.outcome}"
         notes = [
             f"{s.name} (size {s.layout.size}): {s.description}" for s in compilation.statements

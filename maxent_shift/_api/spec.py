@@ -15,7 +15,9 @@ from .._compile.stages import Compilation, compile_constraints
 from .._constraints.kinds import Expect, Match
 from .._constraints.naming import as_list, by_name, names_of, require_kind
 from .._data.one_sample import read_target_alone
-from .._data.samples import Samples, read_samples
+from .._data.partitions import is_dask
+from .._data.samples import Samples, read_source, with_target
+from .._outcomes.chunked import read_chunked_source
 from .._outcomes.classes import Classes
 from .._outcomes.gaussian import Gaussian, normal_of, with_numbers
 from .._outcomes.labels import Labels, read_classes, read_labels
@@ -85,8 +87,8 @@ class Spec(Declaration):
         """Fit the weighting and the features to the samples. The spec itself is not changed.
 
         Args:
-            X: The labelled source rows: an array, a pandas or polars frame, or a sparse matrix.
-                A spec of `Expect` statements alone can do without them.
+            X: The labelled source rows: an array, a pandas or polars frame, a sparse matrix, or a
+                Dask array or frame. A spec of `Expect` statements alone can do without them.
             y: Their labels.
             X_target: Unlabelled rows of the population to predict for.
             sample_weight: How many rows each source row stands for.
@@ -103,12 +105,17 @@ class Spec(Declaration):
         elif X is None:
             raise DataError("y and its weights belong to the source rows. Pass those as X.")
         else:
-            read_y = partial(read_labels, known=None if classes is None else read_classes(classes))
-            weights = {"design_weight": design_weight, "target_weight": target_weight}
-            reader = None if self.outcome else read_y
-            samples = read_samples(X, y, sample_weight, X_target, reader, **weights)
-            samples = with_numbers(samples, y, self.outcome) if self.outcome else samples
+            samples = self._labelled(X, y, sample_weight, design_weight, classes)
+            samples = with_target(samples, X_target, target_weight)
         return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
+
+    def _labelled(self, X: Any, y: Any, frequencies: Any, design: Any, classes: Any) -> Samples:
+        known = None if classes is None else read_classes(classes)
+        if is_dask(X):
+            return read_chunked_source(X, y, frequencies, design, self.outcome, known)
+        if self.outcome:
+            return with_numbers(read_source(X, y, frequencies, design, None), y, self.outcome)
+        return read_source(X, y, frequencies, design, partial(read_labels, known=known))
 
     def _without_labels(self, named: Any, X_target: Any, weight: Any, classes: Any) -> Samples:
         require_kind(named, Expect, "A Match needs labelled rows. Pass X and y, or drop it.")

@@ -19,6 +19,7 @@ class Declaration(BaseEstimator):
 
     _protocol: ClassVar[tuple[str, ...]]
     _shortcut: ClassVar[str]
+    _by_chunks: ClassVar[bool]  # see `runs_by_chunks`
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         """The call that would build it, without the arguments left at their defaults."""
@@ -53,6 +54,18 @@ def shortcut(declaration: Declaration) -> Callable[..., Any]:
         name in scope for scope in scopes[: owners[0]] for name in declaration._protocol
     )
     return partial(scopes[owners[-1 if overridden else 0]][declaration._shortcut], declaration)
+
+
+def runs_by_chunks(declaration: Declaration) -> bool:
+    """Whether it can be fitted to rows on Dask.
+
+    A built-in says so, for its own class alone. Any other must learn nothing from the rows: the
+    first method of its protocol, which would get them all, is still the base's.
+    """
+    learning = declaration._protocol[0]
+    owners = [each for each in type(declaration).__mro__ if learning in vars(each)]
+    is_plain = len(owners) == 1 or vars(type(declaration)).get("_by_chunks", False)
+    return is_plain and learning not in vars(declaration)
 
 
 @cache

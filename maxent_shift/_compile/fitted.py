@@ -149,7 +149,13 @@ class FittedConstraint:
             if self.group_masses is None:  # a Match counts no other rows
                 rho = np.where(codes >= 0, 1.0 if rho is None else rho, 0.0)
             else:
-                pieces = [_as_means(piece, codes, self.group_masses, size) for piece in pieces]
+                masses, everyone = self.group_masses, not (self.groups.where or self.groups.by)
+                pieces = [
+                    replace(piece, values=piece.values.scaled(1 / masses[0]))
+                    if everyone
+                    else _as_means(piece, codes, masses, size)
+                    for piece in pieces
+                ]
                 pieces = [part for piece in pieces for part in _in_own_units(piece, outcome)]
                 size *= len(self.group_masses)
         return ConstraintColumns(tuple(pieces), rho, size)
@@ -176,8 +182,6 @@ def _in_own_units(piece: Piece, outcome: Outcome) -> list[Piece]:
 def _as_means(piece: Piece, codes: Ints, masses: Floats, size: int) -> Piece:
     """One copy of the columns for each group, divided by the group's mass and 0 outside it."""
     values, count = piece.values, len(masses)
-    if count == 1 and codes.min() == 0:
-        return replace(piece, values=values.scaled(1 / masses[0]))
     sparse = values.is_sparse and not values.offset.any()
     cells = sp.coo_array(values.uncentred() if sparse else values.dense())
     inside = codes[cells.row] >= 0

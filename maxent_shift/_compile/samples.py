@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import add, methodcaller
 from typing import Any
 
 import numpy as np
 from joblib import hash as content_hash
 
 from .._base.arrays import Floats
+from .._base.chunks import Chunks
 from .._base.errors import DataError
 from .._data.samples import Samples
-from .._data.table import Table
+from .._data.table import Chunk, Table
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
 from .._priors.base import FittedPrior
-from .._program.design import Design, lay_out
+from .._program.design import Design, lay_out, rows_for
 from .._program.program import Totals
-from .._program.rows import Block, Rows
+from .._program.rows import Block, ChunkedRows, Rows
 from .._weighting.base import BaseWeighting, FittedWeighting
 from .._weighting.discriminator import Discriminator
+from .._weighting.ratio import Ratio
 from .fitted import FittedConstraint, RatioTable
 
 LaidOut = tuple[Design, Rows, Totals]
+Offset = Callable[[RatioTable], Floats | None]
 
 
 class WeightedSample(RatioTable):
@@ -37,34 +42,67 @@ class WeightedSample(RatioTable):
         log_rho: Floats | None = None,  # their population over the target, if that is another
         labels: Any = None,
         design: Floats | float = 1.0,  # the part of each count that is a survey weight
+        total: float | None = None,  # of the counts, where these rows are a chunk of the sample
     ) -> None:
         super().__init__(rows.table, rows.ratio, rows.prior, None if labels is None else log_rho)
-        self.name, self.counts, self.labels = name, counts, labels
-        self.frequencies, self.mass = counts / design, counts / counts.sum()
+        self.name, self.counts, self.labels, self.design = name, counts, labels, design
+        self.mass = counts / (total or counts.sum())
         if log_rho is not None:
             self.mass *= np.exp(-log_rho)
         self._laid_out: dict[tuple[FittedConstraint, ...], LaidOut] = {}
 
+    @property
+    def chunks(self) -> Chunks[WeightedSample]:
+        """All the rows, of which on Dask this object holds only a few."""
+        if not self.table.is_chunked:
+            return Chunks(self)
+        total = self.table.total_weight(self.counts)
+        return self.table.whole().map(partial(_weighted, self.name, self.ratio, self.prior, total))
+
     def laid_out(self, constraints: tuple[FittedConstraint, ...], outcome: Outcome) -> LaidOut:
         """What a program of these constraints needs of the rows, whatever its sets."""
         if constraints not in self._laid_out:
-            self._laid_out[constraints] = self.under(self.offset(outcome), constraints, outcome)
+            design, rows = self.under(methodcaller("offset", outcome), constraints, outcome)
+            self._laid_out[constraints] = design, rows, Totals.of(design, rows)
         return self._laid_out[constraints]
 
     def under(
-        self, offset: Floats | None, constraints: Sequence[FittedConstraint], outcome: Outcome
-    ) -> LaidOut:
-        """The same under a prior of these margins."""
-        count = self.table.n_rows
-        design, wide = lay_out([self.columns(c, outcome) for c in constraints], outcome, count)
-        labels = outcome.likeliest(offset, count) if self.labels is None else self.labels
-        rows = design.in_memory(Block(wide, self.mass, self.counts, labels, offset))
-        return design, rows, Totals.of(design, rows)
+        self, offset: Offset, constraints: Sequence[FittedConstraint], outcome: Outcome
+    ) -> tuple[Design, Rows]:
+        """The design and the rows, under a prior of these margins."""
+        lay = partial(_lay_out, offset, constraints, outcome, not self.table.is_chunked)
+        design, rows = lay(self)
+        if not self.table.is_chunked:
+            return design, rows
+        chunks = self.chunks.map(lambda chunk: rows_for(design, *lay(chunk)))
+        return design, ChunkedRows([chunks], self.table.total_rows)
 
     def forget(self, fitted: FittedConstraint) -> None:
         """Free the columns of a constraint that was wanted once."""
         self._columns.pop(fitted, None)
         self._laid_out = {key: kept for key, kept in self._laid_out.items() if fitted not in key}
+
+
+def _weighted(
+    name: str, ratio: Ratio, prior: FittedPrior | None, total: float, chunk: Chunk
+) -> WeightedSample:
+    rows = RatioTable(chunk.table, ratio, prior)
+    log_rho = None if chunk.labels is None else ratio.on_source(ratio.raw(chunk.table))
+    return WeightedSample(name, rows, chunk.weights, log_rho, chunk.labels, chunk.design, total)
+
+
+def _lay_out(
+    offset_of: Offset,
+    constraints: Sequence[FittedConstraint],
+    outcome: Outcome,
+    share: bool,
+    sample: WeightedSample,
+) -> tuple[Design, Rows]:
+    count, offset = sample.table.n_rows, offset_of(sample)
+    columns = [sample.columns(constraint, outcome) for constraint in constraints]
+    design, wide = lay_out(columns, outcome, count, share=share)
+    labels = outcome.likeliest(offset, count) if sample.labels is None else sample.labels
+    return design, design.in_memory(Block(wide, sample.mass, sample.counts, labels, offset))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +162,10 @@ class WeightedSamples:
                 "the weighting's clip=(lower, upper)."
             )
         # By content, since a clone of the spec gives each statement its own copy of a sample.
-        key = content_hash((rho, table and (table.matrix, dict(table.columns))))
+        if table is None:
+            key = self.target.chunks.reduce(lambda chunk: content_hash(chunk.rho(population)), add)
+        else:
+            key = content_hash((rho, table.matrix, dict(table.columns)))
         if key not in self._others:
             name = f"{asker!r} population's"
             self._others[key] = (

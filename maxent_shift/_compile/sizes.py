@@ -1,6 +1,7 @@
 """How large a constraint's moments are: their typical size, and their sampling error."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -10,27 +11,38 @@ from .._base.blocks import row_blocks
 from .._data.numeric import Numeric
 from .._outcomes.base import Outcome
 from .._outcomes.classes import classes_for
-from .._program.design import ConstraintColumns, Piece
+from .._program.design import Piece
+from .fitted import FittedConstraint
+from .samples import WeightedSample
 
 _ENOUGH_ROWS = 2000
 _PROBED_ROWS = 200
 
 
-def typical_sizes(columns: ConstraintColumns, mass: Floats) -> Floats:
-    """Each feature's root mean square, times the mass that its moment sums over.
+def typical_sizes(
+    fitted: FittedConstraint, sample: WeightedSample, outcome: Outcome
+) -> tuple[Floats, float]:
+    """Each feature's root mean square, times the mass that its moment sums over; and that mass."""
+    squares, mass = sample.chunks.reduce(partial(_weighted_squares, fitted, outcome))
+    return np.sqrt(squares * mass), mass
 
-    It only sets the scale of tolerances, so a spread of the rows is enough.
-    """
-    weights = mass if columns.rho is None else mass * columns.rho
-    spread = slice(None, None, max(len(mass) // _ENOUGH_ROWS, 1))
+
+def _weighted_squares(
+    fitted: FittedConstraint, outcome: Outcome, rows: WeightedSample
+) -> tuple[Floats, float]:
+    """It only sets the scale of tolerances, so a spread of the rows is enough."""
+    columns = rows.columns(fitted, outcome)
+    weights = rows.mass if columns.rho is None else rows.mass * columns.rho
+    spread = slice(None, None, max(len(weights) // _ENOUGH_ROWS, 1))
     squares = np.zeros(columns.size)
-    for piece in columns.pieces:
+    # A constant, such as the mean in `mean + scale * u`, would only slacken the tolerances.
+    for piece in (piece for piece in columns.pieces if outcome.contrast[:, piece.logits].any()):
         values, some = piece.values, weights[spread]
         found = values.take(spread).weighted_squares(some) / (some.sum() or 1.0)
         if len(some) < len(weights) and not found.all():
             found = values.weighted_squares(weights) / (weights.sum() or 1.0)
         squares[piece.entries] = np.maximum(squares[piece.entries], found)
-    return np.sqrt(squares) * weights.sum()
+    return squares * weights.sum(), weights.sum()
 
 
 def nearly_constant_columns(values: Numeric) -> Ints:
@@ -44,12 +56,16 @@ def nearly_constant_columns(values: Numeric) -> Ints:
     return np.flatnonzero((high - low < 2e-5 * size) & (high - low > 1e-13 * size))
 
 
-def standard_errors(
-    columns: ConstraintColumns, mass: Floats, counts: Floats, outcome: Outcome
-) -> Floats:
+def standard_errors(fitted: FittedConstraint, sample: WeightedSample, outcome: Outcome) -> Floats:
     """The most that random labels could make each moment's standard error."""
-    n_logits = len(classes_for("SamplingError", outcome, "Use a Ridge or a Ball.").names)
-    weights = (mass if columns.rho is None else mass * columns.rho) ** 2 / counts
+    classes_for("SamplingError", outcome, "Use a Ridge or a Ball.")
+    return np.sqrt(sample.chunks.reduce(partial(_squared_errors, fitted, outcome), np.add)) / 2
+
+
+def _squared_errors(fitted: FittedConstraint, outcome: Outcome, rows: WeightedSample) -> Floats:
+    columns, n_logits = rows.columns(fitted, outcome), len(outcome.names)
+    weights = (rows.mass if columns.rho is None else rows.mass * columns.rho) ** 2
+    weights /= rows.counts / rows.design
     squares = np.zeros(columns.size)
     for _, run in groupby(columns.pieces, key=lambda piece: piece.entries[0, 0]):
         pieces = list(run)
@@ -58,7 +74,7 @@ def standard_errors(
             if len(pieces) == n_logits
             else pieces[0].values.weighted_squares(weights)  # it is 0 for the other classes
         )
-    return np.sqrt(squares) / 2
+    return squares
 
 
 def _squared_ranges(pieces: Sequence[Piece], weights: Floats) -> Floats:

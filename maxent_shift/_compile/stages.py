@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
 from .._outcomes.base import Outcome
 from .._priors.base import FittedPrior, check_observed
-from .._program.program import Program
+from .._program.program import Program, Totals
 from .._solve.certificate import Answer
 from .._solve.curvature import has_dense_hessian
 from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting
@@ -53,8 +54,9 @@ class Stage:
         if self.overrides:
             earlier = [statement.fitted for each in solved for statement in each.stage.statements]
             theta = np.concatenate([each.answer.at.theta for each in solved])
-            offset = margins_on(sample, earlier, theta, self.outcome)
-            design, rows, totals = sample.under(offset, fitted, self.outcome)
+            offset = partial(margins_on, constraints=earlier, theta=theta, outcome=self.outcome)
+            design, rows = sample.under(offset, fitted, self.outcome)
+            totals = Totals.of(design, rows)
         else:
             design, rows, totals = sample.laid_out(fitted, self.outcome)
         ends = np.cumsum([statement.layout.size for statement in self.statements], dtype=np.intp)
@@ -153,13 +155,19 @@ def compile_constraints(
         fitted = fit_weighting(weighting, samples)
     fitted = replace(fitted, ratio=ratio or fitted.ratio)
     weighted = WeightedSamples.of(samples, weighting, fitted, prior)
-    if weighted.source is not None and (offset := weighted.source.offset(outcome)) is not None:
-        check_observed(offset, samples.labels.codes, outcome)
+    if weighted.source is not None and prior is not None:
+        weighted.source.chunks.reduce(partial(_check_prior, outcome))
     empty = Compilation(weighted, outcome, (), fitted, (), overrides or not labelled)
     statements = tuple(empty.fitted(declared, name) for name, declared in constraints.items())
     if not labelled and ratio is None and (weighting.needs_target or type(weighting) is NoShift):
         _refuse_the_source(statements)
     return replace(empty, statements=statements, levels=tuple(samples.encoded_levels().items()))
+
+
+def _check_prior(outcome: Outcome, rows: WeightedSample) -> tuple[()]:
+    if (offset := rows.offset(outcome)) is not None:
+        check_observed(offset, rows.labels, outcome)
+    return ()
 
 
 def _refuse_the_source(statements: Iterable[Statement]) -> None:

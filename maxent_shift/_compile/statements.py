@@ -21,7 +21,6 @@ from .._features.base import FittedFeature, fit_feature, is_standardised
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation, fit_population
 from .._populations.generalization import Generalization, population_rows
-from .._program.design import ConstraintColumns
 from .._program.program import Term
 from .._sets.base import BaseSet, numeric_set
 from .._sets.layout import Layout
@@ -147,7 +146,7 @@ def _placed(
 ) -> Statement:
     if isinstance(declared, Expect) and fitted.groups is not None:
         fitted = replace(fitted, group_masses=_masses(fitted.groups, fitted.population, sample))
-    layout = _layout(fitted, sample.columns(fitted, outcome, values), sample, outcome)
+    layout = _layout(fitted, sample.columns(fitted, outcome, values).size, sample, outcome)
     within, value = numeric_set(declared.within, layout), _value(declared, layout)
     statement = Statement(declared, fitted, sample, layout, within, value, _describe(declared))
     return statement if value is not None else statement.check_set()
@@ -207,31 +206,30 @@ def _check_variation(feature: FittedFeature, by_logit: ByLogit) -> None:
 
 
 def _masses(groups: Groups, population: FittedPopulation, sample: WeightedSample) -> Floats:
-    rho, codes = sample.rho(population), groups.codes(sample.table)
-    weights = sample.mass if rho is None else sample.mass * rho
-    masses = np.bincount(codes + 1, weights, minlength=len(groups.names) + 1)[1:]
+    def by_group(rows: WeightedSample) -> Floats:
+        rho, codes = rows.rho(population), groups.codes(rows.table)
+        weights = rows.mass if rho is None else rows.mass * rho
+        return np.bincount(codes + 1, weights, len(groups.names) + 1)[1:].astype(np.float64)
+
+    masses = sample.chunks.reduce(by_group, np.add)
     if not masses.all():
         raise DataError(
             f"A group is empty: among the {sample.name} rows, it has no weight in this "
             "population. Widen it."
         )
-    return masses.astype(np.float64)
+    return masses
 
 
 def _layout(
-    fitted: FittedConstraint, columns: ConstraintColumns, sample: WeightedSample, outcome: Outcome
+    fitted: FittedConstraint, size: int, sample: WeightedSample, outcome: Outcome
 ) -> Layout:
-    # A constant, such as the mean in `mean + scale * u`, would only slacken the tolerances.
-    moving = tuple(piece for piece in columns.pieces if outcome.contrast[:, piece.logits].any())
-    unit = typical_sizes(replace(columns, pieces=moving), sample.mass)
+    unit, total = typical_sizes(fitted, sample, outcome)
     if not np.isfinite(unit).all():
         raise DataError("The features are too large to square. Rescale them.")
     masses = fitted.group_masses
     if masses is None or fitted.groups is None:
-        counts, copies = sample.frequencies, len(outcome.crossed)
-        errors = partial(standard_errors, columns, sample.mass, counts, outcome)
-        return Layout(columns.size, ("",), np.where(unit > 0, unit, 1.0), errors, copies)
+        errors = partial(standard_errors, fitted, sample, outcome)
+        return Layout(size, ("",), np.where(unit > 0, unit, 1.0), errors, len(outcome.crossed))
     # A mean's size is its root mean square within the group, however small the group is.
-    total = sample.mass.sum() if columns.rho is None else sample.mass @ columns.rho
-    unit *= np.repeat(np.sqrt(masses / total), columns.size // len(masses))
-    return Layout(columns.size, fitted.groups.names, np.where(unit > 0, unit, 1.0), None)
+    unit *= np.repeat(np.sqrt(masses / total), size // len(masses))
+    return Layout(size, fitted.groups.names, np.where(unit > 0, unit, 1.0), None)

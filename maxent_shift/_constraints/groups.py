@@ -17,7 +17,7 @@ from .._data.calling import check_row_by_row, row_values
 from .._data.column import Categories, is_missing, level_name, non_numbers
 from .._data.encoder import display_name
 from .._data.samples import Samples
-from .._data.table import Table
+from .._data.table import Chunk, Table
 from .._data.units import ColumnUnits
 
 _MOST_GROUPS = 500
@@ -115,26 +115,32 @@ class Groups:
 def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -> Groups:
     """Read `where` and `by`, and check that every group has some of these rows."""
     groups = Groups(_conditions(where, rows, samples), (), ("",))
-    chosen = np.flatnonzero(groups.codes(rows) == 0)
-    if not len(chosen):
+    if not (chosen := rows.total_rows if where is None else _sizes(groups, rows)[0]):
         raise DataError(f"where= selects none of the {whose} rows, so it is empty. Widen it.")
     if by is None:
         return groups
-    named = _bands(by, rows) if isinstance(by, Bins) else _levels(by, rows.take(chosen), samples)
+    named = _bands(by, rows) if isinstance(by, Bins) else _levels(by, groups, rows, samples)
     groups = replace(groups, by=tuple(c for _, c in named), names=tuple(n for n, _ in named))
-    counts = np.bincount(groups.codes(rows)[chosen] + 1, minlength=len(named) + 1)
-    empty = [name for name, count in zip(groups.names, counts[1:], strict=True) if not count]
+    counts = _sizes(groups, rows)[: len(named)]
+    empty = [name for name, count in zip(groups.names, counts, strict=True) if not count]
     if empty or not named:
         raise DataError(
             f"Group {listed(empty or [by])} is empty: none of the {whose} rows is in it. "
             "Merge it with a neighbour, or drop it."
         )
-    if counts[0]:
+    if left := chosen - counts.sum():
         warn(
-            f"by={by!r} leaves {counts[0]} of {len(chosen)} {whose} rows in no group: they are "
+            f"by={by!r} leaves {left} of {chosen} {whose} rows in no group: they are "
             "missing in that column, or outside the edges. None as an edge leaves an end open."
         )
     return groups
+
+
+def _sizes(groups: Groups, rows: Table) -> Ints:
+    def count(chunk: Chunk) -> Ints:
+        return np.bincount(groups.codes(chunk.table) + 1, minlength=len(groups.names) + 1)[1:]
+
+    return rows.whole().reduce(count, np.add)
 
 
 def _conditions(where: Any, rows: Table, samples: Samples) -> tuple[Condition, ...]:
@@ -186,7 +192,7 @@ def _chosen_levels(name: Name, values: list[Any], is_range: bool, samples: Sampl
 
 def _ordered_levels(name: Name, samples: Samples) -> tuple[list[str], bool]:
     """A column's categories in order, and whether that order is more than the alphabet's."""
-    columns = [table.categories(name) for table, _ in reversed(samples.parts)]
+    columns = [table.tally(name).column for table, _ in reversed(samples.parts)]
     levels = sorted({level for column in columns for level in column.levels})
     # pandas sorts the levels of a type that it infers, so such an order tells nothing.
     orders = [list(column.levels) for column in columns if column.declared]
@@ -233,21 +239,25 @@ def _bands(bins: Bins, rows: Table) -> list[tuple[str, Condition]]:
     ]
 
 
-def _levels(by: Any, rows: Table, samples: Samples) -> list[tuple[str, Condition]]:
+def _levels(by: Any, chosen: Groups, rows: Table, samples: Samples) -> list[tuple[str, Condition]]:
     if not isinstance(by, str | int | np.integer):
         raise SpecError(f"by must be one column's name, or Bins(column, edges), not {by!r}.")
     name = rows.resolve(by if isinstance(by, str) else int(by), "by")[0]
-    column = rows.column(name)
-    values: list[Any]
-    text: Callable[[Any], str]
-    if isinstance(column, Categories):
-        present = set(column.present())
-        values, text = [v for v in _ordered_levels(name, samples)[0] if v in present], str
-    else:
-        values, text = np.unique(column[~np.isnan(column)]).tolist(), ColumnUnits(rows, name).text
+
+    def occurring(chunk: Chunk) -> list[Any]:
+        cells = chunk.table.column(name)[chosen.codes(chunk.table) == 0]
+        if isinstance(cells, Categories):
+            return cells.present()[: _MOST_GROUPS + 1]
+        return np.unique(cells[~np.isnan(cells)])[: _MOST_GROUPS + 1].tolist()
+
+    values = rows.whole().reduce(occurring, lambda a, b: sorted({*a, *b})[: _MOST_GROUPS + 1])
     if len(values) > _MOST_GROUPS:
         raise SpecError(
-            f"by={by!r} gives {len(values)} groups, and the limit is {_MOST_GROUPS}. "
-            "Use Bins(column, edges)."
+            f"by={by!r} gives over {_MOST_GROUPS} groups, which is the limit. Use Bins(column, edges)."
         )
+    text: Callable[[Any], str] = str
+    if rows.is_categorical(name):
+        values = [level for level in _ordered_levels(name, samples)[0] if level in values]
+    else:
+        text = ColumnUnits(rows, name).text
     return [(f"{display_name(name)}={text(v)}", OneOf(name, (v,))) for v in values]

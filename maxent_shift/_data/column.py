@@ -72,6 +72,33 @@ class Categories:
         return {self.levels[code]: totals[code] for code in np.flatnonzero(totals)}
 
 
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """How many rows, and how much weight, each of a column's levels has."""
+
+    column: Categories  # each level that occurs, once
+    rows: Ints
+    weights: Floats
+
+    @classmethod
+    def of(cls, column: Categories, weights: Floats | None) -> Tally:
+        def by_level(counts: Floats | None) -> Any:
+            return np.bincount(column.codes + 1, counts, len(column.levels) + 1)[1:]
+
+        rows = by_level(None)
+        own, totals = np.flatnonzero(rows), rows if weights is None else by_level(weights)
+        return cls(replace(column, codes=own), rows[own], totals[own])
+
+    def __add__(self, other: Tally) -> Tally:
+        both = self.column.followed_by(other.column)
+        if self.column.levels != other.column.levels:  # so they declare no order
+            levels = tuple(sorted(both.levels))
+            both = Categories(both.recoded(levels), levels, both.storage and "open", both.values)
+        rows = Tally.of(both, np.concatenate([self.rows, other.rows]).astype(np.float64)).weights
+        weighted = Tally.of(both, np.concatenate([self.weights, other.weights]))
+        return replace(weighted, rows=rows.astype(np.intp))
+
+
 Column: TypeAlias = Floats | Categories  # numbers are NaN where missing
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Name
 from .._base.errors import listed, warn
-from .column import Categories, is_gap, non_numbers
+from .column import Categories, non_numbers
 from .schema import kind_mismatch
 from .table import Table
 
@@ -79,9 +79,9 @@ def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
         _warn_of_blank_rows(table, what)
     if len(tables) < 2 or all(table.complete for table in tables):
         return
-    ours, theirs = (_missing_shares(*part) for part in parts)
+    ours, theirs = (table.missing_shares(weights).round(9) for table, weights in parts)
     both = (ours + theirs) / 2
-    chance = 3 * np.sqrt(both * (1 - both) * sum(1 / table.n_rows for table in tables))
+    chance = 3 * np.sqrt(both * (1 - both) * sum(1 / table.total_rows for table in tables))
     far_apart = np.abs(ours - theirs) > np.maximum(chance, _MUCH_EMPTIER)
     found = [
         f"{tables[0].names[i]!r} ({ours[i]:.0%} of X, {theirs[i]:.0%} of X_target)"
@@ -95,21 +95,11 @@ def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
         )
 
 
-def _missing_shares(table: Table, weights: Floats) -> Floats:
-    gaps = table.gaps()
-    if table.is_sparse:
-        return np.round(weights @ gaps / weights.sum(), 9)
-    return np.round(np.einsum("i,ij->j", weights, gaps) / weights.sum(), 9)  # `@` would copy gaps
-
-
 def _warn_of_blank_rows(table: Table, what: str) -> None:
-    if table.complete or (width := len(table.names)) < 2:
-        return
-    suspects = np.flatnonzero(is_gap(table.column(table.names[0])))
-    if count := (table.take(suspects).gaps().sum(axis=1) == width).sum():
+    if count := table.blank_rows():
         warn(
-            f"{what} has {count} wholly blank rows among {table.n_rows}. Every cell of theirs is "
-            "filled, so they count as typical rows. Drop them, unless that is meant."
+            f"{what} has {count} wholly blank rows among {table.total_rows}. Every cell of theirs "
+            "is filled, so they count as typical rows. Drop them, unless that is meant."
         )
 
 
@@ -117,7 +107,7 @@ def check_new_rows(table: Table, fitted: Iterable[tuple[Name, Sequence[str]]]) -
     """Warn of blank rows, and of categories that are not among each column's fitted levels."""
     _warn_of_blank_rows(table, "X")
     for name, known in fitted:
-        if unseen := sorted(set(table.categories(name).present()) - set(known)):
+        if unseen := sorted(set(table.tally(name).column.present()) - set(known)):
             warn(
                 f"Column {name!r} has categories that were not seen in fitting: "
                 f"{listed(unseen)}. They add nothing to a prediction. Check their spelling, "

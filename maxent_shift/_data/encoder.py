@@ -168,8 +168,8 @@ def _level_counts(parts: Sequence[tuple[Table, Floats]], name: Name) -> Counter[
     """Empty for an identifier, where nearly every row of a sample has a new value."""
     counts: Counter[str] = Counter()
     for table, weights in parts:
-        column = table.categories(name)
-        found, n_rows = column.counts(weights), int((column.codes >= 0).sum())
+        tally = table.tally(name, weights)
+        found, n_rows = tally.column.counts(tally.weights), int(tally.rows.sum())
         if (new := len(found.keys() - counts.keys())) >= _IDENTIFIER_LEVELS and new > 0.9 * n_rows:
             warn(
                 f"Column {name!r} looks like an identifier ({new} values in {n_rows} rows) "

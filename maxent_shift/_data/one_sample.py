@@ -8,8 +8,10 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .borrowed import Borrowed
+from .chunked_reading import read_chunked
 from .doubts import check_new_rows, check_text
 from .made_up import MadeUpRows
+from .partitions import is_dask
 from .reading import read_table
 from .samples import Samples
 from .schema import Schema
@@ -34,9 +36,22 @@ def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: An
     return replace(samples, target=samples.source, target_design=samples.weights)
 
 
+def chunked_target(X_target: Any, weight: Any, schema: Schema | None, labels: Any) -> Samples:
+    """The same for rows on Dask, which are read here."""
+    weight = unwrapped(weight, 0)
+    few, schema, _ = read_chunked(X_target, "X_target", schema, survey_weights=weight)
+    samples = labelled_rows(few.table, schema, few.weights, lambda _: labels)
+    return replace(samples, target=samples.source, target_design=samples.weights)
+
+
 def read_target_alone(X_target: Any, target_weight: Any, labels: Any) -> Samples:
-    table = check_new_rows(read_table(unwrapped(X_target, 1), "X_target", detach=True), ())
-    samples = unlabelled_rows(table, Schema.of(table), target_weight, labels)
+    if is_dask(X_target := unwrapped(X_target, 1)):
+        samples = chunked_target(X_target, target_weight, None, labels)
+        check_new_rows(table := samples.source, ())
+    else:
+        table = check_new_rows(read_table(X_target, "X_target", detach=True), ())
+        samples = unlabelled_rows(table, Schema.of(table), target_weight, labels)
+        samples = replace(samples, borrowed=(Borrowed(table, "X_target"),))
     for name in samples.schema.categorical:
-        check_text(name, [table.categories(name)])
-    return replace(samples, borrowed=(Borrowed(table, "X_target"),))
+        check_text(name, [table.tally(name).column])
+    return samples

@@ -9,11 +9,13 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Name
 from .._base.blocks import row_blocks, sum_blocks
+from .._base.chunks import not_by_chunks
 from .._base.errors import DataError, listed
 from .borrowed import block_checksum, detached, side_by_side
 from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
 from .margins import Margins
 from .native import as_array, as_frame
+from .partitions import is_dask
 from .statistics import column_sums
 from .table import Table
 
@@ -54,6 +56,8 @@ def opened(rows: Any, what: str) -> Any:
         raise DataError(
             f"{what} is a dict. Put columns in a frame, and published shares in Margins."
         )
+    if is_dask(rows):
+        raise not_by_chunks(f"This use of {what}")
     if hasattr(type(rows), "collect"):
         raise DataError(f"{what} is a lazy frame. Call .collect() on it first.")
     if (arrow := nw.dependencies.get_pyarrow()) is not None:
@@ -181,6 +185,8 @@ def _listed(values: list[Any], storage: Storage, codes: np.ndarray) -> Categorie
 
 def read_vector(values: Any, n_rows: int, what: str, rows: str = "X") -> np.ndarray:
     """One value for each row, of any type."""
+    if is_dask(values):
+        raise DataError(f"{what} is on Dask, and {rows} is not. Call .compute() on {what} first.")
     array = as_array(values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         mixed = np.asarray(values, dtype=object)  # or a NaN among text would become a class

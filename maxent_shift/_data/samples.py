@@ -10,16 +10,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._base.arrays import Floats, Ints, Name, RowIndex
+from .._base.chunks import Chunks, jointly, not_by_chunks
 from .._base.errors import DataError
 from .borrowed import Borrowed
+from .chunked_reading import read_chunked
 from .column import Categories, is_gap
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
 from .margins import Margins
+from .partitions import is_dask
 from .reading import read_table
 from .schema import Schema, holds_codes, kind_mismatch
-from .scope import Scope
-from .table import Table
+from .scope import Scope, some_rows
+from .table import Chunk, Table
 from .weights import (
     read_survey_weights,
     read_target_weights,
@@ -79,7 +82,18 @@ class Samples:
 
     @cached_property
     def scope(self) -> Scope:
-        return Scope.of([table for table, _ in self.parts])
+        tables = [table.spread().map(lambda c: some_rows(c.table)) for table, _ in self.parts]
+        return jointly(lambda *some: Scope.of(some), tables)
+
+    @property
+    def source_chunks(self) -> Chunks[Chunk]:
+        codes = None if self.labels is None else self.labels.codes
+        return self.source.whole(self.weights, self.design, codes)
+
+    def require_memory(self, asker: str, remedy: str = "") -> None:
+        """Whatever reads the tables themselves must ask this, or on Dask it sees 200 rows."""
+        if any(table.is_chunked for table, _ in self.parts):
+            raise not_by_chunks(asker, remedy)
 
     def check_unchanged(self) -> None:
         """Refuse to go on if the user has edited rows that were not copied. It reads them once."""
@@ -141,7 +155,16 @@ def read_samples(
     design_weight: Any = None,
     target_weight: Any = None,
 ) -> Samples:
-    """The one way in for fitting. `read_y(y, n_rows, kept)` is an outcome's; None ignores y."""
+    """Rows in memory. `read_y(y, n_rows, kept)` is an outcome's; None ignores y."""
+    samples = read_source(X, y, sample_weight, design_weight, read_y)
+    if is_dask(unwrapped(X_target, 1)):
+        raise not_by_chunks("This use of X_target")
+    return with_target(samples, X_target, target_weight)
+
+
+def read_source(
+    X: Any, y: Any, sample_weight: Any, design_weight: Any, read_y: Callable[..., Any] | None
+) -> Samples:
     given = read_table(X, "X", detach=True)
     weights = read_weights(sample_weight, given.n_rows)
     design: Any = 1.0
@@ -153,28 +176,45 @@ def read_samples(
         warn_if_design_weights(weights[weights > 0])
     kept = None if weights.all() else np.flatnonzero(weights)
     labels = read_y(y, given.n_rows, kept) if read_y else None
-    schema, target, target_design = Schema.of(given), None, None
-    borrowed: tuple[Borrowed, ...] = (Borrowed(given, "X"),)
-    margins = X_target if isinstance(X_target := unwrapped(X_target, 1), Margins) else None
-    if X_target is not None and margins is None:
-        target = schema.read_columns(X_target, "X_target", detach=True)
-        borrowed += (Borrowed(target, "X_target"),)
-        schema = _agree_on_kinds(schema, given, target)
-        given, target = schema.conform(given, "X"), schema.conform(target, "X_target")
-    if target_weight is not None:
-        if target is None:
-            raise DataError("target_weight weights the rows of X_target. Pass those rows as well.")
-        target_design = read_target_weights(target_weight, target.n_rows)
-        if not target_design.all():
-            target = target.take(np.flatnonzero(target_design))
-            target_design = target_design[target_design > 0]
     source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
-    survey = design, target_design, margins
-    samples = Samples(source, weights, labels, target, schema, given, kept, borrowed, *survey)
-    for name in schema.categorical:
-        check_text(name, [table.categories(name) for table, _ in samples.parts])
+    watched = (Borrowed(given, "X"),)
+    return Samples(source, weights, labels, None, Schema.of(given), given, kept, watched, design)
+
+
+def with_target(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
+    """A source's samples with their target, if any, and checked together. Either may be on Dask."""
+    X_target = unwrapped(X_target, 1)
+    if X_target is None or isinstance(X_target, Margins):
+        if target_weight is not None:
+            raise DataError("target_weight weights the rows of X_target. Pass those rows as well.")
+        samples = replace(samples, margins=X_target)
+    elif is_dask(X_target):
+        weight = unwrapped(target_weight, 0)
+        few = read_chunked(X_target, "X_target", samples.schema, survey_weights=weight).few
+        samples = replace(samples, target=few.table, target_design=few.weights)
+    else:
+        samples = _with_target_in_memory(samples, X_target, target_weight)
+    for name in samples.schema.categorical:
+        check_text(name, [table.tally(name).column for table, _ in samples.parts])
     check_gaps(samples.parts)
     return samples
+
+
+def _with_target_in_memory(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
+    schema, weights = samples.schema, None
+    target = schema.read_columns(X_target, "X_target", detach=True)
+    borrowed = (*samples.borrowed, Borrowed(target, "X_target"))
+    if not samples.source.is_chunked:
+        schema = _agree_on_kinds(schema, samples.given, target)
+        given = schema.conform(samples.given, "X")
+        source = given if samples.kept is None else given.take(samples.kept)
+        samples = replace(samples, given=given, source=source, schema=schema)
+    target = schema.conform(target, "X_target")
+    if target_weight is not None:
+        weights = read_target_weights(target_weight, target.n_rows)
+        if not weights.all():
+            target, weights = target.take(np.flatnonzero(weights)), weights[weights > 0]
+    return replace(samples, target=target, target_design=weights, borrowed=borrowed)
 
 
 def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:

@@ -6,15 +6,16 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import scipy.sparse as sp
 from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
+from .._base.chunks import Chunks
 from .._base.errors import DataError, listed
-from .column import Categories, Column, is_gap
+from .column import Categories, Column, Tally, is_gap
 from .native import joined, rebuilt, subset
 
 
@@ -33,6 +34,7 @@ class Table:
     complete: bool = False  # known to have no missing cell
     sums: Floats | None = None  # `column_sums`, if reading gave them. A gap makes them NaN
     checksum: int | None = None  # likewise
+    is_chunked: ClassVar[bool] = False  # see `ChunkedTable`
 
     def __getstate__(self) -> dict[str, Any]:
         # The recipe for the native rows is a closure, which pickle cannot take.
@@ -121,6 +123,42 @@ class Table:
             return np.isnan(self.matrix)
         return np.array([is_gap(column) for _, column in self.items()]).T
 
+    @property
+    def total_rows(self) -> int:
+        return self.n_rows
+
+    def total_weight(self, weights: Floats) -> float:
+        return float(weights.sum())
+
+    def whole(
+        self, weights: Floats | None = None, design: Floats | float = 1.0, labels: Any = None
+    ) -> Chunks[Chunk]:
+        """All the rows. Any sum over a sample that may be on Dask goes through this."""
+        weights = np.broadcast_to(1.0, self.n_rows) if weights is None else weights
+        return Chunks(Chunk(self, weights, design, labels))
+
+    def spread(self, weights: Floats | None = None) -> Chunks[Chunk]:
+        """A single chunk: all the rows, or on Dask a seeded draw of some thousands."""
+        return self.whole(weights)
+
+    def tally(self, name: Name, weights: Floats | None = None) -> Tally:
+        return Tally.of(self.categories(name), weights)
+
+    def blank_rows(self) -> int:
+        """How many rows of several columns have no cell at all."""
+        if self.complete or (width := len(self.names)) < 2:
+            return 0
+        suspects = np.flatnonzero(is_gap(self.column(self.names[0])))
+        return int((self.take(suspects).gaps().sum(axis=1) == width).sum())
+
+    def missing_shares(self, weights: Floats) -> Floats:
+        """The share of the weight that has no cell, in each column."""
+        if self.complete:
+            return np.zeros(len(self.names))
+        if self.is_sparse:
+            return weights @ self.gaps() / weights.sum()
+        return np.einsum("i,ij->j", weights, self.gaps()) / weights.sum()  # `@` would copy gaps
+
     def missing_cells(self) -> dict[Name, int]:
         """The count of missing cells in each column that has some."""
         counts = [] if self.complete else self.gaps().sum(axis=0).tolist()
@@ -168,6 +206,21 @@ class Table:
             return rebuilt(self.native, by_position, rounded=rounded)
 
         return Table(tuple(columns), len(next(iter(columns.values()))), native, columns=columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Consecutive rows of a sample, with what `Samples` knows of each."""
+
+    table: Table
+    weights: Floats
+    design: Floats | float = 1.0
+    labels: Any = None
+
+    def take(self, rows: RowIndex) -> Chunk:
+        design = self.design[rows] if isinstance(self.design, np.ndarray) else self.design
+        labels = None if self.labels is None else self.labels[rows]
+        return Chunk(self.table.take(rows), self.weights[rows], design, labels)
 
 
 def stack(first: Table, second: Table) -> Table:

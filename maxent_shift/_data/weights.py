@@ -1,6 +1,7 @@
 """Weights of rows. A frequency counts rows, and a survey weight has no scale of its own."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from .reading import read_vector
 
 def read_weights(given: Any, n_rows: int, what: str = "sample_weight", rows: str = "X") -> Floats:
     """Check the weights of some rows; None means one for each."""
+    if not (weights := checked_weights(given, n_rows, what, rows)).any():
+        raise DataError(f"Every {what} is zero. Give some rows a positive weight.")
+    return weights
+
+
+def checked_weights(given: Any, n_rows: int, what: str, rows: str) -> Floats:
+    """The same for a part of the rows, whose weights may all be zero."""
     if given is None:
         return np.ones(n_rows)
     if isinstance(given, int | float | np.number):
@@ -22,8 +30,6 @@ def read_weights(given: Any, n_rows: int, what: str = "sample_weight", rows: str
         raise DataError(f"{what} must hold numbers: {error}") from error
     if not np.isfinite(weights).all() or (weights < 0).any():
         raise DataError(f"{what} has missing, infinite or negative values. Fix or drop them.")
-    if not weights.any():
-        raise DataError(f"Every {what} is zero. Give some rows a positive weight.")
     return weights
 
 
@@ -49,14 +55,34 @@ def unwrapped(value: Any, row_ndim: int) -> Any:
     return value[0] if wrapped else value
 
 
+@dataclass(frozen=True)
+class Frequencies:
+    """What shows whether positive weights are counts."""
+
+    n_rows: int
+    total: float
+    least: float
+    are_whole: bool
+
+    @classmethod
+    def of(cls, counts: Floats) -> Self:
+        return cls(len(counts), counts.sum(), counts.min(), not (counts % 1).any())
+
+    def __add__(self, other: Self) -> Self:
+        sums = self.n_rows + other.n_rows, self.total + other.total
+        return type(self)(*sums, min(self.least, other.least), self.are_whole and other.are_whole)
+
+    def warn_if_design_weights(self) -> None:
+        """Counts are whole, and a long table of them has some small ones."""
+        mean = self.total / self.n_rows
+        are_large = self.n_rows >= 100 and self.least >= 10 and mean >= 50
+        if mean >= 5 and (are_large or not self.are_whole):
+            warn(
+                "sample_weight looks like survey weights, but is read as frequencies: "
+                f"{self.n_rows:,} rows count as {self.total:,.0f} observations. Pass survey "
+                "weights as design_weight. If these are frequencies, add design_weight=1 to say so."
+            )
+
+
 def warn_if_design_weights(counts: Floats) -> None:
-    """Counts are whole, and a long table of them has some small ones."""
-    mean = counts.mean()
-    if mean >= 5 and (
-        (counts % 1).any() or (len(counts) >= 100 and counts.min() >= 10 and mean >= 50)
-    ):
-        warn(
-            f"sample_weight looks like survey weights, but is read as frequencies: {len(counts):,} "
-            f"rows count as {counts.sum():,.0f} observations. Pass survey weights as "
-            "design_weight. If these are frequencies, add design_weight=1 to say so."
-        )
+    Frequencies.of(counts).warn_if_design_weights()

@@ -104,6 +104,6 @@ def _effective_size(source: WeightedSample, folds: Folds) -> float:
     """Kish's size of the held-out rows. A row that is held out several times counts once."""
     counts = source.counts * np.minimum(np.sum(folds.held_out, axis=0), 1)
     counts *= folds.sample_size / source.counts.sum()
-    importance, design = source.mass / source.counts, source.counts / source.frequencies
+    importance, design = source.mass / source.counts, source.design
     importance /= importance[counts > 0].max()
     return float((counts @ importance) ** 2 / (counts @ (importance**2 * design)))

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.declaration import Declaration, shortcut
+from .._base.declaration import Declaration, runs_by_chunks, shortcut
 from .._base.errors import SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
@@ -91,7 +91,8 @@ class BaseFeature(Declaration):
 
     def _through_protocol(self, samples: Samples) -> UserColumns:
         feature, name = copy.deepcopy(self), type(self).__name__
-        call_hook(feature.fit, f"{name}.fit", samples)
+        if not runs_by_chunks(feature):  # or it has nothing to learn
+            call_hook(feature.fit, f"{name}.fit", samples)
         names = as_names(call_user(feature.names, f"{name}.names"))
         return UserColumns(UserObject("feature", feature), name, names)
 
@@ -101,6 +102,9 @@ class BaseFeature(Declaration):
 
 def fit_feature(feature: BaseFeature, samples: Samples) -> tuple[FittedFeature, ...]:
     """The records that give the feature's values. The declaration is left as it was."""
+    if not runs_by_chunks(feature):
+        remedy = "Fit it to some rows in memory with its fit method, and use Feature(it.values)."
+        samples.require_memory(repr(feature), remedy * hasattr(feature, "_fit_parts"))
     return tuple(shortcut(feature)(samples))
 
 

@@ -74,6 +74,8 @@ class BuiltInFeature(BaseFeature):
 class Joined(BuiltInFeature):
     """The result of `left + right`."""
 
+    _by_chunks = True
+
     def __init__(self, left: BaseFeature, right: BaseFeature) -> None:
         self.left = left
         self.right = right

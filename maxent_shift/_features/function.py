@@ -26,6 +26,8 @@ class Feature(BuiltInFeature):
         column_names: A name for each of its columns, for reports.
     """
 
+    _by_chunks = True
+
     def __init__(
         self, fn: Callable[[Any], Any], *, column_names: Sequence[str] | None = None
     ) -> None:
@@ -64,6 +66,8 @@ class JointFeature(LabelledFeature):
         fn: `fn(X, label)` gives shape (n,) or (n, k). It is called once for each class.
         column_names: A name for each of its columns, for reports.
     """
+
+    _by_chunks = True
 
     def __init__(
         self, fn: Callable[[Any, Any], Any], *, column_names: Sequence[str] | None = None

@@ -31,6 +31,8 @@ class ConstantColumn(FittedFeature):
 class Intercept(BuiltInFeature):
     """The constant 1. Its moment is the share of a class."""
 
+    _by_chunks = True
+
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [ConstantColumn()]
 
@@ -51,6 +53,8 @@ class LabelIndicator(FittedFeature):
 
 class Label(LabelledFeature):
     """1 where the label is `value`. Its mean is that class's prevalence."""
+
+    _by_chunks = True
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -87,6 +91,8 @@ class Linear(BuiltInFeature):
         scale: Standardise numbers on the source and target rows together, and drop constant
             columns.
     """
+
+    _by_chunks = True
 
     def __init__(self, columns: Sequence[Name] | Name | None = None, *, scale: bool = True) -> None:
         self.columns = columns

@@ -91,6 +91,8 @@ class Moments(Linear):
         scale: Standardise numbers before taking powers.
     """
 
+    _by_chunks = True
+
     def __init__(
         self,
         order: int,

@@ -38,6 +38,8 @@ class Response(LabelledFeature):
     of y from `Response(2)`; without it, every prediction has the prior's.
     """
 
+    _by_chunks = True
+
     def __init__(self, power: int = 1) -> None:
         self.power = power
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.declaration import Declaration
 from .._base.errors import DataError, SpecError
@@ -46,15 +47,27 @@ def with_numbers(samples: Samples, y: Any, declared: Gaussian) -> Samples:
     """The samples with y as their labels."""
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass numbers.")
-    values = read_vector(y, samples.given.n_rows, "y")[samples.kept_rows]
-    values = real_numbers(values, "For classes, use RobustClassifier or a spec with no outcome.")
+    values = checked_numbers(read_vector(y, samples.given.n_rows, "y")[samples.kept_rows])
+    outcome = normal_for(declared, values, samples.weights)
+    return replace(samples, labels=Labels(outcome, (values - outcome.mean) / outcome.scale, values))
+
+
+def checked_numbers(y: np.ndarray) -> Floats:
+    return real_numbers(y, "For classes, use RobustClassifier or a spec with no outcome.")
+
+
+def normal_for(declared: Gaussian, values: Floats, weights: Floats) -> Normal:
+    """The outcome, with these values' figures where the declaration leaves them open."""
     if declared.scale is None and not np.ptp(values):
         raise DataError(
-            f"y is {values[0]:g} throughout (n_samples={len(values)}), so it has no scale. Pass "
-            "rows that differ, or state one as Gaussian(scale=...)."
+            f"y is {values[0]:g} throughout{' (n_samples=1)' * (len(values) == 1)}, so it has no "
+            "scale. Pass rows that differ, or state one as Gaussian(scale=...)."
         )
-    mean = float(np.average(values, weights=samples.weights))
+    mean, deviation = mean_and_deviation(values, weights)
+    return normal_of(declared, Normal(mean, 2 * deviation))
+
+
+def mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:
+    mean = float(np.average(values, weights=weights))
     reach = float(np.ptp(values)) or 1.0  # so that no square overflows
-    deviation = reach * np.average(((values - mean) / reach) ** 2, weights=samples.weights) ** 0.5
-    outcome = normal_of(declared, Normal(mean, 2 * float(deviation)))
-    return replace(samples, labels=Labels(outcome, (values - outcome.mean) / outcome.scale, values))
+    return mean, reach * float(np.average(((values - mean) / reach) ** 2, weights=weights)) ** 0.5

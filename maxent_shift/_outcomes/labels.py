@@ -54,7 +54,26 @@ def read_labels(
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass labels.")
     values = read_vector(y, n_rows, "y")
-    values = values if kept is None else values[kept]
+    classes, codes = coded(values if kept is None else values[kept])
+    if known is not None:
+        position = {label: code for code, label in enumerate(known.tolist())}
+        if unknown := [label for label in classes.tolist() if label not in position]:
+            raise DataError(
+                f"y has the label {listed(unknown)}, which has probability 0, since the classes "
+                f"are {listed(known, 20)}. Spell the labels alike, or drop those rows."
+            )
+        places = np.array([position[label] for label in classes.tolist()])
+        return Labels(Classes(known), places[codes])
+    if len(classes) < 2:
+        raise DataError(
+            f"y has only one class, {listed(classes)}. Pass rows of at least two classes, "
+            "with positive weight."
+        )
+    return Labels(Classes(classes), codes)
+
+
+def coded(values: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """The sorted classes among some labels, and each label's place there."""
     kind = values.dtype.kind
     if kind == "c":
         raise DataError("Complex data not supported in y. Pass class labels.")
@@ -78,21 +97,7 @@ def read_labels(
             f"Unknown label type: y is continuous (such as {listed(classes, 3)}). "
             "Cut it into classes, or use RobustRegressor or outcome=Gaussian()."
         )
-    if known is not None:
-        position = {label: code for code, label in enumerate(known.tolist())}
-        if unknown := [label for label in classes.tolist() if label not in position]:
-            raise DataError(
-                f"y has the label {listed(unknown)}, which has probability 0, since the classes "
-                f"are {listed(known, 20)}. Spell the labels alike, or drop those rows."
-            )
-        places = np.array([position[label] for label in classes.tolist()])
-        return Labels(Classes(known), places[codes])
-    if len(classes) < 2:
-        raise DataError(
-            f"y has only one class, {listed(classes)}. Pass rows of at least two classes, "
-            "with positive weight."
-        )
-    return Labels(Classes(classes), codes)
+    return classes, codes
 
 
 def _code(values: np.ndarray) -> tuple[np.ndarray, Ints]:

@@ -30,6 +30,8 @@ class LearnedPrior(FittedPrior):
 
 def learned_prior(prior: Any, features: Iterable[Any], samples: Samples) -> FittedPrior | None:
     """None for a prior of another kind. `features` are those of the spec's constraints."""
+    if isinstance(prior, Learned) or (isinstance(prior, str) and prior == "learned"):
+        samples.require_memory("A learned prior")
     if isinstance(prior, Learned):
         return LearnedPrior(repr(prior), cross_fit(prior, samples).model)
     if not (isinstance(prior, str) and prior == "learned"):

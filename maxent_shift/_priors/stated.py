@@ -98,7 +98,8 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
     if isinstance(prior, str) and prior == "source":
         if codes is None:
             raise SpecError('prior="source" needs labelled rows. State the prior, or drop it.')
-        means = np.average(outcome.statistics(codes), axis=1, weights=samples.weights)
+        sums = samples.source_chunks.reduce(lambda c: (outcome.statistics(c.labels) @ c.weights,))
+        means = sums[0] / samples.source.total_weight(samples.weights)
         return constant_prior("the source's {}", means, outcome)
     if not samples.labels.are_classes:
         return _fit_normals(prior, samples)

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix
 from .._base.blocks import row_blocks
+from .._base.errors import DataError
 from .._data.numeric import Numeric
 from .._outcomes.base import Outcome
 from .columns import Band, Columns
@@ -80,6 +81,10 @@ class Design:
     def in_memory(self, whole: Block) -> Rows:
         return MemoryRows(whole, self.cells_per_row + 4 * self.n_logits)
 
+    def is_like(self, other: Design) -> bool:
+        mine, theirs = self._to_logits, other._to_logits
+        return mine.shape == theirs.shape and not abs(mine - theirs).sum()
+
     def to_logit(self, index: int) -> sp.csr_array:
         return sp.csr_array(self._to_logits[index * self.width : (index + 1) * self.width])
 
@@ -139,9 +144,12 @@ class Design:
 
 
 def lay_out(
-    constraints: Sequence[ConstraintColumns], outcome: Outcome, n_rows: int
+    constraints: Sequence[ConstraintColumns], outcome: Outcome, n_rows: int, *, share: bool = True
 ) -> tuple[Design, Columns]:
-    """Put all constraints' features on the same rows side by side."""
+    """Put all constraints' features on the same rows side by side.
+
+    Features that read one matrix `share` its place. Which those are can differ from chunk to chunk.
+    """
     starts = np.cumsum([0, *(c.size for c in constraints)])
     bands: list[Band] = []
     cells, width, grain = [np.zeros((4, 0))], 0, np.ones(starts[-1])
@@ -153,16 +161,17 @@ def lay_out(
             for piece in constraint.pieces
         ]
         panels: dict[int, tuple[slice, Matrix]] = {}
-        for stored in (piece.values.stored for piece in pieces if not piece.values.is_constant):
-            if id(stored) not in panels:
-                panels[id(stored)] = slice(width, width + stored.shape[1]), stored
+        keys = [id(piece.values.stored if share else piece) for piece in pieces]
+        for key, stored in zip(keys, (piece.values.stored for piece in pieces), strict=True):
+            if key not in panels and stored.shape[1]:
+                panels[key] = slice(width, width + stored.shape[1]), stored
                 width += stored.shape[1]
         bands.append(Band(rho, list(panels.values()), width))
-        for piece in pieces:
+        for key, piece in zip(keys, pieces, strict=True):
             values, grain[piece.entries] = piece.values, piece.values.grain
             cells.append(_cells(piece, np.full(values.width, width), values.offset))
             if not values.is_constant:
-                first = panels[id(values.stored)][0].start
+                first = panels[key][0].start
                 cells.append(_cells(piece, first + values.picked, values.factor))
         width += 1
     logits, places, entries, weights = np.hstack(cells)
@@ -174,6 +183,16 @@ def lay_out(
         np.add.at(matrix := np.zeros(shape), where, weights)
     columns = Columns(bands, n_rows, width)
     return Design(outcome, columns, matrix, grain), columns
+
+
+def rows_for(design: Design, own: Design, rows: Rows) -> Rows:
+    """A chunk's rows, once it is clear that the design of all the chunks is their own too."""
+    if not design.is_like(own):
+        raise DataError(
+            "Its columns are stored otherwise than those of other partitions. Give all "
+            "partitions the same types, as with .astype(...)."
+        )
+    return rows
 
 
 def _cells(piece: Piece, places: Ints, weights: Floats) -> Floats:

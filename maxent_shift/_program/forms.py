@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats
 from .._base.checks import blaming
+from .._base.chunks import not_by_chunks
 from .._base.errors import SpecError
 from .._base.optional import cp
 from .design import Design
@@ -104,12 +105,15 @@ class Forms:
 
 def fits_conic_solvers(program: Program) -> bool:
     cones = program.rows.n_rows * program.design.n_logits
-    return cones <= _MOST_CONES and cones * program.design.cells_per_row <= _MOST_CELLS
+    is_small = cones <= _MOST_CONES and cones * program.design.cells_per_row <= _MOST_CELLS
+    return is_small and program.rows.in_memory
 
 
 def _gathered(program: Program) -> tuple[sp.csr_array, Floats, Floats | None]:
     """The weighted wide matrix, its weights and the prior's offset, for all the rows."""
     design, scale = program.design, program.rows.n_rows
+    if not program.rows.in_memory:
+        raise not_by_chunks("A cvxpy form", "Call solve() without a form or a conic solver.")
     if not fits_conic_solvers(program):
         raise SpecError(
             f"A cvxpy form of {scale:,} rows, {design.n_logits} classes and "

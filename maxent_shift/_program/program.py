@@ -124,9 +124,8 @@ class Program:
         """No feasible program has an optimum below its least entropy, less its highest charges."""
         reach = 2 * self.design.n_logits * self.unit + np.abs(self.centre)
         charge = sum(term.set.most_payment(reach[span]) for term, span in self.spans)
-        (least,) = self.rows.reduce(
-            lambda b: (self.design.outcome.least_entropy(b.mass, b.offset),)
-        )
+        outcome = self.design.outcome
+        (least,) = self.rows.reduce(lambda b: (outcome.least_entropy(b.mass, b.offset),))
         return least - 2 * charge - self.totals.mass
 
     @property
@@ -202,9 +201,7 @@ class Program:
 
     def moments(self, means: Callable[[Block], Floats]) -> Floats:
         """The moments under any predictions."""
-        used = self.design.used_logits
-        (sums,) = self.rows.reduce(lambda b: (b.columns.backward(means(b)[used] * b.mass),))
-        return self.design.moments(sums)
+        return moments_on(self.design, self.rows, means)
 
     def largest_move(self, theta: Floats, other: Floats) -> float:
         """The largest change in any prediction between two values of theta."""
@@ -222,7 +219,7 @@ class Program:
         """The program of a small share of the rows, if there are enough for that to pay."""
         n_rows = self.rows.n_rows
         stride = n_rows // max(n_rows // _SAMPLE_SHARE, _ROWS_PER_COLUMN * self.design.width, 1000)
-        if stride < 4:
+        if stride < 4 or not self.rows.in_memory:
             return None
         # One random row from each stretch of rows: sorted, so a memory map is read in order.
         offsets = np.random.default_rng(0).integers(stride, size=n_rows // stride)
@@ -250,3 +247,9 @@ class Program:
             for term, s in self.spans
         )
         return replace(self, rows=rows, totals=totals, terms=terms)
+
+
+def moments_on(design: Design, rows: Rows, means: Callable[[Block], Floats]) -> Floats:
+    used = design.used_logits
+    (sums,) = rows.reduce(lambda b: (b.columns.backward(means(b)[used] * b.mass),))
+    return design.moments(sums)

@@ -6,6 +6,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import zip_longest
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, RowIndex
 from .._base.blocks import add_up, row_blocks, sum_blocks
+from .._base.chunks import Chunks, not_by_chunks
 from .columns import Columns
 
 
@@ -42,6 +44,7 @@ class Rows(ABC):
     """Where the blocks are kept. Solvers reach rows through these methods alone."""
 
     n_rows: int
+    in_memory = True
 
     @abstractmethod
     def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
@@ -88,3 +91,24 @@ class MemoryRows(Rows):
         counts = some.counts * shares
         mass = some.mass * shares * (self._whole.counts.sum() / counts.sum())
         return MemoryRows(replace(some, mass=mass, counts=counts), self._cells_per_row)
+
+
+class ChunkedRows(Rows):
+    """Rows of which some are on Dask. Only what `combine` gives leaves the workers."""
+
+    in_memory = False
+
+    def __init__(self, samples: Sequence[Chunks[Rows]], n_rows: int) -> None:
+        self._samples, self.n_rows = samples, n_rows
+
+    def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
+        each = (s.reduce(lambda rows: rows.reduce(work, combine), combine) for s in self._samples)
+        return reduce(combine, each)
+
+    def keeping(self, work: Callable[[Block], Any]) -> Rows:
+        return ChunkedRows([s.map(lambda r: r.keeping(work)) for s in self._samples], self.n_rows)
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise not_by_chunks("This")
+
+    take = under = gather = _refuse

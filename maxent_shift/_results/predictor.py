@@ -63,9 +63,12 @@ class Predictor:
         return predictor
 
     def read(self, rows: Any, what: str = "X") -> Table:
+        return self.checked(self.schema.read(rows, what))
+
+    def checked(self, table: Table) -> Table:
         for witness in self.witnesses:
             witness.check()
-        return check_new_rows(self.schema.read(rows, what), self.levels)
+        return check_new_rows(table, self.levels)
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -152,7 +155,10 @@ class EarlierSolution(FittedPrior):
         if samples.labels.are_classes:
             positions_of(self.predictor.classes, samples.labels.classes)
         for (table, _), what in zip(samples.parts, ("X", "X_target"), strict=False):
-            self.predictor.read(table.native, f"For the prior, {what}")
+            schema = self.predictor.schema
+            own = schema.read(table.native, f"For the prior, {what}")
+            is_counted = table.is_chunked and all(map(table.is_categorical, schema.categorical))
+            self.predictor.checked(table if is_counted else own)
         return self
 
     def rows(self, table: Table) -> Table:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,9 +16,8 @@ from .._compile.fitted import margins_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
-from .._data.column import Categories
 from .._populations.from_ratio import RatioPower
-from .._program.program import Program
+from .._program.program import moments_on
 from .._solve.certificate import gap_shares
 from .predictor import Predictor
 
@@ -130,7 +130,7 @@ def constraint_reports(
     for each in solved:
         program, at, final = each.program, each.answer.at, each.answer.at.residual
         if each is not last:
-            final = _moments(program, each.stage.sample, predictor) - program.centre
+            final = _moments(each.stage, predictor) - program.centre
         shares = gap_shares(program, at)
         if math.isinf(each.answer.certificate.gap):  # a user's theta may lie outside the domain
             inside = np.isclose(program.admissible(at.theta), at.theta)
@@ -187,10 +187,14 @@ def _caveats(statement: Statement) -> list[str]:
     ]
 
 
-def _moments(program: Program, rows: WeightedSample, predictor: Predictor) -> Floats:
-    outcome = predictor.outcome
-    proba = outcome.means(margins_on(rows, predictor.constraints, predictor.theta, outcome))
-    return program.moments(lambda block: proba[:, block.span])
+def _moments(stage: Stage, predictor: Predictor) -> Floats:
+    """Those of a stage's statements, under the final model."""
+    outcome, fitted = predictor.outcome, [statement.fitted for statement in stage.statements]
+    final = partial(
+        margins_on, constraints=predictor.constraints, theta=predictor.theta, outcome=outcome
+    )
+    design, rows = stage.sample.under(final, fitted, outcome)
+    return moments_on(design, rows, lambda block: outcome.means(cast(Floats, block.offset)))
 
 
 def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | None:
@@ -203,8 +207,8 @@ def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | 
     fitted = replace(
         statement.fitted, population=RatioPower(0.0), group_masses=np.where(masses, masses, 1.0)
     )
-    program = Stage(sample, (replace(statement, fitted=fitted),), predictor.outcome).program()
-    means = _moments(program, sample, predictor)
+    stage = Stage(sample, (replace(statement, fitted=fitted),), predictor.outcome)
+    means = _moments(stage, predictor)
     return np.where(np.repeat(masses, len(means) // len(masses)) > 0, means, np.nan)
 
 
@@ -224,9 +228,8 @@ def input_notes(compilation: Compilation) -> tuple[str, ...]:
     unlabelled: list[str] = []
     once: list[str] = []
     for name, levels in compilation.levels if compilation.weighted.source else ():
-        column = samples.source.column(name)
-        assert isinstance(column, Categories)
-        seen = np.bincount(column.recoded(levels) + 1, minlength=len(levels) + 1)[1:]
+        tally = samples.source.tally(name)
+        seen = np.bincount(tally.column.recoded(levels) + 1, tally.rows, len(levels) + 1)[1:]
         unlabelled += [f"{name}={level}" for level, n in zip(levels, seen, strict=True) if n == 0]
         once += [f"{name}={level}" for level, n in zip(levels, seen, strict=True) if n == 1]
     if unlabelled:

@@ -9,7 +9,8 @@ from .._base.errors import SpecError, warn
 from .._compile.stages import Compilation, compile_constraints
 from .._constraints.kinds import Expect, Match
 from .._constraints.naming import by_name, require_kind
-from .._data.one_sample import labelled_rows, unlabelled_rows
+from .._data.one_sample import chunked_target, labelled_rows, unlabelled_rows
+from .._data.partitions import is_dask
 from .._data.samples import Samples
 from .._data.weights import read_weights, unwrapped, warn_if_design_weights
 from .._features.base import BaseFeature
@@ -31,9 +32,13 @@ def with_statements(model: Predictor, statements: Any, X_target: Any, weight: An
     require_kind(named, Expect, "given takes Expect statements. For labelled rows, use update.")
     if X_target is None:
         raise SpecError("given needs the rows on which the statements hold. Pass X_target=.")
-    table = model.read(unwrapped(X_target, 1), "X_target")
-    samples = unlabelled_rows(table, model.schema, weight, Labels(model.outcome, None))
-    origin, _ = model.origin(table)
+    labels = Labels(model.outcome, None)
+    if is_dask(X_target := unwrapped(X_target, 1)):
+        samples = chunked_target(X_target, weight, model.schema, labels)
+        model.checked(samples.source)
+    else:
+        samples = unlabelled_rows(model.read(X_target, "X_target"), model.schema, weight, labels)
+    origin, _ = model.origin(samples.source)
     ratio = origin.ratio if origin.has_source and origin.schema == model.schema else None
     compiled = compile_constraints(
         named, samples, NoShift(), EarlierSolution.of(model), True, ratio

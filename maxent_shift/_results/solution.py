@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,15 +12,16 @@ from scipy.special import ndtri
 
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_number
-from .._base.errors import DataError, warn
+from .._base.errors import DataError, unheard, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
 from .._base.records import record
 from .._compile.stages import Compilation, SolvedStage
 from .._constraints.kinds import Expect, Match
+from .._data.partitions import Method, lazy_on_dask
 from .._data.samples import Samples
 from .._data.scope import some_rows
-from .._data.table import Table
+from .._data.table import Chunk, Table
 from .._outcomes.base import Outcome
 from .._solve.certificate import Certificate
 from .._solve.driver import Options
@@ -34,10 +35,27 @@ from .revising import with_labels, with_statements
 _SHOWN_MOMENTS = 12
 
 
+def _lazily(empty: Callable[[Predictor], np.ndarray]) -> Callable[[Method], Method]:
+    """For Dask's rows the answer is lazy, but wrong columns are refused at once."""
+
+    def no_rows(solution: Solution, made_up: Any) -> np.ndarray:
+        with unheard():
+            solution._predictor.schema.read_columns(made_up, "X")
+        return empty(solution._predictor)
+
+    return lazy_on_dask(no_rows)
+
+
+def _no_proba(model: Predictor, asker: str) -> Floats:
+    return np.zeros((0, len(model.classes_for(asker).classes)))
+
+
 @record("solution")
 @dataclass(frozen=True, repr=False, eq=False)
 class Solution(Printable):
     """The result of `Problem.solve`. Print it for a report.
+
+    For rows on Dask, every prediction is a lazy Dask array.
 
     Attributes:
         certificate: The recomputed gap and violation.
@@ -87,30 +105,36 @@ class Solution(Printable):
         """The functions and third-party objects that `load` will need again, by name."""
         return files.user_objects(self)
 
+    @_lazily(lambda model: _no_proba(model, "predict_proba"))
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities. A row's answer never depends on the other rows."""
         return self._predictor.proba(self._predictor.read(X))
 
+    @_lazily(lambda model: _no_proba(model, "predict_log_proba"))
     def predict_log_proba(self, X: Any) -> Floats:
         """Their natural logarithms, exact even where a probability is too small to store."""
         return self._predictor.proba(self._predictor.read(X), log=True)
 
+    @_lazily(lambda model: model.classes[:0])
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row, or for a number its mean."""
         if self._predictor.normal:
             return normals_of(self, X, "predict")[0]
         return self._predictor.classes[self.predict_proba(X).argmax(axis=1)]
 
+    @_lazily(lambda _: np.zeros(0))
     def predict_std(self, X: Any) -> Floats:
         """For a number: the standard deviation of each row's y, in y's units."""
         return normals_of(self, X, "predict_std")[1]
 
+    @_lazily(lambda _: np.zeros((0, 2)))
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
         """For a number: the lower and upper end of each row's central interval, shape (n, 2)."""
         level = check_number("predict_interval", "level", level, least=0, most=1, exclusive=True)
         mean, deviation = normals_of(self, X, "predict_interval")
         return mean[:, None] + np.outer(deviation, [1, -1]) * ndtri((1 - level) / 2)
 
+    @_lazily(lambda _: np.zeros(0))
     def evidence(self, X: Any) -> Floats:
         """How much source evidence stands behind each row's prediction.
 
@@ -127,6 +151,7 @@ class Solution(Printable):
         with np.errstate(over="ignore"):
             return np.where(outside | (not origin.has_source), 0.0, np.exp(origin.ratio.raw(table)))
 
+    @_lazily(lambda _: np.zeros(0, dtype=bool))
     def in_scope(self, X: Any) -> Bools:
         """False for a row that is mostly blank, has a new category, or is far outside the samples.
 
@@ -282,8 +307,13 @@ def solution_of(
 
 
 def _scope_note(predictor: Predictor, target: Table) -> str:
-    checked = some_rows(target)
-    _, words = predictor.out_of_scope(checked, "sampled " * (checked is not target) + "target rows")
+    total = target.total_rows
+
+    def counted(chunk: Chunk) -> str:
+        some = some_rows(chunk.table)
+        return predictor.out_of_scope(some, "sampled " * (some.n_rows < total) + "target rows")[1]
+
+    words = target.spread().reduce(counted)
     return f"{words}. Check other rows with in_scope(X)." if words else "Its scope is unknown."
 
 

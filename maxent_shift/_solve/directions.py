@@ -117,10 +117,10 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
     suspects: Bools = (bounded == 0) & (theta != 0) & (program.ridge == 0)
     if not suspects.any():
         return []
-    design, predict = program.design, program.predicting(theta)
+    design, predict, is_labelled = program.design, program.predicting(theta), program.is_labelled
 
     def live(block: Block) -> Floats:
-        if not program.is_labelled:
+        if not is_labelled:
             return design.outcome.live(predict(block), _CERTAIN_WITHOUT_LABELS)
         observed = design.outcome.statistics(block.labels) != 0
         return np.maximum(design.outcome.live(predict(block), _CERTAIN), observed)

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
-from .._base.declaration import Declaration, shortcut
+from .._base.declaration import Declaration, runs_by_chunks, shortcut
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
 from .._base.user_objects import UserObject
@@ -27,6 +27,10 @@ from .source_only import RowWeights, on_given_rows, on_kept_rows, serves_other_r
 
 Clip: TypeAlias = tuple[float | None, float | None] | None
 DEFAULT_CLIP = (1e-4, 1e4)
+ON_A_SUBSAMPLE = (
+    "Use Discriminator(). Or fit this scheme to some rows in memory, and pass "
+    "KnownRatio(source_over_target=fitted.source_over_target)."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,7 +253,7 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
 def _fit(weighting: BaseWeighting, samples: Samples, y: Any) -> FittedWeighting:
     model, ratio, raw = _estimate(weighting, samples, y)
     log_ratio = ratio.on_source(raw)
-    return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples))
+    return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, samples))
 
 
 def estimate_ratio(weighting: BaseWeighting, samples: Samples) -> Ratio:
@@ -269,6 +273,8 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
     ratio = scheme._unfitted_ratio()
     if scheme.needs_target and not (scheme._rakes and samples.margins):
         samples.required_target(type(scheme).__name__)
+    if not runs_by_chunks(scheme):
+        samples.require_memory(repr(scheme), ON_A_SUBSAMPLE)
     model = shortcut(scheme)(samples, y)
     raw = model.log_source_over_target(samples.source)
     if serves_other_rows(model, samples.source):

@@ -1,13 +1,15 @@
 """How far a set of importance weights can be trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Floats, RowIndex
 from .._base.blocks import row_blocks, sum_blocks
+from .._base.chunks import Chunks, jointly
 from .._base.errors import warn
 from .._base.printing import Printable, Section
 from .._base.records import record
@@ -15,7 +17,7 @@ from .._data.column import is_gap
 from .._data.encoder import Encoder
 from .._data.margins import Margin, margin_gaps, read_margins
 from .._data.samples import Samples
-from .._data.table import Table, at_most
+from .._data.table import Chunk, Table, at_most
 from .gaps import emptied
 from .ratio import Ratio
 
@@ -25,6 +27,7 @@ _MANY_CLIPPED = 0.2
 _SHOWN_COLUMNS = 20
 _CHECKED_ROWS = 2000
 _OVERLAP_ROWS = 25_000  # of each sample: enough for half a point
+Scores = tuple[Floats, Floats]  # log ratios, and the weights of their rows
 
 
 @record("weight_diagnostics")
@@ -67,18 +70,20 @@ class WeightDiagnostics(Printable):
         return [Section(f"Weights: {self.scheme}", rows=rows)]
 
 
-def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> WeightDiagnostics:
+def diagnose(ratio: Ratio, raw: Floats, samples: Samples) -> WeightDiagnostics:
     """Summarise the weights, and warn where they are too uneven to rely on."""
-    counts = samples.frequencies
-    size, effective = float(counts.sum()), _effective_size(log_ratio, samples)
-    clipped = float(counts[ratio.tempered(raw) != log_ratio].sum() / size)
-    overlap = None if ratio.model is None else _overlap(ratio, raw, samples)
+    known = None if samples.source.is_chunked else raw
+    sums = samples.source_chunks.reduce(partial(_weight_sums, ratio, known), np.add)
+    size, clipped = float(sums[0]), float(sums[1] / sums[0])
+    effective, *others = (sums[2::2] ** 2 / sums[3::2]).tolist()
+    overlap = None
+    if ratio.model is not None:
+        overlap = jointly(_overlap, _scores(ratio, raw, samples, _some_rows))
     troubles = []
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
     found = WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
-    if ratio.temper != 1:  # tempering evens the weights, but brings the samples no closer
-        untempered = _effective_size(replace(ratio, temper=1.0).bounded(raw), samples)
+    for untempered in others:  # tempering evens the weights, but brings the samples no closer
         object.__setattr__(found, "_untempered_size", untempered)
         if untempered < _FEW_EFFECTIVE * size and overlap is not None:
             troubles.append(
@@ -90,19 +95,36 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
     return found
 
 
-def _effective_size(log_ratio: Floats, samples: Samples) -> float:
-    weights, counts = np.exp(log_ratio.min() - log_ratio), samples.weights
-    return float((counts @ weights) ** 2 / (counts @ (samples.design * weights**2)))
+def _weight_sums(ratio: Ratio, raw: Floats | None, chunk: Chunk) -> Floats:
+    """The rows and the clipped ones; then Kish's two sums, and again without any tempering."""
+    raw = ratio.raw(chunk.table) if raw is None else raw
+    counts, log_ratios = chunk.weights / chunk.design, [ratio.on_source(raw)]
+    sums = [counts.sum(), counts[ratio.tempered(raw) != log_ratios[0]].sum()]
+    if ratio.temper != 1:
+        log_ratios.append(replace(ratio, temper=1.0).bounded(raw))
+    for weights in (np.exp(-log_ratio) for log_ratio in log_ratios):
+        sums += [chunk.weights @ weights, chunk.weights @ (chunk.design * weights**2)]
+    return np.array(sums)
 
 
-def _overlap(ratio: Ratio, raw: Floats, samples: Samples) -> float:
-    ours = _some_rows(len(raw))
-    raw, counts = raw[ours], samples.weights[ours]
-    if samples.target is None:
-        return float(counts @ np.exp(-np.maximum(raw, 0)) / counts.sum())
-    theirs = _some_rows(samples.target.n_rows)
-    scores = ratio.raw(samples.target.take(theirs))
-    return overlap_by_scores(raw, counts, scores, samples.target_weights[theirs])
+def _scores(
+    ratio: Ratio, raw: Floats, samples: Samples, pick: Callable[[int], RowIndex]
+) -> list[Chunks[Scores]]:
+    """The raw log ratio and the weight of some rows of each sample."""
+
+    def scored(known: Floats | None, chunk: Chunk) -> Scores:
+        some = pick(chunk.table.n_rows)
+        found = ratio.raw(chunk.table.take(some)) if known is None else known[some]
+        return found, chunk.weights[some]
+
+    pairs = zip(samples.parts, (None if samples.source.is_chunked else raw, None), strict=False)
+    return [table.spread(weights).map(partial(scored, known)) for (table, weights), known in pairs]
+
+
+def _overlap(source: Scores, target: Scores | None = None) -> float:
+    if target is not None:
+        return overlap_by_scores(*source, *target)
+    return float(np.average(np.exp(-np.maximum(source[0], 0)), weights=source[1]))
 
 
 def _some_rows(n_rows: int) -> RowIndex:
@@ -126,17 +148,22 @@ def overlap_by_scores(
 
 def warn_if_inverted(ratio: Ratio, raw: Floats, samples: Samples) -> None:
     """A true log ratio is higher, on average, on source rows than on target rows."""
-    if (target := samples.target) is None:
+    if samples.target is None:
         return
-    some, others = (slice(0, n, -(-n // _CHECKED_ROWS)) for n in (len(raw), target.n_rows))
-    ours, theirs = raw[some].clip(-30, 30), ratio.raw(target.take(others)).clip(-30, 30)
-    mine, other = (w / w.sum() for w in (samples.weights[some], samples.target_weights[others]))
-    excess, variance = other @ theirs - mine @ ours, ours.var() * mine @ mine
-    if excess > 3 * np.sqrt(variance + theirs.var() * other @ other) + 1e-9:
+    scores = _scores(ratio, raw, samples, lambda n: slice(0, n, -(-n // _CHECKED_ROWS)))
+    excess, variance = jointly(_excess_on_target, scores)
+    if excess > 3 * np.sqrt(variance) + 1e-9:
         warn(
             f"{ratio.scheme} looks inverted: source over target is {np.exp(excess):.3g} "
             "times higher on the target rows than on the source rows. Swap source and target."
         )
+
+
+def _excess_on_target(*samples: Scores) -> tuple[float, float]:
+    """How much higher the mean score is there than on the source, and the variance of that."""
+    ours, theirs = (scores.clip(-30, 30) for scores, _ in samples)
+    mine, other = (weights / weights.sum() for _, weights in samples)
+    return other @ theirs - mine @ ours, ours.var() * mine @ mine + theirs.var() * other @ other
 
 
 def warn_of_troubles(scheme: str, overlap: float | None, troubles: Sequence[str] = ()) -> None:

@@ -1,28 +1,29 @@
 """The ratio from a classifier that tells source rows from target rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, Ints
 from .._base.blocks import map_blocks, row_blocks
 from .._base.errors import NotCertifiedError, SpecError
 from .._base.records import record
 from .._data.encoder import Encoder
 from .._data.numeric import Numeric, stack_numeric
 from .._data.samples import Samples
-from .._data.table import Table
+from .._data.table import Chunk, Table
 from .._features.base import BaseFeature
 from .._outcomes.classes import Classes
-from .._program.design import ConstraintColumns, Piece, lay_out
+from .._program.design import ConstraintColumns, Design, Piece, lay_out, rows_for
 from .._program.program import Program, Term, Totals
-from .._program.rows import Block
+from .._program.rows import Block, ChunkedRows, Rows
 from .._sets.exact import NumericExact
 from .._sets.ridge import NumericRidge
 from .._solve.limits import Limits
 from .._solve.newton import solve_newton
-from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
+from .base import DEFAULT_CLIP, ON_A_SUBSAMPLE, BuiltInWeighting, Clip
 from .calibrated import fit_calibrated
 from .features import ExponentialTilt, fit_row_features, pooled_values
 from .gaps import compared_columns
@@ -53,6 +54,8 @@ class Discriminator(BuiltInWeighting):
         random_state: Seeds the folds, and a classifier that has no seed of its own.
     """
 
+    _by_chunks = True
+
     def __init__(
         self,
         classifier: Any = None,
@@ -68,6 +71,8 @@ class Discriminator(BuiltInWeighting):
         self.random_state = random_state
 
     def _estimate(self, samples: Samples) -> RatioModel:
+        if self.features is not None or self.classifier is not None:
+            samples.require_memory(repr(self), ON_A_SUBSAMPLE)
         if self.features is not None:
             return self._on_features(samples)
         if self.classifier is not None:
@@ -80,7 +85,7 @@ class Discriminator(BuiltInWeighting):
         features = fit_row_features(self.features, samples, "Discriminator")
         if not (values := pooled_values(features, samples)).width:
             return UnitRatio()
-        theta = _balanced_logistic(values, samples.weights, samples.target_weights)
+        theta = _balanced_logistic(*_pooled(values, samples))
         return ExponentialTilt(features, np.zeros(values.width), -theta[1:], float(theta[0]))
 
 
@@ -89,26 +94,58 @@ def _on_columns(samples: Samples) -> LinearRatio:
     encoder = samples.encoder(compared_columns(samples))
     if not encoder.columns:
         return LinearRatio(encoder, np.zeros(0), 0.0)
-    values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
-    theta = _balanced_logistic(values, samples.weights, samples.target_weights)
+    if samples.source.is_chunked or target.is_chunked:
+        laid_out = _by_chunks(encoder, samples)
+    else:
+        values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
+        laid_out = _pooled(values, samples)
+    theta = _balanced_logistic(*laid_out)
     return LinearRatio(encoder, theta[1:], float(theta[0]))
 
 
-def _balanced_logistic(values: Numeric, source_counts: Floats, target_counts: Floats) -> Floats:
-    """Logistic regression is this package's own program without a shift."""
-    counts = np.concatenate([source_counts, target_counts])
-    from_source = (np.arange(len(counts)) < len(source_counts)).astype(np.intp)
-    mass = counts / np.where(from_source, 2 * source_counts.sum(), 2 * target_counts.sum())
+def _pooled(values: Numeric, samples: Samples) -> tuple[Design, Rows]:
+    """`values` are the source's and then the target's. Each sample has half the mass."""
+    source, target = samples.weights, samples.target_weights
+    counts = np.concatenate([source, target])
+    from_source = (np.arange(len(counts)) < len(source)).astype(np.intp)
+    mass = counts / np.where(from_source, 2 * source.sum(), 2 * target.sum())
+    return _laid_out(values, mass, counts, from_source)
+
+
+def _by_chunks(encoder: Encoder, samples: Samples) -> tuple[Design, Rows]:
+    def lay(plain: bool, label: int, total: float, chunk: Chunk) -> tuple[Design, Rows]:
+        values, counts = encoder.encode(chunk.table), chunk.weights
+        values = Numeric.plain(values.dense()) if plain else values
+        return _laid_out(values, counts / (2 * total), counts, np.full(len(counts), label))
+
+    def design_of(plain: bool, table: Table) -> Design:
+        return lay(plain, 0, 1.0, Chunk(table.take(slice(1)), np.ones(1)))[0]
+
+    # Two samples that store their columns differently need one form for both.
+    plain = not Design.is_like(*(design_of(False, table) for table, _ in samples.parts))
+    design, sides = design_of(plain, samples.source), []
+    for label, (table, weights) in zip((1, 0), samples.parts, strict=True):
+        own = table.whole(weights).map(partial(lay, plain, label, table.total_weight(weights)))
+        sides.append(own.map(lambda laid_out: rows_for(design, *laid_out)))
+    return design, ChunkedRows(sides, sum(table.total_rows for table, _ in samples.parts))
+
+
+def _laid_out(values: Numeric, mass: Floats, counts: Floats, labels: Ints) -> tuple[Design, Rows]:
     constraints = [
         ConstraintColumns((Piece(part, (1,), np.arange(part.width)[None]),), None, part.width)
         for part in (Numeric.ones(len(counts)), values)
     ]
     design, wide = lay_out(constraints, Classes(np.arange(2)), len(counts))
-    rows = design.in_memory(Block(wide, mass, counts, from_source))
-    totals, ridge = Totals.of(design, rows), NumericRidge(1 / counts.sum())
+    return design, design.in_memory(Block(wide, mass, counts, labels))
+
+
+def _balanced_logistic(design: Design, rows: Rows) -> Floats:
+    """Logistic regression is this package's own program without a shift."""
+    totals = Totals.of(design, rows)
+    ridge, units = NumericRidge(1 / totals.count), np.ones(design.size)
     terms = (
-        Term("intercept", NumericExact(), totals.observed[:1], np.ones(1), True),
-        Term("columns", ridge, totals.observed[1:], np.ones(values.width), True),
+        Term("intercept", NumericExact(), totals.observed[:1], units[:1], True),
+        Term("columns", ridge, totals.observed[1:], units[1:], True),
     )
     program = Program(design, rows, totals, terms, True, np.zeros(design.size))
     if not (answer := solve_newton(program, Limits())).certified:

@@ -16,7 +16,7 @@ _PROBED_ROWS = 100
 def compared_columns(samples: Samples) -> list[Name]:
     """The columns that have cells in both samples."""
     tables = [table for table, _ in samples.parts]
-    empty = {name for t in tables for name, count in t.missing_cells().items() if count == t.n_rows}
+    empty = {name for t in tables for name, n in t.missing_cells().items() if n == t.total_rows}
     return [name for name in samples.source.names if name not in empty]
 
 

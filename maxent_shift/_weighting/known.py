@@ -21,6 +21,7 @@ from .ratio import UnitRatio
 class NoShift(BuiltInWeighting):
     """Source and target are one population: r = 1."""
 
+    _by_chunks = True
     needs_target = False
 
     def _estimate(self, samples: Samples) -> UnitRatio:
@@ -81,6 +82,7 @@ class KnownDensities(BuiltInWeighting):
         target: The same for the target population.
     """
 
+    _by_chunks = True
     needs_target = False
     _is_given = True
 
@@ -124,6 +126,7 @@ class KnownRatio(BuiltInWeighting):
         target_over_source: `fn(X)` gives P_target / P_source, the importance weight.
     """
 
+    _by_chunks = True
     needs_target = False
     _is_given = True
 

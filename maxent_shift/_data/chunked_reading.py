@@ -1,0 +1,200 @@
+"""Read a sample that Dask holds, in two passes: one to learn its form, and one to count it."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add, attrgetter, itemgetter
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints
+from .._base.chunks import DaskChunks
+from .._base.errors import DataError
+from .chunked import Census, ChunkedTable
+from .column import Categories
+from .native import as_frame
+from .partitions import partitions
+from .reading import read_table, read_vector
+from .schema import Schema
+from .table import Chunk, at_most, stack
+from .weights import Frequencies, checked_weights
+
+STAND_INS = 200  # the only rows that reach the caller's process
+_MOST_SAMPLED, _LEAST_SAMPLED, _SAMPLED_CELLS = 25_000, 2_000, 5_000_000
+
+
+class LabelReader(Protocol):
+    def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
+        """A few weighted values that decide the outcome as these do."""
+
+    def outcome(self, y: np.ndarray, weights: Floats) -> Any: ...
+
+    def codes(self, outcome: Any, y: np.ndarray) -> np.ndarray: ...
+
+
+class ChunkedSample(NamedTuple):
+    few: Chunk  # the stand-ins, whose table is a `ChunkedTable`
+    schema: Schema
+    outcome: Any
+
+
+class _Part(NamedTuple):
+    """What the first pass finds in one partition."""
+
+    number: int
+    n_rows: int
+    schema: Schema
+    frequencies: Frequencies
+    weight_and_square: tuple[float, float]
+    digest: Any
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Turns a partition into a chunk. Each pass leaves it knowing more."""
+
+    what: str
+    weight_name: str
+    labels: LabelReader | None
+    source: Schema | None  # for a target
+    schema: Schema | None = None
+    outcome: Any = None
+    scale: float = 1.0  # of survey weights
+    starts: Ints | None = None
+    prints: dict[int, Floats] | None = None
+
+    def raw(self, rows: Any, y: Any, frequencies: Any, survey: Any) -> Chunk | None:
+        """Its rows of positive weight, if it has any."""
+        if not rows.shape[0]:
+            return None
+        read = read_table if self.source is None else self.source.read_columns
+        table = read(rows, self.what)
+        counts = checked_weights(frequencies, table.n_rows, "sample_weight", self.what)
+        design = checked_weights(survey, table.n_rows, self.weight_name, self.what) * self.scale
+        y = None if self.labels is None else read_vector(y, table.n_rows, "y")
+        chunk = Chunk(table, counts * design, design, y)
+        if chunk.weights.all():
+            return chunk
+        return chunk.take(np.flatnonzero(chunk.weights)) if chunk.weights.any() else None
+
+    def survey(self, part: tuple[int, Any]) -> list[_Part]:
+        if (chunk := self.raw(*part[1])) is None:
+            return []
+        table, weights = chunk.table, chunk.weights
+        text = tuple(filter(table.is_categorical, table.names))
+        schema = Schema(table.names, text, as_frame(table.native) is not None)
+        sums = weights.sum(), (weights * chunk.design).sum()
+        digest = None if self.labels is None else self.labels.digest(chunk.labels, weights)
+        frequencies = Frequencies.of(weights / chunk.design)
+        return [_Part(part[0], table.n_rows, schema, frequencies, sums, digest)]
+
+    def chunk(self, part: tuple[int, Any]) -> Chunk:
+        assert self.schema is not None
+        if (chunk := self.raw(*part[1])) is not None:
+            codes = None if self.labels is None else self.labels.codes(self.outcome, chunk.labels)
+            chunk = replace(chunk, table=self.schema.conform(chunk.table, self.what), labels=codes)
+            if self.prints is None or np.allclose(_print(chunk), self.prints[part[0]], 1e-9, 0):
+                return chunk
+        raise DataError(
+            f"{self.what}, its labels or its weights changed between two passes. Dask reads them "
+            "anew for each, so leave their files alone. If they come from a shuffle or a random "
+            "draw, .persist() them or write them to Parquet first."
+        )
+
+    def count(self, sampled: Ints, part: tuple[int, Any]) -> _Counted:
+        assert self.starts is not None
+        chunk, start = self.chunk(part), self.starts[part[0]]
+        own = sampled[slice(*np.searchsorted(sampled, [start, start + chunk.table.n_rows]))]
+        some = _detached(chunk.take(own - start)) if len(own) else None
+        return _Counted(Census.of(chunk), {part[0]: _print(chunk)}, some)
+
+
+@dataclass(frozen=True, eq=False)
+class _Counted:
+    census: Census
+    prints: dict[int, Floats]
+    sampled: Chunk | None
+
+    def __add__(self, other: _Counted) -> _Counted:
+        above, below = self.sampled, other.sampled
+        both = _stacked(above, below) if above and below else above or below
+        return _Counted(self.census + other.census, self.prints | other.prints, both)
+
+    def for_caller(self) -> _Counted:
+        assert self.sampled is not None
+        count = self.sampled.table.n_rows
+        spaced = np.linspace(0, count - 1, min(count, STAND_INS)).astype(np.intp)
+        return replace(self, sampled=_detached(self.sampled.take(spaced)))
+
+
+def read_chunked(
+    rows: Any,
+    what: str,
+    source: Schema | None = None,
+    *,
+    survey_weights: Any = None,
+    frequencies: Any = None,
+    y: Any = None,
+    labels: LabelReader | None = None,
+) -> ChunkedSample:
+    """`what` is "X" or "X_target". With the `source`'s schema, only its columns are read."""
+    name = "design_weight" if what == "X" else "target_weight"
+    promises = partitions(rows, {"y": y, "sample_weight": frequencies, name: survey_weights}, what)
+    parts = [(number, (number, promise)) for number, promise in enumerate(promises)]
+    reader = _Reader(what, name, labels, source)
+    found: list[_Part] = DaskChunks(parts, reader.survey).reduce(list, add)
+    if not found:
+        raise DataError(f"{what} has no rows of positive weight. Pass at least one.")
+    if survey_weights is None and frequencies is not None:
+        sum((part.frequencies for part in found[1:]), found[0].frequencies).warn_if_design_weights()
+    parts, lengths = [parts[part.number] for part in found], np.zeros(len(parts), np.intp)
+    lengths[[part.number for part in found]] = [part.n_rows for part in found]
+    reader = replace(_informed(reader, found), starts=np.cumsum(lengths) - lengths)
+
+    size = np.clip(_SAMPLED_CELLS // len(found[0].schema.names), _LEAST_SAMPLED, _MOST_SAMPLED)
+    counting = partial(reader.count, at_most(size, int(lengths.sum())))
+    kept = DaskChunks(parts, tuple).kept(counting, add)
+    counted: _Counted = kept.reduce(_Counted.for_caller)
+    few = counted.sampled
+    assert few is not None
+    chunks = DaskChunks(parts, replace(reader, prints=counted.prints).chunk)
+    table = ChunkedTable.of(few.table, chunks, kept.map(attrgetter("sampled")), counted.census)
+    if source is not None:
+        source.read_columns(table.native, what)  # for its warning, which no worker passes on
+    return ChunkedSample(replace(few, table=table), source or Schema.of(few.table), reader.outcome)
+
+
+def _informed(reader: _Reader, found: list[_Part]) -> _Reader:
+    text = {name for part in found for name in part.schema.categorical}
+    names = found[0].schema.names
+    own = replace(found[0].schema, categorical=tuple(name for name in names if name in text))
+    weight, square = np.sum([part.weight_and_square for part in found], axis=0)
+    outcome = None
+    if reader.labels is not None:
+        digests = [part.digest for part in found]
+        y, weights = (np.concatenate(list(map(itemgetter(i), digests))) for i in (0, 1))
+        outcome = reader.labels.outcome(y, weights)
+    # Survey weights then add up to Kish's sample size. Without any, the scale is 1.
+    return replace(reader, schema=reader.source or own, outcome=outcome, scale=weight / square)
+
+
+def _print(chunk: Chunk) -> Floats:
+    """Sums that a new order of whole rows leaves alone, but not one of the labels apart."""
+    table, first = chunk.table, chunk.table.column(chunk.table.names[0])
+    cells = first.codes if isinstance(first, Categories) else np.nan_to_num(first)
+    weights = chunk.weights if chunk.labels is None else chunk.weights * (1 + abs(chunk.labels))
+    squares = 0 if table.sums is None else np.nansum(table.sums[2])
+    return np.array([table.n_rows, weights.sum(), weights @ abs(cells), squares])
+
+
+def _detached(chunk: Chunk) -> Chunk:
+    return replace(chunk, table=copy.copy(chunk.table))  # which keeps no other rows alive
+
+
+def _stacked(above: Chunk, below: Chunk) -> Chunk:
+    pairs = ((getattr(above, n), getattr(below, n)) for n in ("weights", "design", "labels"))
+    vectors: list[Any] = [None if pair[0] is None else np.concatenate(pair) for pair in pairs]
+    return _detached(Chunk(stack(above.table, below.table), *vectors))

@@ -1,0 +1,382 @@
+"""Rows on Dask give the answers of the same rows in memory, or a refusal."""
+
+import warnings
+
+import cloudpickle
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import expit
+from scipy.stats import multivariate_normal
+from sklearn.linear_model import LogisticRegression
+
+import maxent_shift as ms
+
+N, M = 1500, 900
+NUMBERS = ["age", "dose"]
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with (
+        LocalCluster(host="127.0.0.1", **options) as cluster,
+        Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+@pytest.fixture
+def on_cluster(client):
+    with dask.config.set(scheduler=client):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def _in_this_process():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def patients(n, shift, seed):
+    """Sorted, so that no partition is like another: each lacks a ward, and few have gaps."""
+    rng = np.random.default_rng(seed)
+    age, dose = rng.normal(shift, 1, n), rng.normal(0, 1, n)
+    ward = rng.choice(["east", "north", "south"], n, p=[0.3 + shift / 5, 0.3, 0.4 - shift / 5])
+    frame = pd.DataFrame({"age": 50 + 10 * age, "dose": dose, "ward": ward})
+    logit = age - dose / 2 + (ward == "east") - 0.5
+    frame["sick"] = np.where(rng.random(n) < expit(logit), "yes", "no")
+    frame["grade"] = np.digitize(logit + rng.logistic(size=n), [-1, 1])
+    frame["stay"] = 7 + 2 * logit + rng.normal(size=n)
+    frame["count"], frame["survey"] = rng.integers(0, 4, n), rng.uniform(50, 300, n)
+    frame = frame.sort_values(["ward", "sick"], ignore_index=True)
+    frame.loc[5:25, "dose"] = np.nan
+    return frame
+
+
+SOURCE, TARGET = patients(N, 0.0, 0), patients(M, 0.6, 1)
+COLUMNS = [*NUMBERS, "ward"]
+LINEAR = ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(0.01))
+SICK = ms.Label("yes")
+
+
+def lazy(frame, parts=4):
+    return dd.from_pandas(frame, npartitions=parts)
+
+
+def compiled(spec, source, target, y="sick", **weights):
+    named = {key: (target if "target" in key else source)[name] for key, name in weights.items()}
+    return spec.compile(source[COLUMNS], source[y], X_target=target[COLUMNS], **named)
+
+
+def assert_alike(found, expected, rows=TARGET[COLUMNS]):
+    assert found.certificate.certified
+    is_number = "Outcome" in str(expected)
+    method = "predict_interval" if is_number else "predict_proba"
+    np.testing.assert_allclose(
+        getattr(found, method)(rows), getattr(expected, method)(rows), atol=2e-6
+    )
+    assert found.certificate.dual_value == pytest.approx(expected.certificate.dual_value, abs=1e-8)
+    assert found.notes == expected.notes
+    for name, report in expected.constraints.items():
+        assert found.constraints[name].moment_names == report.moment_names
+        np.testing.assert_allclose(found.constraints[name].moments, report.moments, atol=1e-5)
+    if expected.weights is not None:
+        for name in ("sample_size", "effective_sample_size", "clipped_share", "overlap"):
+            assert getattr(found.weights, name) == pytest.approx(getattr(expected.weights, name))
+
+
+class Older(ms.BasePopulation):
+    def log_over_target(self, X, log_source_over_target):
+        return (X["age"].to_numpy() - 55) / 40
+
+
+def matching(within, **options):
+    return ms.Match(ms.Intercept() + ms.Linear(), within=within, **options)
+
+
+SPECS = {
+    "exact": ms.Spec([matching(ms.Exact())]),
+    "balls": ms.Spec([matching(ms.Ball(0.05, norm=1)), ms.Match(ms.Moments(2), within=ms.Ball(1))]),
+    "sampling error": ms.Spec([matching(ms.SamplingError())], weighting=ms.NoShift()),
+    "convex": ms.Spec([matching(ms.Convex(lambda e: [e <= 0.01, e >= -0.02]))]),
+    "function": ms.Spec(
+        [LINEAR, ms.Match(ms.Feature(lambda X: X["age"] > 60))],
+        weighting=ms.KnownRatio(target_over_source=lambda X: X["age"] / 50, temper=0.5),
+    ),
+    "populations": ms.Spec(
+        [
+            matching(ms.Ridge(0.01), over=ms.Between(0.5)),
+            ms.Match(ms.Linear("age"), within=ms.Ridge(0.1), over=Older()),
+            ms.Match(ms.Intercept(), over=ms.Target(), where={"ward": "east"}),
+        ],
+        prior="source",
+    ),
+    "generalization": ms.Spec(
+        [matching(ms.Ridge(0.01), over=ms.Generalization(sample=patients(300, 0.3, 2)[COLUMNS]))]
+    ),
+    "joint": ms.Spec([LINEAR, ms.Expect(SICK, value=0.55)], prior={"yes": 0.3, "no": 0.7}),
+    "override": ms.Spec(
+        [
+            LINEAR,
+            ms.Expect(SICK, within=ms.Box(0.5, 0.9), over=Older(), name="older"),
+            ms.Expect(SICK, by="ward", within=ms.Increasing()),
+            ms.Expect(SICK, by=ms.Bins("age", [None, 50, None]), within=ms.Box(0.4, 0.9)),
+        ],
+        statements="override",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_a_spec_on_a_cluster_gives_the_answer_in_memory(on_cluster, name):
+    found = compiled(SPECS[name], lazy(SOURCE), lazy(TARGET, 3))
+    expected = compiled(SPECS[name], SOURCE, TARGET)
+    assert (str(found), found.scale) == (str(expected), expected.scale)
+    assert_alike(found.solve(), expected.solve())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"y": "grade", "sample_weight": "count"},
+        {"design_weight": "survey", "target_weight": "survey"},
+        {"sample_weight": "count", "design_weight": "survey", "target_weight": "count"},
+    ],
+)
+def test_weights_and_several_classes(options):
+    spec = ms.Spec([matching(ms.SamplingError())])
+    found = compiled(spec, lazy(SOURCE), lazy(TARGET), **options).solve()
+    assert_alike(found, compiled(spec, SOURCE, TARGET, **options).solve())
+
+
+def test_a_number():
+    features = ms.Intercept() + ms.Linear() + ms.Response(2)
+    constraints = [ms.Match(features, within=ms.Ridge(0.01)), ms.Expect(ms.Response(), value=8.0)]
+    spec = ms.Spec(constraints, outcome=ms.Gaussian(), statements="override")
+    found = compiled(spec, lazy(SOURCE), lazy(TARGET), "stay").solve()
+    assert_alike(found, compiled(spec, SOURCE, TARGET, "stay").solve())
+    for method in (found.predict, found.predict_std, found.predict_interval):
+        np.testing.assert_allclose(method(lazy(TARGET[COLUMNS])).compute(), method(TARGET[COLUMNS]))
+
+
+@pytest.mark.parametrize("sides", [(lazy(SOURCE), TARGET), (SOURCE, lazy(TARGET))])
+def test_one_sample_may_be_in_memory(on_cluster, sides):
+    spec = SPECS["joint"]
+    assert_alike(compiled(spec, *sides).solve(), compiled(spec, SOURCE, TARGET).solve())
+
+
+@settings(max_examples=8)
+@given(st.lists(st.integers(0, 300), max_size=4), st.integers(1, 300), st.booleans())
+def test_any_chunks_of_an_array_give_scikit_learns_logistic_regression(cuts, y_chunk, by_column):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    y = np.sort(rng.random(300) < 0.4)
+    X[y] += 1
+    lengths = tuple(np.diff([0, *sorted(cuts), 300]).tolist())  # some are 0
+    rows = da.from_array(X, chunks=(lengths, 2 if by_column else 3))
+    spec = ms.Spec([matching(ms.Exact())], weighting=ms.NoShift())
+    solution = spec.compile(rows, da.from_array(y, chunks=y_chunk)).solve()
+    expected = LogisticRegression(C=1e12, tol=1e-12, solver="newton-cholesky").fit(X, y)
+    found = solution.predict_proba(rows).compute()
+    np.testing.assert_allclose(found, expected.predict_proba(X), atol=1e-6)
+
+
+def test_known_densities_on_arrays_with_labels_in_memory(on_cluster):
+    source, target = multivariate_normal([0, 0]), multivariate_normal([0.5, 0])
+    X, rows = source.rvs(N, random_state=0), target.rvs(M, random_state=1)
+    y = np.random.default_rng(0).random(N) < expit(X[:, 0])
+    between = ms.Generalization(multivariate_normal([0.2, 0]))
+    constraints = [matching(ms.Ball(0.01), over=between)]
+    spec = ms.Spec(constraints, weighting=ms.KnownDensities(source=source, target=target))
+    found = spec.compile(da.from_array(X, 400), y, X_target=da.from_array(rows, 250)).solve()
+    assert_alike(found, spec.compile(X, y, X_target=rows).solve(), rows)
+
+
+def test_parquet_files_with_a_filter_that_empties_one(on_cluster, tmp_path):
+    lazy(SOURCE, 6).to_parquet(tmp_path)
+    files = dd.read_parquet(tmp_path)
+    found = compiled(SPECS["exact"], files[files["ward"] != "east"], TARGET[TARGET.ward != "east"])
+    expected = compiled(SPECS["exact"], *(f[f.ward != "east"] for f in (SOURCE, TARGET)))
+    assert_alike(found.solve(), expected.solve(), TARGET[COLUMNS].tail(300))
+
+
+def test_thousands_of_moments_need_no_hessian():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "shop": "shop " + pd.Series(rng.integers(1300, size=8000)).astype(str),
+            "x": rng.random(8000),
+        }
+    )
+    y = pd.Series(rng.random(8000) < frame["x"])
+    spec = ms.Spec([LINEAR], weighting=ms.NoShift())
+    found = spec.compile(lazy(frame, 2), lazy(y, 2)).solve()
+    assert_alike(found, spec.compile(frame, y).solve(), frame)
+
+
+@pytest.fixture(scope="module")
+def solution():
+    return compiled(ms.Spec([LINEAR]), SOURCE, TARGET).solve()
+
+
+def test_given(on_cluster, solution):
+    statement, rows = ms.Expect(SICK, value=0.7), lazy(TARGET)
+    found = solution.given(statement, X_target=rows[COLUMNS], target_weight=rows["survey"])
+    options = {"X_target": TARGET[COLUMNS], "target_weight": TARGET["survey"]}
+    assert_alike(found, solution.given(statement, **options))
+    sick = found.predict_proba(TARGET[COLUMNS])[:, 1]
+    assert np.average(sick, weights=TARGET["survey"]) == pytest.approx(0.7)
+
+
+def test_statements_alone_with_a_solution_as_prior(solution):
+    spec = ms.Spec([ms.Expect(SICK, by="ward", value=[0.7, 0.4, 0.5])], prior=solution)
+    found = spec.compile(X_target=lazy(TARGET[COLUMNS])).solve()
+    assert_alike(found, spec.compile(X_target=TARGET[COLUMNS]).solve())
+
+
+@pytest.mark.parametrize(
+    "name", ["predict_proba", "predict_log_proba", "predict", "evidence", "in_scope"]
+)
+def test_predictions_are_lazy(on_cluster, solution, name):
+    def refuse(*_, **__):
+        raise AssertionError("computed")
+
+    method = getattr(solution, name)
+    with dask.config.set(scheduler=refuse):
+        found = method(lazy(TARGET))
+    assert isinstance(found, da.Array)
+    expected = method(TARGET)
+    assert (found.dtype, found.shape[1:]) == (expected.dtype, expected.shape[1:])
+    assert found.compute().ravel().tolist() == pytest.approx(expected.ravel().tolist())
+
+
+def test_a_missing_column_is_refused_before_anything_is_computed(solution):
+    with pytest.raises(ms.DataError, match="dose"):
+        solution.predict_proba(lazy(TARGET[["age", "ward"]]))
+
+
+def test_an_estimator_predicts_lazily_and_a_solution_saves(tmp_path):
+    model = ms.RobustClassifier(ms.Spec([LINEAR]))
+    model.fit(SOURCE[COLUMNS], SOURCE["sick"], X_target=TARGET[COLUMNS])
+    compiled(ms.Spec([LINEAR]), lazy(SOURCE), lazy(TARGET)).solve().save(tmp_path / "model.zip")
+    expected = ms.load(tmp_path / "model.zip").predict_proba(TARGET)
+    np.testing.assert_allclose(model.predict_proba(lazy(TARGET)).compute(), expected, atol=2e-6)
+
+
+def test_a_path():
+    found, expected = (
+        compiled(ms.Spec([matching(ms.Ball(0.1), name="rows")]), *each).path("rows", [0.1, 0.01])
+        for each in ((lazy(SOURCE), lazy(TARGET)), (SOURCE, TARGET))
+    )
+    for pair in zip(found, expected, strict=True):
+        assert_alike(*pair)
+
+
+def test_a_conflict_is_named():
+    statements = [
+        ms.Expect(SICK, value=0.2, name="rare"),
+        ms.Expect(SICK, where={"ward": "north"}, within=ms.Box(0, 0.9), name="harmless"),
+        ms.Expect(SICK, where={"ward": "east"}, value=0.95, name="common"),
+    ]
+    problem = compiled(ms.Spec([LINEAR, *statements]), lazy(SOURCE), lazy(TARGET))
+    with pytest.raises(ms.InfeasibleError) as caught:
+        problem.solve()
+    assert set(caught.value.conflict) == {"rare", "common"}
+
+
+def test_warnings_count_all_the_rows_once():
+    def heard(source, target):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            compiled(ms.Spec([LINEAR]), source, target, sample_weight="survey").solve()
+        return [str(each.message) for each in caught]
+
+    target = TARGET.assign(dose=TARGET["dose"].where(TARGET.index % 2 == 0))
+    assert len(expected := heard(SOURCE, target)) >= 2
+    assert heard(lazy(SOURCE), lazy(target)) == expected
+
+
+def test_what_reaches_the_client_does_not_grow_with_the_rows(on_cluster, monkeypatch):
+    sizes, gather = [], on_cluster.gather
+
+    def measured(*arguments, **options):
+        sizes.append(len(cloudpickle.dumps(result := gather(*arguments, **options))))
+        return result
+
+    monkeypatch.setattr(on_cluster, "gather", measured)
+    source, target = patients(40_000, 0.0, 0), patients(40_000, 0.6, 1)
+    compiled(SPECS["joint"], lazy(source, 2), lazy(target, 2)).solve()
+    assert len(sizes) > 10
+    assert max(sizes) < 20_000  # the 200 rows that show a table's form; one column has 320,000
+
+
+REFUSED = {
+    "bounds": lambda problem: problem.bounds(SICK),
+    "worst case": lambda problem: problem.worst_case_loss(np.full((M, 2), 0.5)),
+    "influence": lambda problem: problem.influence(),
+    "compare": lambda problem: problem.compare(),
+    "solvers": lambda problem: problem.compare_solvers(),
+    "primal": lambda problem: problem.primal,
+    "conic": lambda problem: problem.solve(solver="CLARABEL"),
+    "weighting": lambda problem: problem.weighting,
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_method_that_needs_all_rows_says_so(name):
+    problem = compiled(ms.Spec([LINEAR], weighting=ms.NoShift()), lazy(SOURCE), lazy(TARGET))
+    with pytest.raises(ms.DataError, match="needs the rows in memory"):
+        REFUSED[name](problem)
+
+
+class Learning(ms.Linear):
+    def fit(self, *arguments, **options):
+        raise AssertionError("it was shown some rows")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        ms.Spec([ms.Match(ms.Ranks())]),
+        ms.Spec([ms.Match(ms.Intercept() + Learning())]),
+        ms.Spec([ms.Match(ms.Learned(LogisticRegression()))]),
+        ms.Spec([LINEAR], prior=ms.Learned(LogisticRegression())),
+        ms.Spec([LINEAR], weighting=ms.ULSIF()),
+        ms.Spec([LINEAR], weighting=ms.Discriminator(LogisticRegression())),
+    ],
+)
+@pytest.mark.parametrize("source", [SOURCE, lazy(SOURCE)], ids=["target", "both"])
+def test_a_declaration_that_needs_all_rows_says_so(spec, source):
+    with pytest.raises(ms.DataError, match="needs the rows in memory"):
+        compiled(spec, source, lazy(TARGET))
+
+
+@pytest.mark.parametrize("model", [ms.RobustClassifier(), ms.WeightedSVM(), ms.Discriminator()])
+def test_fit_gathers_no_rows(model):
+    for X, target in ((lazy(SOURCE), TARGET), (SOURCE, lazy(TARGET))):
+        with pytest.raises(ms.DataError, match="needs the rows in memory"):
+            model.fit(X[COLUMNS], SOURCE["sick"], X_target=target[COLUMNS])
+
+
+def test_bad_input_names_its_partition():
+    source = SOURCE.assign(age=SOURCE["age"].mask(SOURCE.index == N - 1, np.inf))
+    with pytest.raises(ms.DataError, match=r"In partition 3: .*age"):
+        compiled(ms.Spec([LINEAR]), lazy(source), TARGET)
+    with pytest.raises(ms.DataError, match="1500 rows but y has shape"):
+        ms.Spec([LINEAR]).compile(lazy(SOURCE[COLUMNS]), SOURCE["sick"][1:], X_target=TARGET)
+
+
+def test_files_that_change_between_passes_are_refused():
+    X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2
+    rows = da.zeros((200, 2), chunks=(200, 2)).map_blocks(lambda _: X.copy(), meta=X[:0])
+    problem = ms.Spec([LINEAR], weighting=ms.NoShift()).compile(rows, y)
+    X[7, 1] += 1
+    with pytest.raises(ms.DataError, match="changed between two passes"):
+        problem.solve()
