@@ -8,6 +8,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.checks import check_count, check_number
+from .._base.deadline import check_time, time_limited
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.printing import Printable, Section, public_fields
 from .._base.process import leaving_no_trace
@@ -94,6 +95,7 @@ def estimate_mean(
     weighting: BaseWeighting | None = None,
     model: Any = None,
     random_state: int = 0,
+    time_limit: float | None = None,
 ) -> Estimate:
     """The target's share of `label`, or its mean of a numeric `y`, with a confidence interval.
 
@@ -119,38 +121,44 @@ def estimate_mean(
         model: A scikit-learn model of `y`. None means a logistic or ridge regression on those
             features. A `Pipeline` gets the rows as passed, and any other gets them encoded.
         random_state: Seeds the folds, and a model that has no seed of its own.
+        time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
     """
     level = check_number("estimate_mean", "level", level, least=0, most=1, exclusive=True)
     seed = check_count("estimate_mean", "random_state", random_state, least=0)
-    samples = read_samples(
-        X, None, None, X_target, None, design_weight=design_weight, target_weight=target_weight
-    )
-    values, units = _read_y(y, label, samples), _read_clusters(clusters, samples)
-    is_share, target = bool(np.isin(values, (0, 1)).all()), samples.target
-    if target is None and model is not None:
-        raise SpecError(
-            "estimate_mean: model needs target rows to predict. Pass some, or no model."
+    with time_limited("estimate_mean", time_limit):
+        samples = read_samples(
+            X, None, None, X_target, None, design_weight=design_weight, target_weight=target_weight
         )
-    asked, whose = (samples.source, "source") if target is None else (target, "target")
-    groups = fit_groups(where, by, asked, samples, whose)
-    if weighting is None and samples.margins is None:
-        samples.required_target("estimate_mean")
-        weighting = Discriminator(features=Linear() + Ranks())
-    fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
-    importance, theirs = np.exp(-fitted.log_ratio), None
-    weights, predicted = samples.weights * importance, np.zeros(len(values))
-    if target is not None:
-        predicted, expected = cross_fitted(model, samples, values, is_share, units, seed)
-        known = np.exp(-fitted.ratio(target)) if fitted.ratio.model else np.zeros(target.n_rows)
-        theirs = Side(samples.target_weights, expected, known, groups.codes(target))
-    unexplained: Any = np.asarray
-    if samples.margins is not None:
-        gaps = margin_gaps(read_margins(samples.margins, samples.source), samples.source)
-        unexplained = unexplained_by_margins(gaps, weights)
-    ours = Side(weights, predicted, importance, groups.codes(samples.source))
-    estimation = Estimation(values, is_share, units, ours, theirs, unexplained)
-    names = tuple(name or "all" for name in groups.names)
-    found, notes = [estimation.figures(group, level) for group in range(len(names))], []
+        values, units = _read_y(y, label, samples), _read_clusters(clusters, samples)
+        is_share, target = bool(np.isin(values, (0, 1)).all()), samples.target
+        if target is None and model is not None:
+            raise SpecError(
+                "estimate_mean: model needs target rows to predict. Pass some, or no model."
+            )
+        asked, whose = (samples.source, "source") if target is None else (target, "target")
+        groups = fit_groups(where, by, asked, samples, whose)
+        if weighting is None and samples.margins is None:
+            samples.required_target("estimate_mean")
+            weighting = Discriminator(features=Linear() + Ranks())
+        fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
+        importance, theirs = np.exp(-fitted.log_ratio), None
+        weights, predicted = samples.weights * importance, np.zeros(len(values))
+        if target is not None:
+            predicted, expected = cross_fitted(model, samples, values, is_share, units, seed)
+            known = np.exp(-fitted.ratio(target)) if fitted.ratio.model else np.zeros(target.n_rows)
+            theirs = Side(samples.target_weights, expected, known, groups.codes(target))
+        unexplained: Any = np.asarray
+        if samples.margins is not None:
+            gaps = margin_gaps(read_margins(samples.margins, samples.source), samples.source)
+            unexplained = unexplained_by_margins(gaps, weights)
+        ours = Side(weights, predicted, importance, groups.codes(samples.source))
+        estimation = Estimation(values, is_share, units, ours, theirs, unexplained)
+        names = tuple(name or "all" for name in groups.names)
+        found = []
+        for group in range(len(names)):
+            check_time()
+            found.append(estimation.figures(group, level))
+    notes = []
     if fitted.ratio.temper < 1:
         notes.append("Tempered weights make the interval too narrow. Leave temper at 1.")
         warn(f"estimate_mean: {notes[-1]}")

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import Pipeline
 
 from .._base.arrays import Floats, Ints
+from .._base.deadline import check_time
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import SpecError, warn
 from .._data.calling import call_user, one_value_a_row
@@ -40,6 +41,7 @@ def cross_fitted(
     )
     ours, theirs = np.empty(len(y)), []
     for fold in np.unique(folds):
+        check_time()
         trained, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         asked, fitted = np.append(held, len(y) + target), seeded_clone(model, seed)
         found, seen = np.full(len(asked), y[trained].mean()), y[trained]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .arrays import Floats, Matrix
+from .deadline import check_time, checking_time
 from .process import own_threads
 
 _Result = TypeVar("_Result")
@@ -19,6 +20,7 @@ _RUNS = 16
 
 def row_blocks(n_rows: int, width: int) -> list[slice]:
     """Slices that cover the rows, each with about `BLOCK_CELLS` cells."""
+    check_time()
     size = min(max(BLOCK_CELLS // max(width, 1), _LEAST_ROWS), _MOST_ROWS)
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
@@ -42,11 +44,13 @@ def sum_blocks(
     # the same for any number of threads.
     length = -(-len(blocks) // _RUNS)
     runs = [blocks[start : start + length] for start in range(0, len(blocks), length)]
+    work = checking_time(work)
     return reduce(combine, map_blocks(lambda run: reduce(combine, map(work, run)), runs))
 
 
 def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
     """Apply `work` to each item, in order, on as many threads as BLAS is allowed."""
+    work = checking_time(work)
     if len(items) < 2:
         return [work(item) for item in items]
     with own_threads() as count:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from .deadline import check_time, time_left
 from .errors import SpecError
 from .optional import cp
 from .process import quietly
@@ -38,6 +39,7 @@ def attempts(
 
     No one setting suits every problem, and a status is no evidence, so the caller judges each.
     """
+    check_time()
     try:
         data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
     except cp.SolverError as error:
@@ -48,6 +50,8 @@ def attempts(
     for each in settings:
         stalled, options = False, dict(each)
         verbose = bool(options.pop("verbose", verbose))
+        if (left := time_left()) is not None and solver == "SCS":
+            options["time_limit_secs"] = min(options.get("time_limit_secs") or left, left)
         if solver == "CLARABEL":
             raw = _by_clarabel(data, verbose, options)
             if stalled := str(raw.status) == "InsufficientProgress":  # cvxpy would drop its point
@@ -55,6 +59,7 @@ def attempts(
                 raw = SimpleNamespace(**fields | {"status": "MaxIterations"})
         else:
             raw = _by_another(chain.solver, data, verbose, options)
+        check_time()  # an answer that the call's limit cut short must not be judged
         try:
             # cvxpy evaluates the objective, perhaps a hair outside its domain.
             with quietly(UserWarning, _STATUS_WARNING), np.errstate(all="ignore"):
@@ -68,7 +73,7 @@ def attempts(
 
 
 def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
-    """Clarabel looks for no signal, so it runs in a thread while this one waits for Ctrl-C."""
+    """Clarabel looks for no signal, so it runs in a thread. This one minds Ctrl-C and the time."""
     import clarabel
     from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
 
@@ -83,7 +88,10 @@ def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]
     solver.set_termination_callback(lambda _: stop.is_set())
     with ThreadPoolExecutor(1) as pool:
         try:
-            return pool.submit(solver.solve).result()
+            running = pool.submit(solver.solve)
+            while wait([running], 0.02).not_done:
+                check_time()
+            return running.result()
         finally:
             stop.set()
 

@@ -94,13 +94,41 @@ class SpecEstimator(ShiftEstimator):
                 f"a RandomState or None, not {describe(self.random_state)}."
             ) from error
 
-    def given(self, statements: Any, *, X_target: Any, target_weight: Any = None) -> Self:
+    def given(
+        self,
+        statements: Any,
+        *,
+        X_target: Any,
+        target_weight: Any = None,
+        time_limit: float | None = None,
+    ) -> Self:
         """A fitted copy whose solution is `solution_.given(...)`. Its `spec_` is this one's."""
-        return self._revised("given", statements, X_target=X_target, target_weight=target_weight)
+        return self._revised(
+            "given",
+            statements,
+            X_target=X_target,
+            target_weight=target_weight,
+            time_limit=time_limit,
+        )
 
-    def update(self, X: Any, y: Any, *, constraints: Any = None, sample_weight: Any = None) -> Self:
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        constraints: Any = None,
+        sample_weight: Any = None,
+        time_limit: float | None = None,
+    ) -> Self:
         """A fitted copy whose solution is `solution_.update(...)`. Its `spec_` is this one's."""
-        return self._revised("update", X, y, constraints=constraints, sample_weight=sample_weight)
+        return self._revised(
+            "update",
+            X,
+            y,
+            constraints=constraints,
+            sample_weight=sample_weight,
+            time_limit=time_limit,
+        )
 
     def _revised(self, method: str, *arguments: Any, **options: Any) -> Self:
         check_is_fitted(self)

@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._base.arrays import Floats
 from .._base.checks import check_flag
+from .._base.deadline import check_time
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
@@ -82,6 +83,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         self._form = EstimatorInput.of(encoder, samples.source, takes_sparse(estimator))
         self.weighting_, weights = self._fit_weighting(self.weighting, samples, y)
         rows = self._form(samples.source)
+        check_time()
         self.estimator_ = fit_weighted(estimator, _WHAT, rows, outcomes, weights, samples.weights)
 
     def _encodes(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.checks import check_count, check_number
+from .._base.deadline import check_time
 from .._base.declaration import Declaration
 from .._base.errors import SpecError
 from .._data.numeric import Numeric
@@ -61,6 +62,7 @@ def boost(
     grown: list[tuple[Ints, Floats]] = []
     best, least, out_of_fold = 0, math.inf, scores[:, 0]
     while True:
+        check_time()
         held_out_loss, slopes = loss.at(scores)
         if held_out_loss < least - _LEAST_PROGRESS:
             best, least = len(grown), held_out_loss
@@ -102,6 +104,7 @@ class _Cuts:
         self._bins, found = np.zeros((len(chosen) + 1, len(weights)), np.uint8), []
         for batch in np.array_split(chosen, len(chosen) // 50 + 1):
             for column, cells in zip(batch, encoded.select(batch).dense().T, strict=True):
+                check_time()
                 found.append(_cuts_of(cells, weights, min(grain[column], 1e7)))
                 self._bins[len(found) - 1] = found[-1].searchsorted(cells)
         found.append(np.array([np.inf]))

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.compose import ColumnTransformer
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time
 from .._base.declaration import seeded_clone
 from .._base.errors import warn
 from .._base.records import record
@@ -54,6 +55,7 @@ def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Fl
     form, what = EstimatorInput.of(encoder, table, takes_sparse(declared)), type(declared).__name__
     fitted, out_of_fold = [], np.zeros((len(outcome.contrast), table.n_rows))
     for held in training.held_out:
+        check_time()
         # Merged rows are spread out again, since options such as min_samples_leaf count rows.
         counts = training.weights * (1 - held)
         repeats = np.ceil(counts * min(_MOST_REPEATS / counts.sum(), 1) - 1e-9).astype(np.intp)

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_number
+from .._base.deadline import time_limited
 from .._base.errors import DataError, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -140,7 +141,12 @@ class Solution(Printable):
 
     @leaving_no_trace
     def given(
-        self, statements: Expect | Sequence[Expect], *, X_target: Any, target_weight: Any = None
+        self,
+        statements: Expect | Sequence[Expect],
+        *,
+        X_target: Any,
+        target_weight: Any = None,
+        time_limit: float | None = None,
     ) -> Solution:
         """The nearest predictions, in KL divergence on these rows, that meet the statements.
 
@@ -151,8 +157,12 @@ class Solution(Printable):
             statements: One `Expect`, or a list.
             X_target: Unlabelled rows of the population that they are about.
             target_weight: Survey weights of those rows.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        return self._revised(with_statements(self._predictor, statements, X_target, target_weight))
+        with time_limited("given", time_limit):
+            return self._revised(
+                with_statements(self._predictor, statements, X_target, target_weight)
+            )
 
     @leaving_no_trace
     def update(
@@ -162,6 +172,7 @@ class Solution(Printable):
         *,
         constraints: Match | Sequence[Match] | None = None,
         sample_weight: Any = None,
+        time_limit: float | None = None,
     ) -> Solution:
         """Refit on a few labelled rows of the target, with this solution as the prior.
 
@@ -172,8 +183,10 @@ class Solution(Printable):
                 logits, under a ridge that weakens as the rows grow in number. For a number they
                 are on its means, with one factor on its variances.
             sample_weight: How many rows each row stands for.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        return self._revised(with_labels(self._predictor, X, y, constraints, sample_weight))
+        with time_limited("update", time_limit):
+            return self._revised(with_labels(self._predictor, X, y, constraints, sample_weight))
 
     def _revised(self, compilation: Compilation) -> Solution:
         from .fit import Fit

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from tqdm.auto import tqdm
 
+from .._base.deadline import check_time
+
 
 class LimitReached(str):
     """A reason to stop that the user can lift."""
@@ -27,6 +29,8 @@ class Limits:
         return max(self.time_limit - (time.perf_counter() - self.started), 0.0)
 
     def is_late(self) -> bool:
+        """Whether this solve's own time is up. The limit of a call around it raises instead."""
+        check_time()
         return self.seconds_left() == 0
 
     def reached(self, iterations: int, usual_most: float = math.inf) -> str | None:

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.deadline import time_limited
 from .._base.declaration import Declaration, shortcut
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
@@ -90,17 +91,26 @@ class BaseWeighting(Declaration):
         X_target: Any = None,
         design_weight: Any = None,
         target_weight: Any = None,
+        time_limit: float | None = None,
     ) -> Self:
         """Estimate the ratio between the source rows `X` and the target rows.
 
         `sample_weight` is a frequency. `design_weight` and `target_weight` are survey weights of
         any scale, for `X` and for `X_target`. The ratio is then between the weighted samples, so a
         row's final weight is its design weight times its importance weight.
+
+        After `time_limit` seconds it raises `NotCertifiedError`, and the scheme is as it was.
         """
-        samples = self._read(
-            X, y, sample_weight, X_target, design_weight=design_weight, target_weight=target_weight
-        )
-        return self._keep(_fit(self, samples, y), samples)
+        with time_limited(f"{type(self).__name__}.fit", time_limit, restoring=self):
+            samples = self._read(
+                X,
+                y,
+                sample_weight,
+                X_target,
+                design_weight=design_weight,
+                target_weight=target_weight,
+            )
+            return self._keep(_fit(self, samples, y), samples)
 
     @leaving_no_trace
     def source_over_target(self, X: Any) -> Floats:

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
+from .._base.deadline import check_time
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import record
@@ -107,6 +108,7 @@ def _balanced(is_source: Ints, counts: Floats) -> Floats:
 
 
 def _train(model: Any, rows: EstimatorInput, table: Table, train: Counts) -> Any:
+    check_time()
     where, is_source, counts = _examples(train)
     if takes_weights(model, everywhere=True):
         # Merged rows are spread out again, since options such as min_samples_leaf count rows.

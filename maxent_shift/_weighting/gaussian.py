@@ -10,6 +10,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.deadline import check_time
 from .._base.errors import DataError
 from .._base.records import record
 from .._data.encoder import Encoder
@@ -121,6 +122,7 @@ def fit_gaussians(
         for train, held, test in counts.folds(pooled.rng):
             moments, unseen = _moments(points[rows], train), points[rows[held]]
             for index, setting in enumerate(settings):
+                check_time()
                 source, target = _regularised(*moments, *setting)
                 losses[index] += test.loss(source.logpdf(unseen) - target.logpdf(unseen), counts)
     return _regularised(*_moments(points, pooled.counts), *settings[losses.round(10).argmin()])

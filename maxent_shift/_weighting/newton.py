@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time
 from .._base.errors import NotCertifiedError
 
 TOLERANCE = 1e-9
@@ -37,6 +38,7 @@ class SmallProblem:
         """Move `point` towards the minimum, and give the error that is left."""
         value, gradient = self.evaluate(self.point)
         for _ in range(max_iter):
+            check_time()
             if self.error(gradient) <= tol:
                 break
             step, rounding = self.step(gradient), 1e-14 * (1 + abs(value))

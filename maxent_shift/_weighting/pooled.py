@@ -13,6 +13,7 @@ import numpy as np
 from .._base.arrays import Bools, Floats, Ints, RowIndex
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
+from .._base.deadline import check_time
 from .._base.errors import DataError
 from .._data.distinct import content_order, distinct_rows
 from .._data.encoder import Encoder
@@ -64,6 +65,7 @@ class Counts:
         """The held-out losses of ever narrower kernels, until two running are clearly worse."""
         found, least = [], []
         for loss in losses:
+            check_time()
             found.append(np.round(loss, 9))
             least.append(found[-1].min())
             if len(least) > 2 and min(least[-2:]) > min(least) + self.chance_gain:
