@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.checks import check_count, check_number
-from .._base.deadline import check_time, time_limited
+from .._base.deadline import check_time, takes_time_limit
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.printing import Printable, Section, public_fields
 from .._base.process import leaving_no_trace
@@ -80,6 +80,7 @@ def _with_enough_digits(figures: tuple[float, ...]) -> tuple[Any, ...]:
 
 
 @leaving_no_trace
+@takes_time_limit()
 def estimate_mean(
     X: Any,
     y: Any,
@@ -125,40 +126,38 @@ def estimate_mean(
     """
     level = check_number("estimate_mean", "level", level, least=0, most=1, exclusive=True)
     seed = check_count("estimate_mean", "random_state", random_state, least=0)
-    with time_limited("estimate_mean", time_limit):
-        samples = read_samples(
-            X, None, None, X_target, None, design_weight=design_weight, target_weight=target_weight
+    samples = read_samples(
+        X, None, None, X_target, None, design_weight=design_weight, target_weight=target_weight
+    )
+    values, units = _read_y(y, label, samples), _read_clusters(clusters, samples)
+    is_share, target = bool(np.isin(values, (0, 1)).all()), samples.target
+    if target is None and model is not None:
+        raise SpecError(
+            "estimate_mean: model needs target rows to predict. Pass some, or no model."
         )
-        values, units = _read_y(y, label, samples), _read_clusters(clusters, samples)
-        is_share, target = bool(np.isin(values, (0, 1)).all()), samples.target
-        if target is None and model is not None:
-            raise SpecError(
-                "estimate_mean: model needs target rows to predict. Pass some, or no model."
-            )
-        asked, whose = (samples.source, "source") if target is None else (target, "target")
-        groups = fit_groups(where, by, asked, samples, whose)
-        if weighting is None and samples.margins is None:
-            samples.required_target("estimate_mean")
-            weighting = Discriminator(features=Linear() + Ranks())
-        fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
-        importance, theirs = np.exp(-fitted.log_ratio), None
-        weights, predicted = samples.weights * importance, np.zeros(len(values))
-        if target is not None:
-            predicted, expected = cross_fitted(model, samples, values, is_share, units, seed)
-            known = np.exp(-fitted.ratio(target)) if fitted.ratio.model else np.zeros(target.n_rows)
-            theirs = Side(samples.target_weights, expected, known, groups.codes(target))
-        unexplained: Any = np.asarray
-        if samples.margins is not None:
-            gaps = margin_gaps(read_margins(samples.margins, samples.source), samples.source)
-            unexplained = unexplained_by_margins(gaps, weights)
-        ours = Side(weights, predicted, importance, groups.codes(samples.source))
-        estimation = Estimation(values, is_share, units, ours, theirs, unexplained)
-        names = tuple(name or "all" for name in groups.names)
-        found = []
-        for group in range(len(names)):
-            check_time()
-            found.append(estimation.figures(group, level))
-    notes = []
+    asked, whose = (samples.source, "source") if target is None else (target, "target")
+    groups = fit_groups(where, by, asked, samples, whose)
+    if weighting is None and samples.margins is None:
+        samples.required_target("estimate_mean")
+        weighting = Discriminator(features=Linear() + Ranks())
+    fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
+    importance, theirs = np.exp(-fitted.log_ratio), None
+    weights, predicted = samples.weights * importance, np.zeros(len(values))
+    if target is not None:
+        predicted, expected = cross_fitted(model, samples, values, is_share, units, seed)
+        known = np.exp(-fitted.ratio(target)) if fitted.ratio.model else np.zeros(target.n_rows)
+        theirs = Side(samples.target_weights, expected, known, groups.codes(target))
+    unexplained: Any = np.asarray
+    if samples.margins is not None:
+        gaps = margin_gaps(read_margins(samples.margins, samples.source), samples.source)
+        unexplained = unexplained_by_margins(gaps, weights)
+    ours = Side(weights, predicted, importance, groups.codes(samples.source))
+    estimation = Estimation(values, is_share, units, ours, theirs, unexplained)
+    names = tuple(name or "all" for name in groups.names)
+    found, notes = [], []
+    for group in range(len(names)):
+        check_time()
+        found.append(estimation.figures(group, level))
     if fitted.ratio.temper < 1:
         notes.append("Tempered weights make the interval too narrow. Leave temper at 1.")
         warn(f"estimate_mean: {notes[-1]}")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
-from .._base.deadline import time_limited
+from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, SpecError
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -154,6 +154,7 @@ class Problem(Printable):
         programs = [*(solved.program for solved in fit.earlier()), fit.forms().program]
         return mathematics_of(fit.stages, programs)
 
+    @takes_time_limit()
     def compare(self, *, solver: str | None = None, time_limit: float | None = None) -> Comparison:
         """Solve the primal and the dual apart, unpolished. An uncertified side gives a warning.
 
@@ -163,21 +164,21 @@ class Problem(Printable):
         """
         if str(solver).upper() in ("NEWTON", "GRADIENT"):
             raise SpecError(f"compare solves both cvxpy forms, and {solver} cannot. Use CLARABEL.")
-        with time_limited("compare", time_limit):
-            primal, dual = (
-                self.solve(form=form, solver=solver, strict=False, polish=False)
-                for form in ("primal", "dual")
-            )
-            samples = self._compilation.samples
-            difference = max(
-                distance_between(primal, dual, table)
-                for table in (samples.source, samples.target)
-                if table is not None
-            )
+        primal, dual = (
+            self.solve(form=form, solver=solver, strict=False, polish=False)
+            for form in ("primal", "dual")
+        )
+        samples = self._compilation.samples
+        difference = max(
+            distance_between(primal, dual, table)
+            for table in (samples.source, samples.target)
+            if table is not None
+        )
         gap = abs(dual.certificate.dual_value - primal.certificate.primal_value)
         return Comparison(primal, dual, gap, difference)
 
     @leaving_no_trace
+    @takes_time_limit("name fewer solvers")
     def compare_solvers(
         self, solvers: Iterable[str] | None = None, *, time_limit: float | None = None
     ) -> SolverComparison:
@@ -187,9 +188,8 @@ class Problem(Printable):
             solvers: Names, as for `solve`. None means the five that it lists.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        with time_limited("compare_solvers", time_limit, "name fewer solvers"):
-            self._witness.check()
-            return compare_solvers(self._fit, solvers)
+        self._witness.check()
+        return compare_solvers(self._fit, solvers)
 
     @leaving_no_trace
     def bounds(
@@ -224,6 +224,7 @@ class Problem(Printable):
         )
 
     @leaving_no_trace
+    @takes_time_limit()
     def worst_case_loss(self, proba: Any, *, time_limit: float | None = None) -> WorstCaseLoss:
         """The largest target log loss, in nats, that the allowed labels give these predictions.
 
@@ -235,12 +236,12 @@ class Problem(Printable):
             proba: Any predictor's probabilities for the target rows, classes in sorted order.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        with time_limited("worst_case_loss", time_limit):
-            self._compilation.samples.required_target("worst_case_loss")
-            self._witness.check()
-            return worst_case_loss(self._fit.allowed_labels, proba)
+        self._compilation.samples.required_target("worst_case_loss")
+        self._witness.check()
+        return worst_case_loss(self._fit.allowed_labels, proba)
 
     @leaving_no_trace
+    @takes_time_limit("take fewer steps")
     def path(
         self,
         name: str,
@@ -259,21 +260,20 @@ class Problem(Printable):
             populations: Or what it is `over`. A number stands for `Between(number)`.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        with time_limited("path", time_limit, "take fewer steps"):
-            self._witness.check()
-            offered = {"sets": sets, "values": values, "populations": populations}
-            return trace_path(self._fit, name, offered)
+        self._witness.check()
+        offered = {"sets": sets, "values": values, "populations": populations}
+        return trace_path(self._fit, name, offered)
 
     @leaving_no_trace
+    @takes_time_limit()
     def influence(self, *, time_limit: float | None = None) -> Influence:
         """Which constraints bind, and what dropping each one changes on the target rows.
 
         Args:
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        with time_limited("influence", time_limit):
-            self._witness.check()
-            return influence_in(self._fit)
+        self._witness.check()
+        return influence_in(self._fit)
 
     def _columns(self) -> dict[str, Any]:
         rows = [

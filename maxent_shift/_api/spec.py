@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from sklearn.base import clone
 
 from .._base.checks import require
-from .._base.deadline import time_limited
+from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, describe, edited
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
@@ -72,6 +72,7 @@ class Spec(Declaration):
         self.outcome = outcome
 
     @leaving_no_trace
+    @takes_time_limit()
     def compile(
         self,
         X: Any = None,
@@ -101,20 +102,17 @@ class Spec(Declaration):
         named = checked_constraints(self)  # before any work on the rows
         if self.outcome is not None and classes is not None:
             raise SpecError("A Gaussian outcome has no classes. Drop classes=, or the outcome.")
-        with time_limited("compile", time_limit):
-            if X is None and y is None and sample_weight is None and design_weight is None:
-                samples = self._without_labels(named, X_target, target_weight, classes)
-            elif X is None:
-                raise DataError("y and its weights belong to the source rows. Pass those as X.")
-            else:
-                read_y = partial(
-                    read_labels, known=None if classes is None else read_classes(classes)
-                )
-                weights = {"design_weight": design_weight, "target_weight": target_weight}
-                reader = None if self.outcome else read_y
-                samples = read_samples(X, y, sample_weight, X_target, reader, **weights)
-                samples = with_numbers(samples, y, self.outcome) if self.outcome else samples
-            return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
+        if X is None and y is None and sample_weight is None and design_weight is None:
+            samples = self._without_labels(named, X_target, target_weight, classes)
+        elif X is None:
+            raise DataError("y and its weights belong to the source rows. Pass those as X.")
+        else:
+            read_y = partial(read_labels, known=None if classes is None else read_classes(classes))
+            weights = {"design_weight": design_weight, "target_weight": target_weight}
+            reader = None if self.outcome else read_y
+            samples = read_samples(X, y, sample_weight, X_target, reader, **weights)
+            samples = with_numbers(samples, y, self.outcome) if self.outcome else samples
+        return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
 
     def _without_labels(self, named: Any, X_target: Any, weight: Any, classes: Any) -> Samples:
         require_kind(named, Expect, "A Match needs labelled rows. Pass X and y, or drop it.")

@@ -1,54 +1,62 @@
 """One time limit over a whole public call, which the loops inside it look at."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from .checks import check_number
 from .errors import NotCertifiedError
 
+_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_END: ContextVar[float | None] = ContextVar("end", default=None)
+_END: ContextVar[float] = ContextVar("end", default=math.inf)
 
 
 class _OutOfTime(BaseException):
     """Not an `Exception`, or a fallback, ours or a search's, would go on with a lesser model."""
 
 
-@contextmanager
-def time_limited(
-    call: str,
-    time_limit: float | None,
+def takes_time_limit(
     remedy: str = "use fewer rows or features",
-    *,
-    restoring: Any = None,
-) -> Iterator[None]:
-    """Turn running out of time into this call's error, and give `restoring` its attributes back.
+) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
+    """Enforce the keyword `time_limit` that a public call declares. Its body need not read it.
 
-    Where limited calls are nested, the one whose limit ends first reports it.
+    Of these calls only a `fit` changes its object, so that one is put back if time runs out.
     """
-    end = outer = _END.get()
-    if time_limit is not None:
-        end = time.perf_counter() + check_number(call, "time_limit", time_limit, least=0)
-        end = end if outer is None else min(end, outer)
-    state = {} if restoring is None else vars(restoring)
-    before, token = dict(state), _END.set(end)
-    try:
-        check_time()
-        yield
-    except _OutOfTime:
-        state.clear()
-        state.update(before)
-        if end == outer:
-            raise
-        raise NotCertifiedError(
-            f"{call} reached time_limit={time_limit} before it had a result. Raise the limit, "
-            f"or {remedy}."
-        ) from None
-    finally:
-        _END.reset(token)
+
+    def decorate(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+        @wraps(call)
+        def limited(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+            if (time_limit := options.get("time_limit")) is None:
+                return call(*arguments, **options)
+            name, state = call.__name__, {}
+            if name == "fit":
+                name, state = f"{type(arguments[0]).__name__}.fit", vars(arguments[0])
+            seconds = check_number(name, "time_limit", time_limit, least=0)
+            outer, before = _END.get(), dict(state)
+            end = min(time.perf_counter() + seconds, outer)
+            token = _END.set(end)
+            try:
+                check_time()
+                return call(*arguments, **options)
+            except _OutOfTime:
+                state.clear()
+                state.update(before)
+                if end == outer:  # a call around this one ran out, and reports it
+                    raise
+                raise NotCertifiedError(
+                    f"{name} reached time_limit={time_limit} before it had a result. Raise the "
+                    f"limit, or {remedy}."
+                ) from None
+            finally:
+                _END.reset(token)
+
+        return limited
+
+    return decorate
 
 
 def time_left() -> float | None:
@@ -63,7 +71,7 @@ def check_time() -> None:
 
 def checking_time(work: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
     """`work` with a check before it, for a worker thread, which does not inherit the limit."""
-    if (end := _END.get()) is None:
+    if (end := _END.get()) == math.inf:
         return work
 
     def checked(item: Any) -> _Result:
@@ -73,8 +81,8 @@ def checking_time(work: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
     return checked
 
 
-def _left_until(end: float | None) -> float | None:
-    if end is None:
+def _left_until(end: float) -> float | None:
+    if end == math.inf:
         return None
     if (left := end - time.perf_counter()) <= 0:
         raise _OutOfTime

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arrays import Floats
-from .._base.deadline import time_limited
+from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, warn
 from .._base.process import leaving_no_trace
@@ -35,6 +35,7 @@ class ShiftEstimator(BaseEstimator):
     )
 
     @leaving_no_trace
+    @takes_time_limit()
     def fit(
         self,
         X: Any,
@@ -60,30 +61,27 @@ class ShiftEstimator(BaseEstimator):
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
                 The estimator is then as it was before.
         """
-        with time_limited(f"{type(self).__name__}.fit", time_limit, restoring=self):
-            fitted = [
-                name for name in vars(self) if name.endswith("_") and not name.startswith("_")
-            ]
-            for name in fitted + ["_schema"] * hasattr(self, "_schema"):
-                delattr(self, name)  # a fit that fails must not leave an earlier one in use
-            y, read_y = flat_labels(y), read_labels if is_classifier(self) else None
-            samples = read_samples(
-                X,
-                y,
-                sample_weight,
-                X_target,
-                read_y,
-                design_weight=design_weight,
-                target_weight=target_weight,
-            )
-            self._fit(samples, y)
-            names = samples.schema.names
-            self.n_features_in_ = len(names)
-            if all(isinstance(name, str) for name in names):
-                self.feature_names_in_ = np.array(names, dtype=object)
-            if samples.labels is not None:
-                self.classes_ = samples.labels.classes
-            self._schema, self._levels = samples.schema, samples.encoded_levels()
+        fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
+        for name in fitted + ["_schema"] * hasattr(self, "_schema"):
+            delattr(self, name)  # a fit that fails must not leave an earlier one in use
+        y, read_y = flat_labels(y), read_labels if is_classifier(self) else None
+        samples = read_samples(
+            X,
+            y,
+            sample_weight,
+            X_target,
+            read_y,
+            design_weight=design_weight,
+            target_weight=target_weight,
+        )
+        self._fit(samples, y)
+        names = samples.schema.names
+        self.n_features_in_ = len(names)
+        if all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
+        if samples.labels is not None:
+            self.classes_ = samples.labels.classes
+        self._schema, self._levels = samples.schema, samples.encoded_levels()
         return self
 
     @leaving_no_trace

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_number
-from .._base.deadline import time_limited
+from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -140,6 +140,7 @@ class Solution(Printable):
         return ~origin.out_of_scope(table)[0]
 
     @leaving_no_trace
+    @takes_time_limit()
     def given(
         self,
         statements: Expect | Sequence[Expect],
@@ -159,12 +160,10 @@ class Solution(Printable):
             target_weight: Survey weights of those rows.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        with time_limited("given", time_limit):
-            return self._revised(
-                with_statements(self._predictor, statements, X_target, target_weight)
-            )
+        return self._revised(with_statements(self._predictor, statements, X_target, target_weight))
 
     @leaving_no_trace
+    @takes_time_limit()
     def update(
         self,
         X: Any,
@@ -185,8 +184,7 @@ class Solution(Printable):
             sample_weight: How many rows each row stands for.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        with time_limited("update", time_limit):
-            return self._revised(with_labels(self._predictor, X, y, constraints, sample_weight))
+        return self._revised(with_labels(self._predictor, X, y, constraints, sample_weight))
 
     def _revised(self, compilation: Compilation) -> Solution:
         from .fit import Fit

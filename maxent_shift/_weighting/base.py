@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
-from .._base.deadline import time_limited
+from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, shortcut
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
@@ -82,6 +82,7 @@ class BaseWeighting(Declaration):
         raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
 
     @leaving_no_trace
+    @takes_time_limit()
     def fit(
         self,
         X: Any,
@@ -101,16 +102,10 @@ class BaseWeighting(Declaration):
 
         After `time_limit` seconds it raises `NotCertifiedError`, and the scheme is as it was.
         """
-        with time_limited(f"{type(self).__name__}.fit", time_limit, restoring=self):
-            samples = self._read(
-                X,
-                y,
-                sample_weight,
-                X_target,
-                design_weight=design_weight,
-                target_weight=target_weight,
-            )
-            return self._keep(_fit(self, samples, y), samples)
+        samples = self._read(
+            X, y, sample_weight, X_target, design_weight=design_weight, target_weight=target_weight
+        )
+        return self._keep(_fit(self, samples, y), samples)
 
     @leaving_no_trace
     def source_over_target(self, X: Any) -> Floats:

@@ -37,6 +37,11 @@ def clock(monkeypatch):
     return ticks
 
 
+@deadline.takes_time_limit()
+def run(work, *arguments, time_limit):
+    return work(*arguments)
+
+
 def problem():
     return SPEC.compile(X, Y, X_target=TARGET)
 
@@ -67,7 +72,7 @@ CALLS = [
         lambda r: [theta(each) for each in r.solutions.values()],
     ),
     ("worst_case_loss", lambda: partial(problem().worst_case_loss, [[0.4, 0.6]] * 100), float),
-    ("path", lambda: partial(problem().path, "source", [0.1, 0.01]), lambda r: r.optima),
+    ("path", lambda: partial(problem().path, "source", [0.1, 0.01]), str),
     ("influence", lambda: problem().influence, str),
     ("given", lambda: partial(problem().solve().given, SHARE, X_target=TARGET), theta),
     ("update", lambda: partial(problem().solve().update, X, Y), theta),
@@ -169,14 +174,14 @@ def test_a_search_inside_the_call_does_not_take_the_limit_for_a_failed_candidate
         model.fit(X, Y, time_limit=5000)
 
 
-@pytest.mark.parametrize(("outer", "inner", "first"), [(5, 50, "outer"), (50, 5, "inner")])
+@pytest.mark.parametrize(("outer", "inner", "first"), [(5, 50, "around"), (50, 5, "run")])
 def test_of_nested_limits_the_first_to_end_is_reported(outer, inner, first, clock):
-    with (
-        pytest.raises(ms.NotCertifiedError, match=f"^{first} reached time_limit=5 ") as caught,
-        deadline.time_limited("outer", outer),
-        deadline.time_limited("inner", inner),
-    ):
-        blocks.map_blocks(abs, list(range(100)))
+    @deadline.takes_time_limit()
+    def around(*, time_limit):
+        run(blocks.map_blocks, abs, list(range(100)), time_limit=inner)
+
+    with pytest.raises(ms.NotCertifiedError, match=f"^{first} reached time_limit=5 ") as caught:
+        around(time_limit=outer)
     assert deadline.time_left() is None
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
@@ -185,8 +190,8 @@ def test_of_nested_limits_the_first_to_end_is_reported(outer, inner, first, cloc
 def test_worker_threads_stop_too(go_over, clock, monkeypatch):
     monkeypatch.setattr(blocks, "own_threads", lambda: nullcontext(2))
     done = []
-    with pytest.raises(ms.NotCertifiedError), deadline.time_limited("call", 10):
-        go_over(lambda item: (done.append(item) or 0,), list(range(1000)))
+    with pytest.raises(ms.NotCertifiedError):
+        run(go_over, lambda item: (done.append(item) or 0,), list(range(1000)), time_limit=10)
     assert len(done) < 10
 
 
