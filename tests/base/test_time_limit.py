@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from concurrent.futures import wait
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -31,9 +32,10 @@ AMPLE = 10**9
 
 @pytest.fixture
 def clock(monkeypatch):
-    """A second passes at each look."""
+    """A second passes at each look, and none while waiting for Clarabel."""
     ticks = itertools.count()
     monkeypatch.setattr(deadline, "time", SimpleNamespace(perf_counter=ticks.__next__))
+    monkeypatch.setattr(conic, "wait", lambda running, _: wait(running))
     return ticks
 
 
@@ -81,6 +83,7 @@ CALLS = [
     ("estimate_mean", lambda: partial(ms.estimate_mean, X, NUMBERS, X_target=X + 0.1), str),
     ("RobustClassifier.fit", lambda: fitting(ms.RobustClassifier()), theta),
     ("RobustRegressor.fit", lambda: fitting(ms.RobustRegressor(), NUMBERS), theta),
+    ("WeightedSVM.fit", lambda: fitting(ms.WeightedSVM()), lambda r: r.coef_),
     (
         "Reweighted.fit",
         lambda: fitting(ms.Reweighted(LogisticRegression())),
@@ -88,7 +91,14 @@ CALLS = [
     ),
     *(
         (f"{kind.__name__}.fit", lambda kind=kind: fitting(kind()), weights)
-        for kind in (ms.Discriminator, ms.EntropyBalance, ms.KLIEP, ms.KMM, ms.ULSIF)
+        for kind in (
+            ms.Discriminator,
+            ms.EntropyBalance,
+            ms.GaussianFit,
+            ms.KLIEP,
+            ms.KMM,
+            ms.ULSIF,
+        )
     ),
 ]
 every_call = pytest.mark.parametrize(
@@ -111,15 +121,12 @@ def test_a_call_that_is_stopped_anywhere_raises_and_can_be_made_again(name, prep
     expected, call, start = read(prepare()()), prepare(), next(clock)
     assert_array_equal(read(call(time_limit=AMPLE)), expected)
     looks = next(clock) - start - 2
-    # The wait for Clarabel looks at the clock more often on a slower machine.
-    last = looks // 4 if name.startswith("compare") else looks
-    for limit in np.linspace(2, last, 5).round():
+    for limit in np.linspace(2, looks, 5).round():
         call = prepare()
         with pytest.raises(ms.NotCertifiedError, match=f"^{name} reached time_limit") as caught:
             call(time_limit=limit)
         assert caught.value.solution is None
-        if limit == 2 or not name.startswith("Robust"):  # those keep nothing, and are slow
-            assert_array_equal(read(call()), expected)
+        assert_array_equal(read(call()), expected)
 
 
 @pytest.mark.parametrize(
