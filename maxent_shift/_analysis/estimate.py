@@ -8,6 +8,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.checks import check_count, check_number
+from .._base.deadline import check_time, takes_time_limit
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.printing import Printable, Section, public_fields
 from .._base.process import leaving_no_trace
@@ -79,6 +80,7 @@ def _with_enough_digits(figures: tuple[float, ...]) -> tuple[Any, ...]:
 
 
 @leaving_no_trace
+@takes_time_limit()
 def estimate_mean(
     X: Any,
     y: Any,
@@ -94,6 +96,7 @@ def estimate_mean(
     weighting: BaseWeighting | None = None,
     model: Any = None,
     random_state: int = 0,
+    time_limit: float | None = None,
 ) -> Estimate:
     """The target's share of `label`, or its mean of a numeric `y`, with a confidence interval.
 
@@ -119,6 +122,7 @@ def estimate_mean(
         model: A scikit-learn model of `y`. None means a logistic or ridge regression on those
             features. A `Pipeline` gets the rows as passed, and any other gets them encoded.
         random_state: Seeds the folds, and a model that has no seed of its own.
+        time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
     """
     level = check_number("estimate_mean", "level", level, least=0, most=1, exclusive=True)
     seed = check_count("estimate_mean", "random_state", random_state, least=0)
@@ -150,7 +154,10 @@ def estimate_mean(
     ours = Side(weights, predicted, importance, groups.codes(samples.source))
     estimation = Estimation(values, is_share, units, ours, theirs, unexplained)
     names = tuple(name or "all" for name in groups.names)
-    found, notes = [estimation.figures(group, level) for group in range(len(names))], []
+    found, notes = [], []
+    for group in range(len(names)):
+        check_time()
+        found.append(estimation.figures(group, level))
     if fitted.ratio.temper < 1:
         notes.append("Tempered weights make the interval too narrow. Leave temper at 1.")
         warn(f"estimate_mean: {notes[-1]}")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
 from .._base.chunks import not_by_chunks
+from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, SpecError
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -156,8 +157,14 @@ class Problem(Printable):
         programs = [*(solved.program for solved in fit.earlier()), fit.forms().program]
         return mathematics_of(fit.stages, programs)
 
-    def compare(self, *, solver: str | None = None) -> Comparison:
-        """Solve the primal and the dual apart, unpolished. An uncertified side gives a warning."""
+    @takes_time_limit()
+    def compare(self, *, solver: str | None = None, time_limit: float | None = None) -> Comparison:
+        """Solve the primal and the dual apart, unpolished. An uncertified side gives a warning.
+
+        Args:
+            solver: A conic solver, as for `solve`. None means Clarabel.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+        """
         if str(solver).upper() in ("NEWTON", "GRADIENT"):
             raise SpecError(f"compare solves both cvxpy forms, and {solver} cannot. Use CLARABEL.")
         self._compilation.samples.require_memory("compare")
@@ -175,11 +182,15 @@ class Problem(Printable):
         return Comparison(primal, dual, gap, difference)
 
     @leaving_no_trace
-    def compare_solvers(self, solvers: Iterable[str] | None = None) -> SolverComparison:
+    @takes_time_limit("name fewer solvers")
+    def compare_solvers(
+        self, solvers: Iterable[str] | None = None, *, time_limit: float | None = None
+    ) -> SolverComparison:
         """Solve every form by every solver, unpolished, and set the results side by side.
 
         Args:
             solvers: Names, as for `solve`. None means the five that it lists.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         self._compilation.samples.require_memory("compare_solvers")
         self._witness.check()
@@ -219,7 +230,8 @@ class Problem(Printable):
         )
 
     @leaving_no_trace
-    def worst_case_loss(self, proba: Any) -> WorstCaseLoss:
+    @takes_time_limit()
+    def worst_case_loss(self, proba: Any, *, time_limit: float | None = None) -> WorstCaseLoss:
         """The largest target log loss, in nats, that the allowed labels give these predictions.
 
         It is only as true as the assumptions and the estimated ratio. The solution's own
@@ -228,6 +240,7 @@ class Problem(Printable):
 
         Args:
             proba: Any predictor's probabilities for the target rows, classes in sorted order.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         self._compilation.samples.required_target("worst_case_loss")
         self._compilation.samples.require_memory("worst_case_loss")
@@ -235,6 +248,7 @@ class Problem(Printable):
         return worst_case_loss(self._fit.allowed_labels, proba)
 
     @leaving_no_trace
+    @takes_time_limit("take fewer steps")
     def path(
         self,
         name: str,
@@ -242,6 +256,7 @@ class Problem(Printable):
         *,
         values: Iterable[Any] | None = None,
         populations: Iterable[BasePopulation | float] | None = None,
+        time_limit: float | None = None,
     ) -> Path:
         """Solutions as one constraint's set, value or population changes. Nothing else is refitted.
 
@@ -250,14 +265,20 @@ class Problem(Printable):
             sets: Sets, or numbers that stand for its `Ball`'s radius or its `Ridge`'s strength.
             values: Or stated means, for an `Expect`.
             populations: Or what it is `over`. A number stands for `Between(number)`.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         self._witness.check()
         offered = {"sets": sets, "values": values, "populations": populations}
         return trace_path(self._fit, name, offered)
 
     @leaving_no_trace
-    def influence(self) -> Influence:
-        """Which constraints bind, and what dropping each one changes on the target rows."""
+    @takes_time_limit()
+    def influence(self, *, time_limit: float | None = None) -> Influence:
+        """Which constraints bind, and what dropping each one changes on the target rows.
+
+        Args:
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+        """
         self._compilation.samples.require_memory("influence")
         self._witness.check()
         return influence_in(self._fit)

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from sklearn.base import clone
 
 from .._base.checks import require
+from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, describe, edited
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
@@ -73,6 +74,7 @@ class Spec(Declaration):
         self.outcome = outcome
 
     @leaving_no_trace
+    @takes_time_limit()
     def compile(
         self,
         X: Any = None,
@@ -83,6 +85,7 @@ class Spec(Declaration):
         design_weight: Any = None,
         target_weight: Any = None,
         classes: Any = None,
+        time_limit: float | None = None,
     ) -> Problem:
         """Fit the weighting and the features to the samples. The spec itself is not changed.
 
@@ -96,6 +99,7 @@ class Spec(Declaration):
             target_weight: The same for the target rows.
             classes: All the labels, where `y` lacks some or there is no `y`. Without labelled
                 rows they default to the prior's.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         named = checked_constraints(self)  # before any work on the rows
         if self.outcome is not None and classes is not None:

@@ -7,6 +7,7 @@ from functools import partial, reduce
 from typing import Any, Generic, NoReturn, TypeVar
 
 from .blocks import add_up
+from .deadline import check_time
 from .errors import DataError, MaxentShiftError, unheard
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class DaskChunks(Chunks[T]):
         return DaskChunks(self._parts, partial(_in_turn, self._prepare, change))
 
     def reduce(self, work: Callable[[T], Any], combine: Callable[..., Any] = add_up) -> Any:
+        check_time()
         return self._promise(work, combine).compute()
 
     def kept(self, work: Callable[[T], U], combine: Callable[[U, U], U]) -> DaskChunks[U]:

@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arrays import Floats
+from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, warn
 from .._base.process import leaving_no_trace
@@ -29,9 +30,12 @@ from .._weighting.known import NoShift
 class ShiftEstimator(BaseEstimator):
     """Base of the estimators. A subclass implements `_fit`, and reads new rows with `_table`."""
 
-    __metadata_request__fit = dict.fromkeys(("X_target", "design_weight", "target_weight"), True)
+    __metadata_request__fit = dict.fromkeys(
+        ("X_target", "design_weight", "target_weight", "time_limit"), True
+    )
 
     @leaving_no_trace
+    @takes_time_limit()
     def fit(
         self,
         X: Any,
@@ -41,6 +45,7 @@ class ShiftEstimator(BaseEstimator):
         X_target: Any = None,
         design_weight: Any = None,
         target_weight: Any = None,
+        time_limit: float | None = None,
     ) -> Self:
         """Fit to labelled source rows, for the population that the target rows come from.
 
@@ -53,6 +58,8 @@ class ShiftEstimator(BaseEstimator):
                 missing, the estimator warns and assumes no shift.
             design_weight: Survey weights of the source rows. Their scale does not matter.
             target_weight: The same for the target rows; `(target_weight,)` in cross-validation.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+                The estimator is then as it was before.
         """
         fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
         for name in fitted + ["_schema"] * hasattr(self, "_schema"):

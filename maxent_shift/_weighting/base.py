@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, runs_by_chunks, shortcut
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
@@ -85,6 +86,7 @@ class BaseWeighting(Declaration):
         raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
 
     @leaving_no_trace
+    @takes_time_limit()
     def fit(
         self,
         X: Any,
@@ -94,12 +96,15 @@ class BaseWeighting(Declaration):
         X_target: Any = None,
         design_weight: Any = None,
         target_weight: Any = None,
+        time_limit: float | None = None,
     ) -> Self:
         """Estimate the ratio between the source rows `X` and the target rows.
 
         `sample_weight` is a frequency. `design_weight` and `target_weight` are survey weights of
         any scale, for `X` and for `X_target`. The ratio is then between the weighted samples, so a
         row's final weight is its design weight times its importance weight.
+
+        After `time_limit` seconds it raises `NotCertifiedError`, and the scheme is as it was.
         """
         samples = self._read(
             X, y, sample_weight, X_target, design_weight=design_weight, target_weight=target_weight
