@@ -253,7 +253,7 @@ def _levels(by: Any, chosen: Groups, rows: Table, samples: Samples) -> list[tupl
     values = rows.whole().reduce(occurring, lambda a, b: sorted({*a, *b})[: _MOST_GROUPS + 1])
     if len(values) > _MOST_GROUPS:
         raise SpecError(
-            f"by={by!r} gives over {_MOST_GROUPS} groups, which is the limit. Use Bins(column, edges)."
+            f"by={by!r} is past the limit of {_MOST_GROUPS} groups. Use Bins(column, edges)."
         )
     text: Callable[[Any], str] = str
     if rows.is_categorical(name):
