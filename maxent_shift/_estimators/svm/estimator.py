@@ -1,13 +1,13 @@
 """A support vector machine whose hinge loss carries importance weights."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..._base.arrays import Floats, Ints
+from ..._base.arrays import Floats
 from ..._base.checks import check_flag, check_number
 from ..._base.errors import NotCertifiedError, warn
 from ..._base.process import leaving_no_trace
@@ -97,7 +97,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         survey = {"design_weight": design_weight, "target_weight": target_weight}
         samples = read_samples(X, y, sample_weight, X_target, read_labels, **survey)
         tournament = self._compile(samples, y).tournament
-        return HingeProblem(list(map(tournament.hinge, tournament.members)))
+        return HingeProblem([tournament.hinges([pair]) for pair in range(tournament.n_pairs)])
 
     def _compile(self, samples: Samples, y: Any) -> _Compiled:
         cost = check_number(self, "C", self.C, least=0, exclusive=True)
@@ -126,21 +126,23 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
                 "WeightedSVM: this kernel need not be positive semidefinite, so the certificate "
                 "shows a stationary point and not an optimum. kernel='rbf' has no such fault."
             )
-        solved = [(answer, hinge.support(answer)) for hinge, answer in solve(tournament, tol)]
-        answers, supports = zip(*solved, strict=True)
-        if (error := max(answer.error for answer in answers)) > tol:
+        answers = solve(tournament, tol)
+        if (error := float(answers.errors.max())) > tol:
             raise NotCertifiedError(
                 f"WeightedSVM reached a duality gap of {error:.2g} of its objective, above "
                 f"tol={tol:g}. Columns of very unlike sizes are the usual cause: pass scale=True, "
                 "lower C, or raise tol."
             )
-        primal, dual = sum(a.primal_value for a in answers), sum(a.dual_value for a in answers)
-        violation = max(answer.violation for answer in answers)
+        primal, dual = float(answers.primal_values.sum()), float(answers.dual_values.sum())
+        violation = float(answers.violations.max())
         self.certificate_ = HingeCertificate(primal, dual, primal - dual, violation, error <= tol)
-        self.weighting_, self._supports = weighting, list(supports)
-        self._intercepts = np.array([answer.intercept for answer in answers])
+        self.weighting_, self._intercepts = weighting, answers.intercepts
+        self._coefficients = answers.coefficients
+        if not self._kernel.is_linear:
+            used = np.unique(answers.coefficients.indices)
+            self._support, self._coefficients = tournament.rows[used], self._coefficients[:, used]
         # SVC makes the later class positive where there are two, and otherwise the earlier.
-        self._sign = 1 if len(answers) == 1 else -1
+        self._sign = 1 if tournament.n_pairs == 1 else -1
 
     @property
     def coef_(self) -> Floats:
@@ -148,7 +150,8 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         check_is_fitted(self)
         if not self._kernel.is_linear:
             raise AttributeError("coef_ exists only for kernel='linear'.")
-        return self._sign * np.vstack([slopes for slopes, _ in self._supports])
+        slopes = self._sign * self._coefficients
+        return slopes.toarray() if sp.issparse(slopes) else slopes
 
     @property
     def intercept_(self) -> Floats:
@@ -176,11 +179,11 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         """Each class's votes, and the sum of the margins in its favour."""
         table = self._table(X)
         rows = self._form(table) if self._origin is None else self._form(table) - self._origin
-        scores = [self._kernel.times(rows, *support) for support in self._supports]
-        margins = np.column_stack(scores) + self._intercepts
-        earlier, later = np.eye(len(self.classes_))[_pairs(len(self.classes_)).T]
+        if self._kernel.is_linear:
+            margins = self._kernel(rows, self._coefficients)
+        else:
+            margins = self._kernel.times(rows, self._support, self._coefficients.T.tocsr())
+        margins += self._intercepts
+        classes = sp.eye_array(len(self.classes_), format="csr")
+        earlier, later = (classes[side] for side in np.triu_indices(len(self.classes_), 1))
         return (margins > 0) @ later + (margins <= 0) @ earlier, margins @ (later - earlier)
-
-
-def _pairs(n_classes: int) -> Ints:
-    return np.array(list(itertools.combinations(range(n_classes), 2)))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._base.arrays import Matrix
 from ..._base.optional import cp
-from .hinge import Hinge
+from .hinge import Hinges
 
 
 class Form(NamedTuple):
@@ -17,21 +17,23 @@ class Form(NamedTuple):
     variable: Any  # w in the primal, the multipliers in the dual
 
 
-def primal_form(hinge: Hinge, features: Matrix, suffix: str = "") -> Form:
+def primal_form(hinge: Hinges, features: Matrix, suffix: str = "") -> Form:
     """The first constraint's dual values are the multipliers."""
+    (signs,), (costs,) = hinge.signs, hinge.costs
     slopes = cp.Variable(features.shape[1], name=f"w{suffix}")
     intercept = cp.Variable(name=f"b{suffix}")
-    slack = cp.Variable(len(hinge.signs), name=f"slack{suffix}")
-    margins = cp.multiply(hinge.signs, features @ slopes + intercept)
-    objective = cp.sum_squares(slopes) / 2 + hinge.costs @ slack
+    slack = cp.Variable(len(signs), name=f"slack{suffix}")
+    margins = cp.multiply(signs, features @ slopes + intercept)
+    objective = cp.sum_squares(slopes) / 2 + costs @ slack
     return Form(objective, [margins >= 1 - slack, slack >= 0], slopes)
 
 
-def dual_form(hinge: Hinge, features: Matrix, suffix: str = "") -> Form:
-    alpha = cp.Variable(len(hinge.signs), name=f"alpha{suffix}")
+def dual_form(hinge: Hinges, features: Matrix, suffix: str = "") -> Form:
+    (signs,), (costs,) = hinge.signs, hinge.costs
+    alpha = cp.Variable(len(signs), name=f"alpha{suffix}")
     # A quad_form on the kernel matrix takes far more memory, and refuses valid RBF matrices.
-    objective = cp.sum(alpha) - cp.sum_squares(features.T @ cp.multiply(hinge.signs, alpha)) / 2
-    return Form(objective, [alpha >= 0, alpha <= hinge.costs, hinge.signs @ alpha == 0], alpha)
+    objective = cp.sum(alpha) - cp.sum_squares(features.T @ cp.multiply(signs, alpha)) / 2
+    return Form(objective, [alpha >= 0, alpha <= costs, signs @ alpha == 0], alpha)
 
 
 class HingeProblem:
@@ -44,7 +46,7 @@ class HingeProblem:
     is `alpha`. With several pairs, each name ends in its pair's number, as `w_0` does.
     """
 
-    def __init__(self, hinges: Sequence[Hinge]) -> None:
+    def __init__(self, hinges: Sequence[Hinges]) -> None:
         self._hinges = tuple(hinges)
 
     @cached_property
@@ -59,7 +61,7 @@ class HingeProblem:
 
     @cached_property
     def _features(self) -> list[Matrix]:
-        return [hinge.kernel.factor(hinge.rows) for hinge in self._hinges]
+        return [hinge.tournament.kernel.factor(hinge.rows) for hinge in self._hinges]
 
     def _joined(self, build: Any, sense: Any) -> Any:
         suffixes = [f"_{i}" for i in range(len(self._hinges))] if len(self._hinges) > 1 else [""]

@@ -62,26 +62,27 @@ class SVMKernel:
         return gram.toarray() if sp.issparse(gram) else gram
 
     def _named(self, left: Matrix, right: Matrix) -> Floats:
-        """As `pairwise_kernels`, whose input checks cost more than a pair of small classes does."""
-        products = safe_sparse_dot(left, right.T, dense_output=True)
+        """As `pairwise_kernels`, without its input checks, and for stacks of dense rows too."""
+        products = _products(left, right)
         if self.kernel == "rbf":
             products *= -2
-            products += row_norms(left, squared=True)[:, None]
-            products += row_norms(right, squared=True)
+            products += squares(left)[..., :, None]
+            products += squares(right)[..., None, :]
             return gaussian_kernel(np.maximum(products, 0, out=products), self.gamma)
         if self.is_linear:
             return products
         inner = self.gamma * products + self.coef0
         return inner**self.degree if self.kernel == "poly" else np.tanh(inner)
 
-    def times(self, left: Matrix, right: Matrix, coefficients: Floats) -> Floats:
-        """The kernel matrix times a vector, without forming it."""
+    def times(self, left: Matrix, right: Matrix, coefficients: Matrix) -> Floats:
+        """The kernel matrix times a vector or a sparse matrix, without forming it."""
         if self.is_linear:
             return left @ (coefficients @ right)
-        if not len(used := np.flatnonzero(coefficients)):
-            return np.zeros(left.shape[0])
-        right, blocks = right[used], row_blocks(left.shape[0], len(used))
-        return np.concatenate([self(left[rows], right) @ coefficients[used] for rows in blocks])
+        if not len(used := np.unique(coefficients.nonzero()[0])):
+            return np.zeros((left.shape[0], *coefficients.shape[1:]))
+        right, coefficients = right[used], coefficients[used]
+        blocks = row_blocks(left.shape[0], len(used))
+        return np.concatenate([self(left[rows], right) @ coefficients for rows in blocks])
 
     def factor(self, rows: Matrix) -> Matrix:
         """Features of the rows whose inner products are the kernel."""
@@ -102,6 +103,22 @@ class SVMKernel:
             )
         kept = values >= 1e-14 * values[-1]
         return vectors[:, kept] * np.sqrt(np.maximum(values[kept], 0))
+
+
+def _products(left: Matrix, right: Matrix) -> Floats:
+    if not sp.issparse(left) and not sp.issparse(right):
+        return left @ right.swapaxes(-1, -2)
+    if sp.issparse(left) and left.shape[1] <= 2 * right.shape[0]:
+        # Several times faster with one side dense, which here is about as large as the result.
+        return (right @ left.T.toarray(order="C")).T
+    return safe_sparse_dot(left, right.T, dense_output=True)
+
+
+def squares(rows: Matrix) -> Floats:
+    """Each row's squared length."""
+    if sp.issparse(rows):
+        return row_norms(rows, squared=True)
+    return np.einsum("...i,...i->...", rows, rows)
 
 
 def _variance(rows: Matrix, counts: Floats) -> float:

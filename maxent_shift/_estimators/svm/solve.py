@@ -1,7 +1,7 @@
 """Solve a hinge problem: libsvm first, and Clarabel where that does not certify."""
 
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,13 +9,14 @@ from scipy.linalg import lstsq
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from ..._base.arrays import Floats
+from ..._base.arrays import Floats, Ints, Matrix
+from ..._base.blocks import BLOCK_CELLS
 from ..._base.conic import TIGHT_CLARABEL, attempts
 from ..._base.errors import MaxentShiftError
 from ..._base.optional import cp
 from ..._base.process import quietly
 from .forms import primal_form
-from .hinge import Hinge, HingeAnswer, Tournament
+from .hinge import Answers, Hinges, Tournament, marked_first
 
 _ROUGH, _FINE = 1e-5, 1e-8  # libsvm's own tolerance; after polishing, the first mostly suffices
 _AT_BOUND = 1e-7
@@ -25,48 +26,93 @@ _MOST_CONIC_KERNEL_ROWS = 1_500
 _TALL = 1_500, 100  # rows above and columns below which an interior point beats libsvm
 
 
-def solve(tournament: Tournament, tol: float) -> Iterator[tuple[Hinge, HingeAnswer]]:
-    """Each pair's problem, with the first answer within `tol`, or else the best."""
+def solve(tournament: Tournament, tol: float) -> Answers:
+    """For each pair, the first answer within `tol`, or else the best."""
     shared = _rough(tournament)  # one call of libsvm serves all pairs, unless some are tall
-    for (earlier, later), own in tournament.members.items():
-        hinge = tournament.hinge((earlier, later))
-        if shared is not None:
-            start = shared[np.where(hinge.signs > 0, earlier, later - 1), own]
-        else:
-            start = np.zeros(len(own)) if (found := _rough(_alone(hinge))) is None else found[0]
-        best = hinge.answer(start)
-        for answer in chain([best], _further_answers(hinge)):
-            best = min(best, answer, _polished(hinge, answer), key=lambda each: each.error)
-            if best.error <= tol:
-                break
-        yield hinge, best
+    found: list[Answers] = []
+    for pairs in _batches(tournament, shared):
+        hinges = tournament.hinges(pairs)
+        earlier, later = tournament.classes[:, pairs, None]
+        if shared is None:
+            found += _mended(hinges, _rough(_alone(hinges)), tol)
+            continue
+        starts = shared[np.where(hinges.signs > 0, earlier, later - 1), hinges.members]
+        if len(pairs) == 1:
+            found += _mended(hinges, starts, tol)
+            continue
+        found.append(hinges.answers(_polished(hinges, starts)))
+        for place in np.flatnonzero(found[-1].errors > tol):
+            hinge = tournament.hinges([pairs[place]])
+            found += _mended(hinge, starts[[place], : hinge.members.size], tol)
+    return Answers.joined(found)
 
 
-def _alone(hinge: Hinge) -> Tournament:
-    return Tournament(hinge.rows, (hinge.signs > 0).astype(np.intp), hinge.costs, hinge.kernel)
+def _batches(tournament: Tournament, shared: Floats | None) -> Iterator[Ints]:
+    """Pairs with like numbers of rows and of support vectors, so that little is padding."""
+    if shared is None:
+        yield from np.arange(tournament.n_pairs)[:, None]
+        return
+    sizes, rows, (earlier, later) = tournament.sizes, tournament.rows, tournament.classes
+    used = np.add.reduceat(shared > 0, np.cumsum(sizes) - sizes, axis=1, dtype=np.intp)
+    n_rows, n_used = sizes[earlier] + sizes[later], used[earlier, later] + used[later - 1, earlier]
+    cells = n_rows * (n_used + rows.size / rows.shape[0]) + rows.shape[1]
+    kinds = 100 * np.ceil(2 * np.log2(n_rows)) + np.ceil(2 * np.log2(n_used + 1))
+    for kind in np.unique(kinds):
+        pairs = np.flatnonzero(kinds == kind)
+        yield from np.array_split(pairs, min(len(pairs), 1 + cells[pairs].sum() // BLOCK_CELLS))
+
+
+def _mended(hinge: Hinges, start: Floats | None, tol: float) -> Iterator[Answers]:
+    """One pair's answers from one solver after another, until one is within `tol`."""
+    for multipliers, slopes in _proposals(hinge, start):
+        polished = _polished(hinge, multipliers)
+        found = [hinge.answers(polished)]
+        if slopes is not None:
+            found.append(hinge.answers(polished, slopes))
+        if slopes is not None or found[0].errors[0] > tol:
+            found.append(hinge.answers(multipliers, slopes))
+        yield from found
+        if min(each.errors[0] for each in found) <= tol:
+            return
+
+
+def _proposals(hinge: Hinges, start: Floats | None) -> Iterator[tuple[Floats, Floats | None]]:
+    """A solver's multipliers and, if it has its own, its w."""
+    kernel, n_rows = hinge.tournament.kernel, hinge.members.size
+    yield np.zeros((1, n_rows)) if start is None else start, None
+    if not kernel.is_linear or (sp.issparse(hinge.rows) and start is not None):
+        yield _by_libsvm(_alone(hinge), _FINE, _patience(n_rows)), None
+    if kernel.is_linear or (n_rows <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
+        yield from _by_clarabel(hinge)
+
+
+def _alone(hinge: Hinges) -> Tournament:
+    codes = (hinge.signs[0] > 0).astype(np.intp)
+    return Tournament(hinge.rows, codes, hinge.costs[0], hinge.tournament.kernel)
 
 
 def _rough(tournament: Tournament) -> Floats | None:
     """libsvm's first multipliers, or None where Clarabel is the faster."""
-    n_rows = max(map(len, tournament.members.values()))
+    n_rows = int(np.sort(tournament.sizes)[-2:].sum())
+    if tournament.kernel.is_linear and n_rows >= _TALL[0] and _is_narrow(tournament.rows):
+        return None
     if not tournament.kernel.is_linear or sp.issparse(tournament.rows):
         return _by_libsvm(tournament, _ROUGH, _patience(n_rows))
-    if n_rows >= _TALL[0] and tournament.rows.shape[1] <= _TALL[1]:
-        return None
     # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
     return _by_libsvm(tournament, _ROUGH, 20 * max(n_rows, 1000))
 
 
+def _is_narrow(rows: Matrix) -> bool:
+    """Columns that share no row, as those of one category, add little to Clarabel's work."""
+    if not sp.issparse(rows):
+        return rows.shape[1] <= _TALL[1]
+    cells = rows.tocoo()
+    fullest = np.argsort(np.bincount(cells.col))[-_TALL[1] :]
+    return np.bincount(cells.row[~np.isin(cells.col, fullest)]).max(initial=0) <= 1
+
+
 def _patience(n_rows: int) -> int:
     return max(1_000_000, 100 * n_rows)
-
-
-def _further_answers(hinge: Hinge) -> Iterator[HingeAnswer]:
-    kernel, n_rows = hinge.kernel, len(hinge.signs)
-    if not kernel.is_linear or sp.issparse(hinge.rows):
-        yield hinge.answer(_by_libsvm(_alone(hinge), _FINE, _patience(n_rows))[0])
-    if kernel.is_linear or (n_rows <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
-        yield from _by_clarabel(hinge)
 
 
 def _by_libsvm(tournament: Tournament, tol: float, max_iter: int) -> Floats:
@@ -94,43 +140,59 @@ def _by_libsvm(tournament: Tournament, tol: float, max_iter: int) -> Floats:
     return multipliers
 
 
-def _by_clarabel(hinge: Hinge) -> Iterator[HingeAnswer]:
-    form = primal_form(hinge, sp.csr_array(hinge.kernel.factor(hinge.rows)))
+def _by_clarabel(hinge: Hinges) -> Iterator[tuple[Floats, Floats]]:
+    form = primal_form(hinge, sp.csr_array(hinge.tournament.kernel.factor(hinge.rows)))
     problem = cp.Problem(cp.Minimize(form.objective), form.constraints)
     wide_scaling = {"equilibrate_min_scaling": 1e-12, "equilibrate_max_scaling": 1e12}
     for attempt in attempts(problem, "CLARABEL", (TIGHT_CLARABEL, TIGHT_CLARABEL | wide_scaling)):
         if attempt.has_answer:
-            yield hinge.answer(form.constraints[0].dual_value, form.variable.value)
+            yield form.constraints[0].dual_value[None], form.variable.value[None]
 
 
-def _polished(hinge: Hinge, answer: HingeAnswer) -> HingeAnswer:
+def _polished(hinges: Hinges, multipliers: Floats) -> Floats:
     """Put the rows with free multipliers exactly on the margin.
 
     libsvm keeps the kernel in single precision, which leaves gaps that this removes.
     """
-    multipliers, costs, signs = answer.multipliers.copy(), hinge.costs, hinge.signs
-    multipliers[multipliers < _AT_BOUND * np.minimum(costs, multipliers.max())] = 0
+    multipliers, costs = hinges.feasible(multipliers), hinges.costs
+    largest = multipliers.max(axis=1, keepdims=True)
+    multipliers[multipliers < _AT_BOUND * np.minimum(costs, largest)] = 0
     multipliers = np.where(multipliers > (1 - _AT_BOUND) * costs, costs, multipliers)
+    unsettled = np.ones(len(costs), dtype=bool)
     for _ in range(_POLISHING_STEPS):
-        free = np.flatnonzero((multipliers > 0) & (multipliers < costs))
-        if not 0 < len(free) <= _MOST_POLISHED_ROWS:
+        free = (multipliers > 0) & (multipliers < costs)
+        unsettled &= free.any(axis=1) & (free.sum(axis=1) <= _MOST_POLISHED_ROWS)
+        if not len(going := np.flatnonzero(unsettled)):
             break
-        moved = multipliers[free] + signs[free] * _correction(hinge, multipliers, free)
-        multipliers[free] = np.clip(moved, 0, costs[free])
-        if (multipliers[free] == moved).all():
-            break
-    candidates = [hinge.answer(multipliers)]
-    if answer.slopes is not None:
-        candidates.append(hinge.answer(multipliers, answer.slopes))
-    return min(candidates, key=lambda found: found.error)
+        moved = _corrected(hinges.take(going), multipliers[going], free[going])
+        multipliers[going] = np.clip(moved, 0, costs[going])
+        unsettled[going] = (multipliers[going] != moved).any(axis=1)
+    return multipliers
 
 
-def _correction(hinge: Hinge, multipliers: Floats, free: np.ndarray) -> Floats:
-    """The change in the free rows' signed multipliers that meets the optimality conditions."""
-    gram = hinge.kernel(hinge.rows[free], hinge.rows[free])
-    size = max(np.abs(gram).max(), 1e-300)
-    system = np.pad(gram / size, (0, 1), constant_values=1.0)
-    system[-1, -1] = 0
-    missed = (hinge.signs - hinge.scores(multipliers))[free] / size
-    residual = np.append(missed, -multipliers @ hinge.signs)
-    return lstsq(system, residual, cond=1e-14, lapack_driver="gelsy")[0][:-1]
+def _corrected(hinges: Hinges, multipliers: Floats, free: np.ndarray) -> Floats:
+    """The multipliers, with the free ones changed to meet the optimality conditions."""
+    places = marked_first(free)
+    members, signs = hinges.members[places], hinges.signs[places]
+    grams = hinges.tournament.grams(members, members)
+    sizes = np.maximum(abs(grams).max(axis=(1, 2)), 1e-300)[:, None]
+    systems = np.ones(np.add(grams.shape, (0, 1, 1)))
+    systems[:, :-1, :-1], systems[:, -1, -1] = grams / sizes[:, :, None], 0
+    missed = (signs - hinges.scores(multipliers, members)) / sizes
+    residuals = np.column_stack([missed, -(multipliers * hinges.signs).sum(axis=1)])
+    # Padding gets the equation that its change is zero.
+    pair, place = np.nonzero(~free[places])
+    systems[pair, place] = systems[pair, :, place] = residuals[pair, place] = 0
+    systems[pair, place, place] = 1
+    moved = multipliers.copy()
+    moved[places] += signs * _solutions(systems, residuals)[:, :-1]
+    return moved
+
+
+def _solutions(systems: Floats, residuals: Floats) -> Floats:
+    """Only LU takes a stack. A pair that it spoils fails its certificate, and returns alone."""
+    if len(systems) > 1:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.solve(systems, residuals[:, :, None])[:, :, 0]
+    sides = zip(systems, residuals, strict=True)
+    return np.array([lstsq(*each, cond=1e-14, lapack_driver="gelsy")[0] for each in sides])
