@@ -17,6 +17,7 @@ from ..._base.optional import cp
 from ..._base.process import quietly
 from .forms import primal_form
 from .hinge import Answers, Hinges, Tournament, marked_first
+from .interior import by_interior_point
 
 _ROUGH, _FINE = 1e-5, 1e-8  # libsvm's own tolerance; after polishing, the first mostly suffices
 _AT_BOUND = 1e-7
@@ -79,7 +80,11 @@ def _mended(hinge: Hinges, start: Floats | None, tol: float) -> Iterator[Answers
 def _proposals(hinge: Hinges, start: Floats | None) -> Iterator[tuple[Floats, Floats | None]]:
     """A solver's multipliers and, if it has its own, its w."""
     kernel, n_rows = hinge.tournament.kernel, hinge.members.size
-    yield np.zeros((1, n_rows)) if start is None else start, None
+    if start is not None:
+        yield start, None
+    if kernel.is_linear and not sp.issparse(hinge.rows) and hinge.rows.shape[1] <= n_rows:
+        multipliers, slopes = by_interior_point(hinge.rows, hinge.signs[0], hinge.costs[0])
+        yield multipliers[None], slopes[None]
     if not kernel.is_linear or (sp.issparse(hinge.rows) and start is not None):
         yield _by_libsvm(_alone(hinge), _FINE, _patience(n_rows)), None
     if kernel.is_linear or (n_rows <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
@@ -93,8 +98,9 @@ def _alone(hinge: Hinges) -> Tournament:
 
 def _rough(tournament: Tournament) -> Floats | None:
     """libsvm's first multipliers, or None where Clarabel is the faster."""
-    n_rows = int(np.sort(tournament.sizes)[-2:].sum())
-    if tournament.kernel.is_linear and n_rows >= _TALL[0] and _is_narrow(tournament.rows):
+    sizes = tournament.sizes[tournament.classes].sum(axis=0)
+    n_rows, is_tall = int(sizes.max()), np.mean(sizes**2) >= _TALL[0] ** 2
+    if tournament.kernel.is_linear and is_tall and _is_narrow(tournament.rows):
         return None
     if not tournament.kernel.is_linear or sp.issparse(tournament.rows):
         return _by_libsvm(tournament, _ROUGH, _patience(n_rows))
