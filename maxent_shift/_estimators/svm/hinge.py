@@ -93,6 +93,11 @@ class Tournament:
     def n_pairs(self) -> int:
         return self.classes.shape[1]
 
+    @property
+    def is_stackable(self) -> bool:
+        """Whether the rows are dense and the kernel built in, so that it takes stacks of them."""
+        return not callable(self.kernel.kernel) and not sp.issparse(self.rows)
+
     def hinges(self, pairs: Ints | list[int]) -> "Hinges":
         classes = self.classes[:, pairs, None]
         sizes, ends = self.sizes[classes], np.cumsum(self.sizes)[classes]
@@ -103,7 +108,7 @@ class Tournament:
 
     def grams(self, left: Ints, right: Ints) -> Floats:
         """For each pair, the kernel between its rows in `left` and its rows in `right`."""
-        if not callable(self.kernel.kernel) and not sp.issparse(self.rows):
+        if self.is_stackable:
             return self.kernel(self.rows[left], self.rows[right])
         if len(left) > 1 and len(self.codes) <= _MOST_TABULATED_ROWS:
             return self._gram[left[:, :, None], right[:, None, :]]

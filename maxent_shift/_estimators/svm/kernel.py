@@ -14,7 +14,6 @@ from ..._base.checks import check_count, check_number
 from ..._base.declaration import describe
 from ..._base.errors import DataError, SpecError
 from ..._data.calling import call_user, checked_matrix
-from ..._features.kernel import gaussian_kernel
 
 _NAMES = ("linear", "rbf", "poly", "sigmoid")
 MOST_FACTORED_ROWS = 5_000
@@ -65,10 +64,11 @@ class SVMKernel:
         """As `pairwise_kernels`, without its input checks, and for stacks of dense rows too."""
         products = _products(left, right)
         if self.kernel == "rbf":
-            products *= -2
-            products += squares(left)[..., :, None]
-            products += squares(right)[..., None, :]
-            return gaussian_kernel(np.maximum(products, 0, out=products), self.gamma)
+            products -= squares(left)[..., :, None] / 2
+            products -= squares(right)[..., None, :] / 2
+            products *= 2 * self.gamma
+            # Smaller values would lead to subnormal numbers, which are very slow.
+            return np.exp(np.clip(products, -100, 0, out=products), out=products)
         if self.is_linear:
             return products
         inner = self.gamma * products + self.coef0

@@ -19,7 +19,9 @@ from .forms import primal_form
 from .hinge import Answers, Hinges, Tournament, marked_first
 from .interior import by_interior_point
 
-_ROUGH, _FINE = 1e-5, 1e-8  # libsvm's own tolerance; after polishing, the first mostly suffices
+# libsvm's own tolerances. The first mostly certifies once polished, and the second as it stands.
+_ROUGH, _CLOSE, _FINE = 1e-4, 3e-7, 1e-8
+_MOSTLY_ZERO = 0.2  # the share of filled cells below which libsvm is faster on sparse rows
 _AT_BOUND = 1e-7
 _MOST_POLISHED_ROWS = 1_500
 _POLISHING_STEPS = 10
@@ -29,20 +31,24 @@ _TALL = 1_500, 100  # rows above and columns below which an interior point beats
 
 def solve(tournament: Tournament, tol: float) -> Answers:
     """For each pair, the first answer within `tol`, or else the best."""
-    shared = _rough(tournament)  # one call of libsvm serves all pairs, unless some are tall
+    shared = _rough(tournament)  # one call of libsvm serves all pairs, unless they are tall
     found: list[Answers] = []
     for pairs in _batches(tournament, shared):
         hinges = tournament.hinges(pairs)
-        earlier, later = tournament.classes[:, pairs, None]
         if shared is None:
             found += _mended(hinges, _rough(_alone(hinges)), tol)
             continue
+        earlier, later = tournament.classes[:, pairs, None]
         starts = shared[np.where(hinges.signs > 0, earlier, later - 1), hinges.members]
-        if len(pairs) == 1:
-            found += _mended(hinges, starts, tol)
-            continue
-        found.append(hinges.answers(_polished(hinges, starts)))
-        for place in np.flatnonzero(found[-1].errors > tol):
+        left = np.arange(len(pairs))
+        if not _is_dense_linear(tournament):
+            found.append(hinges.answers(starts))
+            left = left[found[-1].errors > tol]
+        if len(left) > 1:
+            hinges = hinges.take(left)
+            found.append(hinges.answers(_polished(hinges, starts[left])))
+            left = left[found[-1].errors > tol]
+        for place in left:
             hinge = tournament.hinges([pairs[place]])
             found += _mended(hinge, starts[[place], : hinge.members.size], tol)
     return Answers.joined(found)
@@ -82,11 +88,13 @@ def _proposals(hinge: Hinges, start: Floats | None) -> Iterator[tuple[Floats, Fl
     kernel, n_rows = hinge.tournament.kernel, hinge.members.size
     if start is not None:
         yield start, None
-    if kernel.is_linear and not sp.issparse(hinge.rows) and hinge.rows.shape[1] <= n_rows:
+    if not _is_dense_linear(hinge.tournament):
+        yield _by_libsvm(_alone(hinge), _FINE, _patience(n_rows)), None
+    elif hinge.rows.shape[1] <= max(n_rows, _TALL[1]):
         multipliers, slopes = by_interior_point(hinge.rows, hinge.signs[0], hinge.costs[0])
         yield multipliers[None], slopes[None]
-    if not kernel.is_linear or (sp.issparse(hinge.rows) and start is not None):
-        yield _by_libsvm(_alone(hinge), _FINE, _patience(n_rows)), None
+    else:
+        yield _by_libsvm(_alone(hinge), _FINE, 20 * max(n_rows, 1000)), None
     if kernel.is_linear or (n_rows <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
         yield from _by_clarabel(hinge)
 
@@ -97,24 +105,18 @@ def _alone(hinge: Hinges) -> Tournament:
 
 
 def _rough(tournament: Tournament) -> Floats | None:
-    """libsvm's first multipliers, or None where Clarabel is the faster."""
+    """libsvm's first multipliers, or None where an interior point is the faster."""
     sizes = tournament.sizes[tournament.classes].sum(axis=0)
-    n_rows, is_tall = int(sizes.max()), np.mean(sizes**2) >= _TALL[0] ** 2
-    if tournament.kernel.is_linear and is_tall and _is_narrow(tournament.rows):
+    if not _is_dense_linear(tournament):
+        return _by_libsvm(tournament, _CLOSE, _patience(sizes.max()))
+    if np.mean(sizes**2) >= _TALL[0] ** 2 and tournament.rows.shape[1] <= _TALL[1]:
         return None
-    if not tournament.kernel.is_linear or sp.issparse(tournament.rows):
-        return _by_libsvm(tournament, _ROUGH, _patience(n_rows))
     # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
-    return _by_libsvm(tournament, _ROUGH, 20 * max(n_rows, 1000))
+    return _by_libsvm(tournament, _ROUGH, 20 * max(sizes.max(), 1000))
 
 
-def _is_narrow(rows: Matrix) -> bool:
-    """Columns that share no row, as those of one category, add little to Clarabel's work."""
-    if not sp.issparse(rows):
-        return rows.shape[1] <= _TALL[1]
-    cells = rows.tocoo()
-    fullest = np.argsort(np.bincount(cells.col))[-_TALL[1] :]
-    return np.bincount(cells.row[~np.isin(cells.col, fullest)]).max(initial=0) <= 1
+def _is_dense_linear(tournament: Tournament) -> bool:
+    return tournament.kernel.is_linear and not sp.issparse(tournament.rows)
 
 
 def _patience(n_rows: int) -> int:
@@ -123,7 +125,9 @@ def _patience(n_rows: int) -> int:
 
 def _by_libsvm(tournament: Tournament, tol: float, max_iter: int) -> Floats:
     """Each row's multiplier against each class but its own, or zeros if the attempt fails."""
-    codes, kernel = tournament.codes, tournament.kernel
+    rows, codes, kernel = tournament.rows, tournament.codes, tournament.kernel
+    if tournament.is_stackable and np.count_nonzero(rows) < _MOSTLY_ZERO * rows.size:
+        rows = sp.csr_matrix(rows)
     machine = SVC(
         kernel=kernel if callable(kernel.kernel) else kernel.kernel,
         gamma=kernel.gamma,
@@ -137,7 +141,7 @@ def _by_libsvm(tournament: Tournament, tol: float, max_iter: int) -> Floats:
     # scikit-learn takes many small classes for a numeric target, and warns of it.
     with quietly(ConvergenceWarning), quietly(UserWarning, "The number of unique classes"):
         try:
-            found = abs(machine.fit(tournament.rows, codes, tournament.costs).dual_coef_)
+            found = abs(machine.fit(rows, codes, tournament.costs).dual_coef_)
             multipliers[:, machine.support_] = found.toarray() if sp.issparse(found) else found
         except MaxentShiftError:
             raise
