@@ -7,7 +7,8 @@ import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..._base.arrays import Floats
+from ..._base.arrays import Floats, Matrix
+from ..._base.blocks import row_blocks
 from ..._base.checks import check_flag, check_number
 from ..._base.errors import NotCertifiedError, warn
 from ..._base.process import leaving_no_trace
@@ -179,11 +180,16 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         """Each class's votes, and the sum of the margins in its favour."""
         table = self._table(X)
         rows = self._form(table) if self._origin is None else self._form(table) - self._origin
-        if self._kernel.is_linear:
-            margins = self._kernel(rows, self._coefficients)
-        else:
-            margins = self._kernel.times(rows, self._support, self._coefficients.T.tocsr())
-        margins += self._intercepts
         classes = sp.eye_array(len(self.classes_), format="csr")
         earlier, later = (classes[side] for side in np.triu_indices(len(self.classes_), 1))
-        return (margins > 0) @ later + (margins <= 0) @ earlier, margins @ (later - earlier)
+        votes, totals = np.empty((2, table.n_rows, len(self.classes_)))
+        for block in row_blocks(table.n_rows, len(self._intercepts)):
+            margins = self._scores(rows[block]) + self._intercepts
+            votes[block] = (margins > 0) @ later + (margins <= 0) @ earlier
+            totals[block] = margins @ (later - earlier)
+        return votes, totals
+
+    def _scores(self, rows: Matrix) -> Floats:
+        if self._kernel.is_linear:
+            return self._kernel(rows, self._coefficients)
+        return self._kernel.times(rows, self._support, self._coefficients.T.tocsr())

@@ -16,7 +16,8 @@ import scipy.sparse as sp
 from ..._base.arrays import Floats, Ints, Matrix
 from .kernel import SVMKernel, squares
 
-_MOST_TABULATED_ROWS = 2_000
+_MOST_TABULATED_ROWS = 3_000
+_LEAST_TABULATED_WIDTH = 100  # for fewer columns, computing a kernel value beats fetching it
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,11 @@ class Tournament:
 
     def grams(self, left: Ints, right: Ints) -> Floats:
         """For each pair, the kernel between its rows in `left` and its rows in `right`."""
+        is_cheap = self.is_stackable and self.rows.shape[1] < _LEAST_TABULATED_WIDTH
+        if len(left) > 1 and len(self.codes) <= _MOST_TABULATED_ROWS and not is_cheap:
+            return self._gram[left[:, :, None], right[:, None, :]]
         if self.is_stackable:
             return self.kernel(self.rows[left], self.rows[right])
-        if len(left) > 1 and len(self.codes) <= _MOST_TABULATED_ROWS:
-            return self._gram[left[:, :, None], right[:, None, :]]
         sides = zip(left, right, strict=True)
         return np.array([self.kernel(self.rows[a], self.rows[b]) for a, b in sides])
 
@@ -179,9 +181,9 @@ class Hinges:
 
     def _spread(self, signed: Floats) -> Matrix:
         """With a column for each row of the tournament."""
-        used = np.nonzero(signed)
-        shape = len(signed), len(self.tournament.codes)
-        return sp.csr_array((signed[used], (used[0], self.members[used])), shape=shape)
+        used, shape = signed != 0, (len(signed), len(self.tournament.codes))
+        starts = np.append(0, used.sum(axis=1).cumsum())
+        return sp.csr_array((signed[used], self.members[used], starts), shape=shape)
 
     def _slopes(self, signed: Floats) -> Floats:
         if sp.issparse(self.rows):

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lstsq
+from scipy.sparse.linalg import LinearOperator, minres
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
@@ -18,12 +19,14 @@ from ..._base.process import quietly
 from .forms import primal_form
 from .hinge import Answers, Hinges, Tournament, marked_first
 from .interior import by_interior_point
+from .kernel import squares
 
 # libsvm's own tolerances. The first mostly certifies once polished, and the second as it stands.
 _ROUGH, _CLOSE, _FINE = 1e-4, 3e-7, 1e-8
 _MOSTLY_ZERO = 0.2  # the share of filled cells below which libsvm is faster on sparse rows
 _AT_BOUND = 1e-7
 _MOST_POLISHED_ROWS = 1_500
+_MOST_FACTORED_LINEAR_ROWS = 300
 _POLISHING_STEPS = 10
 _MOST_CONIC_KERNEL_ROWS = 1_500
 _TALL = 1_500, 100  # rows above and columns below which an interior point beats libsvm
@@ -169,12 +172,16 @@ def _polished(hinges: Hinges, multipliers: Floats) -> Floats:
     multipliers[multipliers < _AT_BOUND * np.minimum(costs, largest)] = 0
     multipliers = np.where(multipliers > (1 - _AT_BOUND) * costs, costs, multipliers)
     unsettled = np.ones(len(costs), dtype=bool)
+    is_one_linear = len(costs) == 1 and hinges.tournament.kernel.is_linear
     for _ in range(_POLISHING_STEPS):
         free = (multipliers > 0) & (multipliers < costs)
-        unsettled &= free.any(axis=1) & (free.sum(axis=1) <= _MOST_POLISHED_ROWS)
+        counts = free.sum(axis=1)
+        iterates = is_one_linear and counts[0] > _MOST_FACTORED_LINEAR_ROWS
+        unsettled &= (counts > 0) & (iterates | (counts <= _MOST_POLISHED_ROWS))
         if not len(going := np.flatnonzero(unsettled)):
             break
-        moved = _corrected(hinges.take(going), multipliers[going], free[going])
+        correct = _corrected_by_minres if iterates else _corrected
+        moved = correct(hinges.take(going), multipliers[going], free[going])
         multipliers[going] = np.clip(moved, 0, costs[going])
         unsettled[going] = (multipliers[going] != moved).any(axis=1)
     return multipliers
@@ -196,6 +203,23 @@ def _corrected(hinges: Hinges, multipliers: Floats, free: np.ndarray) -> Floats:
     systems[pair, place, place] = 1
     moved = multipliers.copy()
     moved[places] += signs * _solutions(systems, residuals)[:, :-1]
+    return moved
+
+
+def _corrected_by_minres(hinge: Hinges, multipliers: Floats, free: np.ndarray) -> Floats:
+    """The same for one pair under the linear kernel, without its kernel matrix."""
+    rows, signs, signed = hinge.rows[free[0]], hinge.signs[free], (multipliers * hinge.signs)[0]
+    columns, size = rows.T, max(squares(rows).mean(), 1e-300)
+
+    def times(change: Floats) -> Floats:
+        return np.append(rows @ (columns @ change[:-1]) / size + change[-1], change[:-1].sum())
+
+    missed = signs - rows @ (signed @ hinge.rows)
+    # The intercept takes up the mean, which would otherwise hide the rest from the tolerance.
+    residual = np.append((missed - missed.mean()) / size, -signed.sum())
+    system = LinearOperator((len(residual),) * 2, times, dtype=np.float64)
+    moved = multipliers.copy()
+    moved[free] += signs * minres(system, residual, rtol=1e-9, maxiter=2_000)[0][:-1]
     return moved
 
 
