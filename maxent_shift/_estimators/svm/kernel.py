@@ -71,8 +71,9 @@ class SVMKernel:
             return np.exp(np.clip(products, -100, 0, out=products), out=products)
         if self.is_linear:
             return products
-        inner = self.gamma * products + self.coef0
-        return inner**self.degree if self.kernel == "poly" else np.tanh(inner)
+        products *= self.gamma
+        products += self.coef0
+        return _power(products, self.degree) if self.kernel == "poly" else np.tanh(products)
 
     def times(self, left: Matrix, right: Matrix, coefficients: Matrix) -> Floats:
         """The kernel matrix times a vector or a sparse matrix, without forming it."""
@@ -112,6 +113,14 @@ def _products(left: Matrix, right: Matrix) -> Floats:
         # Several times faster with one side dense, which here is about as large as the result.
         return (right @ left.T.toarray(order="C")).T
     return safe_sparse_dot(left, right.T, dense_output=True)
+
+
+def _power(base: Floats, degree: int) -> Floats:
+    """By squaring, since NumPy's power is many times slower."""
+    if degree <= 2:
+        return base**degree
+    even = _power(base * base, degree // 2)
+    return np.multiply(even, base, out=even) if degree % 2 else even
 
 
 def squares(rows: Matrix) -> Floats:
