@@ -71,6 +71,58 @@ def test_agrees_with_svc_on_classes_of_any_size(sizes):
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
 
 
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 10_000), st.sampled_from(KERNELS), st.integers(2, 7), st.floats(-1, 0.5))
+def test_decision_values_agree_with_svc_on_random_problems(seed, options, n_classes, log_cost):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.repeat(np.arange(n_classes), rng.integers(3, 25, n_classes)))
+    X = rng.normal(size=(len(y), 4)) + rng.normal(size=(n_classes, 4))[y]
+    weights, new = rng.lognormal(size=len(y)), rng.normal(size=(30, 4))
+    options = {"gamma": 0.3} | options | {"C": 10**log_cost}  # "scale" would count the weights
+    ours = ms.WeightedSVM(ms.NoShift(), **options).fit(X, y, weights)
+    theirs = SVC(tol=1e-9, decision_function_shape="ovo", **options).fit(X, y, weights)
+    # A margin of about zero could cast its vote either way.
+    clear = new[abs(theirs.decision_function(new)).reshape(len(new), -1).min(axis=1) > 1e-3]
+    expected = theirs.set_params(decision_function_shape="ovr").decision_function(clear)
+    assert_allclose(ours.decision_function(clear), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.fixture
+def without_clarabel(monkeypatch):
+    monkeypatch.delattr("maxent_shift._estimators.svm.solve._by_clarabel")
+
+
+@pytest.mark.parametrize(("n_classes", "apart"), [(2, 0.3), (2, 5), (3, 1)])
+def test_tall_linear_problems_agree_with_svc(n_classes, apart, without_clarabel):
+    rng, y = np.random.default_rng(0), np.arange(900 * n_classes) % n_classes
+    X = rng.normal(size=(len(y), 4)) + apart * rng.normal(size=(n_classes, 4))[y]
+    weights = rng.lognormal(size=len(y))
+    ours = ms.WeightedSVM(ms.NoShift()).fit(X, y, weights)
+    theirs = SVC(kernel="linear", tol=1e-8).fit(X, y, weights)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-3)
+
+
+def test_hundreds_of_rows_on_the_margin_reach_a_tight_gap(without_clarabel):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(500, 1000)), np.arange(500) % 2
+    ours = ms.WeightedSVM(ms.NoShift(), tol=1e-8).fit(X, y)
+    assert_allclose(ours.coef_, SVC(kernel="linear", tol=1e-8).fit(X, y).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("width", [150, 60_000], ids=["held dense", "held sparse"])
+@pytest.mark.parametrize("options", [{"kernel": "linear"}, {"kernel": "poly", "degree": 5}])
+def test_many_classes_of_mostly_zero_rows_agree_with_svc(options, width):
+    rng, y = np.random.default_rng(0), np.arange(120) % 6
+    X = sp.csr_matrix(rng.random((120, 150)) * (rng.random((120, 150)) < 0.1))
+    X.resize(120, width)
+    options = options | {"gamma": 0.3, "coef0": 1}
+    ours = ms.WeightedSVM(ms.NoShift(), **options).fit(X, y)
+    theirs = SVC(tol=1e-8, **options).fit(X, y)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
+
+
 def test_two_rows_by_hand():
     svm = ms.WeightedSVM(ms.NoShift(), C=10).fit([[1.0], [5.0]], ["no", "yes"])
     assert_allclose([svm.coef_[0, 0], svm.intercept_[0]], [0.5, -1.5])

@@ -138,7 +138,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         violation = float(answers.violations.max())
         self.certificate_ = HingeCertificate(primal, dual, primal - dual, violation, error <= tol)
         self.weighting_, self._intercepts = weighting, answers.intercepts
-        self._coefficients = answers.coefficients
+        self._support, self._coefficients = None, answers.coefficients
         if not self._kernel.is_linear:
             used = np.unique(answers.coefficients.indices)
             self._support, self._coefficients = tournament.rows[used], self._coefficients[:, used]

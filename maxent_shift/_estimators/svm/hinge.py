@@ -141,8 +141,8 @@ class Hinges:
         return self.tournament.rows[self.members.ravel()]
 
     def take(self, kept: Ints) -> "Hinges":
-        arrays = self.pairs, self.members, self.signs, self.costs
-        return Hinges(self.tournament, *(array[kept] for array in arrays))
+        arrays = self.pairs[kept], self.members[kept], self.signs[kept], self.costs[kept]
+        return Hinges(self.tournament, *arrays)
 
     def scores(self, multipliers: Floats, at: Ints) -> Floats:
         """w.phi_i on the rows `at`, for the w that each pair's multipliers give."""
@@ -197,7 +197,7 @@ class Hinges:
             return (self.rows.reshape(*shape, -1) @ slopes[:, :, None])[:, :, 0]
         cells = self.rows.tocoo()
         terms = cells.data * slopes[cells.row // shape[1], cells.col]
-        return np.bincount(cells.row, terms, self.members.size).reshape(shape)
+        return np.bincount(cells.row, terms, self.members.size).astype(np.float64).reshape(shape)
 
     def _by_side(self, values: Floats) -> Floats:
         """The sums over the earlier class and over the later, each as a column."""

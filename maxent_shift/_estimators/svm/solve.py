@@ -1,4 +1,4 @@
-"""Solve a hinge problem: libsvm first, and Clarabel where that does not certify."""
+"""Solve a hinge problem: by libsvm or an interior point, and by Clarabel where those fail."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, minres
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from ..._base.arrays import Floats, Ints, Matrix
+from ..._base.arrays import Floats, Ints
 from ..._base.blocks import BLOCK_CELLS
 from ..._base.conic import TIGHT_CLARABEL, attempts
 from ..._base.errors import MaxentShiftError
@@ -227,6 +227,6 @@ def _solutions(systems: Floats, residuals: Floats) -> Floats:
     """Only LU takes a stack. A pair that it spoils fails its certificate, and returns alone."""
     if len(systems) > 1:
         with suppress(np.linalg.LinAlgError):
-            return np.linalg.solve(systems, residuals[:, :, None])[:, :, 0]
+            return np.asarray(np.linalg.solve(systems, residuals[:, :, None])[:, :, 0], np.float64)
     sides = zip(systems, residuals, strict=True)
     return np.array([lstsq(*each, cond=1e-14, lapack_driver="gelsy")[0] for each in sides])
