@@ -14,7 +14,6 @@ from ..._base.checks import check_count, check_number
 from ..._base.declaration import describe
 from ..._base.errors import DataError, SpecError
 from ..._data.calling import call_user, checked_matrix
-from ..._features.kernel import gaussian_kernel
 
 _NAMES = ("linear", "rbf", "poly", "sigmoid")
 MOST_FACTORED_ROWS = 5_000
@@ -62,26 +61,29 @@ class SVMKernel:
         return gram.toarray() if sp.issparse(gram) else gram
 
     def _named(self, left: Matrix, right: Matrix) -> Floats:
-        """As `pairwise_kernels`, whose input checks cost more than a pair of small classes does."""
-        products = safe_sparse_dot(left, right.T, dense_output=True)
+        """As `pairwise_kernels`, without its input checks, and for stacks of dense rows too."""
+        products = _products(left, right)
         if self.kernel == "rbf":
-            products *= -2
-            products += row_norms(left, squared=True)[:, None]
-            products += row_norms(right, squared=True)
-            return gaussian_kernel(np.maximum(products, 0, out=products), self.gamma)
+            products -= squares(left)[..., :, None] / 2
+            products -= squares(right)[..., None, :] / 2
+            products *= 2 * self.gamma
+            # Smaller values would lead to subnormal numbers, which are very slow.
+            return np.exp(np.clip(products, -100, 0, out=products), out=products)
         if self.is_linear:
             return products
-        inner = self.gamma * products + self.coef0
-        return inner**self.degree if self.kernel == "poly" else np.tanh(inner)
+        products *= self.gamma
+        products += self.coef0
+        return _power(products, self.degree) if self.kernel == "poly" else np.tanh(products)
 
-    def times(self, left: Matrix, right: Matrix, coefficients: Floats) -> Floats:
-        """The kernel matrix times a vector, without forming it."""
+    def times(self, left: Matrix, right: Matrix, coefficients: Matrix) -> Floats:
+        """The kernel matrix times a vector or a sparse matrix, without forming it."""
         if self.is_linear:
             return left @ (coefficients @ right)
-        if not len(used := np.flatnonzero(coefficients)):
-            return np.zeros(left.shape[0])
-        right, blocks = right[used], row_blocks(left.shape[0], len(used))
-        return np.concatenate([self(left[rows], right) @ coefficients[used] for rows in blocks])
+        if not len(used := np.unique(coefficients.nonzero()[0])):
+            return np.zeros((left.shape[0], *coefficients.shape[1:]))
+        right, coefficients = right[used], coefficients[used]
+        blocks = row_blocks(left.shape[0], len(used))
+        return np.concatenate([self(left[rows], right) @ coefficients for rows in blocks])
 
     def factor(self, rows: Matrix) -> Matrix:
         """Features of the rows whose inner products are the kernel."""
@@ -102,6 +104,30 @@ class SVMKernel:
             )
         kept = values >= 1e-14 * values[-1]
         return vectors[:, kept] * np.sqrt(np.maximum(values[kept], 0))
+
+
+def _products(left: Matrix, right: Matrix) -> Floats:
+    if not sp.issparse(left) and not sp.issparse(right):
+        return left @ right.swapaxes(-1, -2)
+    if sp.issparse(left) and left.shape[1] <= 2 * right.shape[0]:
+        # Several times faster with one side dense, which here is about as large as the result.
+        return (right @ left.T.toarray(order="C")).T
+    return safe_sparse_dot(left, right.T, dense_output=True)
+
+
+def _power(base: Floats, degree: int) -> Floats:
+    """By squaring, since NumPy's power is many times slower."""
+    if degree <= 2:
+        return base**degree
+    even = _power(base * base, degree // 2)
+    return np.multiply(even, base, out=even) if degree % 2 else even
+
+
+def squares(rows: Matrix) -> Floats:
+    """Each row's squared length."""
+    if sp.issparse(rows):
+        return row_norms(rows, squared=True)
+    return np.einsum("...i,...i->...", rows, rows)
 
 
 def _variance(rows: Matrix, counts: Floats) -> float:
