@@ -35,6 +35,7 @@ nav:
       - penalties.md
       - reweighted.md
       - scikit-learn.md
+      - dask.md
       - comparing.md
       - compiler.md
       - plots-and-data.md
