@@ -10,10 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
+from .._base import kernels
 from .._base.arrays import Floats
 from .._base.blocks import BLOCK_CELLS, map_blocks, row_blocks, sum_blocks, weighted_rows
 from .._base.errors import DataError
 from .native import as_frame
+from .statistics import column_sums
 from .table import Table
 
 
@@ -63,7 +65,7 @@ def _checksum(rows: Any) -> int:
         return 0
 
     def of_block(span: slice) -> tuple[int]:
-        return (block_checksum(side_by_side(rows[span]), span),)
+        return scan_block(rows[span], span, summed=False)[:1]
 
     return int(sum_blocks(of_block, row_blocks(*rows.shape))[0])
 
@@ -75,14 +77,25 @@ def side_by_side(block: np.ndarray) -> Floats:
     return block.reshape(len(block) // joined, -1)
 
 
-def block_checksum(block: Floats, span: slice) -> int:
+def scan_block(rows: np.ndarray, span: slice, *, summed: bool) -> tuple[int, Any]:
+    """Some rows' checksum, and if asked their `column_sums`."""
+    if (found := kernels.column_scan(rows, _random_weights(len(rows)))) is not None:
+        checksum = block_checksum(rows, span, found[0])
+        return checksum, np.vstack([np.full(rows.shape[1], len(rows)), found[1:]])
+    block = side_by_side(rows)
+    sums = column_sums(block).reshape(3, -1, rows.shape[1]).sum(axis=1) if summed else None
+    return block_checksum(block, span), sums
+
+
+def block_checksum(block: Floats, span: slice, sums: Floats | None = None) -> int:
     """A hash of each column's sum under random weights, several times faster than of the bytes.
 
     No two rows have one weight, so only an edit below the sum's rounding leaves it as it was.
     """
-    weights, gaps = _random_weights(len(block).bit_length())[: len(block)], 0
+    weights, gaps = _random_weights(len(block)), 0
     with np.errstate(invalid="ignore", over="ignore"):
-        if np.isnan(sums := weighted_rows(weights, block)).any():  # a NaN would hide its column
+        sums = weighted_rows(weights, block) if sums is None else sums
+        if np.isnan(sums).any():  # a NaN would hide its column
             missing = np.isnan(block)
             sums = weighted_rows(weights, np.where(missing, 0.0, block))
             gaps = zlib.crc32(np.packbits(missing.ravel(order="K")).data)
@@ -90,7 +103,11 @@ def block_checksum(block: Floats, span: slice) -> int:
     return hash((span.start, gaps, zlib.crc32(telling.ravel(order="K").data)))
 
 
+def _random_weights(count: int) -> Floats:
+    return _drawn_weights(count.bit_length())[:count]
+
+
 @cache
-def _random_weights(bits: int) -> Floats:
+def _drawn_weights(bits: int) -> Floats:
     generator = np.random.default_rng(0)
     return generator.uniform(1, 2, 2**bits) * generator.choice([-1, 1], 2**bits)

@@ -11,12 +11,11 @@ from .._base.arrays import Floats, Name
 from .._base.blocks import row_blocks, sum_blocks
 from .._base.chunks import not_by_chunks
 from .._base.errors import DataError, listed
-from .borrowed import block_checksum, detached, side_by_side
+from .borrowed import detached, scan_block
 from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
 from .margins import Margins
 from .native import as_array, as_frame
 from .partitions import is_dask
-from .statistics import column_sums
 from .table import Table
 
 
@@ -113,12 +112,10 @@ def _from_array(array: np.ndarray, names: tuple[Name, ...], what: str) -> Table:
         return table
 
     def scan(rows: slice) -> tuple[int, Floats, Any]:
-        block = side_by_side(array[rows])
-        checksum = block_checksum(block, rows)
         with np.errstate(invalid="ignore", over="ignore"):
-            sums = column_sums(block).reshape(3, -1, len(names)).sum(axis=1)
+            checksum, sums = scan_block(array[rows], rows, summed=True)
         # A sum is finite only if every cell is.
-        infinite = not np.isfinite(sums).all() and np.isinf(block).any()
+        infinite = not np.isfinite(sums).all() and np.isinf(array[rows]).any()
         return checksum, sums, np.isinf(array[rows]).sum(axis=0) if infinite else 0
 
     with np.errstate(invalid="ignore", over="ignore"):

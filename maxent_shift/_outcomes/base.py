@@ -32,6 +32,10 @@ class Outcome(ABC):
         """The statistic as an `Expect` means it: a factor for each of the logits' own."""
         return {logit: 1.0}
 
+    def fused_sums(self, *rows: Any) -> tuple[float, Floats] | None:
+        """The summed loss and its gradient in one compiled pass, if the outcome has one."""
+        return None
+
     @abstractmethod
     def statistics(self, labels: Any) -> Floats:
         """What each logit multiplies in the log probability of these labels."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from .._base import kernels
 from .._base.arrays import Bools, Floats, Ints
 from .._base.errors import SpecError
 from .._base.optional import cp
@@ -89,6 +90,9 @@ class Classes(Outcome):
         cells[own] = -others  # p - 1 would lose its digits where p is near 1
         total = ours + others
         return np.log(total / ours) - below, np.multiply(powers[1:], 1 / total, out=powers[1:])
+
+    def fused_sums(self, *rows: Any) -> tuple[float, Floats] | None:
+        return kernels.class_sums(*rows, limit=-_LOWEST)  # type: ignore[misc]
 
     def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
         for a, variance in enumerate(self.variances(means)[1:]):

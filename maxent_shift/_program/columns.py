@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from .._base import kernels
 from .._base.arrays import Floats, Matrix, RowIndex
 from .._base.blocks import weighted_rows
+
+_GRAMS_AT_ONCE = 10
 
 
 class Band(NamedTuple):
@@ -39,6 +43,12 @@ class Columns:
         ]
         count = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
         return Columns(bands, count, self.width)
+
+    def only_panel(self) -> tuple[Matrix, Floats | None] | None:
+        """The cells and their rho, if the columns are just those and a column of ones."""
+        if len(self.bands) == 1 and len(self.bands[0].panels) == 1:
+            return self.bands[0].panels[0][1], self.bands[0].rho
+        return None
 
     def forward(self, coefficients: Floats) -> Floats:
         """One row of products for each row of coefficients."""
@@ -97,6 +107,8 @@ class Columns:
 
     def gram(self, entries: Iterable[tuple[int, int, Any]], mass: Floats, order: int) -> Floats:
         """The sum over rows of `kron(mass * C, outer(row))`, from the entries of symmetric Cs."""
+        if (panel := self.only_panel()) and kernels.serves_grams(panel[0]):
+            return _compiled_gram(*panel, iter(entries), mass, order)
         if order == 1:
             ((_, _, weights),) = entries
             return _gram(self.matrix(np.sqrt(mass * weights)))
@@ -110,6 +122,18 @@ class Columns:
                 total[a, :, b] += sign * _gram(rows * roots[:, None])
             total[b, :, a] = total[a, :, b]
         return total.reshape(order * self.width, order * self.width)
+
+
+def _compiled_gram(
+    cells: Floats, rho: Floats | None, entries: Iterator[Any], mass: Floats, order: int
+) -> Floats:
+    width, scale = cells.shape[1] + 1, mass if rho is None else mass * rho**2
+    total = np.zeros((order, width, order, width))
+    while some := list(islice(entries, _GRAMS_AT_ONCE)):
+        first, second, weights = zip(*some, strict=True)
+        grams = kernels.weighted_grams(cells, np.array([scale * each for each in weights]))
+        total[first, :, second] = total[second, :, first] = grams
+    return total.reshape(order * width, order * width)
 
 
 def _gram(rows: Matrix) -> Floats:

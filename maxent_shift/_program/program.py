@@ -177,6 +177,10 @@ class Program:
         coefficients = design.for_margins(theta)
 
         def sums(block: Block) -> tuple[Any, ...]:
+            if not hessian and (panel := block.columns.only_panel()):
+                rows = panel[1], block.offset, block.labels, block.mass
+                if fused := outcome.fused_sums(panel[0], coefficients, *rows):
+                    return *fused, np.zeros(0)
             margins, gram = block.margins(coefficients), np.zeros(0)
             if hessian:
                 entries = outcome.curvature(outcome.means(margins))
