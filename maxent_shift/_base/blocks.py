@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from . import kernels
 from .arrays import Floats, Matrix
 from .deadline import check_time, checking_time
 from .process import own_threads
@@ -27,8 +28,16 @@ def row_blocks(n_rows: int, width: int) -> list[slice]:
 
 def weighted_rows(weights: Floats, block: Matrix) -> Floats:
     """`weights @ block`. For a result this small, only `dot` lets other threads run meanwhile."""
+    if weights.ndim == 2 and (found := kernels.products(weights, block, forward=False)) is not None:
+        return found
     contiguous = isinstance(block, np.ndarray) and block.flags.c_contiguous  # or dot would copy it
     return np.dot(weights, block) if contiguous else weights @ block
+
+
+def row_products(coefficients: Floats, block: Matrix) -> Floats:
+    """`coefficients @ block.T`."""
+    found = kernels.products(coefficients, block, forward=True)
+    return coefficients @ block.T if found is None else found
 
 
 def add_up(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:

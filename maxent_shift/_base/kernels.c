@@ -1,4 +1,4 @@
-/* Three passes over a dense matrix, a tile of rows at a time, so that memory is read only once.
+/* Passes over a dense matrix, a tile of rows at a time, so that memory is read only once.
  *
  * Each has a twin in NumPy, which runs where this file was not compiled. kernels.py checks every
  * shape and limit. Cell (i, j) is x[i * down + j * across], and one of those two steps is 1.
@@ -30,6 +30,17 @@ INLINE Four where(Bits mask, Four yes, Four no) {
     return (Four)((mask & (Bits)yes) | (~mask & (Bits)no));
 }
 
+/* The next tile is asked for a little at a time, so that memory and arithmetic overlap. */
+typedef struct { uintptr_t next; Int cache_lines; } Ahead;
+INLINE Ahead ahead_of(const double *tile, Int d, Int down, Int fetches_in_four_rows) {
+    Int cache_lines = down == d ? (d / 2 + fetches_in_four_rows - 1) / fetches_in_four_rows : 0;
+    return (Ahead){(uintptr_t)tile + 8 * SHORT_TILE * d, cache_lines};
+}
+INLINE void fetch(Ahead *ahead) {
+    for (Int i = 0; i < ahead->cache_lines; i++, ahead->next += 64)
+        __builtin_prefetch((void *)ahead->next, 0, 2);
+}
+
 /* For |x| < 700: 2^n times Taylor's series of the rest. */
 INLINE Four exp_of(Four x) {
     Four shifted = x * 0x1.71547652b82fep0 + 0x1.8p52, n = shifted - 0x1.8p52;
@@ -48,10 +59,10 @@ INLINE Four log_of(Four x) {
     return n * LN2_HIGH + (s * sum + n * LN2_LOW);
 }
 
-/* out[i] = line i . v, for `count` lines of `length` cells that start `step` apart. */
+/* out[i] += line i . v, for `count` lines of `length` cells that start `step` apart. */
 INLINE void add_dots(const double *x, Int count, Int length, Int step, const double *v,
-                     double *out) {
-    for (Int i = 0; i < count; i += 4) {
+                     double *out, Ahead *ahead) {
+    for (Int i = 0; i < count; i += 4, fetch(ahead)) {
         const double *line[4];
         Four sums[4] = {{0}};
         Int j = 0;
@@ -65,10 +76,10 @@ INLINE void add_dots(const double *x, Int count, Int length, Int step, const dou
     }
 }
 
-/* out += the sum of v[i] * line i. It also fetches the cells that lie `ahead` of these. */
+/* out += the sum of v[i] * line i. */
 INLINE void add_lines(const double *x, Int count, Int length, Int step, const double *v,
-                      double *out, Int ahead) {
-    for (Int i = 0; i < count; i += 4) {
+                      double *out, Ahead *ahead) {
+    for (Int i = 0; i < count; i += 4, fetch(ahead)) {
         const double *line[4];
         double by[4];
         Int j = 0;
@@ -80,11 +91,22 @@ INLINE void add_lines(const double *x, Int count, Int length, Int step, const do
             Four sum = AT(out + j);
             for (int a = 0; a < 4; a++) sum += by[a] * AT(line[a] + j);
             AT(out + j) = sum;
-            if (ahead && !(j & 4))
-                for (int a = 0; a < 4; a++) __builtin_prefetch(line[a] + j + ahead, 0, 2);
         }
         for (; j < length; j++)
             for (int a = 0; a < 4; a++) out[j] += by[a] * line[a][j];
+    }
+}
+
+/* out += v @ x.T if `forward`, and v @ x if not, for an x whose rows are contiguous. */
+WIDE void products(const double *x, Int n, Int d, Int down, Int order, Int forward,
+                   const double *v, double *out) {
+    for (Int start = 0; start < n; start += SHORT_TILE) {
+        Int count = least(SHORT_TILE, n - start);
+        const double *cells = x + start * down;
+        Ahead ahead = ahead_of(cells, d, down, order);
+        for (Int k = 0; k < order; k++)
+            if (forward) add_dots(cells, count, d, down, v + k * d, out + k * n + start, &ahead);
+            else add_lines(cells, count, d, down, v + k * n + start, out + k * d, &ahead);
     }
 }
 
@@ -99,11 +121,12 @@ WIDE double class_sums(const double *x, Int n, Int d, Int down, Int across, Int 
     for (Int start = 0; start < n; start += tile) {
         Int count = least(tile, n - start), padded = (count + 3) / 4 * 4;
         const double *cells = x + start * down;
+        Ahead ahead = ahead_of(cells, d, down, 3 * order + 2);
         for (Int k = 0; k < order; k++) {
             const double *own = coefficients + k * (d + 1);
             for (Int i = 0; i < padded; i++) z[k][i] = i < count ? own[d] : 0;
-            if (across == 1) add_dots(cells, count, d, down, own, z[k]);
-            else add_lines(cells, d, count, across, own, z[k], 0);
+            if (across == 1) add_dots(cells, count, d, down, own, z[k], &ahead);
+            else add_lines(cells, d, count, across, own, z[k], &ahead);
             if (rho) for (Int i = 0; i < count; i++) z[k][i] *= rho[start + i];
             if (offset) for (Int i = 0; i < count; i++) z[k][i] += offset[k * n + start + i];
         }
@@ -116,14 +139,14 @@ WIDE double class_sums(const double *x, Int n, Int d, Int down, Int across, Int 
         }
         Bits tame = {-1, -1, -1, -1};
         for (Int k = 0; k < order; k++)
-            for (Int i = 0; i < padded; i += 4) {
+            for (Int i = 0; i < padded; i += 4, fetch(&ahead)) {
                 tame &= (AT(z[k] + i) < limit) & (AT(z[k] + i) > -limit);
                 AT(z[k] + i) = exp_of(AT(z[k] + i));
             }
         if (!(tame[0] & tame[1] & tame[2] & tame[3])) return -1;
         double odds[LONG_TILE];
         Four zero = {0}, losses = {0}, intercepts[MOST_MARGINS] = {{0}};
-        for (Int i = 0; i < padded; i += 4) {
+        for (Int i = 0; i < padded; i += 4, fetch(&ahead)) {
             Bits code = *(Bits *)(label + i);
             Four own = zero + 1, others = where(code == 0, zero, own);
             for (Int k = 0; k < order; k++) {
@@ -135,13 +158,14 @@ WIDE double class_sums(const double *x, Int n, Int d, Int down, Int across, Int 
             for (Int k = 0; k < order; k++) /* p - 1 would lose its digits where p is near 1 */
                 intercepts[k] += AT(z[k] + i) = where(code == k + 1, -others, AT(z[k] + i)) * share;
         }
-        for (Int i = 0; i < padded; i += 4) losses += AT(weight + i) * log_of(AT(odds + i));
+        for (Int i = 0; i < padded; i += 4, fetch(&ahead))
+            losses += AT(weight + i) * log_of(AT(odds + i));
         loss += total_of(losses);
         for (Int k = 0; k < order; k++) {
             double *own = sums + k * (d + 1);
             own[d] += total_of(intercepts[k]);
-            if (across == 1) add_lines(cells, count, d, down, z[k], own, k ? 0 : tile * down);
-            else add_dots(cells, d, count, across, z[k], own);
+            if (across == 1) add_lines(cells, count, d, down, z[k], own, &ahead);
+            else add_dots(cells, d, count, across, z[k], own, &ahead);
         }
     }
     return loss;

@@ -12,6 +12,7 @@ import numpy as np
 from .arrays import Floats, Ints
 
 _MOST_MARGINS, _MOST_GRAM_WIDTH = 8, 128  # as in kernels.c. Past them BLAS is as fast
+_LEAST_CELLS = 100_000  # fewer are in the cache, where BLAS is faster
 
 
 @cache
@@ -25,6 +26,7 @@ def library() -> Any:
         return None
     found.class_sums.argtypes = [c_void_p, *[c_int64] * 5, *[c_void_p] * 5, c_double, c_void_p]
     found.class_sums.restype = c_double
+    found.products.argtypes = [c_void_p, *[c_int64] * 5, c_void_p, c_void_p]
     found.weighted_grams.argtypes = [c_void_p, *[c_int64] * 5, c_void_p, c_void_p]
     found.column_scan.argtypes = [c_void_p, *[c_int64] * 3, c_void_p, c_void_p]
     return found if found.is_supported() else None
@@ -53,6 +55,18 @@ def class_sums(
     sums = np.zeros((order, width + 1))
     loss = library().class_sums(*matrix, order, *map(_address, given), limit, _address(sums))
     return None if loss < 0 else (loss, sums)
+
+
+def products(factors: Floats, cells: Any, *, forward: bool) -> Floats | None:
+    """`factors @ cells.T` if `forward`, or else `factors @ cells`. BLAS is slow on short rows."""
+    if len(factors) > _MOST_MARGINS or cells.size < _LEAST_CELLS:
+        return None
+    if not (matrix := _matrix(cells)) or matrix[-1] != 1:
+        return None
+    (outer, inner), order = cells.shape[:: 1 if forward else -1], len(factors)
+    factors, out = _packed(factors, (order, inner)), np.zeros((order, outer))
+    library().products(*matrix[:-1], order, forward, _address(factors), _address(out))
+    return out
 
 
 def serves_grams(cells: Any) -> bool:

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from .._base import kernels
 from .._base.arrays import Floats, Matrix, RowIndex
-from .._base.blocks import weighted_rows
+from .._base.blocks import row_products, weighted_rows
 
 _GRAMS_AT_ONCE = 10
 
@@ -54,7 +54,7 @@ class Columns:
         """One row of products for each row of coefficients."""
         total = None
         for band in self.bands:
-            products = [coefficients[:, span] @ block.T for span, block in band.panels]
+            products = [row_products(coefficients[:, span], block) for span, block in band.panels]
             part = products.pop() if products else np.zeros((len(coefficients), self.n_rows))
             for other in (*products, coefficients[:, band.ones, None]):
                 part += other

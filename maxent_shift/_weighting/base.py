@@ -258,7 +258,7 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
 def _fit(weighting: BaseWeighting, samples: Samples, y: Any) -> FittedWeighting:
     model, ratio, raw = _estimate(weighting, samples, y)
     log_ratio = ratio.on_source(raw)
-    return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, samples))
+    return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples))
 
 
 def estimate_ratio(weighting: BaseWeighting, samples: Samples) -> Ratio:

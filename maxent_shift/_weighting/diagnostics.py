@@ -70,9 +70,9 @@ class WeightDiagnostics(Printable):
         return [Section(f"Weights: {self.scheme}", rows=rows)]
 
 
-def diagnose(ratio: Ratio, raw: Floats, samples: Samples) -> WeightDiagnostics:
+def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> WeightDiagnostics:
     """Summarise the weights, and warn where they are too uneven to rely on."""
-    known = None if samples.source.is_chunked else raw
+    known = None if samples.source.is_chunked else (raw, log_ratio)
     sums = samples.source_chunks.reduce(partial(_weight_sums, ratio, known), np.add)
     size, clipped = float(sums[0]), float(sums[1] / sums[0])
     effective, *others = (sums[2::2] ** 2 / sums[3::2]).tolist()
@@ -95,10 +95,10 @@ def diagnose(ratio: Ratio, raw: Floats, samples: Samples) -> WeightDiagnostics:
     return found
 
 
-def _weight_sums(ratio: Ratio, raw: Floats | None, chunk: Chunk) -> Floats:
+def _weight_sums(ratio: Ratio, known: tuple[Floats, Floats] | None, chunk: Chunk) -> Floats:
     """The rows and the clipped ones; then Kish's two sums, and again without any tempering."""
-    raw = ratio.raw(chunk.table) if raw is None else raw
-    counts, log_ratios = chunk.weights / chunk.design, [ratio.on_source(raw)]
+    raw, *log_ratios = known or (found := ratio.raw(chunk.table), ratio.on_source(found))
+    counts = chunk.weights / chunk.design
     sums = [counts.sum(), counts[ratio.tempered(raw) != log_ratios[0]].sum()]
     if ratio.temper != 1:
         log_ratios.append(replace(ratio, temper=1.0).bounded(raw))

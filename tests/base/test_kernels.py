@@ -10,6 +10,7 @@ from scipy.special import log_softmax, softmax
 
 import maxent_shift as ms
 from maxent_shift._base import kernels
+from maxent_shift._base.blocks import row_products, weighted_rows
 
 pytestmark = pytest.mark.skipif(kernels.library() is None, reason="the kernels were not compiled")
 LAYOUTS = {
@@ -70,6 +71,17 @@ def test_gram_matrices(matrix, count):
     weights, wide = rng.normal(size=(count, len(cells))), with_ones(cells)
     expected = [(wide.T * each) @ wide for each in weights]
     np.testing.assert_allclose(kernels.weighted_grams(cells, weights), expected, atol=1e-11)
+
+
+@given(st.integers(1, 300), st.integers(1, 8), st.sampled_from(list(LAYOUTS)))
+def test_products(width, order, layout):
+    rng = np.random.default_rng(width)
+    cells = LAYOUTS[layout](rng.normal(size=(100_000 // width + order, width)))
+    coefficients, weights = (rng.normal(size=(order, size)) for size in cells.shape[::-1])
+    np.testing.assert_allclose(
+        row_products(coefficients, cells), coefficients @ cells.T, atol=1e-10
+    )
+    np.testing.assert_allclose(weighted_rows(weights, cells), weights @ cells, atol=1e-10)
 
 
 @given(matrices())
