@@ -17,9 +17,8 @@ import pytest
 import maxent_shift as ms
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(
-    r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<shown>.*?)^```\n)?", re.DOTALL | re.MULTILINE
-)
+BLOCK = re.compile(r"^```python\n(?P<code>.*?)^```\n", re.DOTALL | re.MULTILINE)
+BLOCK_AND_OUTPUT = re.compile(BLOCK.pattern + r"(?:\n```text\n(?P<shown>.*?)^```\n)?", BLOCK.flags)
 PAGES = [
     p
     for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -81,7 +80,7 @@ def test_a_pages_blocks_run_in_order_and_print_what_it_shows(page, capsys):
             return block[0]
         return f"```python\n{block['code']}```\n" + (printed and f"\n```text\n{printed}```\n")
 
-    real = BLOCK.sub(with_real_output, text)
+    real = BLOCK_AND_OUTPUT.sub(with_real_output, text)
     assert namespace["ms"] is ms
     if os.environ.get("REWRITE_OUTPUT") == "1":
         page.write_text(real, "utf-8")
