@@ -34,7 +34,10 @@ EFFORT = re.compile(
 )
 # An optimum's nine decimals, or a gap, a violation or a difference: rounding shows in these.
 FINE = re.compile(r"(?<!limit )(?<![\d.])-?\d+\.(?:\d{9}|\de[-+]\d\d)(?!\d)")
-CERTIFIED_TO = 1e-6
+CERTIFIED_GAP = 1e-6
+# Where Clarabel stops depends on the processor, and each of two solves may be a certified step off.
+DECIMAL = re.compile(r"-?\d+\.\d+(?:e[-+]\d\d)?")
+TWO_CERTIFIED_STEPS = 2e-4
 EXAMPLES = {
     "quickstart.py": "Certificate: certified",
     "analyst_loop.py": "'prevalence', 'elderly' cannot hold together",
@@ -58,12 +61,13 @@ def agrees(printed, shown):
     """Whether two outputs are the same, but for what differs from one machine to the next."""
     if not (FINE.search(shown) or EFFORT.search(shown)):
         return printed == shown
+    loose, room = (DECIMAL, TWO_CERTIFIED_STEPS) if "CLARABEL" in shown else (FINE, CERTIFIED_GAP)
     words, figures = [], []
     for output in (printed, shown):
         output = EFFORT.sub(" # ", output)
-        words.append(FINE.sub("#", output).split())  # a sign moves columns and line ends
-        figures.append([float(figure) for figure in FINE.findall(output)])
-    return words[0] == words[1] and figures[0] == pytest.approx(figures[1], abs=CERTIFIED_TO)
+        words.append(loose.sub("#", output).split())  # a sign moves columns and line ends
+        figures.append([float(figure) for figure in loose.findall(output)])
+    return words[0] == words[1] and figures[0] == pytest.approx(figures[1], abs=room)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -115,6 +119,12 @@ REPORT = """Solution by NEWTON on the dual, 9 iterations
 )
 def test_only_effort_and_rounding_may_differ_from_the_shown_output(old, new, same):
     assert agrees(REPORT.replace(old, new), REPORT) == same
+
+
+def test_clarabels_figures_may_differ_by_what_is_certified_and_no_more():
+    shown = "CLARABEL  0.4571  2.3e-11"
+    assert agrees("CLARABEL  0.457  -1.1e-06", shown)
+    assert not agrees("CLARABEL  0.4575  2.3e-11", shown)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
