@@ -24,7 +24,6 @@ PAGES = [
     for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if BLOCK.search(p.read_text("utf-8"))
 ]
-MAY_OMIT_OUTPUT = ("iwsvm.md", "solvers.md")
 # Counts of iterations and seconds: in a solution's title, in `compare` and in `compare_solvers`.
 EFFORT = re.compile(
     r"\d+(?= iterations$)"
@@ -79,8 +78,7 @@ def test_a_pages_blocks_run_in_order_and_print_what_it_shows(page, capsys):
     def with_real_output(block):
         exec(compile(block["code"], page.name, "exec"), namespace)
         printed = re.sub(r" +$", "", capsys.readouterr().out, flags=re.MULTILINE)
-        omitted = block["shown"] is None and page.name in MAY_OMIT_OUTPUT
-        if omitted or agrees(printed, block["shown"] or ""):
+        if agrees(printed, block["shown"] or ""):
             return block[0]
         return f"```python\n{block['code']}```\n" + (printed and f"\n```text\n{printed}```\n")
 
