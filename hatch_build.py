@@ -16,6 +16,8 @@ class Kernels(BuildHookInterface):
         source = Path(self.root, "maxent_shift", "_base", "kernels.c")
         # The name ties a library to its source, so that a checkout never loads a stale one.
         library = source.with_name(f"kernels-{zlib.crc32(source.read_bytes()):08x}.so")
+        for stale in set(source.parent.glob("kernels-*.so")) - {library}:
+            stale.unlink()
         compiler = shlex.split(os.environ.get("CC", "cc"))
         try:
             subprocess.run(

@@ -161,9 +161,10 @@ def _masses(statement: Statement) -> str:
 def _symbols(write: _Text, stage: Stage, program: Program) -> Iterator[str]:
     sample, powers = stage.sample, [_rho(statement) for statement in stage.statements]
     count, reads_ratio = len(sample.mass), any(rho.startswith("r(") for rho in powers)
-    if np.allclose(sample.mass * count, 1, 0, 1e-12):
+    has_all_rows = not sample.table.is_chunked
+    if has_all_rows and np.allclose(sample.mass * count, 1, 0, 1e-12):
         yield write.formula(f"t_i = 1 / {count}")
-    elif sample.labels is not None and np.ptp(sample.counts) == 0:
+    elif has_all_rows and sample.labels is not None and np.ptp(sample.counts) == 0:
         yield write.formula(f"t_i = 1 / ({count} r(x_i))")
         reads_ratio = True
     else:

@@ -46,7 +46,6 @@ class DaskChunks(Chunks[T]):
         return DaskChunks(self._parts, partial(_in_turn, self._prepare, change))
 
     def reduce(self, work: Callable[[T], Any], combine: Callable[..., Any] = add_up) -> Any:
-        check_time()
         return self._promise(work, combine).compute()
 
     def kept(self, work: Callable[[T], U], combine: Callable[[U, U], U]) -> DaskChunks[U]:
@@ -59,6 +58,7 @@ class DaskChunks(Chunks[T]):
     def _promise(self, work: Callable[[T], Any], combine: Callable[..., Any]) -> Any:
         from dask import delayed
 
+        check_time()
         job = delayed(_Job(partial(_in_turn, self._prepare, work), combine), traverse=False)
         results = [delayed(_Job.run)(job, *part) for part in self._parts]
         # A fixed tree keeps the order of additions the same on any cluster.

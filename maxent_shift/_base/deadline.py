@@ -20,11 +20,11 @@ class _OutOfTime(BaseException):
 
 
 def takes_time_limit(
-    remedy: str = "use fewer rows or features",
+    remedy: str = "use fewer rows or features", *, restores: bool = False
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
     """Enforce the keyword `time_limit` that a public call declares. Its body need not read it.
 
-    Of these calls only a `fit` changes its object, so that one is put back if time runs out.
+    With `restores`, a method that changes its object puts it back if time runs out.
     """
 
     def decorate(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -33,8 +33,8 @@ def takes_time_limit(
             if (time_limit := options.get("time_limit")) is None:
                 return call(*arguments, **options)
             name, state = call.__name__, {}
-            if name == "fit":
-                name, state = f"{type(arguments[0]).__name__}.fit", vars(arguments[0])
+            if restores:
+                name, state = f"{type(arguments[0]).__name__}.{name}", vars(arguments[0])
             seconds = check_number(name, "time_limit", time_limit, least=0)
             outer, before = _END.get(), dict(state)
             end = min(time.perf_counter() + seconds, outer)

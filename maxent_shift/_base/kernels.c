@@ -7,6 +7,10 @@
 #include <stdint.h>
 #include <string.h>
 
+#if defined(__FAST_MATH__) || defined(_WIN32)
+#error "These need exact rounding, and a stack that is aligned for vectors."
+#endif
+
 #ifdef __x86_64__
 #define WIDE __attribute__((target("avx2,fma")))
 int is_supported(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }

@@ -172,8 +172,10 @@ def _describe(declared: Match | Expect) -> str:
 
 
 def _check_population(population: FittedPopulation, rows: RatioTable) -> None:
+    ratio, prior = rows.ratio, rows.prior
+
     def evaluate(table: Table) -> Floats | None:
-        return rows.like(table).rho(population)
+        return RatioTable(table, ratio, prior).rho(population)
 
     evaluate(rows.table.take(slice(1)))  # a weighting for the source rows alone is refused here
     if population.from_user:
@@ -184,10 +186,10 @@ def _checked_values(feature: FittedFeature, rows: RatioTable, outcome: Outcome) 
     def last(by_logit: ByLogit) -> Matrix:
         return list(by_logit.values())[-1].stored
 
-    values = feature_values(feature, rows, outcome)
+    values, ratio, prior = feature_values(feature, rows, outcome), rows.ratio, rows.prior
     if feature.from_user:
         check_row_by_row(
-            lambda table: last(feature_values(feature, rows.like(table), outcome)),
+            lambda table: last(feature_values(feature, RatioTable(table, ratio, prior), outcome)),
             rows.table,
             last(values),
             "A feature function",

@@ -12,7 +12,7 @@ from .._base.arrays import Floats, Matrix
 from .._base.errors import DataError, MaxentShiftError, ShiftWarning, SpecError, unheard, warn
 from .native import as_array
 from .samples import Samples
-from .table import Table
+from .table import Chunk, Table
 
 _PROBED_ROWS = 200
 
@@ -95,7 +95,14 @@ def one_value_a_row(result: Any, n_rows: int, what: str) -> Floats:
 def check_row_by_row(
     evaluate: Callable[[Table], Matrix], table: Table, values: Matrix, what: str
 ) -> None:
-    """Refuse a function whose value for a row depends on the other rows, as `x - x.mean()` does."""
+    """Refuse a function whose value for a row depends on the other rows, as `x - x.mean()` does.
+
+    On Dask, `evaluate` travels to the workers, which try it on each partition.
+    """
+    if table.is_chunked:
+        _require_known_categories(table, what)
+        table.whole().reduce(partial(_check_chunk, evaluate, what))
+        return
 
     def dense(matrix: Matrix) -> Floats:
         cells = matrix.toarray() if sp.issparse(matrix) else np.asarray(matrix, dtype=np.float64)
@@ -118,3 +125,17 @@ def check_row_by_row(
             f"{what} gives a row different values depending on the other rows in the call, so "
             "predictions would too. Compute any mean, scale or list of levels once, outside it."
         )
+
+
+def _check_chunk(evaluate: Callable[[Table], Matrix], what: str, chunk: Chunk) -> tuple[()]:
+    check_row_by_row(evaluate, chunk.table, evaluate(chunk.table), what)
+    return ()
+
+
+def _require_known_categories(table: Table, what: str) -> None:
+    for name in filter(table.is_categorical, table.names):
+        if table.tally(name).column.storage == "open":
+            raise DataError(
+                f"{what} would see other categories of {name!r} in each partition, so that their "
+                "codes would differ. Call .categorize() on the frame first."
+            )

@@ -80,7 +80,7 @@ class ChunkedTable(Table):
     def whole(self, weights: Floats | None = None, design: Any = 1.0, labels: Any = None) -> Any:
         return self.chunks
 
-    def spread(self, weights: Floats | None = None) -> Chunks[Chunk]:
+    def drawn(self, weights: Floats | None = None) -> Chunks[Chunk]:
         return self.sampled
 
     def missing_cells(self) -> dict[Name, int]:

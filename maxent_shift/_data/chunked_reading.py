@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import add, attrgetter, itemgetter
 from typing import Any, NamedTuple, Protocol
+from zlib import crc32
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints
 from .._base.chunks import DaskChunks
@@ -64,7 +66,7 @@ class _Reader:
     outcome: Any = None
     scale: float = 1.0  # of survey weights
     starts: Ints | None = None
-    prints: dict[int, Floats] | None = None
+    fingerprints: dict[int, Floats] | None = None
 
     def raw(self, rows: Any, y: Any, frequencies: Any, survey: Any) -> Chunk | None:
         """Its rows of positive weight, if it has any."""
@@ -80,7 +82,7 @@ class _Reader:
             return chunk
         return chunk.take(np.flatnonzero(chunk.weights)) if chunk.weights.any() else None
 
-    def survey(self, part: tuple[int, Any]) -> list[_Part]:
+    def look_over(self, part: tuple[int, Any]) -> list[_Part]:
         if (chunk := self.raw(*part[1])) is None:
             return []
         table, weights = chunk.table, chunk.weights
@@ -96,7 +98,9 @@ class _Reader:
         if (chunk := self.raw(*part[1])) is not None:
             codes = None if self.labels is None else self.labels.codes(self.outcome, chunk.labels)
             chunk = replace(chunk, table=self.schema.conform(chunk.table, self.what), labels=codes)
-            if self.prints is None or np.allclose(_print(chunk), self.prints[part[0]], 1e-9, 0):
+            if self.fingerprints is None or np.allclose(
+                _fingerprint(chunk), self.fingerprints[part[0]], 1e-9, 0
+            ):
                 return chunk
         raise DataError(
             f"{self.what}, its labels or its weights changed between two passes. Dask reads them "
@@ -109,19 +113,19 @@ class _Reader:
         chunk, start = self.chunk(part), self.starts[part[0]]
         own = sampled[slice(*np.searchsorted(sampled, [start, start + chunk.table.n_rows]))]
         some = _detached(chunk.take(own - start)) if len(own) else None
-        return _Counted(Census.of(chunk), {part[0]: _print(chunk)}, some)
+        return _Counted(Census.of(chunk), {part[0]: _fingerprint(chunk)}, some)
 
 
 @dataclass(frozen=True, eq=False)
 class _Counted:
     census: Census
-    prints: dict[int, Floats]
+    fingerprints: dict[int, Floats]
     sampled: Chunk | None
 
     def __add__(self, other: _Counted) -> _Counted:
         above, below = self.sampled, other.sampled
         both = _stacked(above, below) if above and below else above or below
-        return _Counted(self.census + other.census, self.prints | other.prints, both)
+        return _Counted(self.census + other.census, self.fingerprints | other.fingerprints, both)
 
     def for_caller(self) -> _Counted:
         assert self.sampled is not None
@@ -145,7 +149,7 @@ def read_chunked(
     promises = partitions(rows, {"y": y, "sample_weight": frequencies, name: survey_weights}, what)
     parts = [(number, (number, promise)) for number, promise in enumerate(promises)]
     reader = _Reader(what, name, labels, source)
-    found: list[_Part] = DaskChunks(parts, reader.survey).reduce(list, add)
+    found: list[_Part] = DaskChunks(parts, reader.look_over).reduce(list, add)
     if not found:
         raise DataError(f"{what} has no rows of positive weight. Pass at least one.")
     if survey_weights is None and frequencies is not None:
@@ -160,11 +164,11 @@ def read_chunked(
     counted: _Counted = kept.reduce(_Counted.for_caller)
     few = counted.sampled
     assert few is not None
-    chunks = DaskChunks(parts, replace(reader, prints=counted.prints).chunk)
+    chunks = DaskChunks(parts, replace(reader, fingerprints=counted.fingerprints).chunk)
     table = ChunkedTable.of(few.table, chunks, kept.map(attrgetter("sampled")), counted.census)
     if source is not None:
         source.read_columns(table.native, what)  # for its warning, which no worker passes on
-    return ChunkedSample(replace(few, table=table), source or Schema.of(few.table), reader.outcome)
+    return ChunkedSample(replace(few, table=table), source or Schema.of(table), reader.outcome)
 
 
 def _informed(reader: _Reader, found: list[_Part]) -> _Reader:
@@ -181,13 +185,21 @@ def _informed(reader: _Reader, found: list[_Part]) -> _Reader:
     return replace(reader, schema=reader.source or own, outcome=outcome, scale=weight / square)
 
 
-def _print(chunk: Chunk) -> Floats:
+def _fingerprint(chunk: Chunk) -> Floats:
     """Sums that a new order of whole rows leaves alone, but not one of the labels apart."""
-    table, first = chunk.table, chunk.table.column(chunk.table.names[0])
-    cells = first.codes if isinstance(first, Categories) else np.nan_to_num(first)
+    table = chunk.table
     weights = chunk.weights if chunk.labels is None else chunk.weights * (1 + abs(chunk.labels))
-    squares = 0 if table.sums is None else np.nansum(table.sums[2])
-    return np.array([table.n_rows, weights.sum(), weights @ abs(cells), squares])
+
+    def squares(cells: Any) -> Any:
+        if isinstance(cells, Categories):
+            cells = np.array([*(crc32(level.encode()) for level in cells.levels), 0.0])[cells.codes]
+        if sp.issparse(cells):
+            return np.nan_to_num(weights @ cells.power(2))
+        cells = cells if table.complete else np.nan_to_num(cells)
+        return np.einsum("i,i...,i...->...", weights, cells, cells)
+
+    columns = [table.matrix] if table.matrix is not None else table.columns.values()
+    return np.hstack([table.n_rows, weights.sum(), *map(squares, columns)])
 
 
 def _detached(chunk: Chunk) -> Chunk:

@@ -42,7 +42,7 @@ class MadeUpRows:
         cells: dict[Name, Any] = dict(drawn.items())
         cells |= zip(numeric, map(as_type, mixed.T, types), strict=True)
         for name in filter(table.is_categorical, table.names):
-            cells[name] = _some_levels(cells[name], table.n_rows, generator)
+            cells[name] = _some_levels(cells[name], table.total_rows, generator)
         frame = as_frame(table.native)
         return cls(None if frame is None else frame.implementation.value, cells)
 

@@ -39,8 +39,13 @@ def partitions(rows: Any, vectors: Mapping[str, Any], what: str) -> list[Any]:
     return [delayed(_together)(*each) for each in zip(parts, *cut, strict=True)]
 
 
-def _together(*values: Any) -> tuple[Any, ...]:
-    return values
+def _together(rows: Any, *vectors: Any) -> tuple[Any, ...]:
+    if any(not _is_scalar(vector) and len(vector) != rows.shape[0] for vector in vectors):
+        raise DataError(
+            "The labels or weights are cut into other partitions than their rows. Take them from "
+            "the same frame, or pass them as .to_dask_array(lengths=True) to pair them by position."
+        )
+    return rows, *vectors
 
 
 def _is_frame(value: Any) -> bool:

@@ -82,7 +82,7 @@ class Samples:
 
     @cached_property
     def scope(self) -> Scope:
-        tables = [table.spread().map(lambda c: some_rows(c.table)) for table, _ in self.parts]
+        tables = [table.drawn().map(lambda c: some_rows(c.table)) for table, _ in self.parts]
         return jointly(lambda *some: Scope.of(some), tables)
 
     @property

@@ -137,7 +137,7 @@ class Table:
         weights = np.broadcast_to(1.0, self.n_rows) if weights is None else weights
         return Chunks(Chunk(self, weights, design, labels))
 
-    def spread(self, weights: Floats | None = None) -> Chunks[Chunk]:
+    def drawn(self, weights: Floats | None = None) -> Chunks[Chunk]:
         """A single chunk: all the rows, or on Dask a seeded draw of some thousands."""
         return self.whole(weights)
 

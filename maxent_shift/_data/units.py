@@ -17,12 +17,11 @@ class ColumnUnits:
     """How one column was written, judged by its first cell that is not missing."""
 
     def __init__(self, table: Table, name: Name) -> None:
-        self._name, self._cell = name, None
-        known = np.flatnonzero(~np.isnan(np.asarray(table.column(name))))
-        if table.matrix is None and len(known):
-            row, position = int(known[0]), table.positions([name])[0]
-            frame = as_frame(table.native)
-            self._cell = table.native[row, position] if frame is None else frame.item(row, position)
+        self._name = name
+        self._cell = _first_cell(table, name)
+        if self._cell is None and table.is_chunked:
+            cells = table.whole().map(lambda chunk: _first_cell(chunk.table, name))
+            self._cell = cells.reduce(lambda cell: cell, lambda a, b: b if a is None else a)
         self._zone = getattr(self._cell, "tzinfo", None)
 
     def number(self, value: Any) -> float:
@@ -59,3 +58,11 @@ class ColumnUnits:
         moment = dt.datetime.fromtimestamp(0, dt.UTC) + dt.timedelta(seconds=number)
         local = moment.astimezone(self._zone or dt.UTC).replace(tzinfo=None)
         return str(local).removesuffix(" 00:00:00")
+
+
+def _first_cell(table: Table, name: Name) -> Any:
+    known = np.flatnonzero(~np.isnan(np.asarray(table.column(name))))
+    if table.matrix is not None or not len(known):
+        return None
+    row, position, frame = int(known[0]), table.positions([name])[0], as_frame(table.native)
+    return table.native[row, position] if frame is None else frame.item(row, position)

@@ -35,7 +35,7 @@ class ShiftEstimator(BaseEstimator):
     )
 
     @leaving_no_trace
-    @takes_time_limit()
+    @takes_time_limit(restores=True)
     def fit(
         self,
         X: Any,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Bools, Floats
+from .._base.arrays import Bools, Floats, Matrix
 
 
 class Outcome(ABC):
@@ -32,7 +32,9 @@ class Outcome(ABC):
         """The statistic as an `Expect` means it: a factor for each of the logits' own."""
         return {logit: 1.0}
 
-    def fused_sums(self, *rows: Any) -> tuple[float, Floats] | None:
+    def fused_sums(
+        self, cells: Matrix, rho: Any, coefficients: Floats, offset: Any, labels: Any, mass: Floats
+    ) -> tuple[float, Floats] | None:
         """The summed loss and its gradient in one compiled pass, if the outcome has one."""
         return None
 

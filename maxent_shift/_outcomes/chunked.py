@@ -10,7 +10,7 @@ from .._base.errors import DataError
 from .._data.chunked_reading import read_chunked
 from .._data.samples import Samples
 from .base import Outcome
-from .gaussian import Gaussian, checked_numbers, mean_and_deviation, normal_for
+from .gaussian import Gaussian, centre_and_spread, checked_numbers, normal_for
 from .labels import Labels, coded, read_labels
 
 
@@ -49,7 +49,7 @@ class _NumberReader:
     def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
         """Two values with the same mean and deviation."""
         values = checked_numbers(y)
-        mean, deviation = mean_and_deviation(values, weights) if np.ptp(values) else (values[0], 0)
+        mean, deviation = centre_and_spread(values, weights) if np.ptp(values) else (values[0], 0)
         return np.array([mean - deviation, mean + deviation]), np.full(2, weights.sum() / 2)
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from .._base import kernels
-from .._base.arrays import Bools, Floats, Ints
+from .._base.arrays import Bools, Floats, Ints, Matrix
 from .._base.errors import SpecError
 from .._base.optional import cp
 from .base import Outcome
@@ -91,8 +91,10 @@ class Classes(Outcome):
         total = ours + others
         return np.log(total / ours) - below, np.multiply(powers[1:], 1 / total, out=powers[1:])
 
-    def fused_sums(self, *rows: Any) -> tuple[float, Floats] | None:
-        return kernels.class_sums(*rows, limit=-_LOWEST)  # type: ignore[misc]
+    def fused_sums(
+        self, cells: Matrix, rho: Any, coefficients: Floats, offset: Any, labels: Any, mass: Floats
+    ) -> tuple[float, Floats] | None:
+        return kernels.class_sums(cells, coefficients, rho, offset, labels, mass, -_LOWEST)
 
     def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
         for a, variance in enumerate(self.variances(means)[1:]):

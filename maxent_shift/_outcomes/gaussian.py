@@ -63,11 +63,11 @@ def normal_for(declared: Gaussian, values: Floats, weights: Floats) -> Normal:
             f"y is {values[0]:g} throughout{' (n_samples=1)' * (len(values) == 1)}, so it has no "
             "scale. Pass rows that differ, or state one as Gaussian(scale=...)."
         )
-    mean, deviation = mean_and_deviation(values, weights)
+    mean, deviation = centre_and_spread(values, weights)
     return normal_of(declared, Normal(mean, 2 * deviation))
 
 
-def mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:
+def centre_and_spread(values: Floats, weights: Floats) -> tuple[float, float]:
     mean = float(np.average(values, weights=weights))
     reach = float(np.ptp(values)) or 1.0  # so that no square overflows
     return mean, reach * float(np.average(((values - mean) / reach) ** 2, weights=weights)) ** 0.5

@@ -178,8 +178,8 @@ class Program:
 
         def sums(block: Block) -> tuple[Any, ...]:
             if not hessian and (panel := block.columns.only_panel()):
-                rows = panel[1], block.offset, block.labels, block.mass
-                if fused := outcome.fused_sums(panel[0], coefficients, *rows):
+                rows = block.offset, block.labels, block.mass
+                if fused := outcome.fused_sums(*panel, coefficients, *rows):
                     return *fused, np.zeros(0)
             margins, gram = block.margins(coefficients), np.zeros(0)
             if hessian:

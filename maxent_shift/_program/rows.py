@@ -109,6 +109,6 @@ class ChunkedRows(Rows):
         return ChunkedRows([s.map(lambda r: r.keeping(work)) for s in self._samples], self.n_rows)
 
     def _refuse(self, *_: Any, **__: Any) -> Any:
-        raise not_by_chunks("This")
+        raise not_by_chunks("An analysis of single rows")
 
     take = under = gather = _refuse

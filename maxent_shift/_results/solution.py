@@ -324,7 +324,7 @@ def _scope_note(predictor: Predictor, target: Table) -> str:
         some = some_rows(chunk.table)
         return predictor.out_of_scope(some, "sampled " * (some.n_rows < total) + "target rows")[1]
 
-    words = target.spread().reduce(counted)
+    words = target.drawn().reduce(counted)
     return f"{words}. Check other rows with in_scope(X)." if words else "Its scope is unknown."
 
 

@@ -86,7 +86,7 @@ class BaseWeighting(Declaration):
         raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
 
     @leaving_no_trace
-    @takes_time_limit()
+    @takes_time_limit(restores=True)
     def fit(
         self,
         X: Any,
@@ -257,7 +257,7 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
 
 def _fit(weighting: BaseWeighting, samples: Samples, y: Any) -> FittedWeighting:
     model, ratio, raw = _estimate(weighting, samples, y)
-    log_ratio = ratio.on_source(raw)
+    log_ratio = ratio.bounded(raw) if samples.source.is_chunked else ratio.on_source(raw)
     return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples))
 
 

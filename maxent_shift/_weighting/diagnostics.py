@@ -118,7 +118,7 @@ def _scores(
         return found, chunk.weights[some]
 
     pairs = zip(samples.parts, (None if samples.source.is_chunked else raw, None), strict=False)
-    return [table.spread(weights).map(partial(scored, known)) for (table, weights), known in pairs]
+    return [table.drawn(weights).map(partial(scored, known)) for (table, weights), known in pairs]
 
 
 def _overlap(source: Scores, target: Scores | None = None) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from ..._base.arrays import Floats
+from ..._base.deadline import check_time
 
 _PILOT_ROWS, _WIDEST_STRIDE = 300, 10  # of each class
 _NEAR = 1.5  # rows with a smaller margin may become support vectors
@@ -38,6 +39,7 @@ def _follow_path(signed: Floats, costs: Floats) -> tuple[Floats, Floats]:
     penalty, plane = np.append(np.ones(signed.shape[1] - 1), 0), np.zeros(signed.shape[1])
     duals, slacks = np.array([costs, costs]) / 2, np.ones((2, len(costs)))
     for _ in range(_MOST_STEPS):
+        check_time()
         products = duals * slacks
         if not (gap := products.sum()) > _GAP * duals[0].sum():
             break

@@ -13,6 +13,7 @@ from sklearn.svm import SVC
 from ..._base.arrays import Floats, Ints
 from ..._base.blocks import BLOCK_CELLS
 from ..._base.conic import TIGHT_CLARABEL, attempts
+from ..._base.deadline import check_time
 from ..._base.errors import MaxentShiftError
 from ..._base.optional import cp
 from ..._base.process import quietly
@@ -37,6 +38,7 @@ def solve(tournament: Tournament, tol: float) -> Answers:
     shared = _rough(tournament)  # one call of libsvm serves all pairs, unless they are tall
     found: list[Answers] = []
     for pairs in _batches(tournament, shared):
+        check_time()
         hinges = tournament.hinges(pairs)
         if shared is None:
             found += _mended(hinges, _rough(_alone(hinges)), tol)
@@ -174,6 +176,7 @@ def _polished(hinges: Hinges, multipliers: Floats) -> Floats:
     unsettled = np.ones(len(costs), dtype=bool)
     is_one_linear = len(costs) == 1 and hinges.tournament.kernel.is_linear
     for _ in range(_POLISHING_STEPS):
+        check_time()
         free = (multipliers > 0) & (multipliers < costs)
         counts = free.sum(axis=1)
         iterates = is_one_linear and counts[0] > _MOST_FACTORED_LINEAR_ROWS
