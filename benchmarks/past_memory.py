@@ -47,7 +47,7 @@ def written(folder: Path, seeds: range, shift: float) -> Any:
 
 
 def cluster(memory_limit: int | None) -> LocalCluster:
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     return LocalCluster(n_workers=WORKERS, memory_limit=memory_limit, silence_logs=50, **options)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -72,6 +73,6 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except (DataError, SpecError) as error:
-        if not str(error).startswith("Constraint "):
+        if not re.match(r"(In partition \d+: )?Constraint ", str(error)):
             error.args = (f"Constraint {name!r}: {error}",)
         raise

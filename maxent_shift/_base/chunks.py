@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -39,7 +39,7 @@ class DaskChunks(Chunks[T]):
     Functions travel to the workers with all that they refer to. So none may refer to chunks.
     """
 
-    def __init__(self, parts: Sequence[tuple[int | None, Any]], prepare: Callable[[Any], T]):
+    def __init__(self, parts: Iterable[tuple[int | None, Any]], prepare: Callable[[Any], T]):
         self._parts, self._prepare = parts, prepare  # each part has its number, for messages
 
     def map(self, change: Callable[[T], U]) -> DaskChunks[U]:
@@ -50,7 +50,7 @@ class DaskChunks(Chunks[T]):
 
     def kept(self, work: Callable[[T], U], combine: Callable[[U, U], U]) -> DaskChunks[U]:
         """The same, but the result stays on a worker, as a single chunk."""
-        return DaskChunks([(None, self._promise(work, combine).persist())], _itself)
+        return DaskChunks(_Kept(self._promise(work, combine)), _itself)
 
     def only(self) -> Any:
         return self._promise(_itself, add_up)
@@ -69,6 +69,19 @@ class DaskChunks(Chunks[T]):
 
     def __reduce__(self) -> NoReturn:
         raise DataError("A problem on Dask rows cannot be pickled. Save its solution instead.")
+
+
+class _Kept:
+    """One part that stays on a worker, and is computed again if that cluster has gone."""
+
+    def __init__(self, promise: Any) -> None:
+        self._promise, self._held = promise, promise.persist()
+
+    def __iter__(self) -> Iterator[tuple[None, Any]]:
+        held = dict(self._held.dask)[self._held.key]
+        if hasattr(held, "cancelled") and held.cancelled():
+            self._held = self._promise.persist()
+        yield None, self._held
 
 
 class _Job:
@@ -99,7 +112,10 @@ def jointly(work: Callable[..., U], singles: Sequence[Chunks[Any]]) -> U:
 
 def not_by_chunks(asker: str, remedy: str = "") -> DataError:
     """The one refusal of whatever would have to gather Dask's rows."""
-    usual = "Pass rows that fit in memory, such as X.sample(frac=0.01).compute() of a Dask frame."
+    usual = (
+        "Spec.compile, solve, given and predictions run on Dask. For anything else, pass rows "
+        "that fit in memory, such as frame.sample(frac=0.01).compute()."
+    )
     return DataError(f"{asker} needs the rows in memory, and these are on Dask. {remedy or usual}")
 
 

@@ -137,5 +137,5 @@ def _require_known_categories(table: Table, what: str) -> None:
         if table.tally(name).column.storage == "open":
             raise DataError(
                 f"{what} would see other categories of {name!r} in each partition, so that their "
-                "codes would differ. Call .categorize() on the frame first."
+                "codes would differ. Give that column a CategoricalDtype that lists them."
             )

@@ -68,8 +68,9 @@ class _Reader:
     starts: Ints | None = None
     fingerprints: dict[int, Floats] | None = None
 
-    def raw(self, rows: Any, y: Any, frequencies: Any, survey: Any) -> Chunk | None:
+    def raw(self, rows: Any, vectors: dict[str, Any]) -> Chunk | None:
         """Its rows of positive weight, if it has any."""
+        y, frequencies, survey = (vectors[n] for n in ("y", "sample_weight", self.weight_name))
         if not rows.shape[0]:
             return None
         read = read_table if self.source is None else self.source.read_columns
@@ -98,14 +99,13 @@ class _Reader:
         if (chunk := self.raw(*part[1])) is not None:
             codes = None if self.labels is None else self.labels.codes(self.outcome, chunk.labels)
             chunk = replace(chunk, table=self.schema.conform(chunk.table, self.what), labels=codes)
-            if self.fingerprints is None or np.allclose(
-                _fingerprint(chunk), self.fingerprints[part[0]], 1e-9, 0
-            ):
+            before = None if self.fingerprints is None else self.fingerprints[part[0]]
+            if before is None or np.allclose(_fingerprint(chunk), before, 1e-9, 0):
                 return chunk
         raise DataError(
             f"{self.what}, its labels or its weights changed between two passes. Dask reads them "
             "anew for each, so leave their files alone. If they come from a shuffle or a random "
-            "draw, .persist() them or write them to Parquet first."
+            "draw, .persist() the one frame that holds them all, and then select them from it."
         )
 
     def count(self, sampled: Ints, part: tuple[int, Any]) -> _Counted:

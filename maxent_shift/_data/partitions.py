@@ -4,14 +4,17 @@ import sys
 import uuid
 from collections.abc import Callable, Mapping
 from functools import wraps
+from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from .._base.arrays import Ints
 from .._base.errors import DataError
 from .native import as_array
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+_MARK = "maxent_shift: "  # before the name of a column that is none of the user's
 
 
 def is_dask(value: Any) -> bool:
@@ -20,32 +23,26 @@ def is_dask(value: Any) -> bool:
 
 
 def partitions(rows: Any, vectors: Mapping[str, Any], what: str) -> list[Any]:
-    """For each partition, the promise of a tuple: its rows, and each vector's values for them."""
+    """For each partition, the promise of its rows, and of each vector's values for them by name."""
     from dask import delayed
 
-    rows, given = _whole_rows(rows, what), list(vectors.values())
-    if _is_frame(rows) and all(_goes_with(vector, rows) for vector in given):
-        # In one expression, Dask reads each file once, and shuffles rows and labels alike.
-        options = {"align_dataframes": False, "enforce_metadata": False, "meta": (None, object)}
-        return list(rows.map_partitions(_together, *given, **options).to_delayed())
-    parts = list(rows.to_delayed() if _is_frame(rows) else rows.to_delayed().ravel())
-    lengths: Any = (np.nan,) if _is_frame(rows) else rows.chunks[0]
-    if not all(map(_is_scalar, given)) and np.isnan(lengths).any():
-        lengths = delayed(tuple)([delayed(np.shape)(part)[0] for part in parts]).compute()
-    cut = [
-        [vector] * len(parts) if _is_scalar(vector) else _cut(vector, lengths, name, what)
-        for name, vector in vectors.items()
+    rows = _whole_rows(rows, what)
+    # As columns of one frame, each file is read once, and rows and labels are shuffled alike.
+    own = [name for name, vector in vectors.items() if _is_column_of(vector, rows)]
+    parts = _parts(rows.assign(**{_MARK + name: vectors[name] for name in own}) if own else rows)
+    plain = {name: vector for name, vector in vectors.items() if _is_scalar(vector)}
+    apart = [name for name in vectors if name not in (*own, *plain)]
+    edges = _edges(rows, parts) if apart else None
+    cut = {name: _cut(vectors[name], edges, name, what) for name in apart}
+    return [
+        delayed(_together)(part, own, plain | {name: cut[name][index] for name in apart})
+        for index, part in enumerate(parts)
     ]
-    return [delayed(_together)(*each) for each in zip(parts, *cut, strict=True)]
 
 
-def _together(rows: Any, *vectors: Any) -> tuple[Any, ...]:
-    if any(not _is_scalar(vector) and len(vector) != rows.shape[0] for vector in vectors):
-        raise DataError(
-            "The labels or weights are cut into other partitions than their rows. Take them from "
-            "the same frame, or pass them as .to_dask_array(lengths=True) to pair them by position."
-        )
-    return rows, *vectors
+def _together(rows: Any, own: list[str], vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    vectors = vectors | {name: rows[_MARK + name] for name in own}
+    return rows.iloc[:, : -len(own)] if own else rows, vectors
 
 
 def _is_frame(value: Any) -> bool:
@@ -56,8 +53,11 @@ def _is_scalar(value: Any) -> bool:
     return value is None or np.isscalar(value)
 
 
-def _goes_with(vector: Any, frame: Any) -> bool:
-    return _is_scalar(vector) or (_is_frame(vector) and vector.npartitions == frame.npartitions)
+def _is_column_of(vector: Any, frame: Any) -> bool:
+    """Whether Dask knows that they come from one frame. Otherwise it would align their indexes."""
+    if not (_is_frame(frame) and _is_frame(vector) and vector.ndim == 1):
+        return False
+    return type(frame.assign(**{_MARK: vector}).expr).__name__ == "Assign"
 
 
 def _whole_rows(rows: Any, what: str) -> Any:
@@ -69,21 +69,43 @@ def _whole_rows(rows: Any, what: str) -> Any:
     return rows if _is_frame(rows) or rows.numblocks[1] == 1 else rows.rechunk({1: -1})
 
 
-def _cut(vector: Any, lengths: tuple[int, ...], name: str, what: str) -> list[Any]:
-    import dask.array as da
+def _parts(value: Any) -> list[Any]:
+    if _is_frame(value):
+        return list(value.to_delayed())
+    return list(value.rechunk(dict.fromkeys(range(1, value.ndim), -1)).to_delayed().ravel())
 
-    if _is_frame(vector):
-        vector = vector.to_dask_array(lengths=True)
-    elif not is_dask(vector):
-        vector = da.from_array(as_array(vector), chunks=-1, name=False)
-    elif np.isnan(vector.shape).any():
-        vector = vector.copy().compute_chunk_sizes()
-    if vector.shape[:1] != (sum(lengths),):
+
+def _edges(value: Any, parts: list[Any]) -> Ints:
+    """Where each part starts, and the last ends. Unless Dask knows, that takes a pass."""
+    from dask import compute, delayed
+
+    if _is_frame(value) or np.isnan(lengths := value.chunks[0]).any():
+        lengths = compute(*(delayed(np.shape)(part)[0] for part in parts))
+    return np.cumsum([0, *lengths])
+
+
+def _cut(vector: Any, edges: Any, name: str, what: str) -> list[Any]:
+    """Its values between each two edges."""
+    from dask import delayed
+
+    vector = vector if is_dask(vector) else as_array(vector)
+    if not getattr(vector, "ndim", 0):
+        raise DataError(f"{name} should be a 1d array, one value a row.")
+    parts = _parts(vector) if is_dask(vector) else None
+    own = [0, len(vector)] if parts is None else _edges(vector, parts)
+    if own[-1] != edges[-1]:
         raise DataError(
-            f"{what} has {sum(lengths)} rows but {name} has shape {vector.shape}. Pass one value "
-            "a row."
+            f"{what} has {edges[-1]} rows but {name} has {own[-1]}. Pass one value a row."
         )
-    return list(vector.rechunk((lengths, *vector.shape[1:])).to_delayed().ravel())
+    if parts is None:
+        return [delayed(piece, traverse=False) for piece in np.split(vector, edges[1:-1])]
+
+    def between(start: int, stop: int) -> Any:
+        met = range(np.searchsorted(own, start, "right") - 1, np.searchsorted(own, stop))
+        pieces = [delayed(as_array)(parts[i])[max(start - own[i], 0) : stop - own[i]] for i in met]
+        return delayed(np.concatenate)(pieces) if pieces else None
+
+    return [between(*span) for span in pairwise(edges)]
 
 
 def lazy_on_dask(no_rows: Callable[[Any, Any], np.ndarray]) -> Callable[[Method], Method]:

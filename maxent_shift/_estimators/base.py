@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arrays import Floats
+from .._base.chunks import not_by_chunks
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, warn
@@ -18,6 +19,7 @@ from .._base.process import leaving_no_trace
 from .._data.doubts import check_new_rows
 from .._data.encoder import Encoder
 from .._data.native import as_frame
+from .._data.partitions import is_dask
 from .._data.samples import Samples, read_samples
 from .._data.table import Table
 from .._data.weights import read_weights
@@ -87,6 +89,8 @@ class ShiftEstimator(BaseEstimator):
     @leaving_no_trace
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a classifier and R squared for a regressor, without importance weights."""
+        if is_dask(X) or is_dask(y):
+            raise not_by_chunks("score")
         measure, predicted = accuracy_score if is_classifier(self) else r2_score, self.predict(X)
         weights = read_weights(sample_weight, len(predicted))
         try:

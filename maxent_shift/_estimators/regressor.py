@@ -7,6 +7,7 @@ from sklearn.base import RegressorMixin
 from .._base.arrays import Floats
 from .._base.checks import check_flag
 from .._base.process import leaving_no_trace
+from .._data.partitions import is_dask
 from .._data.samples import Samples
 from .._outcomes.gaussian import Gaussian, with_numbers
 from .._results.solution import normals_of
@@ -40,7 +41,10 @@ class RobustRegressor(RegressorMixin, SpecEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Each row's mean, or with `return_std` the means and the standard deviations."""
         self._check_width(X)
-        mean, deviation = normals_of(self.solution_, X, "predict")
+        if is_dask(X):
+            mean, deviation = self.solution_.predict(X), self.solution_.predict_std(X)
+        else:
+            mean, deviation = normals_of(self.solution_, X, "predict")
         return (mean, deviation) if check_flag("predict", "return_std", return_std) else mean
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:

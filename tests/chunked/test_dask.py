@@ -24,9 +24,9 @@ NUMBERS = ["age", "dose"]
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(host="127.0.0.1", **options) as cluster,
+        LocalCluster(host="127.0.0.1", scheduler_kwargs={"dashboard": False}, **options) as cluster,
         Client(cluster, set_as_default=False) as connected,
     ):
         yield connected
@@ -134,11 +134,19 @@ SPECS = {
 }
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", ["function", "generalization", "override"])
 def test_a_spec_on_a_cluster_gives_the_answer_in_memory(on_cluster, name):
+    found = compiled(SPECS[name], lazy(SOURCE, 2), lazy(TARGET, 2))
+    assert_alike(found.solve(), compiled(SPECS[name], SOURCE, TARGET).solve())
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_no_figure_comes_from_the_stand_in_rows(name, monkeypatch):
+    monkeypatch.setattr("maxent_shift._data.chunked_reading.STAND_INS", 3)
     found = compiled(SPECS[name], lazy(SOURCE), lazy(TARGET, 3))
     expected = compiled(SPECS[name], SOURCE, TARGET)
     assert (str(found), found.scale) == (str(expected), expected.scale)
+    assert "t_i = 1 /" not in str(found.math())
     assert_alike(found.solve(), expected.solve())
 
 
@@ -205,6 +213,79 @@ def test_parquet_files_with_a_filter_that_empties_one(on_cluster, tmp_path):
     found = compiled(SPECS["exact"], files[files["ward"] != "east"], TARGET[TARGET.ward != "east"])
     expected = compiled(SPECS["exact"], *(f[f.ward != "east"] for f in (SOURCE, TARGET)))
     assert_alike(found.solve(), expected.solve(), TARGET[COLUMNS].tail(300))
+
+
+PAIRINGS = {
+    "weights in memory": lambda files: (files[COLUMNS], files["sick"], np.ones(N)),
+    "repartitioned": lambda files: (files[COLUMNS].repartition(npartitions=3), files["sick"], None),
+    "persisted": lambda files: ((held := files.persist())[COLUMNS], held["sick"], 1),
+    "categorized": lambda files: (
+        (known := files.categorize("ward").optimize())[COLUMNS],
+        known["sick"],
+        1,
+    ),
+    "other cuts": lambda _: (
+        lazy(SOURCE[COLUMNS], 2),
+        dd.from_pandas(SOURCE[["sick"]], chunksize=1400),
+        da.ones(N, chunks=77),
+    ),
+    "shuffled": lambda files: ((mixed := files.shuffle("count"))[COLUMNS], mixed["sick"], None),
+}
+
+
+@pytest.mark.parametrize("name", PAIRINGS)
+def test_labels_stay_with_their_rows(name, tmp_path):
+    unused = {f"unused {i}": 0.0 for i in range(20)}  # Dask then merges the files' partitions
+    lazy(SOURCE.assign(**unused), 8).to_parquet(tmp_path)
+    X, y, weights = PAIRINGS[name](dd.read_parquet(tmp_path))
+    spec = ms.Spec([LINEAR], weighting=ms.NoShift())
+    found = spec.compile(X, y, sample_weight=weights).solve()
+    assert_alike(found, spec.compile(SOURCE[COLUMNS], SOURCE["sick"]).solve())
+
+
+def test_a_problem_outlives_its_workers(client):
+    with client.as_current(), dask.config.set(scheduler=client):
+        problem = compiled(SPECS["exact"], SOURCE, lazy(TARGET, 2))
+    client.restart()
+    with client.as_current(), dask.config.set(scheduler=client):
+        assert_alike(problem.solve(), compiled(SPECS["exact"], SOURCE, TARGET).solve())
+
+
+def test_a_time_zone_is_found_in_a_column_that_is_nearly_empty(solution):
+    seen = pd.Series(pd.NaT, TARGET.index, "datetime64[ns, Asia/Tokyo]")
+    seen[[1, 2, 3]] = pd.to_datetime(
+        ["2024-01-01 10:00", "2024-01-01 14:00", "2024-01-02 00:00"]
+    ).tz_localize("Asia/Tokyo")
+    rows = TARGET[COLUMNS].assign(seen=seen)
+    spec = ms.Spec(
+        [ms.Expect(SICK, value=0.9, where={"seen": ("2024-01-01 12:00", None)})], prior=solution
+    )
+    found = spec.compile(X_target=lazy(rows)).solve()
+    assert found.predict_proba(rows)[[2, 3], 1].mean() == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda X: X["ward"].cat.codes, "codes"),
+        (lambda X: X["rare"] - X["rare"].mean(), "depending on the other rows"),
+    ],
+)
+def test_a_function_that_would_differ_between_partitions_is_refused(function, message):
+    rows = lazy(SOURCE[COLUMNS].assign(rare=(SOURCE.index == 1126) + 3.0 * (SOURCE.index == 1127)))
+    rows = rows.astype({"ward": "category"}) if message == "codes" else rows
+    spec = ms.Spec([ms.Match(ms.Feature(function))], weighting=ms.NoShift())
+    with pytest.raises(ms.MaxentShiftError, match=message):
+        spec.compile(rows, SOURCE["sick"])
+
+
+def test_a_regressor_predicts_lazily():
+    model = ms.RobustRegressor(ms.Spec([LINEAR], weighting=ms.NoShift()))
+    model.fit(SOURCE[COLUMNS], SOURCE["stay"])
+    found = dask.compute(*model.predict(lazy(TARGET), return_std=True))
+    np.testing.assert_allclose(found, model.predict(TARGET, return_std=True))
+    with pytest.raises(ms.DataError, match="score needs the rows in memory"):
+        model.score(lazy(TARGET), TARGET["stay"])
 
 
 def test_thousands_of_moments_need_no_hessian():
@@ -369,7 +450,7 @@ def test_bad_input_names_its_partition():
     source = SOURCE.assign(age=SOURCE["age"].mask(SOURCE.index == N - 1, np.inf))
     with pytest.raises(ms.DataError, match=r"In partition 3: .*age"):
         compiled(ms.Spec([LINEAR]), lazy(source), TARGET)
-    with pytest.raises(ms.DataError, match="1500 rows but y has shape"):
+    with pytest.raises(ms.DataError, match="1500 rows but y has 1499"):
         ms.Spec([LINEAR]).compile(lazy(SOURCE[COLUMNS]), SOURCE["sick"][1:], X_target=TARGET)
 
 
@@ -377,6 +458,6 @@ def test_files_that_change_between_passes_are_refused():
     X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2
     rows = da.zeros((200, 2), chunks=(200, 2)).map_blocks(lambda _: X.copy(), meta=X[:0])
     problem = ms.Spec([LINEAR], weighting=ms.NoShift()).compile(rows, y)
-    X[7, 1] += 1
+    X[[6, 7], 1] = X[[7, 6], 1]  # two labels now have each other's cell
     with pytest.raises(ms.DataError, match="changed between two passes"):
         problem.solve()
