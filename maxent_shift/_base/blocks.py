@@ -1,8 +1,10 @@
 """Work on blocks of rows, so that temporaries stay in the cache and inputs are never copied."""
 
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +26,19 @@ def row_blocks(n_rows: int, width: int) -> list[slice]:
     check_time()
     size = min(max(BLOCK_CELLS // max(width, 1), _LEAST_ROWS), _MOST_ROWS)
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def matrix_blocks(cells: Any, width: int) -> list[slice]:
+    """The same for a pass over this matrix.
+
+    A compiled pass keeps to the cache by itself. It gets fewer and equal blocks, an even number,
+    since threads wait for each other between blocks.
+    """
+    n_rows = cells.shape[0]
+    if len(blocks := row_blocks(n_rows, width)) < 2 or not kernels.serves_grams(cells):
+        return blocks
+    count = 2 * max(-(-len(blocks) // 10), -(-n_rows // (4 * _MOST_ROWS)))
+    return list(starmap(slice, pairwise(n_rows * i // count for i in range(count + 1))))
 
 
 def weighted_rows(weights: Floats, block: Matrix) -> Floats:
@@ -65,5 +80,26 @@ def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result
     with own_threads() as count:
         if count < 2:
             return [work(item) for item in items]
-        with ThreadPoolExecutor(count) as pool:
-            return list(pool.map(work, items))
+        pending, results = deque(enumerate(items)), {}
+
+        def drain() -> None:
+            try:
+                while (taken := _popped(pending)) is not None:
+                    results[taken[0]] = work(taken[1])
+            finally:
+                pending.clear()  # an error stops the other threads too
+
+        # This thread works as well. If it slept, two new ones would often start on one core.
+        with ThreadPoolExecutor(count - 1) as pool:
+            helpers = [pool.submit(drain) for _ in items[1:count]]
+            drain()
+        for helper in helpers:
+            helper.result()
+        return [results[index] for index in range(len(items))]
+
+
+def _popped(queue: deque[Any]) -> Any:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None

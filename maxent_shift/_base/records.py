@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 RECORDS: dict[str, type] = {}
+TAGS: dict[type, str] = {}
 _Class = TypeVar("_Class", bound=type)
 
 
@@ -16,7 +17,7 @@ def record(tag: str) -> Callable[[_Class], _Class]:
     """Register a dataclass under the tag that saved files know it by."""
 
     def register(cls: _Class) -> _Class:
-        RECORDS[tag] = cls
+        RECORDS[tag], TAGS[cls] = cls, tag
         return cls
 
     return register

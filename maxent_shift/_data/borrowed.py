@@ -12,7 +12,14 @@ from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
 from .._base import kernels
 from .._base.arrays import Floats
-from .._base.blocks import BLOCK_CELLS, map_blocks, row_blocks, sum_blocks, weighted_rows
+from .._base.blocks import (
+    BLOCK_CELLS,
+    map_blocks,
+    matrix_blocks,
+    row_blocks,
+    sum_blocks,
+    weighted_rows,
+)
 from .._base.errors import DataError
 from .native import as_frame
 from .statistics import column_sums
@@ -67,7 +74,7 @@ def _checksum(rows: Any) -> int:
     def of_block(span: slice) -> tuple[int]:
         return scan_block(rows[span], span, summed=False)[:1]
 
-    return int(sum_blocks(of_block, row_blocks(*rows.shape))[0])
+    return int(sum_blocks(of_block, matrix_blocks(rows, rows.shape[1]))[0])
 
 
 def side_by_side(block: np.ndarray) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Name
-from .._base.blocks import row_blocks, sum_blocks
+from .._base.blocks import matrix_blocks, sum_blocks
 from .._base.chunks import not_by_chunks
 from .._base.errors import DataError, listed
 from .borrowed import detached, scan_block
@@ -119,7 +119,7 @@ def _from_array(array: np.ndarray, names: tuple[Name, ...], what: str) -> Table:
         return checksum, sums, np.isinf(array[rows]).sum(axis=0) if infinite else 0
 
     with np.errstate(invalid="ignore", over="ignore"):
-        table.checksum, table.sums, infinite = sum_blocks(scan, row_blocks(*array.shape))
+        table.checksum, table.sums, infinite = sum_blocks(scan, matrix_blocks(array, len(names)))
     _refuse_infinite([names[i] for i in np.flatnonzero(infinite).tolist()], what)
     table.complete = not np.isnan(table.sums).any()
     return table

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from .._base.arrays import Name
 from .._base.errors import DataError, listed, warn
@@ -32,7 +31,7 @@ class Schema:
     @classmethod
     def of(cls, table: Table) -> Schema:
         text = tuple(name for name in table.names if table.is_categorical(name))
-        schema = cls(table.names, text, is_into_dataframe(table.native))
+        schema = cls(table.names, text, as_frame(table.native) is not None)
         return schema.keep(MadeUpRows.like(table))
 
     def keep(self, made_up: MadeUpRows | None) -> Schema:

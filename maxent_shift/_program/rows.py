@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Ints, RowIndex
-from .._base.blocks import add_up, row_blocks, sum_blocks
+from .._base.blocks import add_up, matrix_blocks, row_blocks, sum_blocks
 from .._base.chunks import Chunks, not_by_chunks
 from .columns import Columns
 
@@ -75,7 +75,13 @@ class MemoryRows(Rows):
 
     def __init__(self, whole: Block, cells_per_row: int, kept: Sequence[Any] = ()) -> None:
         self._whole, self._cells_per_row, self.n_rows = whole, cells_per_row, len(whole.mass)
-        self._parts = list(zip_longest(row_blocks(self.n_rows, cells_per_row), kept))
+        panel = whole.columns.only_panel()
+        blocks = (
+            matrix_blocks(panel[0], cells_per_row)
+            if panel
+            else row_blocks(self.n_rows, cells_per_row)
+        )
+        self._parts = list(zip_longest(blocks, kept))
 
     def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
         return sum_blocks(lambda part: work(self._whole.take(*part)), self._parts, combine)

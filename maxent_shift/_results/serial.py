@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import DataError
-from .._base.records import RECORDS, optional_fields
+from .._base.records import RECORDS, TAGS, optional_fields
 from .._base.user_objects import UserObject
 
 
@@ -21,7 +21,7 @@ def _fields(cls: Any) -> dict[str, str]:
 
 def record_tag(value: Any) -> str:
     """The tag that files know a record by, or "" for anything else."""
-    return next((tag for tag, cls in RECORDS.items() if cls is type(value)), "")
+    return TAGS.get(type(value), "")
 
 
 def record_fields(value: Any) -> dict[str, Any]:

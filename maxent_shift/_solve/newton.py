@@ -95,22 +95,22 @@ class _Descent:
         program = self.program
         theta = program.admissible(program.anchor if start is None else start)
         some = program.subsample if self.dense and program.basis is None else None
-        at = None
+        at = hessian = None
         if some is not None and start is None and not program.may_be_infeasible:
             rough = _Descent(some, replace(self.limits, max_iter=15), lambda _: None, True)
             rough.begin(None)
             stopped = rough.run(0.1 * math.sqrt(len(theta) / some.rows.n_rows))
             # A subsample can be separable where the sample is not, and then misleads.
-            at = program.evaluate(rough.at.theta)
+            at, hessian = program.evaluate(rough.at.theta), rough.at.hessian
             if stopped or not program.objective(at) < program.totals.value_at_zero:
                 some = None
         if some is None:
             self.refresh(program.evaluate(theta, hessian=self.dense))
         else:
             self.at, self.is_approximate = at or program.evaluate(theta), True
+            hessian = hessian_at(some, self.at.theta) if hessian is None else hessian
             # Without its damping on record, it is never exchanged for a finer one.
-            estimate = DenseCurvature.of(some, hessian_at(some, self.at.theta))
-            self.curvature = DenseCurvature(estimate.matrix)
+            self.curvature = DenseCurvature(DenseCurvature.of(some, hessian).matrix)
         if start is not None and not self.at.value < math.inf:  # outside the outcome's domain
             self.begin(None)
 
