@@ -17,7 +17,7 @@ from .._base.chunks import DaskChunks
 from .._base.errors import DataError
 from .chunked import Census, ChunkedTable
 from .column import Categories
-from .native import as_frame
+from .native import is_frame
 from .partitions import partitions
 from .reading import read_table, read_vector
 from .schema import Schema
@@ -88,7 +88,7 @@ class _Reader:
             return []
         table, weights = chunk.table, chunk.weights
         text = tuple(filter(table.is_categorical, table.names))
-        schema = Schema(table.names, text, as_frame(table.native) is not None)
+        schema = Schema(table.names, text, is_frame(table.native))
         sums = weights.sum(), (weights * chunk.design).sum()
         digest = None if self.labels is None else self.labels.digest(chunk.labels, weights)
         frequencies = Frequencies.of(weights / chunk.design)

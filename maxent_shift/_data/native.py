@@ -14,12 +14,14 @@ from .._base.errors import DataError
 from .column import Categories, Column, as_floats, as_type, is_date, is_missing
 
 
+def is_frame(rows: Any) -> bool:
+    return not isinstance(rows, np.ndarray) and is_into_dataframe(rows)  # which is slow to say no
+
+
 def as_frame(rows: Any, what: str = "A frame") -> Any:
     """The narwhals view of a data frame, or None for anything else."""
-    if isinstance(rows, np.ndarray):  # narwhals is slow to say so
-        return None
     try:
-        return nw.from_native(rows, eager_only=True) if is_into_dataframe(rows) else None
+        return nw.from_native(rows, eager_only=True) if is_frame(rows) else None
     except nw.exceptions.DuplicateError as error:
         raise DataError(f"{what} repeats a column name. Rename or drop it. {error}") from error
 

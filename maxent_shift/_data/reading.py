@@ -14,7 +14,7 @@ from .._base.errors import DataError, listed
 from .borrowed import detached, scan_block
 from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
 from .margins import Margins
-from .native import as_array, as_frame
+from .native import as_array, as_frame, is_frame
 from .partitions import is_dask
 from .table import Table
 
@@ -64,7 +64,7 @@ def opened(rows: Any, what: str) -> Any:
             rows = arrow.table(rows)
         elif isinstance(rows, arrow.Array | arrow.ChunkedArray):
             rows = rows.to_pylist()  # a list for each row
-    if not (nw.dependencies.is_into_dataframe(rows) or sp.issparse(rows)):
+    if not (is_frame(rows) or sp.issparse(rows)):
         rows = _cells(rows, what)
     if len(shape := rows.shape) != 2:
         raise DataError(

@@ -14,7 +14,7 @@ from .._base.errors import DataError, listed, warn
 from .._base.records import record
 from .column import Categories, Column, categories_of, is_gap, level_name, non_numbers
 from .made_up import MadeUpRows
-from .native import as_frame, subset
+from .native import as_frame, is_frame, subset
 from .reading import opened, plain_name, read_table
 from .table import Table, near_match
 
@@ -31,7 +31,7 @@ class Schema:
     @classmethod
     def of(cls, table: Table) -> Schema:
         text = tuple(name for name in table.names if table.is_categorical(name))
-        schema = cls(table.names, text, as_frame(table.native) is not None)
+        schema = cls(table.names, text, is_frame(table.native))
         return schema.keep(MadeUpRows.like(table))
 
     def keep(self, made_up: MadeUpRows | None) -> Schema:
