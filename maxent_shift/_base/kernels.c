@@ -92,12 +92,15 @@ INLINE void add_lines(const double *x, Int count, Int length, Int step, const do
             by[a] = i + a < count ? v[i + a] : 0;
         }
         for (; j + 4 <= length; j += 4) {
-            Four sum = AT(out + j);
-            for (int a = 0; a < 4; a++) sum += by[a] * AT(line[a] + j);
-            AT(out + j) = sum;
+            Four sum = by[0] * AT(line[0] + j);
+            for (int a = 1; a < 4; a++) sum += by[a] * AT(line[a] + j);
+            AT(out + j) += sum;
         }
-        for (; j < length; j++)
-            for (int a = 0; a < 4; a++) out[j] += by[a] * line[a][j];
+        for (; j < length; j++) {
+            double sum = by[0] * line[0][j];
+            for (int a = 1; a < 4; a++) sum += by[a] * line[a][j];
+            out[j] += sum;
+        }
     }
 }
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
+from .._base.process import own_threads
 from .._data.numeric import Numeric
 from .._outcomes.base import Outcome
 from .._outcomes.classes import classes_for
@@ -19,6 +20,7 @@ _ENOUGH_ROWS = 2000
 _PROBED_ROWS = 200
 
 
+@own_threads()
 def typical_sizes(
     fitted: FittedConstraint, sample: WeightedSample, outcome: Outcome
 ) -> tuple[Floats, float]:

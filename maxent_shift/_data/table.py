@@ -10,13 +10,12 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 import scipy.sparse as sp
-from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
 from .._base.chunks import Chunks
 from .._base.errors import DataError, listed
 from .column import Categories, Column, Tally, is_gap
-from .native import joined, rebuilt, subset
+from .native import is_frame, joined, rebuilt, subset
 
 
 @dataclass(eq=False, repr=False)
@@ -198,7 +197,7 @@ class Table:
         """
 
         def native() -> Any:
-            framed = is_into_dataframe(self.native)
+            framed = is_frame(self.native)
             by_position = {
                 self._positions[name]: None if framed and new is self.columns[name] else new
                 for name, new in columns.items()

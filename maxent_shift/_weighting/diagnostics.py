@@ -12,6 +12,7 @@ from .._base.blocks import row_blocks, sum_blocks
 from .._base.chunks import Chunks, jointly
 from .._base.errors import warn
 from .._base.printing import Printable, Section
+from .._base.process import own_threads
 from .._base.records import record
 from .._data.column import is_gap
 from .._data.encoder import Encoder
@@ -70,6 +71,7 @@ class WeightDiagnostics(Printable):
         return [Section(f"Weights: {self.scheme}", rows=rows)]
 
 
+@own_threads()  # or its dot products would set BLAS's threads spinning through the next passes
 def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> WeightDiagnostics:
     """Summarise the weights, and warn where they are too uneven to rely on."""
     known = None if samples.source.is_chunked else (raw, log_ratio)
