@@ -11,7 +11,6 @@ import argparse
 import resource
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -76,7 +75,8 @@ def outgrown(folder: Path, shrink: int) -> None:
     with cluster(WORKER_BYTES) as workers, Client(workers) as client:
         reads: list[Any] = []
         client.subscribe_topic("read", reads.append)
-        bare = min(timed(source.map_partitions(pd.DataFrame.sum).compute)[1] for _ in range(2))
+        source.head()  # the workers import their libraries
+        bare = timed(source.map_partitions(pd.DataFrame.sum).compute)[1]
         counted = source.map_partitions(announced, meta=source.head(0))
 
         def report(title: str, work: Callable[[], Any]) -> Any:
@@ -96,7 +96,14 @@ def outgrown(folder: Path, shrink: int) -> None:
         peaks = client.run(peak_megabytes).values()
 
         victim = psutil.Process(min(client.run(lambda: psutil.Process().pid).values()))
-        threading.Timer(2.5 * bare, victim.kill).start()
+
+        def kill_in_the_third_pass(event: Any) -> None:
+            reads.append(event)
+            if len(reads) == int(2.5 * source.npartitions):
+                victim.kill()
+
+        client.unsubscribe_topic("read")
+        client.subscribe_topic("read", kill_in_the_third_pass)
         again = report("`solve`, with a worker killed", problem.solve)
         assert not victim.is_running()
     print(f"\nCertified: {solution.certificate.certified} and {again.certificate.certified}.")

@@ -182,7 +182,7 @@ def peers(shrink: int) -> None:
 
 def sets(shrink: int) -> None:
     work = Work(200_000 // shrink, 50)
-    table(f"Set, {work}", "X'X", "Seconds", "Against Ridge")
+    table(f"Set, {work}", "Against Ridge")
     ridge = work.seconds()
     for within in [
         ms.Ridge(STRENGTH),
@@ -194,11 +194,11 @@ def sets(shrink: int) -> None:
         ms.Convex(lambda residual: [cp.norm(residual) <= 0.01]),
     ]:
         seconds = ridge if isinstance(within, ms.Ridge) else work.seconds(within)
-        row(f"`{within!r}`", work.yardstick(), seconds, f"{seconds / ridge:.2f}x")
+        row(f"`{within!r}`", f"{seconds / ridge:.2f}x")
 
 
 def scaling(shrink: int) -> None:
-    table("Work", "X'X", "Seconds", "Against a tenth of the rows", "Extra memory / input")
+    table("Work", "Time against a tenth of the rows", "Extra memory / input")
     before = None
     for n_rows in (10_000, 100_000, 1_000_000):
         work = Work(n_rows // shrink, 50)
@@ -208,7 +208,7 @@ def scaling(shrink: int) -> None:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         growth = "-" if before is None else f"{seconds / before:.1f}x"
-        row(work, work.yardstick(), seconds, growth, f"{peak / work.data[0].nbytes:.2f}")
+        row(work, growth, f"{peak / work.data[0].nbytes:.2f}")
         before = seconds
 
 
@@ -232,16 +232,14 @@ def whole_path(shrink: int) -> None:
     spec = ms.Spec([ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(STRENGTH))])
 
     def measure(title: str, X: Any, y: np.ndarray, target: Any, yardstick: Any) -> None:
-        compiling = best_time(lambda: spec.compile(X, y, X_target=target))
-        both = best_time(lambda: spec.compile(X, y, X_target=target).solve())
+        problems: list[ms.Problem] = []
         solution = spec.compile(X, y, X_target=target).solve()
-        row(
-            title,
-            yardstick,
-            compiling,
-            both - compiling,
-            best_time(lambda: solution.predict_proba(target)),
-        )
+        works = [
+            lambda: problems.append(spec.compile(X, y, X_target=target)),
+            lambda: problems.pop().solve(),
+            lambda: solution.predict_proba(target),
+        ]
+        row(title, yardstick, *best_times(works, 12.0))
 
     for n_rows in (10_000 // shrink, 200_000 // shrink, 1_000_000 // shrink):
         work = Work(n_rows, 20)
