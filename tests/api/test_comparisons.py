@@ -1,5 +1,7 @@
 """Solvers side by side, and specs."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from helpers import Shifted, logistic, raw, with_ones
@@ -26,8 +28,9 @@ def test_every_solver_and_form_reaches_the_optimum_of_logistic_regression():
     loss = log_loss(DATA.y, model.predict_proba(columns), sample_weight=1 / ratio, normalize=False)
     comparison = problem().compare_solvers()
     frame = comparison.to_frame()
-    assert list(frame.solver) == ["NEWTON", "GRADIENT", *np.repeat(["CLARABEL", "ECOS", "SCS"], 2)]
-    assert list(frame.form) == ["dual", "dual", *["primal", "dual"] * 3]
+    conic = ["CLARABEL", "ECOS", "SCS"] if find_spec("ecos") else ["CLARABEL", "SCS"]
+    assert list(frame.solver) == ["NEWTON", "GRADIENT", *np.repeat(conic, 2)]
+    assert list(frame.form) == ["dual", "dual", *["primal", "dual"] * len(conic)]
     assert_allclose(frame.optimum, loss / DATA.n + 0.01 * (model.coef_**2).sum(), atol=1e-6)
     assert frame.certified.all()
     assert not any(solution.polished for solution in comparison.solutions.values())
