@@ -59,7 +59,9 @@ def cross_fitted(
 def _default(samples: Samples, is_share: bool) -> tuple[Any, Any]:
     """A model, and a function from row numbers of both samples to its input, if there is any."""
     values = pooled_values(fit_row_features(Linear() + Ranks(), samples, _WHAT), samples)
-    shares, means = LogisticRegression(C=0.5, solver="newton-cg"), RidgeCV(np.logspace(-1, 4, 11))
+    shares, means = LogisticRegression(solver="newton-cg"), RidgeCV(np.logspace(-1, 4, 11))
+    # scikit-learn 1.10 replaces C by its inverse.
+    shares.set_params(**({"alpha": 2.0} if "alpha" in shares.get_params() else {"C": 0.5}))
     return shares if is_share else means, values.uncentred().__getitem__ if values.width else None
 
 
