@@ -27,11 +27,12 @@ Names = tuple[str, ...]
 
 def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     """Raise `InfeasibleError` if the program has no feasible point. A `Ridge` never conflicts."""
-    outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
-    reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
     hard = program.with_sets(t.set.unpaid() for t in program.terms)
     if not program.rows.in_memory:
-        return _raise_proven_conflict(hard, is_late)
+        _raise_proven_conflict(hard, is_late)
+        return
+    outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
+    reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
     sets = LabelSets(hard, reference, is_late) if isinstance(outcome, Classes) else NormalSets(hard)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
 
@@ -53,7 +54,7 @@ def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
     # The statements alone are far cheaper to test, and usually hold the conflict.
     stated = tuple(name for name, term in terms.items() if not term.is_match)
     if not (conflict := _pruned(next(filter(conflicts, (stated, tuple(terms))), ()), conflicts)):
-        return None
+        return
     # No member of that set can go, but a different, smaller set may exist.
     for size in range(1, len(conflict)):
         if math.comb(len(terms), size) > _MOST_TRIALS:

@@ -31,16 +31,18 @@ def labelled_rows(
 
 def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: Any) -> Samples:
     """The same as a target. It stands in for the source too, wherever features are fitted."""
-    weights = read_target_weights(target_weight, table.n_rows)
-    samples = labelled_rows(table, schema, weights, lambda _: labels)
-    return replace(samples, target=samples.source, target_design=samples.weights)
+    return _as_target(table, schema, read_target_weights(target_weight, table.n_rows), labels)
 
 
 def chunked_target(X_target: Any, weight: Any, schema: Schema | None, labels: Any) -> Samples:
     """The same for rows on Dask, which are read here."""
     weight = unwrapped(weight, 0)
     few, schema, _ = read_chunked(X_target, "X_target", schema, survey_weights=weight)
-    samples = labelled_rows(few.table, schema, few.weights, lambda _: labels)
+    return _as_target(few.table, schema, few.weights, labels)
+
+
+def _as_target(table: Table, schema: Schema, weights: Floats, labels: Any) -> Samples:
+    samples = labelled_rows(table, schema, weights, lambda _: labels)
     return replace(samples, target=samples.source, target_design=samples.weights)
 
 

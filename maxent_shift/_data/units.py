@@ -17,11 +17,7 @@ class ColumnUnits:
     """How one column was written, judged by its first cell that is not missing."""
 
     def __init__(self, table: Table, name: Name) -> None:
-        self._name = name
-        self._cell = _first_cell(table, name)
-        if self._cell is None and table.is_chunked:
-            cells = table.whole().map(lambda chunk: _first_cell(chunk.table, name))
-            self._cell = cells.reduce(lambda cell: cell, lambda a, b: b if a is None else a)
+        self._name, self._cell = name, _first_cell(table, name)
         self._zone = getattr(self._cell, "tzinfo", None)
 
     def number(self, value: Any) -> float:
@@ -61,8 +57,14 @@ class ColumnUnits:
 
 
 def _first_cell(table: Table, name: Name) -> Any:
-    known = np.flatnonzero(~np.isnan(np.asarray(table.column(name))))
-    if table.matrix is not None or not len(known):
+    """None for an empty column, and for a matrix, whose cells are plain numbers."""
+    if table.matrix is not None:
         return None
-    row, position, frame = int(known[0]), table.positions([name])[0], as_frame(table.native)
-    return table.native[row, position] if frame is None else frame.item(row, position)
+    if len(known := np.flatnonzero(~np.isnan(np.asarray(table.column(name))))):
+        row, position, frame = int(known[0]), table.positions([name])[0], as_frame(table.native)
+        return table.native[row, position] if frame is None else frame.item(row, position)
+    if not table.is_chunked:
+        return None
+    return table.whole().reduce(
+        lambda chunk: _first_cell(chunk.table, name), lambda a, b: b if a is None else a
+    )

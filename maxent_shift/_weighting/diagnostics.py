@@ -77,7 +77,8 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
     known = None if samples.source.is_chunked else (raw, log_ratio)
     sums = samples.source_chunks.reduce(partial(_weight_sums, ratio, known), np.add)
     size, clipped = float(sums[0]), float(sums[1] / sums[0])
-    effective, *others = (sums[2::2] ** 2 / sums[3::2]).tolist()
+    sizes = sums[2::2] ** 2 / sums[3::2]
+    effective = float(sizes[0])
     overlap = None
     if ratio.model is not None:
         overlap = jointly(_overlap, _scores(ratio, raw, samples, _some_rows))
@@ -85,7 +86,8 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
     found = WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
-    for untempered in others:  # tempering evens the weights, but brings the samples no closer
+    if ratio.temper != 1:  # tempering evens the weights, but brings the samples no closer
+        untempered = float(sizes[1])
         object.__setattr__(found, "_untempered_size", untempered)
         if untempered < _FEW_EFFECTIVE * size and overlap is not None:
             troubles.append(
