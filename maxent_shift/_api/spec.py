@@ -17,7 +17,7 @@ from .._constraints.kinds import Expect, Match
 from .._constraints.naming import as_list, by_name, names_of, require_kind
 from .._data.one_sample import read_target_alone
 from .._data.partitions import is_dask
-from .._data.samples import Samples, read_source, with_target
+from .._data.samples import Samples, read_source, with_groups, with_target
 from .._outcomes.chunked import read_chunked_source
 from .._outcomes.classes import Classes
 from .._outcomes.gaussian import Gaussian, normal_of, with_numbers
@@ -84,6 +84,7 @@ class Spec(Declaration):
         sample_weight: Any = None,
         design_weight: Any = None,
         target_weight: Any = None,
+        groups: Any = None,
         classes: Any = None,
         time_limit: float | None = None,
     ) -> Problem:
@@ -97,6 +98,8 @@ class Spec(Declaration):
             sample_weight: How many rows each source row stands for.
             design_weight: Survey weights of the source rows. Their scale does not matter.
             target_weight: The same for the target rows.
+            groups: A name for each source row's person, site or household. Rows of one group are
+                held out together. Without it, what belongs together is judged by distance.
             classes: All the labels, where `y` lacks some or there is no `y`. Without labelled
                 rows they default to the prior's.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
@@ -104,13 +107,13 @@ class Spec(Declaration):
         named = checked_constraints(self)  # before any work on the rows
         if self.outcome is not None and classes is not None:
             raise SpecError("A Gaussian outcome has no classes. Drop classes=, or the outcome.")
-        if X is None and y is None and sample_weight is None and design_weight is None:
+        if all(each is None for each in (X, y, sample_weight, design_weight, groups)):
             samples = self._without_labels(named, X_target, target_weight, classes)
         elif X is None:
-            raise DataError("y and its weights belong to the source rows. Pass those as X.")
+            raise DataError("y, weights and groups belong to the source rows. Pass those as X.")
         else:
             samples = self._labelled(X, y, sample_weight, design_weight, classes)
-            samples = with_target(samples, X_target, target_weight)
+            samples = with_target(with_groups(samples, groups), X_target, target_weight)
         return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
 
     def _labelled(self, X: Any, y: Any, frequencies: Any, design: Any, classes: Any) -> Samples:

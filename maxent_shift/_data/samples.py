@@ -14,12 +14,12 @@ from .._base.chunks import Chunks, jointly, not_by_chunks
 from .._base.errors import DataError
 from .borrowed import Borrowed
 from .chunked_reading import read_chunked
-from .column import Categories, is_gap
+from .column import Categories, categories_of, is_gap
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
 from .margins import Margins
 from .partitions import is_dask
-from .reading import read_table
+from .reading import read_table, read_vector
 from .schema import Schema, holds_codes, kind_mismatch
 from .scope import Scope, some_rows
 from .table import Chunk, Table
@@ -53,6 +53,7 @@ class Samples:
     design: Floats | float = 1.0
     target_design: Floats | None = None
     margins: Margins | None = None  # given in place of target rows
+    groups: Ints | None = None  # a number for each source row; folds keep equal ones together
     # For each model that was learned from the labels, its margins on `source`, out of fold.
     held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
@@ -141,7 +142,7 @@ class Samples:
         target = None if self.target is None else self.target.select(source.names)
         schema = self.schema.select(source.names)
         changes: dict[str, Any] = {"labels": None, "given": source, "kept": None, "design": 1.0}
-        changes |= {"source": source, "weights": np.ones(source.n_rows)}
+        changes |= {"source": source, "weights": np.ones(source.n_rows), "groups": None}
         return replace(self, target=target, schema=schema, **changes)
 
 
@@ -179,6 +180,20 @@ def read_source(
     source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
     watched = (Borrowed(given, "X"),)
     return Samples(source, weights, labels, None, Schema.of(given), given, kept, watched, design)
+
+
+def with_groups(samples: Samples, groups: Any) -> Samples:
+    """A source's samples, with the user's names for the rows that belong together."""
+    if groups is None:
+        return samples
+    samples.require_memory("groups=")
+    names = read_vector(groups, samples.given.n_rows, "groups")[samples.kept_rows]
+    codes = categories_of(names.tolist()).codes
+    if (codes < 0).any():
+        raise DataError("groups has missing values. Give a row that stands alone a name of its own.")
+    if not codes.any():
+        raise DataError("groups names one group, so no rows can be held out. Pass two or more.")
+    return replace(samples, groups=codes)
 
 
 def with_target(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
