@@ -11,11 +11,8 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, Name
 from .._base.chunks import Chunks
-from .._base.errors import DataError
-from .column import Tally
+from .column import Tally, check_levels
 from .table import Chunk, Table
-
-_MOST_LEVELS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,18 +21,13 @@ class Census:
 
     n_rows: int
     weight: float
-    blank_rows: int
     missing_cells: Ints
     missing_weights: Floats
     tallies: Mapping[Name, Tally]
 
     def __post_init__(self) -> None:
         for name, tally in self.tallies.items():
-            if len(tally.column.levels) > _MOST_LEVELS:
-                raise DataError(
-                    f"Column {name!r} has over {_MOST_LEVELS:,} different values, which is the "
-                    "limit on Dask. If it is an identifier, drop it. Otherwise merge rare ones."
-                )
+            check_levels(name, len(tally.column.levels))
 
     @classmethod
     def of(cls, chunk: Chunk) -> Census:
@@ -43,7 +35,7 @@ class Census:
         cells = np.array([missing.get(name, 0) for name in table.names])
         text = filter(table.is_categorical, table.names)
         tallies = {name: table.tally(name, weights) for name in text}
-        gaps = table.blank_rows(), cells, table.missing_shares(weights) * weights.sum()
+        gaps = cells, table.missing_shares(weights) * weights.sum()
         return cls(table.n_rows, float(weights.sum()), *gaps, tallies)
 
     def __add__(self, other: Census) -> Census:
@@ -90,8 +82,8 @@ class ChunkedTable(Table):
     def missing_shares(self, weights: Floats) -> Floats:
         return self.census.missing_weights / self.census.weight
 
-    def blank_rows(self) -> int:
-        return self.census.blank_rows
+    def blank_rows(self) -> Ints:
+        return np.zeros(0, np.intp)  # they were left out as the chunks were read
 
     def tally(self, name: Name, weights: Floats | None = None) -> Tally:
         return self.census.tallies[name]

@@ -21,6 +21,7 @@ from .native import is_frame
 from .partitions import partitions
 from .reading import read_table, read_vector
 from .schema import Schema
+from .spelling import Levels, respelled
 from .table import Chunk, at_most, stack
 from .weights import Frequencies, checked_weights
 
@@ -62,6 +63,7 @@ class _Reader:
     weight_name: str
     labels: LabelReader | None
     source: Schema | None  # for a target
+    known: Levels = ()  # likewise
     schema: Schema | None = None
     outcome: Any = None
     scale: float = 1.0  # of survey weights
@@ -75,8 +77,9 @@ class _Reader:
             return None
         read = read_table if self.source is None else self.source.read_columns
         table = read(rows, self.what)
-        counts = checked_weights(frequencies, table.n_rows, "sample_weight", self.what)
-        design = checked_weights(survey, table.n_rows, self.weight_name, self.what) * self.scale
+        n_rows, blank = table.n_rows, table.blank_rows()
+        counts = checked_weights(frequencies, n_rows, "sample_weight", self.what, blank)
+        design = checked_weights(survey, n_rows, self.weight_name, self.what, blank) * self.scale
         y = None if self.labels is None else read_vector(y, table.n_rows, "y")
         chunk = Chunk(table, counts * design, design, y)
         if chunk.weights.all():
@@ -98,7 +101,8 @@ class _Reader:
         assert self.schema is not None
         if (chunk := self.raw(*part[1])) is not None:
             codes = None if self.labels is None else self.labels.codes(self.outcome, chunk.labels)
-            chunk = replace(chunk, table=self.schema.conform(chunk.table, self.what), labels=codes)
+            table = respelled(self.schema.conform(chunk.table, self.what), self.known)
+            chunk = replace(chunk, table=table, labels=codes)
             before = None if self.fingerprints is None else self.fingerprints[part[0]]
             if before is None or np.allclose(_fingerprint(chunk), before, 1e-9, 0):
                 return chunk
@@ -138,6 +142,7 @@ def read_chunked(
     rows: Any,
     what: str,
     source: Schema | None = None,
+    known: Levels = (),
     *,
     survey_weights: Any = None,
     frequencies: Any = None,
@@ -148,7 +153,7 @@ def read_chunked(
     name = "design_weight" if what == "X" else "target_weight"
     promises = partitions(rows, {"y": y, "sample_weight": frequencies, name: survey_weights}, what)
     parts = [(number, (number, promise)) for number, promise in enumerate(promises)]
-    reader = _Reader(what, name, labels, source)
+    reader = _Reader(what, name, labels, source, known)
     found: list[_Part] = DaskChunks(parts, reader.look_over).reduce(list, add)
     if not found:
         raise DataError(f"{what} has no rows of positive weight. Pass at least one.")

@@ -17,6 +17,7 @@ from .._base.errors import DataError
 
 _DATES = (dt.date, dt.timedelta, np.datetime64, np.timedelta64)
 _NUMBERS = (numbers.Real, Decimal, np.bool_, *_DATES)
+_MOST_LEVELS = 100_000
 _EPOCH = np.datetime64(0, "s")
 # Plain cells, or a categorical type: one that takes any level, lists them, or also ranks them.
 Storage: TypeAlias = Literal["", "open", "listed", "ordered"]
@@ -102,11 +103,24 @@ class Tally:
 Column: TypeAlias = Floats | Categories  # numbers are NaN where missing
 
 
+def check_levels(name: Name, count: int) -> None:
+    if count > _MOST_LEVELS:
+        raise DataError(
+            f"Column {name!r} has over {_MOST_LEVELS:,} different values, which is the limit. If "
+            "it is an identifier, drop it. Otherwise merge the rare ones."
+        )
+
+
 def is_missing(value: Any) -> bool:
     """Whether a cell is None, NaN, NaT or pandas' NA."""
     if value is None or value is getattr(get_pandas(), "NA", None):
         return True
     return isinstance(value, _NUMBERS) and bool(value != value)
+
+
+def is_blank(cell: Any) -> bool:
+    """Whether a cell of a table is missing, or is text with nothing in it."""
+    return not cell.strip() if isinstance(cell, str) else is_missing(cell)
 
 
 def is_date(value: Any) -> bool:
@@ -174,8 +188,8 @@ def read_column(values: np.ndarray, name: Name, what: str) -> Column:
     if kind in "biufmM":
         return as_floats(values)
     cells = values.tolist()
-    if all(isinstance(cell, _NUMBERS) or is_missing(cell) or is_date(cell) for cell in cells):
-        return np.array([np.nan if is_missing(cell) else as_number(cell) for cell in cells])
+    if all(isinstance(cell, _NUMBERS) or is_blank(cell) or is_date(cell) for cell in cells):
+        return np.array([np.nan if is_blank(cell) else as_number(cell) for cell in cells])
     return categories_of(cells)
 
 
@@ -186,7 +200,7 @@ def categories_of(cells: list[Any], storage: Storage = "") -> Categories:
     except TypeError:  # lists or dicts as cells
         keys = [cell if is_missing(cell) else str(cell) for cell in cells]
         distinct = dict(zip(keys, cells, strict=True))
-    names = {key: level_name(key) for key in distinct if not is_missing(key)}
+    names = {key: level_name(key) for key in distinct if not is_blank(key)}
     position = {level: index for index, level in enumerate(sorted(set(names.values())))}
     lookup = {key: position[names[key]] if key in names else -1 for key in distinct}
     codes = np.fromiter(map(lookup.__getitem__, keys), dtype=np.intp, count=len(keys))

@@ -1,19 +1,19 @@
 """Input that can be used, and is probably not what its user meant."""
 
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._base.arrays import Floats, Name
 from .._base.errors import listed, warn
 from .column import Categories, non_numbers
+from .identifiers import OTHER_LEVELS
 from .schema import kind_mismatch
+from .spelling import Levels, respelled, spellings
 from .table import Table
 
-_MISSING_MARKS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missing"}
+_MISSING_MARKS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missing"}
 # Text is judged by where its digits stand, and never parsed. The more a form could be a code, the
 # more levels it takes. Digits on the end of a word ("B12") and bands ("18-25") are names.
 _MONTH = r"(?i:\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)(|t|e|y|ch|il|ust|r?uary|\w*ber))"
@@ -61,11 +61,8 @@ def _warn_of_quantities(name: Name, levels: list[str], marked: bool) -> None:
 
 
 def _warn_of_spellings(name: Name, levels: Sequence[str]) -> None:
-    spellings = defaultdict(list)
-    for level in levels:
-        plain = unicodedata.normalize("NFKC", level).casefold()
-        spellings[re.sub(r"[\s\u200b\ufeff]", "", plain)].append(level)
-    if alike := [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]:
+    found = spellings(levels).values()
+    if alike := [" and ".join(map(repr, each)) for each in found if len(each) > 1]:
         warn(
             f"Column {name!r} has categories that differ only by case, spaces or Unicode form: "
             f"{'; '.join(alike[:5])}. They count as different. Spell them alike."
@@ -73,10 +70,8 @@ def _warn_of_spellings(name: Name, levels: Sequence[str]) -> None:
 
 
 def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
-    """Filled cells are all alike, so unevenly many would pass for a shift, or hide one."""
+    """A shift in who is blank is a shift, but may as well be a fault in reading one sample."""
     tables = [table for table, _ in parts]
-    for table, what in zip(tables, ("X", "X_target"), strict=False):
-        _warn_of_blank_rows(table, what)
     if len(tables) < 2 or all(table.complete for table in tables):
         return
     ours, theirs = (table.missing_shares(weights).round(9) for table, weights in parts)
@@ -90,23 +85,15 @@ def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
     if found:
         warn(
             f"Far more cells are missing in one sample than in the other, in column "
-            f"{', '.join(found[:8])}{', ...' * (len(found) > 8)}. They are filled with one value, "
-            "which can pass for a shift or hide one. Fill them yourself, or drop the column."
+            f"{', '.join(found[:8])}{', ...' * (len(found) > 8)}. That counts as a shift, unless "
+            "one sample has no cell there at all. Check how the column was read, or drop it."
         )
 
 
-def _warn_of_blank_rows(table: Table, what: str) -> None:
-    if count := table.blank_rows():
-        warn(
-            f"{what} has {count} wholly blank rows among {table.total_rows}. Every cell of theirs "
-            "is filled, so they count as typical rows. Drop them, unless that is meant."
-        )
-
-
-def check_new_rows(table: Table, fitted: Iterable[tuple[Name, Sequence[str]]]) -> Table:
-    """Warn of blank rows, and of categories that are not among each column's fitted levels."""
-    _warn_of_blank_rows(table, "X")
-    for name, known in fitted:
+def check_new_rows(table: Table, fitted: Levels) -> Table:
+    """The rows, spelt as the fitted levels are. It warns of the categories that are still new."""
+    table = respelled(table, fitted)
+    for name, known in (each for each in fitted if OTHER_LEVELS not in each[1]):
         if unseen := sorted(set(table.tally(name).column.present()) - set(known)):
             warn(
                 f"Column {name!r} has categories that were not seen in fitting: "

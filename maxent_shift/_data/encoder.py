@@ -1,17 +1,18 @@
-"""Columns become numbers: gaps filled, numbers standardised, categories one-hot."""
+"""Columns become numbers: blanks filled and marked, numbers standardised, categories one-hot."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Ints, Name, RowIndex
+from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
 from .._base.errors import warn
 from .._base.records import record
-from .column import Categories, Column, with_gaps_filled
+from .column import Categories, Column, check_levels, with_gaps_filled
+from .identifiers import is_identifier
 from .numeric import LazyRows, Numeric
 from .statistics import mean_and_deviation
 from .table import Table
@@ -19,7 +20,8 @@ from .table import Table
 _FAR = 30  # a mean this many deviations from 0 is subtracted from the cells, to keep their digits
 _SINGLE_GRAIN = 1e8  # of float32
 _DENSE_CELLS = 5_000_000
-_IDENTIFIER_LEVELS = 10
+_LEAST_BLANKS = 3  # an indicator of fewer rows would give their labels away
+_BLANK = "(blank)"
 
 
 def display_name(name: Name) -> str:
@@ -29,32 +31,40 @@ def display_name(name: Name) -> str:
 @record("encoder")
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """A fitted encoding of some columns. Outputs follow the order of `columns`."""
+    """A fitted encoding of some columns. Outputs follow `columns`, and then `marked`."""
 
     columns: tuple[Name, ...]
     levels: tuple[tuple[str, ...] | None, ...]  # None for a numeric column
     fill: Floats  # the mean, or the position of the commonest level
     centre: Floats
     spread: Floats
+    marked: tuple[Name, ...] = ()  # the columns whose blanks have an indicator
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(
+        own = (
             display_name(name) if level is None else f"{display_name(name)}={level}"
             for name, levels in zip(self.columns, self.levels, strict=True)
             for level in levels or (None,)
         )
+        return (*own, *map(blank_name, self.marked))
 
     @cached_property
     def origin(self) -> Ints:
         """For each output, the position in `columns` that it comes from."""
         counts = [1 if levels is None else len(levels) for levels in self.levels]
-        return np.repeat(np.arange(len(counts)), counts)
+        own = np.repeat(np.arange(len(counts)), counts)
+        return np.append(own, [self.columns.index(name) for name in self.marked]).astype(np.intp)
 
     @property
     def is_indicator(self) -> np.ndarray:
-        """For each output, whether it marks a category."""
-        return np.array([levels is not None for levels in self.levels], dtype=bool)[self.origin]
+        """For each output, whether it marks a category or a blank."""
+        is_text = np.array([levels is not None for levels in self.levels], dtype=bool)
+        return is_text[self.origin] | self.is_mark
+
+    @property
+    def is_mark(self) -> np.ndarray:
+        return np.arange(len(self.origin))[::-1] < len(self.marked)
 
     def dense(self, table: Table) -> Floats:
         """The encoded rows as one array."""
@@ -62,9 +72,11 @@ class Encoder:
 
     def encode(self, table: Table) -> Numeric:
         """The encoded rows. A matrix is not copied, and a sparse one stays sparse."""
-        if table.matrix is None or not self.columns:
-            grain = np.maximum(np.abs(self.centre) / self.spread, 1)[self.origin]
-            return replace(self._encode_columns(table), grain=grain)
+        by_column = table.matrix is None or not self.columns
+        values = self._encode_columns(table) if by_column else self._encode_matrix(table)
+        return values.beside(table.select(self.marked).gaps()) if self.marked else values
+
+    def _encode_matrix(self, table: Table) -> Numeric:
         picked = np.array(table.positions(self.columns), dtype=np.intp)
         fill, shift = np.zeros((2, len(table.names)))
         fill[picked] = self.fill
@@ -90,20 +102,23 @@ class Encoder:
         return Numeric(stored, picked, 1 / self.spread, offset, grain)
 
     def filled(self, table: Table) -> dict[Name, Column]:
-        """The columns in their own units, with missing cells filled."""
+        """The columns in their own units, with blanks filled, or as a level of their own."""
         columns: dict[Name, Column] = {}
         for name, levels, fill in zip(self.columns, self.levels, self.fill, strict=True):
             column = table.column(name)
             if isinstance(column, Categories) and levels is not None:
                 known = tuple(dict.fromkeys([*levels, *column.levels]))
-                columns[name] = Categories(column.recoded(known, missing=int(fill)), known)
+                column = Categories(column.recoded(known), known)
+                blank = _BLANK if name in self.marked else levels[int(fill)]
+                columns[name] = with_gaps_filled(column, blank)
             else:
                 columns[name] = with_gaps_filled(column, fill)
         return columns
 
     def _encode_columns(self, table: Table) -> Numeric:
-        n_rows, width, count = table.n_rows, len(self.origin), len(self.columns)
-        starts = np.searchsorted(self.origin, np.arange(count))
+        origin = self.origin[~self.is_mark]
+        n_rows, width, count = table.n_rows, len(origin), len(self.columns)
+        starts = np.searchsorted(origin, np.arange(count))
         sparse = width > 8 * count and n_rows * width > _DENSE_CELLS
         # Sparse rows store one cell for each column; `places` says which output that cell is.
         cells = np.zeros((n_rows, count if sparse else width), order="F")
@@ -113,7 +128,8 @@ class Encoder:
             slot = index if sparse else starts[index]
             if isinstance(column, Categories) and levels is not None:
                 # A level that was never seen has no indicator of its own.
-                codes = column.recoded(levels, missing=int(self.fill[index]))
+                blank = levels.index("") if "" in levels else int(self.fill[index])  # in old files
+                codes = column.recoded(levels, missing=-1 if name in self.marked else blank)
                 seen = np.flatnonzero(codes >= 0)
                 cells[seen, slot if sparse else slot + codes[seen]] = 1
                 if places is not None:
@@ -123,11 +139,16 @@ class Encoder:
                 if not table.complete:
                     values[np.isnan(values)] = self.fill[index] - self.centre[index]
                 values /= self.spread[index]
-        if places is None:
-            return Numeric.plain(cells)
-        pointers = np.arange(n_rows + 1) * count
-        stored = sp.csr_array((cells.ravel(), places.ravel(), pointers), shape=(n_rows, width))
-        return Numeric.plain(stored)
+        stored: Matrix = cells
+        if places is not None:
+            pointers = np.arange(n_rows + 1) * count
+            stored = sp.csr_array((cells.ravel(), places.ravel(), pointers), shape=(n_rows, width))
+        grain = np.maximum(np.abs(self.centre) / self.spread, 1)[origin]
+        return replace(Numeric.plain(stored), grain=grain)
+
+
+def blank_name(name: Name) -> str:
+    return f"{display_name(name)}={_BLANK}"
 
 
 def _cleaned_sparse(matrix: sp.csr_array, fill: Floats, shift: Floats) -> sp.csr_array:
@@ -140,41 +161,58 @@ def _cleaned_sparse(matrix: sp.csr_array, fill: Floats, shift: Floats) -> sp.csr
 
 
 def fit_encoder(
-    parts: Sequence[tuple[Table, Floats]], columns: Sequence[Name], *, scale: bool
+    parts: Sequence[tuple[Table, Floats]],
+    columns: Sequence[Name],
+    *,
+    scale: bool,
+    allowed: Mapping[Name, Collection[str]] | None = None,
 ) -> Encoder:
     """Fit on the weighted tables together, the source first.
 
-    Identifiers are dropped, and with `scale` so are constant columns.
+    Identifiers are dropped, and with `scale` so are constant columns. A column that is in
+    `allowed` keeps only those levels.
     """
     numeric = [name for name in columns if not parts[0][0].is_categorical(name)]
     means, deviations = (
         dict(zip(numeric, each, strict=True)) for each in mean_and_deviation(parts, numeric)
     )
+    often_blank = _often_blank(parts)
     kept: list[tuple[Name, tuple[str, ...] | None, float, float, float]] = []
     for name in columns:
+        may_be_constant = not scale or name in often_blank
         if name not in means:
             counts = _level_counts(parts, name)
-            if len(levels := tuple(sorted(counts))) > (1 if scale else 0):
+            levels = tuple(sorted(counts.keys() & (allowed or {}).get(name, counts)))
+            check_levels(name, len(levels))
+            if levels and (len(counts) > 1 or may_be_constant):
                 kept.append((name, levels, levels.index(max(levels, key=counts.__getitem__)), 0, 1))
         elif not scale:
             kept.append((name, None, means[name], 0, 1))
-        elif deviations[name] > 0:
-            kept.append((name, None, means[name], means[name], deviations[name]))
-    numbers = np.array([entry[2:] for entry in kept], dtype=np.float64).reshape(-1, 3)
-    return Encoder(tuple(e[0] for e in kept), tuple(e[1] for e in kept), *numbers.T.copy())
+        elif deviations[name] > 0 or may_be_constant:
+            kept.append((name, None, means[name], means[name], deviations[name] or 1))
+    names, levels_of = (tuple(entry[index] for entry in kept) for index in (0, 1))
+    fill, centre, spread = np.array([e[2:] for e in kept], np.float64).reshape(-1, 3).T.copy()
+    marked = tuple(name for name in names if name in often_blank)
+    return Encoder(names, levels_of, fill, centre, spread, marked)
+
+
+def _often_blank(parts: Sequence[tuple[Table, Floats]]) -> set[Name]:
+    """Not a column that is empty in one sample, since its blanks there say nothing of the rows."""
+    if all(table.complete for table, _ in parts):
+        return set()
+    shares = np.array([table.missing_shares(weights) for table, weights in parts])
+    sizes = [max(table.total_weight(weights), table.total_rows) for table, weights in parts]
+    often = (sizes @ shares > _LEAST_BLANKS - 1e-6) & (shares.max(axis=0) < 1 - 1e-9)
+    return {parts[0][0].names[index] for index in np.flatnonzero(often)}
 
 
 def _level_counts(parts: Sequence[tuple[Table, Floats]], name: Name) -> Counter[str]:
-    """Empty for an identifier, where nearly every row of a sample has a new value."""
-    counts: Counter[str] = Counter()
-    for table, weights in parts:
-        tally = table.tally(name, weights)
-        found, n_rows = tally.column.counts(tally.weights), int(tally.rows.sum())
-        if (new := len(found.keys() - counts.keys())) >= _IDENTIFIER_LEVELS and new > 0.9 * n_rows:
-            warn(
-                f"Column {name!r} looks like an identifier ({new} values in {n_rows} rows) "
-                "and is dropped. Remove it from the rows to silence this."
-            )
-            return Counter()
-        counts.update(found)
-    return counts
+    """Empty for an identifier, which would take a feature for each row."""
+    tallies = [table.tally(name, weights) for table, weights in parts]
+    if is_identifier(source := tallies[0]):
+        warn(
+            f"Column {name!r} looks like an identifier ({len(source.rows)} values in "
+            f"{source.rows.sum()} rows) and is dropped. Remove it from the rows to silence this."
+        )
+        return Counter()
+    return sum((Counter(tally.column.counts(tally.weights)) for tally in tallies), Counter())

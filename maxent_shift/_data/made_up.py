@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Name
-from .column import Categories, as_type, categories_of
+from .column import Categories, Tally, as_type, categories_of
+from .identifiers import common_levels, is_identifier
 from .native import as_frame, cell_types, new_array, new_series
 from .table import Table
 
 _ROWS = 32
 _STAND_INS = ("made up", "also made up")  # for levels that would name a row
+_NO_LEVELS = Categories(np.arange(_ROWS) % 2, _STAND_INS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +45,14 @@ class MadeUpRows:
         cells: dict[Name, Any] = dict(drawn.items())
         cells |= zip(numeric, map(as_type, mixed.T, types), strict=True)
         for name in filter(table.is_categorical, table.names):
-            cells[name] = _some_levels(cells[name], table.total_rows, generator)
+            cells[name] = _some_levels(cells[name], table.tally(name), generator)
         frame = as_frame(table.native)
         return cls(None if frame is None else frame.implementation.value, cells)
+
+    def without(self, names: Collection[Name]) -> MadeUpRows:
+        """The same with no real level in these columns."""
+        hidden = {n: _NO_LEVELS for n in names if self.categories(n)}
+        return replace(self, cells=self.cells | hidden) if hidden else self
 
     def categories(self, name: Name) -> Categories | None:
         column = self.cells[name] if isinstance(self.cells, dict) else None
@@ -91,10 +99,13 @@ def _between(cells: Floats, generator: np.random.Generator) -> Floats:
     return np.where((first % 1 == 0) & (second % 1 == 0), mixed.round(), mixed)
 
 
-def _some_levels(column: Categories, n_rows: int, generator: np.random.Generator) -> Categories:
-    """Levels that occur, beside all those of a categorical type. Identifiers are left out."""
-    if not column.present() or len(column.levels) >= max(10, 0.9 * n_rows):
-        return Categories(np.arange(_ROWS) % 2, _STAND_INS)
-    codes = generator.permutation(np.resize(np.unique(column.codes[column.codes >= 0]), _ROWS))
-    chosen = replace(column, codes=codes)
+def _some_levels(column: Categories, tally: Tally, generator: np.random.Generator) -> Categories:
+    """Levels that occur, beside those of a categorical type. Rare text could name a person."""
+    rare = set(tally.column.present()) - common_levels(tally) - column.values.keys()
+    levels = tuple(level for level in column.levels if level not in rare)
+    codes = column.recoded(levels)
+    if codes.max() < 0 or is_identifier(tally):
+        return _NO_LEVELS
+    codes = generator.permutation(np.resize(np.unique(codes[codes >= 0]), _ROWS))
+    chosen = replace(column, codes=codes, levels=levels)
     return chosen if column.storage else categories_of(chosen.cells().tolist())

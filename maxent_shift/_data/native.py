@@ -34,7 +34,8 @@ def as_array(values: Any) -> np.ndarray:
     if arrow and isinstance(values, arrow.Array | arrow.ChunkedArray):
         # Arrow's own conversion can turn a null among categories into one of them.
         return np.array(values.to_pylist() if values.null_count else values)
-    return np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    array = np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    return array.astype(object) if array.dtype.kind == "T" else array  # no file holds that type
 
 
 def subset(native: Any, rows: RowIndex = slice(None), columns: Any = slice(None)) -> Any:

@@ -77,6 +77,21 @@ class Numeric:
         picked, grain = self.picked[columns], np.broadcast_to(self.grain, self.width)[columns]
         return Numeric(self.stored, picked, self.factor[columns], self.offset[columns], grain)
 
+    def beside(self, marks: Matrix) -> Numeric:
+        """These columns and then some of 0 and 1. Dense rows are not copied if they are many."""
+        own, (n_rows, count) = self.stored, marks.shape
+        shape = n_rows, own.shape[1] + count
+        if self.is_sparse:
+            stored = sp.hstack([own, sp.csr_array(marks)], "csr", np.float64)
+        else:
+            marks = marks.toarray() if sp.issparse(marks) else marks
+            stored = LazyRows(shape, lambda rows: np.hstack([own[rows], marks[rows]]))
+            stored = stored if shape[0] * shape[1] > BLOCK_CELLS else stored[:]
+        ones, grain = np.ones(count), np.broadcast_to(self.grain, self.width)
+        picked = np.append(self.picked, np.arange(own.shape[1], shape[1]))
+        factor, offset = np.append(self.factor, ones), np.append(self.offset, 0 * ones)
+        return Numeric(stored, picked, factor, offset, np.append(grain, ones))
+
     def dense(self, rows: RowIndex = slice(None)) -> Floats:
         """The values of some rows."""
         block = self.stored[rows]

@@ -9,14 +9,15 @@ import numpy as np
 from .._base.arrays import Floats
 from .borrowed import Borrowed
 from .chunked_reading import read_chunked
-from .doubts import check_new_rows, check_text
+from .doubts import check_text
 from .made_up import MadeUpRows
 from .partitions import is_dask
 from .reading import read_table
-from .samples import Samples
+from .samples import Samples, without_codes
 from .schema import Schema
+from .spelling import Levels
 from .table import Table
-from .weights import read_target_weights, unwrapped
+from .weights import blank_rows, read_target_weights, unwrapped
 
 
 def labelled_rows(
@@ -31,13 +32,16 @@ def labelled_rows(
 
 def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: Any) -> Samples:
     """The same as a target. It stands in for the source too, wherever features are fitted."""
-    return _as_target(table, schema, read_target_weights(target_weight, table.n_rows), labels)
+    weights = read_target_weights(target_weight, table.n_rows, blank_rows(table, "X_target"))
+    return _as_target(table, schema, weights, labels)
 
 
-def chunked_target(X_target: Any, weight: Any, schema: Schema | None, labels: Any) -> Samples:
+def chunked_target(
+    X_target: Any, weight: Any, schema: Schema | None, labels: Any, known: Levels = ()
+) -> Samples:
     """The same for rows on Dask, which are read here."""
     weight = unwrapped(weight, 0)
-    few, schema, _ = read_chunked(X_target, "X_target", schema, survey_weights=weight)
+    few, schema, _ = read_chunked(X_target, "X_target", schema, known, survey_weights=weight)
     return _as_target(few.table, schema, few.weights, labels)
 
 
@@ -49,11 +53,11 @@ def _as_target(table: Table, schema: Schema, weights: Floats, labels: Any) -> Sa
 def read_target_alone(X_target: Any, target_weight: Any, labels: Any) -> Samples:
     if is_dask(X_target := unwrapped(X_target, 1)):
         samples = chunked_target(X_target, target_weight, None, labels)
-        check_new_rows(table := samples.source, ())
     else:
-        table = check_new_rows(read_table(X_target, "X_target", detach=True), ())
+        table = read_table(X_target, "X_target", detach=True)
         samples = unlabelled_rows(table, Schema.of(table), target_weight, labels)
         samples = replace(samples, borrowed=(Borrowed(table, "X_target"),))
+    samples = without_codes(samples)
     for name in samples.schema.categorical:
-        check_text(name, [table.tally(name).column])
+        check_text(name, [samples.source.tally(name).column])
     return samples

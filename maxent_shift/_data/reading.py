@@ -64,6 +64,10 @@ def opened(rows: Any, what: str) -> Any:
             rows = arrow.table(rows)
         elif isinstance(rows, arrow.Array | arrow.ChunkedArray):
             rows = rows.to_pylist()  # a list for each row
+        if isinstance(rows, arrow.Table) and "string_view" in map(str, rows.schema.types):
+            # Arrow cannot take rows from a column of views.
+            plain = ["large_string" if str(t) == "string_view" else t for t in rows.schema.types]
+            rows = rows.cast(arrow.schema(zip(rows.column_names, plain, strict=True)))
     if not (is_frame(rows) or sp.issparse(rows)):
         rows = _cells(rows, what)
     if len(shape := rows.shape) != 2:
@@ -88,7 +92,7 @@ def _cells(rows: Any, what: str) -> np.ndarray:
         array = np.asarray(rows)
     except ValueError as error:
         raise DataError(f"The rows of {what} differ in length. Pass a table.") from error
-    if array.dtype.kind in "US" and not isinstance(rows, np.ndarray):
+    if array.dtype.kind == "T" or (array.dtype.kind in "US" and not isinstance(rows, np.ndarray)):
         return np.asarray(rows, dtype=object)  # or NumPy turns the numbers into text as well
     return array
 
@@ -129,7 +133,7 @@ def _refuse_infinite(names: list[Name], what: str) -> None:
     if names:
         raise DataError(
             f"{what} has infinite values in column {listed(names)}. "
-            "Replace them with numbers, or with NaN to have them filled."
+            "Replace them with numbers, or with NaN to have them read as blank."
         )
 
 

@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._base.arrays import Floats, Ints, Name, RowIndex
 from .._base.chunks import Chunks, jointly, not_by_chunks
-from .._base.errors import DataError
+from .._base.errors import DataError, warn
 from .borrowed import Borrowed
 from .chunked_reading import read_chunked
+from .codes import blanked, find_codes, said_of
 from .column import Categories, categories_of, is_gap
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
+from .identifiers import (
+    OTHER_LEVELS,
+    common_levels,
+    levels_of_one_group,
+    naming_numbers,
+    naming_text,
+)
 from .margins import Margins
 from .partitions import is_dask
 from .reading import read_table, read_vector
 from .schema import Schema, holds_codes, kind_mismatch
-from .scope import Scope, some_rows
+from .scope import Scope
+from .spelling import respelled
 from .table import Chunk, Table
 from .weights import (
+    blank_rows,
     read_survey_weights,
     read_target_weights,
     read_weights,
@@ -54,6 +66,7 @@ class Samples:
     target_design: Floats | None = None
     margins: Margins | None = None  # given in place of target rows
     groups: Ints | None = None  # a number for each source row; folds keep equal ones together
+    pooled_on: int = 0  # see `pooling`
     # For each model that was learned from the labels, its margins on `source`, out of fold.
     held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
@@ -81,10 +94,44 @@ class Samples:
         theirs = [] if self.target is None else [(self.target, self.target_weights)]
         return [(self.source, self.weights), *theirs]
 
+    def on_draws(self, work: Callable[[list[Table]], T]) -> T:
+        """Something of the samples' tables, or on Dask of a draw from each."""
+        tables = [table.drawn().map(attrgetter("table")) for table, _ in self.parts]
+        return jointly(lambda *drawn: work(list(drawn)), tables)
+
     @cached_property
     def scope(self) -> Scope:
-        tables = [table.drawn().map(lambda c: some_rows(c.table)) for table, _ in self.parts]
-        return jointly(lambda *some: Scope.of(some), tables)
+        ranged = [name for name in self.source.names if name not in self.naming]
+        return self.on_draws(partial(Scope.of, ranged=ranged))
+
+    @property
+    def naming(self) -> dict[Name, str]:
+        """The columns that only name rows or samples, each with why."""
+
+        def find() -> dict[Name, str]:
+            found = naming_text([table for table, _ in self.parts])
+            if self.target is None or self.target is self.source:
+                return found
+            return found | self.on_draws(lambda tables: naming_numbers(*tables))
+
+        return self.once("naming", find)
+
+    def columns(self, columns: Any = None, asker: str = "") -> tuple[Name, ...]:
+        """What a user's `columns` argument means. None is all that do not only name something."""
+
+        def telling() -> tuple[Name, ...]:
+            for name, fault in self.naming.items():
+                warn(
+                    f"Column {name!r} {fault}, so nothing learned from it would carry over, and it "
+                    "is dropped. Check its coding, or remove it from the rows to silence this."
+                )
+            return tuple(name for name in self.source.names if name not in self.naming)
+
+        return (
+            self.once("telling", telling)
+            if columns is None
+            else self.source.resolve(columns, asker)
+        )
 
     @property
     def source_chunks(self) -> Chunks[Chunk]:
@@ -117,10 +164,26 @@ class Samples:
 
     def encoder(self, columns: Sequence[Name] | None = None, *, scale: bool = True) -> Encoder:
         """The encoding of some columns, fitted once on source and target rows together."""
-        key = (self.source.names if columns is None else tuple(columns), scale)
+        key = (self.columns() if columns is None else tuple(columns), scale, self.pooled_on)
         if key not in self._encoders:
-            self._encoders[key] = fit_encoder(self.parts, key[0], scale=scale)
+            text = filter(self.source.is_categorical, key[0]) if self.pooled_on else ()
+            allowed = {name: self._common_levels(name) for name in text}
+            self._encoders[key] = fit_encoder(self.parts, key[0], scale=scale, allowed=allowed)
         return self._encoders[key]
+
+    def pooling(self, *, labelled: bool) -> Samples:
+        """A view whose encoders leave out rare levels, which would point to one person.
+
+        A model of the labels needs a level's rows to be `labelled`. For a ratio any sample will do.
+        """
+        view = copy.copy(self)  # it shares what has been built
+        object.__setattr__(view, "pooled_on", 1 if labelled else 2)
+        return view
+
+    def _common_levels(self, name: Name) -> set[str]:
+        counted = [(self.source, self.frequencies), *self.parts[1 : self.pooled_on]]
+        common = set().union(*(common_levels(table.tally(name, w)) for table, w in counted))
+        return common - levels_of_one_group(self.source, name, self.groups)
 
     def once(self, key: Any, build: Callable[[], T]) -> T:
         """Whatever several declarations need of these samples is built for the first."""
@@ -130,12 +193,15 @@ class Samples:
 
     def encoded_levels(self) -> dict[Name, tuple[str, ...]]:
         """The categories of each column that has been encoded so far."""
-        return {
-            name: levels
-            for encoder in self._encoders.values()
-            for name, levels in zip(encoder.columns, encoder.levels, strict=True)
-            if levels is not None
-        }
+        found: dict[Name, set[str]] = {}
+        for encoder in self._encoders.values():
+            for name, levels in zip(encoder.columns, encoder.levels, strict=True):
+                if levels is not None:
+                    found.setdefault(name, set()).update(levels)
+        for name, known in found.items():
+            if any(set(table.tally(name).column.present()) - known for table, _ in self.parts):
+                known.add(OTHER_LEVELS)
+        return {name: tuple(sorted(known)) for name, known in found.items()}
 
     def with_source(self, source: Table) -> Samples:
         """The same target against other, unlabelled rows, on the columns that those have."""
@@ -167,7 +233,7 @@ def read_source(
     X: Any, y: Any, sample_weight: Any, design_weight: Any, read_y: Callable[..., Any] | None
 ) -> Samples:
     given = read_table(X, "X", detach=True)
-    weights = read_weights(sample_weight, given.n_rows)
+    weights = read_weights(sample_weight, given.n_rows, void=blank_rows(given, "X"))
     design: Any = 1.0
     if design_weight is not None:
         design = read_survey_weights(design_weight, weights, "design_weight")
@@ -190,7 +256,7 @@ def with_groups(samples: Samples, groups: Any) -> Samples:
     names = read_vector(groups, samples.given.n_rows, "groups")[samples.kept_rows]
     codes = categories_of(names.tolist()).codes
     if (codes < 0).any():
-        raise DataError("groups has missing values. Give a row that stands alone a name of its own.")
+        raise DataError("groups has missing values. Give a row that stands alone its own name.")
     if not codes.any():
         raise DataError("groups names one group, so no rows can be held out. Pass two or more.")
     return replace(samples, groups=codes)
@@ -205,18 +271,40 @@ def with_target(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
         samples = replace(samples, margins=X_target)
     elif is_dask(X_target):
         weight = unwrapped(target_weight, 0)
-        few = read_chunked(X_target, "X_target", samples.schema, survey_weights=weight).few
+        known = _source_levels(samples)
+        few = read_chunked(X_target, "X_target", samples.schema, known, survey_weights=weight).few
         samples = replace(samples, target=few.table, target_design=few.weights)
     else:
         samples = _with_target_in_memory(samples, X_target, target_weight)
+    samples = without_codes(samples)
     for name in samples.schema.categorical:
         check_text(name, [table.tally(name).column for table, _ in samples.parts])
     check_gaps(samples.parts)
+    if samples.schema.categorical and samples.schema.made_up is not None:
+        samples.schema.keep(samples.schema.made_up.without(samples.naming))
     return samples
 
 
+def without_codes(samples: Samples) -> Samples:
+    """Numbers such as -999 become blank, here and in every row that the schema reads later."""
+    if not (codes := samples.on_draws(find_codes)):
+        return samples
+    said = said_of(codes)
+    if any(table.is_chunked for table, _ in samples.parts):
+        raise DataError(f"{said} Replace them with NaN, or with a nearer value if they are real.")
+    warn(f"{said} They are read as blank. If they are real, transform the column, as by a log.")
+    tables = {name: getattr(samples, name) for name in ("source", "given", "target")}
+    changes: Any = {name: table and blanked(table, codes) for name, table in tables.items()}
+    schema = replace(samples.schema, codes=codes).keep(samples.schema.made_up)
+    return replace(samples, schema=schema, **changes)
+
+
+def _source_levels(samples: Samples) -> list[tuple[Name, list[str]]]:
+    return [(n, samples.source.tally(n).column.present()) for n in samples.schema.categorical]
+
+
 def _with_target_in_memory(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
-    schema, weights = samples.schema, None
+    schema = samples.schema
     target = schema.read_columns(X_target, "X_target", detach=True)
     borrowed = (*samples.borrowed, Borrowed(target, "X_target"))
     if not samples.source.is_chunked:
@@ -224,12 +312,12 @@ def _with_target_in_memory(samples: Samples, X_target: Any, target_weight: Any) 
         given = schema.conform(samples.given, "X")
         source = given if samples.kept is None else given.take(samples.kept)
         samples = replace(samples, given=given, source=source, schema=schema)
-    target = schema.conform(target, "X_target")
-    if target_weight is not None:
-        weights = read_target_weights(target_weight, target.n_rows)
-        if not weights.all():
-            target, weights = target.take(np.flatnonzero(weights)), weights[weights > 0]
-    return replace(samples, target=target, target_design=weights, borrowed=borrowed)
+    target = respelled(schema.conform(target, "X_target"), _source_levels(samples))
+    weights = read_target_weights(target_weight, target.n_rows, blank_rows(target, "X_target"))
+    if not weights.all():
+        target, weights = target.take(np.flatnonzero(weights)), weights[weights > 0]
+    design = None if target_weight is None else weights
+    return replace(samples, target=target, target_design=design, borrowed=borrowed)
 
 
 def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_pandas_series
 
 from .._base.arrays import Name
 from .._base.errors import DataError, listed, warn
 from .._base.records import record
+from .codes import Codes, blanked
 from .column import Categories, Column, categories_of, is_gap, level_name, non_numbers
 from .made_up import MadeUpRows
 from .native import as_frame, is_frame, subset
@@ -25,6 +27,7 @@ class Schema:
     names: tuple[Name, ...]
     categorical: tuple[Name, ...]
     named: bool  # whether the source was a frame
+    codes: Codes = ()  # the numbers that stand for a missing one
     # A file holds these beside the record, and only if it has a user's object to try on them.
     made_up: MadeUpRows | None = field(default=None, init=False, compare=False)
 
@@ -40,7 +43,7 @@ class Schema:
 
     def select(self, names: Sequence[Name]) -> Schema:
         text = tuple(name for name in self.categorical if name in names)
-        return Schema(tuple(names), text, self.named).keep(self.made_up)
+        return Schema(tuple(names), text, self.named, self.codes).keep(self.made_up)
 
     def read(self, rows: Any, what: str) -> Table:
         """Check rows against the source's columns."""
@@ -48,16 +51,13 @@ class Schema:
 
     def read_columns(self, rows: Any, what: str, *, detach: bool = False) -> Table:
         """The source's columns of these rows, in its order. Other columns are never read."""
+        if (records := _records(rows, what)) is not None:
+            return self._read_records(records, what)
         rows = opened(rows, what)
         frame = as_frame(rows, what)
         if frame is not None and self.named:
             position = {plain_name(name): index for index, name in enumerate(frame.columns)}
-            if absent := [name for name in self.names if name not in position]:
-                raise DataError(
-                    f"{what} lacks column {listed(absent)}, which the source rows have."
-                    f"{near_match(absent[0], [n for n in position if n not in self.names])} "
-                    "Add it, or drop it from the source rows as well."
-                )
+            self._require_columns(position, what)
             if list(position) != list(self.names):
                 rows = subset(rows, columns=[position[name] for name in self.names])
         elif rows.shape[1] != len(self.names):
@@ -72,8 +72,37 @@ class Schema:
             )
         return read_table(rows, what, names=self.names, detach=detach)
 
+    def _require_columns(self, found: Collection[Name], what: str) -> None:
+        if absent := [name for name in self.names if name not in found]:
+            raise DataError(
+                f"{what} lacks column {listed(absent)}, which the source rows have."
+                f"{near_match(absent[0], [name for name in found if name not in self.names])} "
+                "Add it, or drop it from the source rows as well."
+            )
+
+    def _read_records(self, records: Sequence[Mapping[Any, Any]], what: str) -> Table:
+        """A key that only some records lack is a blank cell there."""
+        self._require_columns({key for row in records for key in row}, what)
+        cells = np.fromiter((row.get(name) for row in records for name in self.names), object)
+        table = read_table(cells.reshape(len(records), -1), what, names=self.names)
+        if self.made_up is None or not self.named:
+            return table
+        columns, made_up = dict(table.columns), self.made_up
+        for name, column in table.items():
+            if (like := self._like(name)) and like.storage and isinstance(column, Categories):
+                columns[name] = like[:0].followed_by(column)
+
+        def native() -> Any:  # a user's function gets a frame like the source's
+            like = read_table(made_up.native(), what).select(self.names)
+            return like.with_columns(columns, rounded=False).native
+
+        return replace(table, make_native=native)
+
     def conform(self, table: Table, what: str) -> Table:
-        """Give each column the source's kind, numbers or categories."""
+        """Give each column the source's kind, numbers or categories, and blank the codes."""
+        return blanked(self._with_own_kinds(table, what), self.codes)
+
+    def _with_own_kinds(self, table: Table, what: str) -> Table:
         if table.matrix is not None and not self.categorical:
             return table
         changed = {
@@ -108,6 +137,17 @@ class Schema:
             cells = [None if math.isnan(n) else as_level(n) for n in column.tolist()]
             return like[:0].followed_by(categories_of(cells))
         raise kind_mismatch(name, column, what)
+
+
+def _records(rows: Any, what: str) -> Sequence[Mapping[Any, Any]] | None:
+    """Rows that were given as a list of dicts, or one new row as a dict or a pandas series."""
+    if is_pandas_series(rows) and all(isinstance(name, str) for name in rows.index):
+        rows = rows.to_dict()
+    # As a target, one dict was more likely meant as Margins. A DOK matrix is a dict of pairs.
+    if what == "X" and type(rows) is dict and not any(map(np.ndim, rows.values())):
+        return [rows]
+    is_listed = isinstance(rows, list | tuple) and len(rows) > 0
+    return rows if is_listed and all(isinstance(row, Mapping) for row in rows) else None
 
 
 def holds_codes(column: Categories) -> bool:

@@ -11,6 +11,7 @@ from .._base.arrays import Bools, Floats, Matrix, Name
 from .._base.blocks import row_blocks
 from .._base.records import record
 from .borrowed import side_by_side
+from .identifiers import OTHER_LEVELS
 from .table import Table, at_most
 
 _MARGIN = 0.5  # of a column's range, on either side
@@ -28,10 +29,10 @@ class Scope:
     most_blank: int  # cells of a row
 
     @classmethod
-    def of(cls, tables: Sequence[Table]) -> Self:
-        """The source comes first."""
+    def of(cls, tables: Sequence[Table], ranged: Sequence[Name]) -> Self:
+        """The source comes first. Only the `ranged` columns can put a row outside."""
         tables, names = [some_rows(table) for table in tables], tables[0].names
-        numeric = [name for name in names if not tables[0].is_categorical(name)]
+        numeric = [name for name in ranged if not tables[0].is_categorical(name)]
         lower, upper = _ranges([_cells(table, numeric) for table in tables])
         varies = np.flatnonzero(lower < upper)
         lower, upper, margin = lower[varies], upper[varies], _MARGIN * (upper - lower)[varies]
@@ -45,18 +46,23 @@ class Scope:
     ) -> dict[str, Bools]:
         """Each reason that puts some rows out of scope, and those rows."""
         found = {"mostly blank": _blanks(table) > self.most_blank}
-        for name, known in levels:
+        for name, known in (each for each in levels if OTHER_LEVELS not in each[1]):
             codes = table.categories(name).recoded(known, missing=0)
             found[f"a new category in {name!r}"] = codes < 0
-        suspect = np.zeros(len(self.columns), dtype=bool)
+        for name, far in self.far_cells(table).items():
+            found[f"{name!r} far outside both samples"] = far
+        return {reason: rows for reason, rows in found.items() if rows.any()}
+
+    def far_cells(self, table: Table) -> dict[Name, Bools]:
+        """For each column that has some, the rows that lie outside its range."""
+        found, suspect = {}, np.zeros(len(self.columns), dtype=bool)
         for rows in row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)):
-            least, most = _extremes(_cells(table.take(rows), self.columns))
+            least, most = extremes(_cells(table.take(rows), self.columns))
             suspect |= (least < self.lower) | (most > self.upper)
         for index in np.flatnonzero(suspect):
             values = np.asarray(table.column(name := self.columns[index]))
-            far = (values < self.lower[index]) | (values > self.upper[index])
-            found[f"{name!r} far outside both samples"] = far
-        return {reason: rows for reason, rows in found.items() if rows.any()}
+            found[name] = (values < self.lower[index]) | (values > self.upper[index])
+        return found
 
 
 def some_rows(table: Table) -> Table:
@@ -71,7 +77,7 @@ def _cells(table: Table, names: Sequence[Name]) -> Matrix:
     return table.select(names).matrix if table.is_sparse else table.select(names).numbers()
 
 
-def _extremes(cells: Matrix) -> tuple[Floats, Floats]:
+def extremes(cells: Matrix) -> tuple[Floats, Floats]:
     """NaN for a column without cells."""
     if not (width := cells.shape[1]):
         return np.zeros(0), np.zeros(0)
@@ -84,7 +90,7 @@ def _extremes(cells: Matrix) -> tuple[Floats, Floats]:
 
 def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:
     """Each column's least and greatest value, but for a few wild ones."""
-    lower, upper = _extremes(np.vstack([ends for part in parts for ends in _extremes(part)]))
+    lower, upper = extremes(np.vstack([ends for part in parts for ends in extremes(part)]))
     if any(map(sp.issparse, parts)):
         stored = sum((part != 0).sum(axis=0) for part in parts)
         return lower, np.where(stored < _LEAST_STORED, lower, upper)

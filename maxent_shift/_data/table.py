@@ -143,12 +143,12 @@ class Table:
     def tally(self, name: Name, weights: Floats | None = None) -> Tally:
         return Tally.of(self.categories(name), weights)
 
-    def blank_rows(self) -> int:
-        """How many rows of several columns have no cell at all."""
+    def blank_rows(self) -> Ints:
+        """The rows of several columns that have no cell at all, as a spreadsheet leaves them."""
         if self.complete or (width := len(self.names)) < 2:
-            return 0
+            return np.zeros(0, np.intp)
         suspects = np.flatnonzero(is_gap(self.column(self.names[0])))
-        return int((self.take(suspects).gaps().sum(axis=1) == width).sum())
+        return suspects[self.take(suspects).gaps().sum(axis=1) == width]
 
     def missing_shares(self, weights: Floats) -> Floats:
         """The share of the weight that has no cell, in each column."""

@@ -5,25 +5,39 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, Ints
 from .._base.errors import DataError, warn
 from .reading import read_vector
+from .table import Table
 
 
-def read_weights(given: Any, n_rows: int, what: str = "sample_weight", rows: str = "X") -> Floats:
-    """Check the weights of some rows; None means one for each."""
-    if not (weights := checked_weights(given, n_rows, what, rows)).any():
+def read_weights(
+    given: Any, n_rows: int, what: str = "sample_weight", rows: str = "X", void: Ints | None = None
+) -> Floats:
+    """Check the weights of some rows; None means one for each. Those of `void` rows become 0."""
+    if not (weights := checked_weights(given, n_rows, what, rows, void)).any():
         raise DataError(f"Every {what} is zero. Give some rows a positive weight.")
     return weights
 
 
-def checked_weights(given: Any, n_rows: int, what: str, rows: str) -> Floats:
-    """The same for a part of the rows, whose weights may all be zero."""
-    if given is None:
-        return np.ones(n_rows)
+def blank_rows(table: Table, what: str) -> Ints:
+    """The rows that weigh nothing, since they have no cell."""
+    if len(blank := table.blank_rows()) == table.n_rows:
+        raise DataError(f"Every row of {what} is wholly blank. Pass rows with values.")
+    if len(blank):
+        warn(f"{what} has {len(blank)} wholly blank rows among {table.n_rows}. They weigh nothing.")
+    return blank
+
+
+def checked_weights(given: Any, n_rows: int, what: str, rows: str, void: Ints | None) -> Floats:
+    """`read_weights` for a part of the rows, whose weights may all be zero."""
+    given = 1.0 if given is None else given
     if isinstance(given, int | float | np.number):
         given = np.full(n_rows, given)
     values = read_vector(given, n_rows, what, rows)
+    if void is not None and len(void):
+        values = values.copy()
+        values[void] = 0
     try:
         weights = values.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -35,18 +49,19 @@ def checked_weights(given: Any, n_rows: int, what: str, rows: str) -> Floats:
 
 def read_survey_weights(given: Any, counts: Floats, what: str, rows: str = "X") -> Floats:
     """Scaled so that, each taken `counts` times, they add up to Kish's effective sample size."""
-    weights = read_weights(given, len(counts), what, rows) * (counts > 0)
+    weights = checked_weights(given, len(counts), what, rows, np.flatnonzero(counts == 0))
     if not weights.any():
-        raise DataError(f"Every row has a {what} or a sample_weight of zero. Give some both.")
+        raise DataError(f"Every {what} is zero where the row counts. Give some a positive one.")
     weights /= weights.max()  # equal weights become exactly 1
     return weights * ((counts * weights).sum() / (counts * weights**2).sum())
 
 
-def read_target_weights(given: Any, n_rows: int) -> Floats:
+def read_target_weights(given: Any, n_rows: int, void: Ints | None = None) -> Floats:
     """A user's `target_weight`. They add up to Kish's size, and some may be 0."""
+    counts = read_weights(None, n_rows, void=void)
     if given is None:
-        return np.ones(n_rows)
-    return read_survey_weights(unwrapped(given, 0), np.ones(n_rows), "target_weight", "X_target")
+        return counts
+    return read_survey_weights(unwrapped(given, 0), counts, "target_weight", "X_target")
 
 
 def unwrapped(value: Any, row_ndim: int) -> Any:

@@ -78,7 +78,7 @@ class Kernel(BuiltInFeature):
         count = check_count(self, "landmarks", self.landmarks)
         bandwidth = check_number(self, "bandwidth", self.bandwidth, least=0, exclusive=True)
         seed = check_count(self, "random_state", self.random_state, least=0)
-        encoder = samples.encoder(samples.source.resolve(self.columns, "Kernel"))
+        encoder = samples.encoder(samples.columns(self.columns, "Kernel"))
         if not encoder.columns:
             return [KernelColumns(encoder, np.zeros((1, 0)), 1.0, np.ones((1, 1)))]
         table, weights = samples.parts[-1]

@@ -10,7 +10,7 @@ from .._base.arrays import Name
 from .._base.checks import check_flag
 from .._base.errors import SpecError, listed
 from .._base.records import record
-from .._data.encoder import Encoder
+from .._data.encoder import Encoder, blank_name
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
@@ -83,11 +83,28 @@ class EncodedColumns(FittedFeature):
         return self.encoder.names
 
 
+@record("blank_columns")
+@dataclass(frozen=True)
+class BlankColumns(FittedFeature):
+    columns: tuple[Name, ...]
+
+    def values(self, table: Table) -> Numeric:
+        return Numeric.plain(table.select(self.columns).gaps().astype(np.float64))
+
+    def names(self, width: int) -> Sequence[str]:
+        return tuple(map(blank_name, self.columns))
+
+
+def blanks_of(columns: tuple[Name, ...]) -> list[FittedFeature]:
+    """Indicators to go beside a feature that fills these columns' blanks."""
+    return [BlankColumns(columns)] if columns else []
+
+
 class Linear(BuiltInFeature):
-    """Numeric columns as they are, and categories one-hot. Missing cells are filled.
+    """Numeric columns as they are, and categories one-hot. Blanks get an indicator.
 
     Args:
-        columns: Names or positions; None means all.
+        columns: Names or positions; None means all but those that only name a row or a sample.
         scale: Standardise numbers on the source and target rows together, and drop constant
             columns.
     """
@@ -99,7 +116,7 @@ class Linear(BuiltInFeature):
         self.scale = scale
 
     def _encoder(self, samples: Samples) -> Encoder:
-        names = samples.source.resolve(self.columns, type(self).__name__)
+        names = samples.columns(self.columns, type(self).__name__)
         return samples.encoder(names, scale=check_flag(self, "scale", self.scale))
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement, pairwise, starmap
+from itertools import combinations, combinations_with_replacement, starmap
 
 import numpy as np
 import scipy.sparse as sp
@@ -115,15 +115,15 @@ class Moments(Linear):
             _check_size(count * samples.source.n_rows, MOST_CELLS, "cells")
 
         def redundant(a: int, b: int) -> bool:
-            """Two indicators of one column multiply to 0, or to the indicator again."""
-            return indicator[a] and origin[a] == origin[b]
+            """An indicator times another output of its column is a multiple of itself."""
+            return indicator[b] and origin[a] == origin[b]
 
         fitted: list[FittedFeature] = [EncodedColumns(encoder)]
         for degree in range(2, order + 1):
             candidates: Iterable[tuple[int, ...]] = ((i,) * degree for i in range(width))
             if mixed:
                 candidates = combinations_with_replacement(range(width), degree)
-            factors = [row for row in candidates if not any(starmap(redundant, pairwise(row)))]
+            factors = [r for r in candidates if not any(starmap(redundant, combinations(r, 2)))]
             if factors:
                 fitted.append(Products(encoder, np.array(factors, dtype=np.intp)))
         return fitted

@@ -18,6 +18,7 @@ from .._data.samples import Samples
 from .._data.table import Table
 from .base import FittedFeature
 from .built_in import BuiltInFeature
+from .linear import blanks_of
 
 _LEVELS = np.arange(1, 32) / 32
 _SPAN = math.sqrt(12)  # a uniform variable of this range has variance 1
@@ -67,8 +68,8 @@ class Ranks(BuiltInFeature):
     """Each numeric column's rank among the source and target rows together.
 
     The rank is exact at 33 quantiles, linear between them and flat beyond the extremes. Ties share
-    their middle rank. It is centred and scaled so that a column without ties has variance 1. A
-    missing cell counts as the column's mean, as in `Linear`, and constant columns are dropped.
+    their middle rank. It is centred and scaled so that a column without ties has variance 1. As in
+    `Linear`, a blank counts as the mean and gets an indicator, and constant columns are dropped.
 
     Args:
         columns: Names or positions; None means all the numeric ones.
@@ -79,7 +80,7 @@ class Ranks(BuiltInFeature):
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         source = samples.source
-        names = source.resolve(self.columns, "Ranks")
+        names = samples.columns(self.columns, "Ranks")
         text = [name for name in names if source.is_categorical(name)]
         if text and self.columns is not None:
             raise SpecError(
@@ -99,7 +100,8 @@ class Ranks(BuiltInFeature):
         curves = _for_each_column(fit_column, len(kept), source)
         starts = np.cumsum([0, *(len(curve[0]) for curve in curves)])
         joined = (np.concatenate([np.zeros(0), *(curve[i] for curve in curves)]) for i in range(4))
-        return [RankColumns(kept, starts, *joined)]
+        marked = tuple(name for name in encoder.marked if name in kept)
+        return [RankColumns(kept, starts, *joined), *blanks_of(marked)]
 
     def _is_standardised(self) -> bool:
         return True

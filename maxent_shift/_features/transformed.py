@@ -23,6 +23,7 @@ from .._data.samples import Samples
 from .._data.table import Table, stack
 from .base import FittedFeature, numbered
 from .built_in import BuiltInFeature
+from .linear import blanks_of
 
 
 def _filled(table: Table, columns: Sequence[Name], filler: Encoder) -> Table:
@@ -75,7 +76,7 @@ class Transformed(BuiltInFeature):
 
     A clone is fitted on the sorted distinct rows of source and target together, with their counts
     as `sample_weight` for each step that takes one. It sees the columns in their own units and
-    types, with missing cells filled. A `random_state` of None becomes 0.
+    types, with blanks filled, whose indicators follow its output. A `random_state` of None is 0.
 
     Args:
         transformer: Any object with `fit` and `transform`.
@@ -92,7 +93,7 @@ class Transformed(BuiltInFeature):
                 f"Transformed takes an object with fit and transform, not {self.transformer!r}. "
                 "For a plain function, use Feature(fn)."
             )
-        columns = samples.source.resolve(self.columns, "Transformed")
+        columns = samples.columns(self.columns, "Transformed")
         filler = _filler(samples, columns)
         pooled = reduce(stack, (_filled(table, columns, filler) for table, _ in samples.parts))
         weights = np.concatenate([weights for _, weights in samples.parts])
@@ -106,4 +107,5 @@ class Transformed(BuiltInFeature):
                 "rows weighed the same. The constraints still use the weights. Choose a "
                 "transformer that takes them, if that matters."
             )
-        return [TransformedColumns(UserObject("transformer", transformer), columns, filler)]
+        fitted = TransformedColumns(UserObject("transformer", transformer), columns, filler)
+        return [fitted, *blanks_of(filler.marked)]

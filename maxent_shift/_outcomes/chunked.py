@@ -36,7 +36,7 @@ class _ClassReader:
         return classes, np.ones(len(classes))
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
-        return read_labels(y, len(y), known=self.known).outcome
+        return read_labels(y, None, known=self.known).outcome
 
     def codes(self, outcome: Any, y: np.ndarray) -> np.ndarray:
         return read_labels(y, len(y), known=outcome.classes).codes

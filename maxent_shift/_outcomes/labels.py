@@ -12,6 +12,8 @@ from .._data.reading import read_vector
 from .base import Outcome
 from .classes import Classes, classes_for
 
+_MOST_CLASSES, _MANY_CLASSES = 1000, 50
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -42,18 +44,21 @@ def read_classes(classes: Any) -> np.ndarray:
     if np.ndim(classes) != 1 or len(set(classes)) < 2:
         raise DataError(f"classes must be a list of two labels or more, not {classes!r}.")
     try:
-        return read_labels(classes, len(classes)).classes
+        return read_labels(classes, None).classes
     except DataError as error:
         raise DataError(f"classes must hold labels, as y would: {error}") from error
 
 
 def read_labels(
-    y: Any, n_rows: int, kept: Ints | None = None, *, known: np.ndarray | None = None
+    y: Any, n_rows: int | None, kept: Ints | None = None, *, known: np.ndarray | None = None
 ) -> Labels:
-    """Check class labels, and code those of the kept rows. `known` classes need not all occur."""
+    """Check class labels, and code those of the kept rows. `known` classes need not all occur.
+
+    `n_rows` is None where y only lists the classes.
+    """
     if y is None:
         raise DataError("Fitting requires y to be passed, but the target y is None. Pass labels.")
-    values = read_vector(y, n_rows, "y")
+    values = read_vector(y, n_rows or len(y), "y")
     classes, codes = coded(values if kept is None else values[kept])
     if known is not None:
         position = {label: code for code, label in enumerate(known.tolist())}
@@ -68,6 +73,13 @@ def read_labels(
         raise DataError(
             f"y has only one class, {listed(classes)}. Pass rows of at least two classes, "
             "with positive weight."
+        )
+    most = min(max(len(codes) // 2, _MANY_CLASSES) if n_rows else _MOST_CLASSES, _MOST_CLASSES)
+    if len(classes) > most:
+        raise DataError(
+            f"y has {len(classes):,} classes. The limit is {_MOST_CLASSES:,}, and beyond "
+            f"{_MANY_CLASSES} one for every two rows. If y is a number, use RobustRegressor or "
+            "outcome=Gaussian(). Otherwise merge the rare classes."
         )
     return Labels(Classes(classes), codes)
 

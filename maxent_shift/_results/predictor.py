@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Bools, Floats, Name
-from .._base.errors import DataError, SpecError, unheard
+from .._base.errors import DataError, SpecError, unheard, warn
 from .._base.records import record
 from .._compile.fitted import FittedConstraint, RatioTable, margins_on
 from .._compile.stages import Compilation
+from .._data.codes import blanked, is_far_code, said_of
 from .._data.doubts import check_new_rows
 from .._data.samples import Samples
 from .._data.schema import Schema
 from .._data.scope import Scope
+from .._data.spelling import respelled
 from .._data.table import Table
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes, classes_for
@@ -63,7 +65,14 @@ class Predictor:
         return predictor
 
     def read(self, rows: Any, what: str = "X") -> Table:
-        return self.checked(self.schema.read(rows, what))
+        table = self.schema.read(rows, what)
+        if self.scope is not None:  # the samples may have had no code that these rows use
+            far = self.scope.far_cells(table).items()
+            values = [(name, v) for name, rows in far for v in np.unique(table.column(name)[rows])]
+            if codes := tuple(each for each in values if is_far_code(each[1])):
+                warn(f"{said_of(codes)} They are read as blank.")
+                table = blanked(table, codes)
+        return self.checked(table)
 
     def checked(self, table: Table) -> Table:
         for witness in self.witnesses:
@@ -165,9 +174,9 @@ class EarlierSolution(FittedPrior):
         schema = self.predictor.schema
         text = tuple(filter(table.is_categorical, table.names))
         if (table.names, text) == (schema.names, schema.categorical):
-            return table
+            return respelled(table, self.predictor.levels)
         with unheard():
-            return schema.read(table.native, "For the prior, X")
+            return respelled(schema.read(table.native, "For the prior, X"), self.predictor.levels)
 
     def margins(self, table: Table, outcome: Outcome) -> Floats:
         if isinstance(outcome, Normal):  # its own mean and scale may be others

@@ -16,6 +16,7 @@ from .._compile.fitted import margins_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
+from .._data.identifiers import OTHER_LEVELS
 from .._populations.from_ratio import RatioPower
 from .._program.program import moments_on
 from .._solve.certificate import gap_shares
@@ -223,11 +224,13 @@ def input_notes(compilation: Compilation) -> tuple[str, ...]:
             notes.append(
                 f"{sum(missing.values())} missing cells in the {sample.name} rows ({counts}"
                 f"{', ...' if len(missing) > 12 else ''}). Built-in features and weightings fill "
-                "them with the mean, or the commonest category, of the fitted rows."
+                "them, and give a column with three or more an indicator."
             )
     unlabelled: list[str] = []
     once: list[str] = []
     for name, levels in compilation.levels if compilation.weighted.source else ():
+        if OTHER_LEVELS in levels:  # the rare ones were left out, and must not be named
+            continue
         tally = samples.source.tally(name)
         seen = np.bincount(tally.column.recoded(levels) + 1, tally.rows, len(levels) + 1)[1:]
         unlabelled += [f"{name}={level}" for level, n in zip(levels, seen, strict=True) if n == 0]

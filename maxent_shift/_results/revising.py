@@ -12,7 +12,7 @@ from .._constraints.naming import by_name, require_kind
 from .._data.one_sample import chunked_target, labelled_rows, unlabelled_rows
 from .._data.partitions import is_dask
 from .._data.samples import Samples
-from .._data.weights import read_weights, unwrapped, warn_if_design_weights
+from .._data.weights import blank_rows, read_weights, unwrapped, warn_if_design_weights
 from .._features.base import BaseFeature
 from .._features.linear import Intercept
 from .._learning.columns import PriorLogits, PriorMean
@@ -34,7 +34,7 @@ def with_statements(model: Predictor, statements: Any, X_target: Any, weight: An
         raise SpecError("given needs the rows on which the statements hold. Pass X_target=.")
     labels = Labels(model.outcome, None)
     if is_dask(X_target := unwrapped(X_target, 1)):
-        samples = chunked_target(X_target, weight, model.schema, labels)
+        samples = chunked_target(X_target, weight, model.schema, labels, model.levels)
         model.checked(samples.source)
     else:
         samples = unlabelled_rows(model.read(X_target, "X_target"), model.schema, weight, labels)
@@ -55,7 +55,7 @@ def with_statements(model: Predictor, statements: Any, X_target: Any, weight: An
 
 def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any) -> Compilation:
     table = model.read(X)
-    weights = read_weights(weight, table.n_rows)
+    weights = read_weights(weight, table.n_rows, void=blank_rows(table, "X"))
     if weight is not None:
         warn_if_design_weights(weights[weights > 0])
     if normal := model.normal:

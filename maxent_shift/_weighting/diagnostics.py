@@ -235,13 +235,14 @@ def _margin_balance(margins: tuple[Margin, ...], samples: Samples, importance: F
 
 def _observed_sums(encoder: Encoder, table: Table, weights: Floats) -> tuple[Floats, Floats]:
     """Each encoded column's weighted sum, and the weight in it, over its observed cells."""
-    values, counts = encoder.encode(table), np.full(len(encoder.columns), weights.sum())
+    values, counts = encoder.encode(table), np.full(len(encoder.origin), weights.sum())
     blocks = row_blocks(values.n_rows, values.width)
     (totals,) = sum_blocks(lambda rows: (values.weighted_sum(weights[rows], rows),), blocks)
     if gapped := table.missing_cells():
         for index, name in enumerate(encoder.columns):
             if name in gapped:
-                counts[index] = weights @ ~is_gap(table.column(name))
+                own = (encoder.origin == index) & ~encoder.is_mark
+                counts[own] = weights @ ~is_gap(table.column(name))
         filling = encoder.dense(emptied(table.take(slice(1)), table.names))[0]
-        totals -= filling * (weights.sum() - counts[encoder.origin])
-    return totals * (counts[encoder.origin] > 0), counts[encoder.origin]
+        totals -= filling * (weights.sum() - counts)
+    return totals * (counts > 0), counts

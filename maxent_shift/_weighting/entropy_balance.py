@@ -1,10 +1,8 @@
 """Entropy balancing: the most even weights that give the source the target's feature means."""
 
-from functools import partial
-
 import numpy as np
 
-from .._base.arrays import Bools, Floats
+from .._base.arrays import Floats
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError, SpecError, listed, warn
 from .._data.samples import Samples
@@ -14,7 +12,6 @@ from .._features.linear import Linear
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .collinear import separating_basis
 from .features import ExponentialTilt, dense_values, fit_row_features
-from .gaps import observed_values
 from .pooled import Pooled
 from .raking import rake
 from .ratio import RatioModel, UnitRatio
@@ -28,7 +25,7 @@ class EntropyBalance(BuiltInWeighting):
     """The weights of highest entropy under which the source has the target's feature means.
 
     After Hainmueller, "Entropy Balancing for Causal Effects". The log weight is linear in the
-    features, and the weights average 1. Means are those of the observed cells. Tempering and
+    features, and the weights average 1. The share of blanks is balanced too. Tempering and
     clipping come after, and a warning says if they undo an exact balance. Given `Margins` as
     `X_target`, it is raking, and margins that no weights can reach are a `DataError`.
 
@@ -77,22 +74,19 @@ class EntropyBalance(BuiltInWeighting):
         first = samples.source.take(slice(1))
         names = [name for f in features for name in f.names(f.values(first).width)]
         check_size(pooled.table.n_rows, len(names))
-        values, counts, observed = np.empty((pooled.table.n_rows, len(names))), pooled.counts, None
+        values, counts = np.empty((pooled.table.n_rows, len(names))), pooled.counts
         # A user's function must see the rows as they were passed, so the pooled table will not do.
         values[pooled.target_rows] = dense_values(features, samples.required_target(pooled.asker))
         values[pooled.source_rows] = dense_values(features, samples.source)
         centre, spread = array_mean_and_deviation(values, counts.mixture)
-        if pooled.table.missing_cells():
-            observed = observed_values(partial(dense_values, features), pooled.table, values)
-            spread *= (counts.source @ observed > 0) & (counts.target @ observed > 0)
         if not spread.any():
             return UnitRatio()
         spread[spread == 0] = np.inf  # a constant feature becomes 0
         values -= centre
         values /= spread
         offsets = np.hypot(centre / spread, _raw_offsets(features, names))
-        basis = None if penalty else separating_basis(values, observed, offsets)
-        dual = Tilt(self, values if basis is None else values @ basis, observed, counts)
+        basis = None if penalty else separating_basis(values, offsets)
+        dual = Tilt(self, values if basis is None else values @ basis, None, counts)
         if not penalty and not dual.balance():
             # The features with the largest coefficients are the furthest from balance.
             sizes = np.abs(dual.point)
@@ -103,10 +97,10 @@ class EntropyBalance(BuiltInWeighting):
             )
             if basis is not None:
                 trouble += " Some features are nearly collinear, and their differences count too."
-                dual, basis = Tilt(self, values, observed, counts), None
+                dual, basis = Tilt(self, values, None, counts), None
             if self.penalty is not None:
                 raise DataError(f"{trouble} Use fewer features, or a penalty above 0.")
-            penalty = self._best_penalty(values, observed, pooled)
+            penalty = self._best_penalty(values, pooled)
             warn(f"{trouble} It balances them loosely, with penalty={penalty:.3g}.")
         if penalty:
             dual.loosen(penalty)
@@ -126,11 +120,11 @@ class EntropyBalance(BuiltInWeighting):
                 f"{names[off.argmax()]!r}. Check it for extreme values, or {remedy}."
             )
 
-    def _best_penalty(self, values: Floats, observed: Bools | None, pooled: Pooled) -> float:
+    def _best_penalty(self, values: Floats, pooled: Pooled) -> float:
         rows, counts = pooled.thinned(_TUNING_ROWS)
         values, losses = values[rows], np.zeros(len(_PENALTIES))
         for train, held, test in counts.folds(pooled.rng):
-            dual = Tilt(self, values, None if observed is None else observed[rows], train)
+            dual = Tilt(self, values, None, train)
             for index, penalty in enumerate(_PENALTIES):
                 dual.move_to(penalty)
                 log_ratio = dual.log_normaliser() - values[held] @ dual.point

@@ -17,7 +17,7 @@ from .._data.numeric import Numeric, stack_numeric
 from .._data.samples import Samples
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
-from .gaps import compared_columns, emptied
+from .gaps import emptied, empty_columns
 
 Features = tuple[FittedFeature, ...]
 
@@ -48,7 +48,7 @@ def fit_row_features(features: Any, samples: Samples, asker: str) -> Features:
             f"not {describe(features)}. Wrap a function in Feature(fn)."
         )
     seen = samples
-    if empty := set(samples.source.names) - set(compared_columns(samples)):
+    if empty := empty_columns(samples):
         target = emptied(samples.required_target(asker), empty)
         seen = replace(samples, source=emptied(samples.source, empty), target=target)
     fitted = fit_feature(features, seen)
