@@ -11,3 +11,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 RowIndex: TypeAlias = slice | Ints
 Matrix: TypeAlias = Any  # a two-dimensional NumPy array or a SciPy CSR array
 Name: TypeAlias = str | int  # a frame's column name, or an array's column position
+
+
+def totals(codes: Ints, weights: Floats | None) -> Floats:
+    """The weight of each code."""
+    return np.bincount(codes, weights).astype(np.float64, copy=False)

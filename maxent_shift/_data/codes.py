@@ -51,9 +51,9 @@ def _codes_among(cells: Floats) -> list[float]:
     values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     # There may be codes at both ends, each of which widens the range that judges the other.
     for low, high in sorted(np.ndindex(_MOST_CODES + 1, _MOST_CODES + 1), key=sum, reverse=True):
-        rest = values[low : len(values) - high] if low + high + 2 <= len(values) else ()
+        rest = values[low : max(len(values) - high, 0)]
         ends = [*range(low), *range(len(values) - high, len(values))]
-        if len(rest) and all(_is_code(values[i], counts[i], len(cells), rest) for i in ends):
+        if len(rest) > 1 and all(_is_code(values[i], counts[i], len(cells), rest) for i in ends):
             return values[ends].tolist()
     return []
 

@@ -1,7 +1,7 @@
 """Distinct rows in sorted order: what folds and landmarks are drawn from.
 
-Row order, repeated rows and the columns' units then change nothing. With the columns taken in
-`content_order`, nor do their order and names.
+Row order, repeated rows and the columns' units then change nothing. In `content_form`, nor do
+the columns' order or any names.
 """
 
 from collections.abc import Sequence
@@ -20,16 +20,38 @@ def content_order(table: Table, weights: Floats) -> list[Name]:
 
     That tells apart even columns that hold the same values. Names settle only exact symmetry.
     """
+    return list(content_form(table, weights).names)
+
+
+def content_form(table: Table, weights: Floats) -> Table:
+    """The columns in `content_order`, with each level replaced by its place in `level_order`."""
     if table.matrix is None:
-        columns = {name: _as_numbers(column) for name, column in table.items()}
+        columns, orders = dict(table.items()), level_order(table, weights)
+        columns |= {n: table.categories(n).recoded(order) * 1.0 for n, order in orders.items()}
         table = Table(table.names, table.n_rows, lambda: None, columns=columns)
     encoder = fit_encoder([(table, weights)], table.names, scale=True)
-    values, sums = encoder.encode(table), np.zeros(len(encoder.columns))
+    values, sums = encoder.encode(table), np.zeros(len(encoder.names))
     for rows in row_blocks(table.n_rows, 1 if values.is_sparse else values.width):
         block = values.take(rows)
         sums += block.weighted_sum(weights[rows] * np.sin(1 + block.times(np.ones(block.width))))
-    keys = dict(zip(encoder.columns, (sums / weights.sum()).round(6), strict=True))
-    return sorted(table.names, key=lambda name: (keys.get(name, 0), str(name).zfill(20)))
+    keys = dict(zip(encoder.columns, (sums / weights.sum()).round(6), strict=False))
+    return table.select(sorted(table.names, key=lambda n: (keys.get(n, 0), str(n).zfill(20))))
+
+
+def level_order(table: Table, weights: Floats) -> dict[Name, list[str]]:
+    """Each text column's levels, sorted by their weight and by the rest of their rows."""
+    text = {name: table.categories(name) for name in table.names if table.is_categorical(name)}
+    if not text:
+        return {}
+    encoder = fit_encoder([(table, weights)], [n for n in table.names if n not in text], scale=True)
+    mixed, shares = (
+        encoder.encode(table).times(np.ones(len(encoder.names))),
+        weights / weights.sum(),
+    )
+    for column in text.values():
+        mixed += np.sqrt(np.bincount(column.codes + 1, shares))[column.codes + 1]
+    keys = {name: column.counts(shares * (2 + np.sin(mixed))) for name, column in text.items()}
+    return {name: sorted(own, key=lambda k: (round(own[k], 9), k)) for name, own in keys.items()}
 
 
 def _as_numbers(column: Column) -> Floats:

@@ -1,7 +1,7 @@
 """Columns become numbers: blanks filled and marked, numbers standardised, categories one-hot."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -165,12 +165,12 @@ def fit_encoder(
     columns: Sequence[Name],
     *,
     scale: bool,
-    allowed: Mapping[Name, Collection[str]] | None = None,
+    allowed: Mapping[Name, Sequence[str]] | None = None,
 ) -> Encoder:
     """Fit on the weighted tables together, the source first.
 
     Identifiers are dropped, and with `scale` so are constant columns. A column that is in
-    `allowed` keeps only those levels.
+    `allowed` keeps only those levels, in that order.
     """
     numeric = [name for name in columns if not parts[0][0].is_categorical(name)]
     means, deviations = (
@@ -182,7 +182,7 @@ def fit_encoder(
         may_be_constant = not scale or name in often_blank
         if name not in means:
             counts = _level_counts(parts, name)
-            levels = tuple(sorted(counts.keys() & (allowed or {}).get(name, counts)))
+            levels = tuple((allowed or {}).get(name, sorted(counts)) if counts else ())
             check_levels(name, len(levels))
             if levels and (len(counts) > 1 or may_be_constant):
                 kept.append((name, levels, levels.index(max(levels, key=counts.__getitem__)), 0, 1))
@@ -190,7 +190,7 @@ def fit_encoder(
             kept.append((name, None, means[name], 0, 1))
         elif deviations[name] > 0 or may_be_constant:
             kept.append((name, None, means[name], means[name], deviations[name] or 1))
-    names, levels_of = (tuple(entry[index] for entry in kept) for index in (0, 1))
+    names, levels_of = tuple(entry[0] for entry in kept), tuple(entry[1] for entry in kept)
     fill, centre, spread = np.array([e[2:] for e in kept], np.float64).reshape(-1, 3).T.copy()
     marked = tuple(name for name in names if name in often_blank)
     return Encoder(names, levels_of, fill, centre, spread, marked)

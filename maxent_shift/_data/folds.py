@@ -5,20 +5,19 @@ and treat a weight of 2 as a repeated row.
 """
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from .._base.arrays import Floats, Ints, Name
+from .._base.arrays import Bools, Floats, Ints, Name, totals
 from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
-from .distinct import content_order, row_ranks
+from .blocks import matched_blocks, named_blocks
+from .distinct import content_form, row_ranks
 from .samples import Samples
-from .subjects import subjects_of
-from .table import Table
 
 MOST_DISTINCT = 10_000  # more rows would cost time and hardly change the choice
 _COMMON = 0.01
@@ -51,85 +50,125 @@ class Folds:
     trained: list[Floats]
     held_out: list[Floats]
     sample_size: float
-    groups: Ints  # each source row's number among the distinct labelled rows
-    columns: list[Name]  # in the order that their content decides
+    distinct: Ints  # each source row's number among the distinct labelled rows
+    columns: tuple[Name, ...]  # in the order that their content decides
+    n_blocks: int  # the units that were dealt
     used: float = 1.0  # the share of the sample that takes part
 
 
-def make_folds(
-    cv: Any,
-    samples: Samples,
-    table: Table,
-    seed: int,
-    most: int | None = None,
-    *,
-    by_subject: bool = False,
-) -> Folds:
-    """The folds that `cv` asks for. `table` holds the columns that tell source rows apart."""
-    rows = row_ranks(table, columns := content_order(table, samples.weights))
-    labels = samples.labels.codes
-    if samples.labels.are_classes:  # put in order by their rows, since names may sort either way
-        keys = np.bincount(labels, samples.weights * np.sqrt(rows + 2.0))
-        labels = keys.argsort().argsort()[labels]
-    else:
-        labels = np.unique(labels, return_inverse=True)[1]
-    _, first, groups = np.unique(labels * len(rows) + rows, return_index=True, return_inverse=True)
+@dataclass(frozen=True, eq=False)
+class _Units:
+    """The distinct labelled rows, in an order that their content decides."""
+
+    distinct: Ints  # each source row's number among them
+    columns: tuple[Name, ...]
+    labels: Ints
+    counts: Floats
+    is_cell: Bools
+    blocks: Ints | None
+
+    @classmethod
+    def of(cls, samples: Samples) -> "_Units":
+        form = content_form(samples.source.select(samples.columns()), samples.weights)
+        rows, labels, weights = row_ranks(form), samples.labels.codes, samples.weights
+        if samples.labels.are_classes:
+            labels = _by_content(labels, rows, weights)
+        else:
+            labels = np.unique(labels, return_inverse=True)[1]
+        distinct = np.unique(labels * len(rows) + rows, return_inverse=True)[1]
+        if (blocks := named_blocks(samples)) is not None:
+            blocks = _by_content(blocks, distinct, weights)
+            distinct = np.unique(distinct * len(rows) + blocks, return_inverse=True)[1]
+        first = np.unique(distinct, return_index=True)[1]
+        # Only frequencies are copies. Rounding undoes the division that gave them.
+        counts = totals(distinct, samples.frequencies).round(9)
+        # Copies of a row stay together, or a large weight would reward learning rows by heart. But
+        # a row that is common, or has several labels, may be a cell of a discrete table. It will be
+        # met again, and held out whole it would make a predictable label look like noise.
+        is_common = counts > _COMMON * counts.sum() * (1 + 1e-9)
+        is_cell = (is_common | (np.bincount(rows[first])[rows[first]] > 1)) & (counts >= 2)
+        if blocks is None:
+            own = np.unique(rows, return_index=True)[1]
+            is_split = np.bincount(rows[first], 1 + is_cell) > 1
+            blocks = matched_blocks(samples, own, totals(rows, weights), is_split)
+            blocks = None if blocks is None else _by_content(blocks[rows], distinct, weights)
+        blocks = None if blocks is None else blocks[first]
+        return cls(distinct, form.names, labels[first], counts, is_cell, blocks)
+
+    def held_out(self, n_folds: int, seed: int, most: int) -> Floats:
+        """The share of each that each fold holds out. At most `most` take part."""
+        rng = np.random.default_rng(seed)
+        shares, order = deal(self.labels, n_folds, rng, most)
+        if self.blocks is None:
+            cells = order[self.is_cell[order]]
+            shares[:, cells] = deal_copies(self.counts[cells], n_folds, rng)
+            return shares
+        means = totals(self.blocks, self.counts * self.labels) / totals(self.blocks, self.counts)
+        return deal(means.round(9), n_folds, rng)[0][:, self.blocks] * shares.sum(axis=0)
+
+
+def _by_content(codes: Ints, rows: Ints, weights: Floats) -> Ints:
+    """Codes numbered afresh by their rows, since names may sort either way."""
+    codes = np.unique(codes, return_inverse=True)[1]
+    return np.bincount(codes, weights * np.sqrt(rows + 2.0)).argsort().argsort()[codes]
+
+
+def make_folds(cv: Any, samples: Samples, seed: int, most: int = MOST_DISTINCT) -> Folds:
+    """The folds that `cv` asks for. A number of them is drawn, and keeps each block whole."""
+    units: _Units = samples.once(_Units, lambda: _Units.of(samples))
+    distinct, count = units.distinct, len(units.counts)
     # Weights scaled to add up to 1 should not pass for a single row.
-    size = float(samples.weights.sum() * max(len(first) / samples.frequencies.sum(), 1))
+    size = float(samples.weights.sum() * max(count / samples.frequencies.sum(), 1))
+    facts = size, distinct, units.columns, count if units.blocks is None else units.blocks.max() + 1
     if not isinstance(cv, numbers.Number):
-        return Folds(*_given_splits(cv, samples), size, groups, columns)
-    n_folds = check_count("Cross-validation", "cv", cv, least=2)
-    # Only frequencies are copies. Rounding undoes the division that gave them.
-    counts = np.bincount(groups, samples.frequencies).round(9).astype(np.float64)
-    shares = _held_out_shares(
-        rows[first], labels[first], counts, n_folds, seed, most or MOST_DISTINCT
-    )
+        trained, held_out = _given_splits(cv, samples)
+        return Folds(trained, held_out, *facts)
+    shares = units.held_out(check_count("Cross-validation", "cv", cv, least=2), seed, most)
     taking_part = shares.sum(axis=0)
-    if by_subject:
-        some = np.flatnonzero(taking_part)
-        names = list(dict.fromkeys([*columns, *samples.source.names]))
-        subjects = subjects_of(samples.source.take(first[some]), samples.target, names)
-        if subjects is not None:
-            dealt, _ = deal(np.zeros(subjects.max() + 1), n_folds, np.random.default_rng(seed))
-            shares[:, some] = dealt[:, subjects]
-    used = float(np.average(taking_part[groups], weights=samples.weights))
-    trained, held_out = (list(each.take(groups, 1)) for each in (taking_part - shares, shares))
-    return Folds(trained, held_out, size, groups, columns, used)
+    used = float(np.average(taking_part[distinct], weights=samples.weights))
+    trained, held_out = (list(each.take(distinct, 1)) for each in (taking_part - shares, shares))
+    return Folds(trained, held_out, *facts, used)
 
 
-def _held_out_shares(
-    rows: Ints, labels: Ints, counts: Floats, n_folds: int, seed: int, most: int
-) -> Floats:
-    """The share of each distinct labelled row that each fold holds out."""
-    rng = np.random.default_rng(seed)
-    # Copies of a row stay together, or a large weight would reward learning rows by heart. But a
-    # row that is common, or has several labels, is a cell of a discrete table. It will be met
-    # again, and held out whole it would make a predictable label look like noise.
-    is_cell = (counts > _COMMON * counts.sum() * (1 + 1e-9)) | (np.bincount(rows)[rows] > 1)
-    is_cell &= counts >= 2
-    shares, order = deal(labels, n_folds, rng, most)
-    cells = order[is_cell[order]]
-    shares[:, cells] = deal_copies(counts[cells], n_folds, rng)
-    return shares
+def with_splits(samples: Samples, cv: Any) -> tuple[Samples, Any]:
+    """Samples whose every fold respects a user's splits, and a `cv` that repeats those."""
+    if cv is None or isinstance(cv, numbers.Number):
+        return samples, cv
+    pairs = list(zip(*_given_splits(cv, samples), strict=True))
+    roles = np.transpose([(trained > 0) + 2 * (held > 0) for trained, held in pairs])
+    splits = np.unique(roles, axis=0, return_inverse=True)[1].ravel()
+    if (groups := samples.groups) is not None and any(
+        np.intersect1d(groups[trained > 0], groups[held > 0]).size for trained, held in pairs
+    ):
+        raise SpecError(
+            f"cv={describe(cv)} puts rows of one group on both sides of a split. Pass a number of "
+            "folds, or a splitter such as GroupKFold()."
+        )
+    rows = np.arange(samples.given.n_rows)[samples.kept_rows]
+    listed = [tuple(rows.repeat(side.astype(np.intp)) for side in pair) for pair in pairs]
+    return replace(samples, splits=splits if splits.any() else None), listed
 
 
 def _given_splits(cv: Any, samples: Samples) -> tuple[list[Floats], list[Floats]]:
     """A splitter sees the rows as they were passed, with those of zero weight."""
     n_rows, kept = samples.given.n_rows, samples.kept_rows
-    labels = np.zeros(n_rows, dtype=samples.labels.codes.dtype)
+    labels, groups = np.zeros(n_rows, dtype=samples.labels.codes.dtype), None
     labels[kept] = samples.labels.codes
+    if samples.groups is not None:
+        groups = np.zeros(n_rows, np.intp)
+        groups[kept] = samples.groups
 
     def share(rows: Any) -> Floats:
         return np.bincount(np.arange(n_rows)[rows], minlength=n_rows)[kept].astype(np.float64)
 
     try:
-        splits = check_cv(cv, labels, classifier=True).split(np.zeros((n_rows, 1)), labels)
+        splits = check_cv(cv, labels, classifier=True).split(np.zeros((n_rows, 1)), labels, groups)
         pairs = [(share(trained), share(held_out)) for trained, held_out in splits]
     except (IndexError, TypeError, ValueError) as error:
         raise SpecError(
             f"cv={describe(cv)} cannot split these rows ({error}). Pass a number "
-            "of folds, a scikit-learn splitter, or a list of (train, test) row numbers, such as "
-            "list(GroupKFold().split(X, y, groups))."
+            "of folds, a scikit-learn splitter, or a list of (train, test) row numbers. A "
+            "splitter such as GroupKFold() needs fit(..., groups=)."
         ) from error
     if not any(trained.any() and held_out.any() for trained, held_out in pairs):
         raise SpecError(

@@ -18,6 +18,7 @@ from .borrowed import Borrowed
 from .chunked_reading import read_chunked
 from .codes import blanked, find_codes, said_of
 from .column import Categories, categories_of, is_gap
+from .distinct import level_order
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
 from .identifiers import (
@@ -66,6 +67,7 @@ class Samples:
     target_design: Floats | None = None
     margins: Margins | None = None  # given in place of target rows
     groups: Ints | None = None  # a number for each source row; folds keep equal ones together
+    splits: Ints | None = None  # the same, for rows that each of the user's splits treats alike
     pooled_on: int = 0  # see `pooling`
     # For each model that was learned from the labels, its margins on `source`, out of fold.
     held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
@@ -166,8 +168,7 @@ class Samples:
         """The encoding of some columns, fitted once on source and target rows together."""
         key = (self.columns() if columns is None else tuple(columns), scale, self.pooled_on)
         if key not in self._encoders:
-            text = filter(self.source.is_categorical, key[0]) if self.pooled_on else ()
-            allowed = {name: self._common_levels(name) for name in text}
+            allowed = self.once(("common", self.pooled_on), self._common_levels)
             self._encoders[key] = fit_encoder(self.parts, key[0], scale=scale, allowed=allowed)
         return self._encoders[key]
 
@@ -180,10 +181,18 @@ class Samples:
         object.__setattr__(view, "pooled_on", 1 if labelled else 2)
         return view
 
-    def _common_levels(self, name: Name) -> set[str]:
-        counted = [(self.source, self.frequencies), *self.parts[1 : self.pooled_on]]
-        common = set().union(*(common_levels(table.tally(name, w)) for table, w in counted))
-        return common - levels_of_one_group(self.source, name, self.groups)
+    def _common_levels(self) -> dict[Name, list[str]]:
+        found: dict[Name, list[str]] = {}
+        counted = [(self.source, self.frequencies), *self.parts[1:]][: self.pooled_on]
+        for name in self.schema.categorical if counted else ():
+            common = set().union(*(common_levels(table.tally(name, w)) for table, w in counted))
+            found[name] = sorted(common - levels_of_one_group(self.source, name, self.groups))
+        if self.pooled_on == 1:  # trees draw among their columns, and no name may decide that
+            telling = self.source.select([n for n in self.source.names if n not in self.naming])
+            for name, order in level_order(telling, self.weights).items():
+                kept = set(found[name])
+                found[name] = [level for level in order if level in kept]
+        return found
 
     def once(self, key: Any, build: Callable[[], T]) -> T:
         """Whatever several declarations need of these samples is built for the first."""
@@ -209,6 +218,7 @@ class Samples:
         schema = self.schema.select(source.names)
         changes: dict[str, Any] = {"labels": None, "given": source, "kept": None, "design": 1.0}
         changes |= {"source": source, "weights": np.ones(source.n_rows), "groups": None}
+        changes |= {"splits": None}
         return replace(self, target=target, schema=schema, **changes)
 
 

@@ -20,7 +20,7 @@ from .._data.doubts import check_new_rows
 from .._data.encoder import Encoder
 from .._data.native import as_frame
 from .._data.partitions import is_dask
-from .._data.samples import Samples, read_samples
+from .._data.samples import Samples, read_samples, with_groups
 from .._data.table import Table
 from .._data.weights import read_weights
 from .._outcomes.labels import read_labels
@@ -33,7 +33,7 @@ class ShiftEstimator(BaseEstimator):
     """Base of the estimators. A subclass implements `_fit`, and reads new rows with `_table`."""
 
     __metadata_request__fit = dict.fromkeys(
-        ("X_target", "design_weight", "target_weight", "time_limit"), True
+        ("X_target", "groups", "design_weight", "target_weight", "time_limit"), True
     )
 
     @leaving_no_trace
@@ -45,6 +45,7 @@ class ShiftEstimator(BaseEstimator):
         sample_weight: Any = None,
         *,
         X_target: Any = None,
+        groups: Any = None,
         design_weight: Any = None,
         target_weight: Any = None,
         time_limit: float | None = None,
@@ -58,6 +59,7 @@ class ShiftEstimator(BaseEstimator):
             X_target: Unlabelled target rows, or `Margins`. In cross-validation pass `(X_target,)`,
                 which scikit-learn does not slice. If the weighting needs them and they are
                 missing, the estimator warns and assumes no shift.
+            groups: A name for each source row, such as its patient's. No fold parts a group.
             design_weight: Survey weights of the source rows. Their scale does not matter.
             target_weight: The same for the target rows; `(target_weight,)` in cross-validation.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
@@ -76,7 +78,7 @@ class ShiftEstimator(BaseEstimator):
             design_weight=design_weight,
             target_weight=target_weight,
         )
-        self._fit(samples, y)
+        self._fit(samples := with_groups(samples, groups), y)
         names = samples.schema.names
         self.n_features_in_ = len(names)
         if all(isinstance(name, str) for name in names):

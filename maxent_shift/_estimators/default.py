@@ -10,19 +10,19 @@ from tqdm.auto import tqdm
 from .._api.spec import Spec
 from .._base.arrays import Floats
 from .._constraints.kinds import Match
+from .._data.folds import Folds
 from .._data.samples import Samples
 from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
-from .._features.response import Response
 from .._learning.boosting import BoostedTrees
 from .._learning.learned import CrossFit, Learned, cross_fit
 from .._outcomes.gaussian import Gaussian
 from .._populations.from_ratio import Overlap
 from .._sets.ridge import Ridge
-from .._sets.sign import Sign
 from .._weighting.base import estimate_ratio
 from .._weighting.discriminator import Discriminator
+from .._weighting.known import NoShift
 
 _RIDGE = 30.0  # on the summed loss
 _DOUBT = 30.0  # the odds against the models, for each nat of disagreement that the target adds
@@ -30,8 +30,13 @@ _DOUBT = 30.0  # the odds against the models, for each nat of disagreement that 
 _TEMPERS_OF_CLASSES, _TEMPERS_OF_NUMBERS = (0.02, 0.15), (0.1, 0.3)
 
 
-def learned_spec(samples: Samples, size: float, seed: int, verbose: bool) -> Spec:
+def default_spec(samples: Samples, folds: Folds, seed: int, verbose: bool) -> Spec:
     """The default, at the strength from which selection starts."""
+    size, outcome = folds.sample_size, None if samples.labels.are_classes else Gaussian()
+    if folds.n_blocks < 2:  # no row can be held out, and none need be
+        return Spec(
+            [Match(Intercept(), within=Ridge(1 / size))], weighting=NoShift(), outcome=outcome
+        )
     models = Linear(), Linear() + Ranks() + Kernel(), BoostedTrees()
     linear, bent, trees = learned = [Learned(model, random_state=seed) for model in models]
     fits = []
@@ -43,23 +48,9 @@ def learned_spec(samples: Samples, size: float, seed: int, verbose: bool) -> Spe
         for name, features in (("columns", linear + bent), ("interactions", trees))
     ]
     weighting = Discriminator(temper=_temper(fits, samples))
-    outcome = None if samples.labels.are_classes else Gaussian()
     return Spec(
         matches, weighting=weighting, prior="learned", statements="override", outcome=outcome
     )
-
-
-def linear_spec(samples: Samples, size: float) -> Spec:
-    """For rows that a splitter must deal, which would leak between `Learned`'s own folds."""
-    features = Intercept() + Linear() + Ranks()
-    columns = Match(features, within=Ridge(3 / size), over=Overlap(), name="columns")
-    kernel = Match(Kernel(), within=Ridge(3 / size / 5), over=Overlap(), name="interactions")
-    # The full ratio would flatten every prediction once a few columns tell the samples apart.
-    spec = Spec([columns, kernel], weighting=Discriminator(temper=0.125), statements="override")
-    if not samples.labels.are_classes:
-        spread = Match(Response(2), within=Sign(-1), over=Overlap(), name="spread")
-        spec.constraints, spec.outcome = [columns, kernel, spread], Gaussian()
-    return spec
 
 
 def _temper(fits: list[CrossFit], samples: Samples) -> float:

@@ -11,17 +11,16 @@ from .._api.spec import Spec, checked_constraints, compile_spec
 from .._base.arrays import Bools
 from .._base.checks import check_flag
 from .._base.declaration import describe, edited
-from .._base.errors import SpecError, warn
+from .._base.errors import SpecError
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
 from .._constraints.naming import as_list
-from .._data.folds import Folds, make_folds
+from .._data.folds import make_folds, with_splits
 from .._data.samples import Samples
-from .._learning.learned import learned_in
 from .._results.fit import Fit
 from .._solve.driver import Options
 from .base import ShiftEstimator
-from .default import learned_spec, linear_spec
+from .default import default_spec
 from .selection import Selection, loosen, select_strength
 
 _DEFAULT_FOLDS = 3
@@ -44,21 +43,13 @@ class SpecEstimator(ShiftEstimator):
     def _solve(self, spec: Spec | None, samples: Samples) -> tuple[Compilation, int]:
         """Sets the fitted attributes. Gives what was solved, and the seed that was drawn."""
         seed, verbose = self._seed(), check_flag(self, "verbose", self.verbose)
-        folds: Folds | None
+        cv = _DEFAULT_FOLDS if self.cv is None and spec is None else self.cv
+        samples, cv = with_splits(samples, cv)
+        folds = None if cv is None else make_folds(cv, samples, seed)
         if spec is None:
-            # Columns that the default drops, such as identifiers, must not decide the folds.
-            table = samples.source.select(samples.encoder().columns)
-            cv = _DEFAULT_FOLDS if self.cv is None else self.cv
-            folds = make_folds(cv, samples, table, seed)
-            if isinstance(cv, numbers.Number) and folds.groups.any():
-                own = self.random_state if isinstance(self.random_state, numbers.Integral) else seed
-                spec = learned_spec(samples, folds.sample_size, int(own), verbose)
-            else:
-                spec = linear_spec(samples, folds.sample_size)
-        else:
-            folds = None if self.cv is None else make_folds(self.cv, samples, samples.source, seed)
-        if self.cv is not None and not isinstance(self.cv, numbers.Number):
-            _warn_if_learned(spec)
+            assert folds is not None
+            own = self.random_state if isinstance(self.random_state, numbers.Integral) else seed
+            spec = default_spec(samples, folds, int(own), verbose)
         spec.weighting = self._usable_weighting(spec.weighting, samples)
         compilation, start = compile_spec(spec, samples), None
         self.selection_: Selection | None = None
@@ -141,15 +132,6 @@ class SpecEstimator(ShiftEstimator):
         return self._call("in_scope", X)
 
     @leaving_no_trace
-    def _call(self, method: str, X: Any, *arguments: Any) -> Any:
+    def _call(self, method: str, X: Any, *arguments: Any, **options: Any) -> Any:
         self._check_width(X)  # for the errors that scikit-learn expects
-        return getattr(self.solution_, method)(X, *arguments)
-
-
-def _warn_if_learned(spec: Spec) -> None:
-    if any(learned_in(spec.prior, *(each.features for each in as_list(spec.constraints)))):
-        warn(
-            "Learned draws its own folds, which do not follow cv's splits, so grouped rows can "
-            "make it overconfident. Keep the column that names the groups in X and X_target, or "
-            "use a spec without Learned."
-        )
+        return getattr(self.solution_, method)(X, *arguments, **options)

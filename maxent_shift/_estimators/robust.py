@@ -1,16 +1,14 @@
 """A spec as a scikit-learn classifier, with a default that needs no tuning."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
 from .._base.arrays import Bools, Floats
-from .._base.checks import check_number
-from .._base.errors import SpecError, unheard
-from .._base.process import leaving_no_trace
+from .._base.errors import SpecError
 from .._data.samples import Samples
-from .conformal import Calibration
+from .held_out import with_held_out_losses
 from .of_spec import SpecEstimator
 
 
@@ -22,7 +20,8 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
         cv: Select the strength of the spec's `Match` constraints by importance-weighted
             cross-validation on the source rows: a number of folds, a scikit-learn splitter, or a
             list of (train, test) row numbers. None means 3 folds for the default spec, and uses
-            any other spec as it is written. With given splits, the default is the fast linear spec.
+            any other spec as it is written. Given splits also bind the folds of `Learned`
+            and of the prediction sets.
         random_state: Seeds the folds, where `cv` is a number or None.
         verbose: Show the progress of a long fit.
 
@@ -39,12 +38,7 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
         if (spec := self._own_spec()) is not None and spec.outcome is not None:
             raise SpecError("This spec's outcome is a number. Give it to RobustRegressor.")
         compilation, seed = self._solve(spec, samples)
-        self._calibration = Calibration(self.spec_, self.solution_, compilation, seed)
-
-    def _revised(self, method: str, *arguments: Any, **options: Any) -> Self:
-        revised = super()._revised(method, *arguments, **options)
-        revised._calibration = self._calibration.revised(revised.solution_)
-        return revised
+        self.solution_ = with_held_out_losses(self.solution_, compilation, seed)
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities, one column for each of `classes_`."""
@@ -58,15 +52,6 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
         """The likeliest label of each row."""
         return self._call("predict", X)
 
-    @leaving_no_trace
-    def predict_set(self, X: Any, level: float = 0.9) -> Bools:
-        """Labels that together hold the truth for about `level` of the target rows.
-
-        It is True or False for each row and each of `classes_`. The likeliest label is always in,
-        and all are for a row that is out of scope. The first call fits `spec_` five more times.
-        """
-        level = check_number("predict_set", "level", level, least=0, most=1, exclusive=True)
-        log_proba = self.predict_log_proba(X)
-        with unheard():  # the fit and the rows have been warned of once
-            sets = self._calibration.sets(self._table(X), log_proba, level)
-            return sets | ~self.solution_.in_scope(X)[:, None]
+    def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = True) -> Bools:
+        """Labels that together hold the truth at this level, as `Solution.predict_set` says."""
+        return self._call("predict_set", X, level, by_class=by_class)

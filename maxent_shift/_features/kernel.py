@@ -1,16 +1,16 @@
-"""A Gaussian kernel on a few landmark rows: smooth functions of all the columns at once."""
+"""A Gaussian kernel on a few landmarks: smooth functions of all the columns at once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Floats, Matrix, Name, RowIndex
+from .._base.arrays import Floats, Matrix, Name, RowIndex, totals
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
 from .._base.records import record
-from .._data.distinct import content_order, distinct_rows
+from .._data.distinct import content_form, distinct_rows
 from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
@@ -19,6 +19,7 @@ from .base import MOST_CELLS, FittedFeature
 from .built_in import BuiltInFeature
 
 _LEAST_EIGENVALUE = 1e-8  # as a share of the largest
+_AVERAGED, _POOL = 5, 2000  # rows in a landmark, and those that they are chosen from
 _JITTER = 1e-4  # landmarks that nearly coincide must not amplify rounding error
 
 
@@ -50,12 +51,12 @@ class Kernel(BuiltInFeature):
     """Nystroem features of a Gaussian kernel, on the columns as `Linear` encodes them.
 
     They let the model bend and combine columns near the landmarks, and fade to 0 far from them.
-    Landmarks are drawn from the target's distinct rows, or the source's if there is no target.
-    A saved solution holds their encoded values.
+    Each is the mean of five neighbouring target rows, or source rows if there is no target, so a
+    saved solution holds no real row.
 
     Args:
         columns: Names or positions; None means all.
-        landmarks: How many rows to draw. Each gives one feature.
+        landmarks: How many. Each gives one feature.
         bandwidth: The kernel's standard deviation, as a multiple of the root mean square distance
             of the source and target rows from their mean.
         random_state: Seeds the draw.
@@ -82,24 +83,35 @@ class Kernel(BuiltInFeature):
         if not encoder.columns:
             return [KernelColumns(encoder, np.zeros((1, 0)), 1.0, np.ones((1, 1)))]
         table, weights = samples.parts[-1]
-        order: Sequence[Name] = encoder.columns
-        if self.columns is None:
-            order = content_order(table.select(order), weights)
-        distinct, _ = distinct_rows(table, order)
+        chosen = table.select(encoder.columns)
+        form = content_form(chosen, weights) if self.columns is None else chosen
+        distinct, ranks = distinct_rows(form)
         count = min(count, len(distinct))
         if count * max(count, samples.source.n_rows, len(encoder.origin)) > MOST_CELLS:
             raise SpecError(
                 f"Kernel with {count:,} landmarks would build more than {MOST_CELLS:,} cells. "
                 "Lower landmarks, or leave Kernel out of the spec."
             )
-        drawn = np.random.default_rng(seed).choice(distinct, count, replace=False)
-        landmarks = encoder.dense(table.take(drawn))
+        pool = np.random.default_rng(seed).permutation(len(distinct))[: max(count, _POOL)]
+        people = np.maximum(samples.frequencies, 1) if samples.target is None else None
+        encoded = encoder.encode(table.take(distinct[pool]))
+        landmarks = local_means(encoded, totals(ranks, people)[pool], count)
         gamma = 0.5 / (bandwidth**2 * _total_variance(encoder, samples.parts))
         whitening = nystroem(landmarks, gamma, jitter=_JITTER, symmetric=True)
         return [KernelColumns(encoder, landmarks, gamma, whitening)]
 
     def _is_standardised(self) -> bool:
         return True
+
+
+def local_means(encoded: Numeric, people: Floats, count: int) -> Floats:
+    """For each of the first rows, the mean of the few people nearest to it. None is a real one."""
+    squares = distances_from(encoded, encoded.dense(slice(count)))(slice(None)).round(5)
+    means = []
+    for order in squares.argsort(axis=0, kind="stable").T:
+        shares = np.diff(np.minimum(people[order].cumsum(), _AVERAGED), prepend=0)
+        means.append(encoded.weighted_sum(shares[shares > 0] / shares.sum(), order[shares > 0]))
+    return np.array(means)
 
 
 def squared_distances(points: Matrix, landmarks: Floats) -> Floats:

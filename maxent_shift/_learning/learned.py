@@ -27,7 +27,8 @@ from .training import LearnedModel, Training
 class Learned(LabelledFeature):
     """A model's log probability of the label, less the prior's. It can also be a spec's prior.
 
-    The model is fitted once for each fold of the source rows, without importance weights. A source
+    The model is fitted once for each fold of the source rows, without importance weights and
+    without rare categories. Folds keep rows that belong together whole. A source
     row gets its value from the fit that did not see it, and any other row the mean of all fits. At
     a multiplier of 1, a constraint over `Target()` predicts what the model does. For a number,
     that is a normal distribution with the model's held-out mean squared error as its variance.

@@ -34,13 +34,18 @@ class Trial:
         self._solved: dict[int, Evaluation] = {}
         self.thetas: dict[int, Floats] = {}
 
-    def loss(self, sets: Sequence[NumericSet], step: int) -> float:
-        """The held-out rows' mean log loss under these sets."""
+    def solved(self, sets: Sequence[NumericSet], step: int = 0) -> Floats:
+        """A rough theta under these sets. It starts from a neighbouring step's."""
         program = self._program.with_sets(sets)
         start = self._solved.get(step + 1) or self._solved.get(step - 1)
         self._solved[step], self.thetas[step] = solve_roughly(program, start, self._gain)
         self._solved = {k: at for k, at in self._solved.items() if k in (step, _FIRST)}
-        design, coefficients = program.design, program.design.for_margins(self.thetas[step])
+        return self.thetas[step]
+
+    def loss(self, sets: Sequence[NumericSet], step: int) -> float:
+        """The held-out rows' mean log loss under these sets."""
+        design = self._program.design
+        coefficients = design.for_margins(self.solved(sets, step))
 
         def total(block: Block) -> tuple[Any]:
             losses, _ = design.outcome.loss_and_slope(block.margins(coefficients), block.labels)

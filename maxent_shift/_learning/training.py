@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Floats, Ints, totals
 from .._data.distinct import distinct_rows
 from .._data.folds import make_folds
 from .._data.samples import Samples
@@ -46,19 +46,17 @@ class Training:
 
     @classmethod
     def of(cls, samples: Samples, n_folds: int, seed: int) -> Training:
-        outcome = samples.labels.outcome
-        # Columns that no model reads, such as identifiers, must not decide the folds.
-        telling = samples.source.select(samples.encoder().columns)
+        samples, outcome = samples.pooling(labelled=True), samples.labels.outcome
         most = min(_MOST_ROWS, _MOST_CELLS // len(outcome.names))
-        folds = make_folds(n_folds, samples, telling, seed, most, by_subject=True)
-        _, first = np.unique(folds.groups, return_index=True)
+        folds = make_folds(n_folds, samples, seed, most)
+        _, first = np.unique(folds.distinct, return_index=True)
         shares = np.array([held[first] for held in folds.held_out if held.any()])
-        weights = np.bincount(folds.groups, samples.weights).astype(np.float64)
+        weights = totals(folds.distinct, samples.weights)
         weights *= folds.sample_size / weights.sum()
         used = shares.any(axis=0)
-        places, rows = np.where(used, used.cumsum() - 1, -1)[folds.groups], first[used]
+        places, rows = np.where(used, used.cumsum() - 1, -1)[folds.distinct], first[used]
         table, labels = samples.source.take(rows), samples.labels.codes[rows]
-        columns, weights = tuple(folds.columns), weights[used]
+        columns, weights = folds.columns, weights[used]
         y, held_out = samples.labels.values[rows], shares[:, used]
         return cls(samples, outcome, table, columns, labels, y, weights, held_out, places, seed)
 
@@ -70,7 +68,7 @@ class Training:
             return table, weights
         first, ranks = distinct_rows(table, self.columns)
         if len(first) <= _MOST_AVERAGED:
-            return table.take(first), np.bincount(ranks, weights).astype(np.float64)
+            return table.take(first), totals(ranks, weights)
         steps = (np.arange(_MOST_AVERAGED) + 0.4137) / _MOST_AVERAGED * weights.sum()
         chosen = first[np.bincount(ranks, weights).cumsum().searchsorted(steps)]
         return table.take(chosen), np.ones(_MOST_AVERAGED)

@@ -68,7 +68,8 @@ class Predictor:
         table = self.schema.read(rows, what)
         if self.scope is not None:  # the samples may have had no code that these rows use
             far = self.scope.far_cells(table).items()
-            values = [(name, v) for name, rows in far for v in np.unique(table.column(name)[rows])]
+            cells = {name: np.asarray(table.column(name))[rows] for name, rows in far}
+            values = [(name, value) for name in cells for value in np.unique(cells[name])]
             if codes := tuple(each for each in values if is_far_code(each[1])):
                 warn(f"{said_of(codes)} They are read as blank.")
                 table = blanked(table, codes)

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from .._base.arrays import Bools, Floats
-from .._base.checks import check_number
+from .._base.checks import check_flag, check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import DataError, unheard, warn
+from .._base.errors import DataError, SpecError, listed, unheard, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
 from .._base.records import record
@@ -32,6 +32,7 @@ from . import files
 from .predictor import EarlierSolution, Predictor
 from .report import ConstraintReport, constraint_reports, input_notes
 from .revising import with_labels, with_statements
+from .sets import HeldOutLosses
 
 _SHOWN_MOMENTS = 12
 
@@ -85,6 +86,7 @@ class Solution(Printable):
     notes: tuple[str, ...]
     history: History = field(default_factory=history_of)
     edited: bool = False
+    _losses: HeldOutLosses | None = None
 
     @property
     def classes(self) -> np.ndarray:
@@ -122,6 +124,37 @@ class Solution(Printable):
         if self._predictor.normal:
             return normals_of(self, X, "predict")[0]
         return self._predictor.classes[self.predict_proba(X).argmax(axis=1)]
+
+    @_lazily(lambda model: _no_proba(model, "predict_set") > 0)
+    def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = True) -> Bools:
+        """True for each row's plausible labels, one column for each of `classes`.
+
+        The likeliest label is always in, and all are for a row that is not `in_scope`. It needs
+        the held-out losses that a `RobustClassifier` keeps with its `solution_`.
+
+        Args:
+            X: The rows.
+            level: The share of the target's rows whose set should hold their label.
+            by_class: Reach that share within each class. False reaches it over all rows, with
+                smaller sets that may never hold a rare class.
+        """
+        level = check_number("predict_set", "level", level, least=0, most=1, exclusive=True)
+        model, by_class = self._predictor, check_flag("predict_set", "by_class", by_class)
+        classes = model.classes_for("predict_set").classes
+        if self._losses is None:
+            raise SpecError(
+                "predict_set needs held-out losses, and this solution has none. Fit "
+                "RobustClassifier(spec), and use it or its solution_."
+            )
+        limits, table = self._losses.limits(level, by_class), model.read(X)
+        losses = -model.proba(table, log=True)
+        if len(unjudged := classes[np.isinf(limits)]):
+            warn(
+                f"Too few labelled rows like the target's can judge class {listed(unjudged)} at "
+                f"level {level:g}, so every set holds it. Lower the level, or label more rows."
+            )
+        likeliest = losses == losses.min(axis=1, keepdims=True)
+        return (losses <= limits + 1e-9) | likeliest | model.out_of_scope(table)[0][:, None]
 
     @_lazily(lambda _: np.zeros(0))
     def predict_std(self, X: Any) -> Floats:
@@ -215,6 +248,8 @@ class Solution(Printable):
         from .fit import Fit
 
         solution = Fit(compilation).solve(Options())[0]
+        losses = carried_losses(self, solution, *compilation.samples.parts[-1])
+        solution = replace(solution, _losses=losses)
         if not self.certificate.certified or self.separable:
             fault = "separable" if self.separable else "not certified"
             solution = replace(solution, notes=(*solution.notes, f"Its prior was {fault}."))
@@ -238,6 +273,21 @@ class Solution(Printable):
         for report in self.constraints.values():
             sections += report._sections(_SHOWN_MOMENTS)
         return [*sections, *filter(None, [self.weights]), self.certificate]
+
+
+def carried_losses(
+    old: Solution, new: Solution, table: Table, weights: Floats
+) -> HeldOutLosses | None:
+    """The old solution's held-out losses, moved to suit the new one on some rows."""
+    if (losses := old._losses) is None:
+        return None
+    models = old._predictor, new._predictor
+
+    def carry(chunk: Chunk) -> HeldOutLosses:
+        before, after = (model.proba(chunk.table, log=True) for model in models)
+        return losses.carried(before, after, chunk.weights)
+
+    return table.drawn(weights).reduce(carry)
 
 
 def as_prior(model: Any, samples: Samples) -> EarlierSolution | None:

@@ -91,7 +91,7 @@ class Discriminator(BuiltInWeighting):
 
 def _on_columns(samples: Samples) -> LinearRatio:
     target = samples.required_target("Discriminator")
-    encoder = samples.encoder(compared_columns(samples))
+    encoder = samples.pooling(labelled=False).encoder(compared_columns(samples))
     if not encoder.columns:
         return LinearRatio(encoder, np.zeros(0), 0.0)
     if samples.source.is_chunked or target.is_chunked:

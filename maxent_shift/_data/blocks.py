@@ -1,0 +1,102 @@
+"""Source rows that belong together, such as one patient's visits. Folds keep them together.
+
+Otherwise a flexible model recognises the patient, and looks far better held out than it will on the
+target. Where nothing names the blocks, they are clusters, as coarse as puts held-out rows as far
+from the others as the target's are. That follows Linnenbrink, Mila, Ludwig and Meyer, "kNNDM CV".
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+from scipy.stats import wasserstein_distance
+from sklearn.metrics.pairwise import euclidean_distances
+
+from .._base.arrays import Bools, Floats, Ints, Matrix, totals
+from .._base.blocks import row_blocks
+from .._base.deadline import check_time
+from .column import Categories
+from .distinct import content_form, distinct_rows
+from .samples import Samples
+from .table import at_most
+
+_LEAST_BLOCKS = 10
+_MOST_CLUSTERED, _MOST_MEASURED = 2000, 400  # rows
+_TOLERANCE = 0.1  # of the target's mean distance. Within it, the finer grain is taken
+
+
+def named_blocks(samples: Samples) -> Ints | None:
+    """A number for each source row, from the user's splits or groups, or from an identifier."""
+    if (given := samples.groups if samples.splits is None else samples.splits) is not None:
+        return given
+    found = None
+    for name in samples.naming:
+        column = samples.source.column(name)
+        if isinstance(column, Categories):
+            column = np.where(column.codes < 0, np.nan, column.codes)
+        values, codes = np.unique(column, return_inverse=True, equal_nan=False)
+        recurs = _LEAST_BLOCKS <= len(values) < 0.9 * len(codes)
+        if recurs and (found is None or codes.max() < found.max()):
+            found = codes
+    return found
+
+
+def matched_blocks(samples: Samples, rows: Ints, counts: Floats, is_cell: Bools) -> Ints | None:
+    """A number for each of the distinct `rows`, or None if they may be dealt as if independent.
+
+    That would split the copies of a row that `is_cell`.
+    """
+    encoder = samples.pooling(labelled=True).encoder()
+    if samples.target is None or not encoder.columns or len(rows) < 2 * _LEAST_BLOCKS:
+        return None
+    target, weights = samples.target.select(encoder.columns), samples.target_weights
+    first, ranks = distinct_rows(content_form(target, weights))
+    theirs, ours = at_most(_MOST_MEASURED, len(first)), at_most(_MOST_MEASURED, len(rows))
+    points, others = map(encoder.encode, (samples.source.take(rows), target.take(first[theirs])))
+    if points.is_sparse and others.is_sparse and (points.offset == others.offset).all():
+        source, asked = points.uncentred(), others.uncentred()
+    else:
+        source, asked = points.dense(), others.dense()
+    singles, weights = np.arange(len(rows)), totals(ranks, weights)[theirs]
+    (wanted,) = _nearest(asked, source, [(np.full(len(theirs), -1), singles)])
+
+    def mismatch(distances: Floats) -> float:
+        return float(wasserstein_distance(distances, wanted, counts[ours], weights))
+
+    (apart,) = _nearest(source[ours], source, [(ours, singles)])
+    slack = _TOLERANCE * np.average(wanted, weights=weights) + 1e-9
+    if (as_dealt := mismatch(apart * ~is_cell[ours])) <= slack:
+        return None
+    grains = [singles, *_clusters(source)]
+    found = _nearest(source[ours], source, [(grain[ours], grain) for grain in grains])
+    mismatches = np.array([as_dealt, *map(mismatch, found)])
+    return [None, *grains][np.argmax(mismatches <= mismatches.min() + slack)]
+
+
+def _squares(points: Matrix, others: Matrix) -> Floats:
+    """Rounded, so that the order and the units of the columns settle no tie."""
+    check_time()
+    return euclidean_distances(points, others, squared=True).round(5)
+
+
+def _nearest(points: Matrix, others: Matrix, grains: Sequence[tuple[Ints, Ints]]) -> Floats:
+    """For each way to number both, each point's distance from the others of another number."""
+    least = np.full((len(grains), points.shape[0]), np.inf)
+    for rows in row_blocks(others.shape[0], points.shape[0]):
+        squares = _squares(points, others[rows])
+        for own, (ours, theirs) in zip(least, grains, strict=True):
+            found = squares.min(axis=1, where=ours[:, None] != theirs[rows], initial=np.inf)
+            np.minimum(own, found, out=own)
+    return np.sqrt(least)
+
+
+def _clusters(points: Matrix) -> list[Ints]:
+    """Ever fewer clusters of a draw of the points. The rest join the nearest that was drawn."""
+    drawn = points[at_most(_MOST_CLUSTERED, n_rows := points.shape[0])]
+    parts = row_blocks(n_rows, count := drawn.shape[0])
+    nearest = np.concatenate([_squares(points[rows], drawn).argmin(axis=1) for rows in parts])
+    tree = linkage(np.sqrt(squareform(_squares(drawn, drawn), checks=False)), "average")
+    counts = [count >> k for k in range(count == n_rows, 12) if count >> k >= _LEAST_BLOCKS]
+    grains = [fcluster(tree, each, "maxclust")[nearest] for each in counts]
+    return [grain for grain in grains if len(np.unique(grain)) >= _LEAST_BLOCKS]
