@@ -27,7 +27,9 @@ def content_form(table: Table, weights: Floats) -> Table:
     """The columns in `content_order`, with each level replaced by its place in `level_order`."""
     if table.matrix is None:
         columns, orders = dict(table.items()), level_order(table, weights)
-        columns |= {n: table.categories(n).recoded(order) * 1.0 for n, order in orders.items()}
+        columns |= {
+            n: table.categories(n).recoded(order).astype(float) for n, order in orders.items()
+        }
         table = Table(table.names, table.n_rows, lambda: None, columns=columns)
     encoder = fit_encoder([(table, weights)], table.names, scale=True)
     values, sums = encoder.encode(table), np.zeros(len(encoder.names))

@@ -4,7 +4,8 @@ A model would learn them by heart, a ratio would find no overlap, and a file wou
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -92,9 +93,13 @@ def _known(cells: Floats) -> Floats:
     return cells[~np.isnan(cells)]
 
 
-def common_levels(tally: Tally) -> set[str]:
-    """The levels of so many rows that none is one person's. Among many levels, that takes more."""
-    least = _LEAST_ROWS if len(tally.rows) <= _MANY_LEVELS else _LEAST_ROWS_AMONG_MANY
+def common_levels(tally: Tally, usual: Collection[str] = ()) -> set[str]:
+    """The levels of so many rows that none is one person's. Among many levels, that takes more.
+
+    Among few, two rows will do for one that is `usual` in another sample.
+    """
+    least: Any = _LEAST_ROWS - (tally.column.recoded(list(usual)) >= 0)
+    least = least if len(tally.rows) <= _MANY_LEVELS else _LEAST_ROWS_AMONG_MANY
     is_common = np.maximum(tally.rows, tally.weights) >= least - 1e-9
     # Where most rows are in rare levels, the few others are only the busiest people.
     if 2 * tally.rows[is_common].sum() < tally.rows.sum() and len(tally.rows) > _MANY_LEVELS:

@@ -68,7 +68,7 @@ class Samples:
     margins: Margins | None = None  # given in place of target rows
     groups: Ints | None = None  # a number for each source row; folds keep equal ones together
     splits: Ints | None = None  # the same, for rows that each of the user's splits treats alike
-    pooled_on: int = 0  # see `pooling`
+    pooled_on: str = ""  # see `pooling`
     # For each model that was learned from the labels, its margins on `source`, out of fold.
     held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
@@ -178,16 +178,17 @@ class Samples:
         A model of the labels needs a level's rows to be `labelled`. For a ratio any sample will do.
         """
         view = copy.copy(self)  # it shares what has been built
-        object.__setattr__(view, "pooled_on", 1 if labelled else 2)
+        object.__setattr__(view, "pooled_on", "labelled" if labelled else "any")
         return view
 
     def _common_levels(self) -> dict[Name, list[str]]:
         found: dict[Name, list[str]] = {}
-        counted = [(self.source, self.frequencies), *self.parts[1:]][: self.pooled_on]
-        for name in self.schema.categorical if counted else ():
-            common = set().union(*(common_levels(table.tally(name, w)) for table, w in counted))
+        for name in self.schema.categorical if self.pooled_on else ():
+            usual = common_levels(self.target.tally(name)) if self.target else set()
+            common = common_levels(self.source.tally(name, self.frequencies), usual)
+            common |= usual if self.pooled_on == "any" else set()
             found[name] = sorted(common - levels_of_one_group(self.source, name, self.groups))
-        if self.pooled_on == 1:  # trees draw among their columns, and no name may decide that
+        if self.pooled_on == "labelled":  # trees draw among their columns, and no name may decide that
             telling = self.source.select([n for n in self.source.names if n not in self.naming])
             for name, order in level_order(telling, self.weights).items():
                 kept = set(found[name])
