@@ -11,7 +11,7 @@ from .table import Table
 
 Codes = tuple[tuple[Name, float], ...]
 
-_USUAL = re.compile(r"-?(99+\d?|777+|888+)(\.9+)?|-[789]|-100+")
+_USUAL = re.compile(r"-?(99+\d?|777+|888+)(\.9+)?|-[789]|-10{2,4}")
 _MOST_CODES = 4  # side by side, as 97, 98 and 99 are
 _FAR, _VERY_FAR = 2, 10  # the gap before a usual code and before any other, in the rest's ranges
 _LEAST_REPEATS = _LEAST_VALUES = 5  # of an unusual code, and of the rest

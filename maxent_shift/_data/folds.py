@@ -113,7 +113,7 @@ def _by_content(codes: Ints, rows: Ints, weights: Floats) -> Ints:
     return np.bincount(codes, weights * np.sqrt(rows + 2.0)).argsort().argsort()[codes]
 
 
-def make_folds(cv: Any, samples: Samples, seed: int, most: int = MOST_DISTINCT) -> Folds:
+def make_folds(cv: Any, samples: Samples, seed: int, most: int | None = None) -> Folds:
     """The folds that `cv` asks for. A number of them is drawn, and keeps each block whole."""
     units: _Units = samples.once(_Units, lambda: _Units.of(samples))
     distinct, count = units.distinct, len(units.counts)
@@ -123,7 +123,8 @@ def make_folds(cv: Any, samples: Samples, seed: int, most: int = MOST_DISTINCT) 
     if not isinstance(cv, numbers.Number):
         trained, held_out = _given_splits(cv, samples)
         return Folds(trained, held_out, *facts)
-    shares = units.held_out(check_count("Cross-validation", "cv", cv, least=2), seed, most)
+    n_folds = check_count("Cross-validation", "cv", cv, least=2)
+    shares = units.held_out(n_folds, seed, most or MOST_DISTINCT)
     taking_part = shares.sum(axis=0)
     used = float(np.average(taking_part[distinct], weights=samples.weights))
     trained, held_out = (list(each.take(distinct, 1)) for each in (taking_part - shares, shares))

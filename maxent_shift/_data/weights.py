@@ -51,7 +51,7 @@ def read_survey_weights(given: Any, counts: Floats, what: str, rows: str = "X") 
     """Scaled so that, each taken `counts` times, they add up to Kish's effective sample size."""
     weights = checked_weights(given, len(counts), what, rows, np.flatnonzero(counts == 0))
     if not weights.any():
-        raise DataError(f"Every {what} is zero where the row counts. Give some a positive one.")
+        raise DataError(f"Every row has a {what} or a sample_weight of zero. Give some both.")
     weights /= weights.max()  # equal weights become exactly 1
     return weights * ((counts * weights).sum() / (counts * weights**2).sum())
 

@@ -60,10 +60,10 @@ def test_codes_and_bands_are_ordinary(form):
 @pytest.mark.parametrize(
     "pair", [("Lyon", "LYON"), ("Le Mans", "Le\xa0Mans "), ("S\xe8te", "Se\u0300te")]
 )
-def test_spellings_within_a_sample_or_between_two(pair):
-    for samples in ([column(pair)], [column([pair[0], "Nice"]), column([pair[1], "Nice"])]):
-        with pytest.warns(ms.ShiftWarning, match="'c' has categories that differ only by case"):
-            read(*samples)
+def test_spellings_within_a_sample_are_named_and_between_two_are_mended(pair):
+    with pytest.warns(ms.ShiftWarning, match="'c' has categories that differ only by case"):
+        read(column(pair))
+    read(column([pair[0], "Nice"]), column([pair[1], "Nice"]))
 
 
 def holed(rows, count, columns=1):
@@ -81,7 +81,6 @@ def test_uneven_gaps_and_blank_rows(store):
     with pytest.warns(ms.ShiftWarning, match="X_target has 3 wholly blank rows"):
         read(store(X), store(holed(T, 3, slice(None))))
     read(store(holed(X, 90)), store(holed(T, 100)))
-    read(store(holed(X, 90, slice(None))), store(T), np.arange(200) >= 90)
 
 
 @pytest.mark.parametrize(

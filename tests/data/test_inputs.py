@@ -257,14 +257,11 @@ def test_a_second_fit_keeps_nothing_of_the_first(entry):
     ],
     ids=["pandas", "polars", "nullable", "nan", "None", "NA"],
 )
-def test_missing_cells_are_filled_and_counted(entry, change):
+def test_every_kind_of_missing_cell_is_a_blank_and_is_counted(entry, change):
     source = X.assign(dose=X.dose.mask(X.index < 7), region=X.region.mask(X.index >= 117))
-    pooled = pd.concat([source, T])
-    fills = {"dose": pooled.dose.mean(), "region": pooled.region.mode()[0]}
-    model = fit(entry, change(source), y, change(T))
+    model, plain = fit(entry, change(source), y, change(T)), fit(entry, source, y, T)
     for holed in (source, T[:1].assign(dose=None, region=np.nan)):
-        filled = holed.astype({"dose": float, "region": "string"}).fillna(fills)
-        assert_allclose(answer(entry, model, change(holed)), answer(entry, model, filled))
+        assert_same(entry, answer(entry, model, change(holed)), answer(entry, plain, holed))
     if entry in MAXENT:
         notes = solution_of(model).notes
         assert "10 missing cells in the source rows (dose: 7, region: 3)" in " ".join(notes)
@@ -315,7 +312,7 @@ def test_rare_and_new_categories_are_reported(entry):
 @pytest.mark.parametrize(
     ("source", "target", "words"),
     [
-        (X, T.assign(sex=T.sex.replace("F", "f ")), "'F' and 'f '"),
+        (X.assign(sex=X.sex.mask(X.index < 9, "f ")), T, "'F' and 'f '"),
         (X, T.assign(age=T.age + 100), "overlap by only 0.0%"),
         (
             X.assign(age=X.age.astype(str).mask(X.index == 0, "?")),

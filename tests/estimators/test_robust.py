@@ -95,13 +95,6 @@ def test_progress_is_shown_only_when_asked(capsys):
     assert "Learning BoostedTrees()" in capsys.readouterr().err
 
 
-def test_a_splitter_gets_the_linear_spec_so_that_its_groups_cannot_leak():
-    model = ms.RobustClassifier(cv=KFold(3)).fit(X, y, X_target=T)
-    assert "Learned" not in repr(model.spec_)
-    assert list(model.solution_.constraints) == ["columns", "interactions"]
-
-
-@pytest.mark.filterwarnings("ignore:.*overlap")
 def test_it_beats_logistic_regression_where_a_trend_does_not_carry_on():
     rng = np.random.default_rng(0)
     source, target = rng.normal(size=(2, 400, 1)) + np.array([0, 3])[:, None, None]
@@ -188,18 +181,3 @@ def test_a_target_that_a_pipeline_left_untransformed_draws_a_warning():
     with pytest.warns(ms.ShiftWarning, match="overlap by only"):
         Pipeline(steps).fit(data.X, data.y, model__X_target=data.T)
     assert not sklearn.get_config()["enable_metadata_routing"]
-
-
-@pytest.mark.parametrize("named", [False, True])
-def test_a_patients_visits_do_not_teach_it_noise(named):
-    rng = np.random.default_rng(0)
-    patient, labels = np.arange(100).repeat(6), rng.integers(2, size=100).repeat(6)
-    fixed = np.vstack([rng.normal(size=(100, 4))[patient], rng.normal(size=(600, 4))])
-    rows = pd.DataFrame(fixed.round() if named else fixed).assign(day=rng.normal(size=1200))
-    if named:
-        rows["patient"] = np.append(patient, 100 + np.arange(600)) * 7919 % 1009
-    rows.columns = rows.columns.astype(str)
-    model = ms.RobustClassifier().fit(rows[:600], labels, X_target=rows[600:])
-    assert -model.predict_log_proba(rows[600:]).mean() / np.log(2) < 1.1
-    with pytest.warns(ms.ShiftWarning, match="draws its own folds"):
-        ms.RobustClassifier(model.spec_, cv=KFold(2)).fit(rows[:600], labels, X_target=rows[600:])

@@ -23,7 +23,7 @@ def target_loss(model, data):
 
 def dealt(X, y, weights=None):
     samples = read_samples(X, y, weights, None, read_labels)
-    return folds.make_folds(3, samples, samples.source, 0)
+    return folds.make_folds(3, samples, 0)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

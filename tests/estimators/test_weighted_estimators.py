@@ -167,13 +167,14 @@ def test_labels_come_back_as_given(model, names):
 
 
 @both
-def test_categories_are_one_hot_and_gaps_are_filled(model):
+def test_categories_are_one_hot_and_blanks_are_filled_and_marked(model):
     frame = pd.DataFrame({"x": X[:, 0], "c": np.where(X[:, 1] > 0, "p", "n")})
     frame.loc[::10, "x"] = np.nan
     model = clone(model).set_params(weighting=ms.NoShift())
-    by_hand = pd.get_dummies(frame.fillna({"x": frame.x.mean()}), dtype=float).to_numpy()
+    by_hand = pd.get_dummies(frame.fillna({"x": frame.x.mean()}), dtype=float)
+    by_hand = by_hand.assign(blank=frame.x.isna() * 1.0).to_numpy()
     new = pd.DataFrame({"x": [0.5, None], "c": ["never seen", "p"]})
-    expected = margins(model, by_hand, y, None, [[0.5, 0, 0], [frame.x.mean(), 0, 1]])
+    expected = margins(model, by_hand, y, None, [[0.5, 0, 0, 0], [frame.x.mean(), 0, 1, 1]])
     assert_allclose(margins(model, frame, y, None, new), expected, atol=1e-7)
 
 

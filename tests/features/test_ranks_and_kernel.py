@@ -19,7 +19,7 @@ FEATURES = [ms.Ranks(), ms.Kernel(landmarks=6)]
 def fitted(feature, X, X_target=None, weights=None):
     """A function from rows to the feature's values."""
     samples = read_samples(X, None, weights, X_target, read_y=None)
-    (record,) = feature._fit(samples)
+    record = feature._fit(samples)[0]
     return lambda rows: record.values(samples.schema.read(rows, "X"))
 
 
@@ -53,12 +53,14 @@ def test_ranks_are_flat_beyond_the_extremes_and_a_gap_counts_as_the_mean():
     np.testing.assert_allclose(values([[-1e9], [1e9], [np.nan]]).dense()[:, 0], expected)
 
 
-def test_kernel_reproduces_the_gaussian_kernel_at_its_landmarks():
+def test_kernel_reproduces_the_gaussian_kernel_at_means_of_five_neighbours():
     data = Shifted(n=12, width=5)
     values = fitted(ms.Kernel(bandwidth=0.7), data.X, data.T)
     scale = StandardScaler().fit(np.vstack([data.X, data.T])).transform
-    expected = rbf_kernel(scale(data.X), scale(data.T), gamma=1 / (2 * 0.7**2 * 5))
-    products = values(data.X).dense() @ values(data.T).dense().T
+    nearest = rbf_kernel(scale(data.T)).argsort(axis=1)[:, -5:]
+    landmarks = data.T[nearest].mean(axis=1)
+    expected = rbf_kernel(scale(data.X), scale(landmarks), gamma=1 / (2 * 0.7**2 * 5))
+    products = values(data.X).dense() @ values(landmarks).dense().T
     np.testing.assert_allclose(products, expected, atol=1e-3)
     assert np.abs(values(data.X + 1e3).dense()).max() < 1e-20
 

@@ -49,7 +49,7 @@ def test_the_edge_is_half_a_range_beyond_both_samples(seed, container):
 
 def test_a_wild_row_does_not_widen_the_scope_and_the_report_counts_it():
     assert "All 300 target rows are in scope" in str(SOLUTION)
-    wild = T.assign(age=T.age.mask(T.index == 7, 400).mask(T.index == 9, 999))
+    wild = T.assign(age=T.age.mask(T.index == 7, 400).mask(T.index == 9, 950))
     solution = usual_spec().compile(X, y, X_target=wild).solve()
     assert np.flatnonzero(~solution.in_scope(wild)).tolist() == [7, 9]
     assert "2 of 300 target rows are out of scope ('age' far" in str(solution)

@@ -36,7 +36,7 @@ def weights(scheme, source=SOURCE, target=TARGET):
 
 
 def with_gaps(frame, share, seed):
-    return frame.mask(np.random.default_rng(seed).random(frame.shape) < share)
+    return frame.mask(np.random.default_rng(seed).random(frame.shape) < share).dropna(how="all")
 
 
 def observed_means(frame, masses):
@@ -80,7 +80,7 @@ def test_entropy_balance_matches_the_observed_cells_means(ours, theirs, seed):
     source, target = with_gaps(SOURCE, ours, seed), with_gaps(TARGET, theirs, seed + 1)
     scheme = ms.EntropyBalance(ms.Moments(2), penalty=0, clip=None).fit(source, X_target=target)
     found = observed_means(source, scheme.importance_weights_)
-    assert_allclose(found, observed_means(target, np.ones(200)), atol=1e-6)
+    assert_allclose(found, observed_means(target, 1), atol=1e-6)
     assert scheme.importance_weights_.mean() == pytest.approx(1)
     assert_allclose(scheme.balance(source, X_target=target).after, 0, atol=1e-6)
 
@@ -88,11 +88,14 @@ def test_entropy_balance_matches_the_observed_cells_means(ours, theirs, seed):
 @pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
 def test_balance_counts_only_observed_cells():
     source, target = with_gaps(SOURCE, 0.1, 0), with_gaps(TARGET, 0.7, 1).assign(age=np.nan)
+    target = target.dropna(how="all")
     found = ms.NoShift().fit(source).balance(source, X_target=target)
-    gaps = observed_means(source, np.ones(200)) - observed_means(target, np.ones(200))
+    gaps = observed_means(source, 1) - observed_means(target, 1)
     both = pd.concat([source, target])
     town = gaps.town / (both.town.dropna() == "n").std(ddof=0)
-    assert_allclose(found.before, [gaps.dose / both.dose.std(ddof=0), town, -town, np.nan])
+    blanks = (source.isna().mean() - target.isna().mean()) / both.isna().std(ddof=0)
+    dose = gaps.dose / both.dose.std(ddof=0)
+    assert_allclose(found.before, [dose, town, -town, np.nan, blanks.dose, blanks.town])
 
 
 @strict
