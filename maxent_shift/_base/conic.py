@@ -44,8 +44,8 @@ def attempts(
         data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
     except cp.SolverError as error:
         raise SpecError(
-            f"{solver} cannot take this problem's exponential cones, or those of a set. Use "
-            f"CLARABEL. cvxpy says: {error}"
+            f"{solver} cannot take this problem's {_lacking(problem, solver)}. Use CLARABEL. "
+            f"cvxpy says: {error}"
         ) from error
     for each in settings:
         stalled, options = False, dict(each)
@@ -70,6 +70,20 @@ def attempts(
             yield Attempt(
                 STALLED if stalled else problem.status, problem.solver_stats.num_iters or 0
             )
+
+
+def _lacking(problem: Any, solver: str) -> str:
+    """The kinds of cone that the problem has and the solver does not."""
+    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
+
+    dims = problem.get_problem_data("CLARABEL", solver_opts={})[0]["dims"]
+    known = getattr(SOLVER_MAP_CONIC.get(solver), "SUPPORTED_CONSTRAINTS", ())
+    cones = {
+        "exponential": dims.exp and cp.ExpCone not in known,
+        "semidefinite (PSD)": dims.psd and not any("PSD" in kind.__name__ for kind in known),
+        "power": dims.p3d and cp.PowCone3D not in known,
+    }
+    return f"{' and '.join(name for name, lacks in cones.items() if lacks)} cones".strip()
 
 
 def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
@@ -117,8 +131,9 @@ def _by_another(solver: Any, data: Any, verbose: bool, options: dict[str, Any]) 
 def _set_up_scs(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
     """SCS forgets a Ctrl-C that comes while it sets up, so meanwhile the handler is taken back."""
     import scs
-    from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
+    from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS, dims_to_solver_dict
 
+    options = SCS.parse_solver_options(options)  # cvxpy has names of its own, such as eps
     arrays = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
     cones, handler = dims_to_solver_dict(data["dims"]), signal.getsignal(signal.SIGINT)
     with ThreadPoolExecutor(1) as pool:

@@ -1,5 +1,6 @@
 """What an answer tells of its way and its gap, and options for a conic solver."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.special import entr, expit
@@ -76,3 +77,20 @@ def test_a_limit_in_solver_options_wins_over_ours_and_is_not_polished_away(solve
 def test_options_that_cannot_be_used_are_refused(solver, given):
     with pytest.raises(ms.SpecError, match="solver_options"):
         solve(solver, given)
+
+
+@pytest.mark.parametrize("given", [{"eps": 1e-9}, {"use_indirect": False}, {"use_quad_obj": True}])
+def test_scs_takes_the_options_that_cvxpy_takes_for_it(given):
+    assert solve("SCS", given).certified
+
+
+def test_a_loose_eps_reaches_scs():
+    assert solve("SCS", {"eps": 1e-2}).iterations < solve("SCS").iterations
+
+
+def test_a_refusal_names_the_cone_that_the_solver_lacks():
+    pytest.importorskip("ecos")
+    within = ms.Convex(lambda e: [cp.lambda_max(cp.diag(e)) <= 0.1])
+    problem = ms.Spec([ms.Match(ms.Linear(), within=within)], weighting=ms.NoShift()).compile(X, Y)
+    with pytest.raises(ms.SpecError, match=r"problem's semidefinite \(PSD\) cones"):
+        problem.solve(solver="ECOS", form="primal")
