@@ -7,16 +7,25 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__FAST_MATH__) || defined(_WIN32)
-#error "These need exact rounding, and a stack that is aligned for vectors."
+#if defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || __FINITE_MATH_ONLY__ \
+    || defined(__FAST_MATH__) || defined(_WIN32)
+#error "These need exact rounding, NaN, and a stack that is aligned for vectors."
 #endif
+
+/* Not every compiler announces that it regroups sums, which would undo the rounding in exp_of. */
+static int rounds(void) {
+    volatile double quarter = 0.25;
+    return (quarter + 0x1.8p52) - 0x1.8p52 == 0;
+}
 
 #ifdef __x86_64__
 #define WIDE __attribute__((target("avx2,fma")))
-int is_supported(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+int is_supported(void) {
+    return rounds() && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
 #else
 #define WIDE
-int is_supported(void) { return 1; }
+int is_supported(void) { return rounds(); }
 #endif
 
 typedef int64_t Int;

@@ -1,6 +1,9 @@
 """The compiled passes, against SciPy's formulas and against the NumPy that stands in for them."""
 
+import ctypes
 import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +128,20 @@ def test_a_fit_is_the_same_without_them(n_classes, monkeypatch):
     X[777, 3] += 1e-6
     with pytest.raises(ms.DataError, match="changed in place"):
         problem.solve()
+
+
+@pytest.mark.skipif(shutil.which("cc") is None, reason="there is no compiler")
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-ffast-math",
+        "-funsafe-math-optimizations",
+        "-ffinite-math-only",
+        "-fassociative-math -fno-signed-zeros -fno-trapping-math -U__ASSOCIATIVE_MATH__",
+    ],
+)
+def test_kernels_built_with_loose_arithmetic_are_never_used(flags, tmp_path):
+    source, built = Path(kernels.__file__).with_suffix(".c"), tmp_path / "loose.so"
+    command = ["cc", "-O1", "-shared", "-fPIC", *flags.split(), source, "-o", built]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "exact rounding" in result.stderr or not ctypes.CDLL(str(built)).is_supported()
