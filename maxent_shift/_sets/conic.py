@@ -77,7 +77,8 @@ class ConicSet(NumericSet):
     def _on(self, residual: Any, *, fixed: bool = False) -> tuple[Any, list[Any]]:
         """The cost and the limits for an expression. `fixed` takes the Parameters' values."""
         parameters = [(p, cp.Constant(p.value) if fixed else p) for p in self.parameters]
-        return _copied(self._written, [(self._residual, residual), *parameters])
+        cost, limits = _copied(self._written, [(self._residual, residual), *parameters])
+        return cost, [part for limit in limits for part in _finite_part(limit, self._title)]
 
     def constraints(self, residual: Any) -> list[Any]:
         return self._on(residual)[1]
@@ -188,6 +189,20 @@ def values_of(parameters: Sequence[Any]) -> bytes:
 def _copied(written: Any, replacements: Sequence[tuple[Any, Any]]) -> Any:
     """A copy of cvxpy objects, with constants and variables of its own, but for those replaced."""
     return copy.deepcopy(written, {id(old): new for old, new in replacements})
+
+
+def _finite_part(limit: Any, title: str) -> list[Any]:
+    """A constraint without the entries whose bound is infinite, since few solvers take those."""
+    if limit.parameters() or not any(np.isinf(abs(c.value).max()) for c in limit.constants()):
+        return [limit]
+    if not isinstance(limit, cp.constraints.Inequality):
+        raise SpecError(f"{title} holds an infinite number. Write an open end with <= or >=.")
+    probe = _copied(limit.expr, [])
+    for variable in probe.variables():
+        variable.value = variable.project(np.zeros(variable.shape))
+    with np.errstate(all="ignore"):
+        closed = np.flatnonzero(np.ravel(probe.value, order="F") != -np.inf)
+    return [cp.vec(limit.expr, order="F")[closed] <= 0] if len(closed) else []
 
 
 def checked_limits(result: Any, title: str) -> list[Any]:
