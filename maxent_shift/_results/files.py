@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from .serial import Writer, decode, record_fields
 FORMAT = "maxent_shift solution"
 VERSION = 2
 _MANIFEST, _CHECKSUM = "manifest.json", "sha256.txt"
+_MOST_BYTES = 2 * 10**9  # unpacked
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _BAD_CONTENT = (LookupError, TypeError, ValueError)
 
@@ -58,6 +59,7 @@ def write(solution: Any, path: str | os.PathLike[str]) -> None:
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         members[name] = buffer.getvalue()
     members[_CHECKSUM] = _checksum(members)
+    _check_size(sum(map(len, members.values())), "This solution")
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
@@ -99,11 +101,30 @@ def _copy_permissions(old: Path, new: Path) -> None:
         shutil.copystat(old, new)
 
 
+def _check_size(size: int, what: str) -> None:
+    if size > _MOST_BYTES:
+        raise DataError(
+            f"{what} takes {size:,} bytes unpacked, and the limit for a saved file is "
+            f"{_MOST_BYTES:,}. Fit a model that stores less: KernelDensity keeps every row."
+        )
+
+
+def _unpacked(stream: BinaryIO, shown: str) -> dict[str, bytes]:
+    """The archive's members, once its table of contents shows that they are worth reading."""
+    with zipfile.ZipFile(stream if stream.seekable() else io.BytesIO(stream.read())) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+        _check_size(sum(sizes.values()), shown)
+        if {name for name in sizes if not name.startswith("arrays/")} != {_MANIFEST, _CHECKSUM}:
+            raise ValueError(f"its members are {listed(list(sizes))}")
+        # Without a size, read would unpack more than the table of contents admits to.
+        return {name: archive.open(name).read(size) for name, size in sizes.items()}
+
+
 def read(path: str | os.PathLike[str], objects: Mapping[str, Any]) -> Any:
-    shown, data = repr(os.fspath(path)), Path(path).read_bytes()
+    shown, stream = repr(os.fspath(path)), Path(path).open("rb")  # noqa: SIM115
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = {name: archive.read(name) for name in archive.namelist()}
+        with stream:
+            members = _unpacked(stream, shown)
         manifest = json.loads(members[_MANIFEST])
         if manifest["format"] != FORMAT:
             raise ValueError("it is of another format")

@@ -206,3 +206,18 @@ def test_a_file_without_probes_is_checked_by_its_digests(path):
         with pytest.raises(ms.SpecError, match="not the fitted StandardScaler"):
             ms.load(file, objects={"transformer": StandardScaler().fit([[0.0], [4.0]])})
         ms.load(file, objects={"transformer": StandardScaler().fit([[0.0], [2.0]])}).save(path)
+
+
+def test_a_foreign_or_oversized_archive_is_refused_unread(tmp_path, monkeypatch):
+    spec = ms.Spec([ms.Match(ms.Intercept())], weighting=ms.NoShift())
+    solution = spec.compile(np.eye(4), [0, 1, 0, 1]).solve()
+    solution.save(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "other", "w") as archive:
+        archive.writestr("rows.csv", "1,2")
+    monkeypatch.delattr(zipfile.ZipFile, "open")
+    with pytest.raises(ms.DataError, match=r"not a saved solution.*rows\.csv"):
+        ms.load(tmp_path / "other")
+    monkeypatch.setattr("maxent_shift._results.files._MOST_BYTES", 1000)
+    for call in (ms.load, solution.save):
+        with pytest.raises(ms.DataError, match="limit for a saved file is 1,000"):
+            call(tmp_path / "model")
