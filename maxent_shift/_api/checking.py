@@ -98,7 +98,7 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
         value = 0.5 if takes_value(declaration) else None
         declaration = Expect(label, value=value, within=declaration, by=thirds)
     if isinstance(declaration, Expect):
-        return Spec([Match(usual, within=loose), declaration])
+        return Spec([Match(usual, within=loose), declaration], statements="joint")
     raise SpecError(
         "Pass an instance of a feature, set, population, weighting, constraint or spec."
     )

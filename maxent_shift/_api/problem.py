@@ -110,7 +110,8 @@ class Problem(Printable):
             max_iter: The most iterations to take.
             time_limit: The most seconds to take, checked between iterations.
             verbose: Show progress.
-            strict: Raise on an uncertified result. False returns it with a warning.
+            strict: Raise on a result that is uncertified, separable or wrecked by a statement.
+                False returns it with a warning.
             polish: Let Newton steps mend a conic answer that fails the certificate. The solution
                 says when they did.
             learning_rate: For "GRADIENT": a step size, or a function from the iteration (from 1)
@@ -119,7 +120,8 @@ class Problem(Printable):
 
         Raises:
             InfeasibleError: The constraints contradict each other.
-            NotCertifiedError: The result fails the certificate. The error carries it.
+            NotCertifiedError: The result fails the certificate, the labels are separable, or a
+                statement fights the matches. The error carries the result.
         """
         limits = Limits(tol, max_iter, time_limit, check_flag("solve", "verbose", verbose))
         strict, polish = (

@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
+import numpy as np
 from sklearn.base import clone
 
 from .._base.checks import require
@@ -49,7 +51,8 @@ class Spec(Declaration):
             cross-fitted on the labelled rows, and "learned" is the class shares that the spec's
             `Learned` features predict for the target.
         statements: "override" lets each `Expect` overrule the labelled rows, by the least change
-            on its own population's rows. "joint" holds all constraints together.
+            on its own population's rows. "joint" holds all constraints together. So does None,
+            but `solve` raises where a statement fights the matches and would wreck the model.
         outcome: None for classes, or `Gaussian()` for a number. A number's prior is a `Solution`,
             "source", `Learned(model)`, a fitted model with `predict(X, return_std=True)`, a
             function that gives a column of means and one of deviations, or "learned", which moves
@@ -64,7 +67,7 @@ class Spec(Declaration):
         *,
         weighting: BaseWeighting | None = None,
         prior: Any = None,
-        statements: Literal["joint", "override"] = "joint",
+        statements: Literal["joint", "override"] | None = None,
         outcome: Gaussian | None = None,
     ) -> None:
         self.constraints = constraints
@@ -194,7 +197,7 @@ class Spec(Declaration):
             "prior": "<Solution>"
             if isinstance(self.prior, Solution)
             else self.prior is not None and describe(self.prior),
-            "statements": self.statements != "joint" and repr(self.statements),
+            "statements": self.statements is not None and repr(self.statements),
             "outcome": self.outcome is not None and repr(self.outcome),
         }
         arguments = "".join(f"    {name}={text},\n" for name, text in shown.items() if text)
@@ -204,9 +207,9 @@ class Spec(Declaration):
 def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
     """The constraints by name."""
     chosen_weighting(spec.weighting)
-    if not isinstance(spec.statements, str) or spec.statements not in ("joint", "override"):
+    if np.ndim(spec.statements) or spec.statements not in (None, "joint", "override"):
         raise SpecError(
-            f'statements must be "joint" or "override", not {describe(spec.statements)}. An '
+            f'statements must be "joint", "override" or None, not {describe(spec.statements)}. An '
             "Expect goes in the list of constraints."
         )
     if spec.outcome is not None:
@@ -220,4 +223,5 @@ def compile_spec(spec: Spec, samples: Samples) -> Compilation:
         learned = learned_prior(prior, (each.features for each in named.values()), samples)
         prior = learned or as_prior(prior, samples) or fit_prior(prior, samples)
     weighting = spec._weighting(samples)
-    return compile_constraints(named, samples, weighting, prior, spec.statements == "override")
+    compiled = compile_constraints(named, samples, weighting, prior, spec.statements == "override")
+    return replace(compiled, insists=spec.statements == "joint")

@@ -44,10 +44,10 @@ class InfeasibleError(MaxentShiftError):
 
 
 class NotCertifiedError(MaxentShiftError):
-    """A solve ended without a result that passes the certificate.
+    """A solve ended without a result that passes the certificate and is fit to predict with.
 
     Attributes:
-        solution: The uncertified result, where there is one.
+        solution: The refused result, where there is one.
     """
 
     def __init__(self, message: str, solution: Any = None) -> None:

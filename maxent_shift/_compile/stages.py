@@ -93,6 +93,7 @@ class Compilation:
     weighting: FittedWeighting
     levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
     overrides: bool = False
+    insists: bool = False  # on the joint program, however far its statements bend the model
 
     @property
     def samples(self) -> Samples:

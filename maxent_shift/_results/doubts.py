@@ -1,22 +1,24 @@
 """What is wrong or doubtful about a solved stage, in words."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import compress
+
+import numpy as np
 
 from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
 from .._compile.stages import SolvedStage, Stage
 from .._outcomes.normal import Normal
-from .._program.program import Program
+from .._program.program import Evaluation, Program
 from .._solve.collinear import collinear_entries
-from .._solve.directions import diverging_terms, newly_certain_share
+from .._solve.directions import diverging_terms
 from .._solve.limits import LimitReached, Limits
 from .._solve.newton import solve_newton
 
-_STRAINED_SHARE = 0.05
-_DETOUR = 0.04  # in nats. On real tables, a longer one nearly always costs log loss
+_DETOUR = 0.015  # in nats
+SEPARABLE = "The labels are separable"
 _PART_THEM = "Centre and scale a column before taking its powers, as Moments does, or drop some"
 
 
@@ -62,43 +64,48 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
 
 
 def strain_of(solved: Sequence[SolvedStage]) -> str | None:
-    """Whether the joint program had to go far out of its way to meet the statements."""
-    last = solved[-1]
-    program, theta = last.program, last.answer.at.theta
-    if not last.stage.carries:
-        return None
-    if (share := newly_certain_share(program, theta)) >= _STRAINED_SHARE:
-        effect = f"takes {share:.0%} of the target rows to near certainty"
-    else:
-        moved = _divergence(program, theta)
-        if moved <= _DETOUR or moved - (needed := _least_divergence(solved)) <= _DETOUR:
-            return None
-        effect = f"moves the predictions by {moved:.2g} nats, where {needed:.2g} would do"
-    return (
-        f"The statements about the target nearly conflict with the other constraints: meeting "
-        f'them all {effect}. Use Spec(..., statements="override"), which makes the least change, '
-        "or widen a set or raise a Ridge's strength"
-        + (
-            ". The intervals may have shrunk to pay for it."
-            if isinstance(last.stage.outcome, Normal)
-            else "; problem.influence() shows which."
-        )
-    )
+    """Whether the joint program had to go far out of its way to meet some statements.
+
+    Overriding is the least change that meets them, so it stands in for the truth. Half of its
+    gain is counted in their favour. docs/mathematics.md has the measurements behind that.
+    """
+    for index, each in enumerate(solved):
+        stage, program, joint = each.stage, each.program, each.answer.at
+        own = tuple(s for s in stage.statements if s.sample is stage.sample and s.value is not None)
+        spans = [span for term, span in program.spans if term.name in {s.name for s in own}]
+        if len(own) == len(stage.statements) or not any(joint.theta[s].any() for s in spans):
+            continue
+        before, untold = solved[:index], program.anchor.copy()
+        stated = np.r_[tuple(spans)]
+        if not stage.carries:
+            others = tuple(s for s in stage.statements if s not in own)
+            before = [_solved(replace(stage, statements=others), [])]
+            untold[np.setdiff1d(np.arange(len(untold)), stated)] = before[0].answer.at.theta
+        least = _solved(Stage(stage.sample, own, stage.outcome, overrides=True), before).answer
+        overridden = untold.copy()
+        overridden[stated] = least.at.theta
+        truth = program.evaluate(overridden)
+        loss, gain = (_divergence(program, truth, theta) for theta in (joint.theta, untold))
+        if least.certified and loss > gain / 2 + _DETOUR:
+            return (
+                f"{listed([s.name for s in own])} and the other constraints nearly conflict: "
+                f"meeting them all takes the predictions on {each.rows} {loss:.2g} nats from the "
+                "least change that would do. That can wreck a model even if all are true. Use "
+                'Spec(..., statements="override") or solution.given(...), which make that least '
+                "change, or give a Match a wider set or a stronger Ridge."
+            )
+    return None
 
 
-def _divergence(program: Program, theta: Floats) -> float:
-    """The mean KL divergence of theta's predictions from the anchor's."""
-    at, anchor = program.evaluate(theta), program.anchor
-    return float(program.evaluate(anchor).value - at.value - at.residual @ (anchor - theta))
+def _solved(stage: Stage, before: Sequence[SolvedStage]) -> SolvedStage:
+    program = stage.program(before)
+    return SolvedStage(stage, program, solve_newton(program, Limits()))
 
 
-def _least_divergence(solved: Sequence[SolvedStage]) -> float:
-    """The same if the statements about the target overrode the rest."""
-    last = solved[-1].stage
-    own = tuple(statement for statement in last.statements if statement.sample is last.sample)
-    program = Stage(last.sample, own, last.outcome, overrides=True).program(solved[:-1])
-    answer = solve_newton(program, Limits())
-    return _divergence(program, answer.at.theta) if answer.certified else math.inf
+def _divergence(program: Program, at: Evaluation, theta: Floats) -> float:
+    """The mean log loss that theta adds, if the labels follow the predictions of `at`."""
+    rise = program.evaluate(theta).value - at.value - at.residual @ (theta - at.theta)
+    return float(rise / program.totals.mass)
 
 
 @contextmanager
@@ -153,7 +160,7 @@ def divergence_of(solved: SolvedStage, limits: Limits) -> str | None:
             f"some of {solved.rows} to certainty, as separable labels do. Widen a set."
         )
     return (
-        f"The labels are separable, on all rows or on some, by the features of {listed(names)}. "
+        f"{SEPARABLE}, on all rows or on some, by the features of {listed(names)}. "
         "So theta has no finite optimum, and those rows are predicted with false certainty. "
         "Relax the constraint, as with within=Ball(0.05), Ridge(0.01) or SamplingError()."
     )

@@ -24,7 +24,7 @@ from .._solve.certificate import Answer
 from .._solve.collinear import collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
 from .._solve.limits import Limits
-from .doubts import collinearity_of, divergence_of, explaining, first_failure, strain_of
+from .doubts import SEPARABLE, collinearity_of, divergence_of, explaining, first_failure, strain_of
 from .predictor import Predictor
 from .probes import Witness
 from .solution import Solution, proba_of, solution_of
@@ -84,29 +84,43 @@ class Fit:
 
     @own_threads()
     def solve(
-        self, options: Options, *, strict: bool = True, start: Floats | None = None
+        self,
+        options: Options,
+        *,
+        strict: bool = True,
+        start: Floats | None = None,
+        study: bool = False,
     ) -> tuple[Solution, list[SolvedStage]]:
-        """`start` is a theta of all the statements."""
+        """`start` is a theta of all the statements. A `study` is there to show poor models too."""
         (earlier, forms), last = self._prepare(options.limits), self.stages[-1]
         if start is not None:
             parts = parts_of(self.compilation.statements, start)
             start = forms.program.joined(lambda term, _: parts[term.name])
         solved = [*earlier, SolvedStage(last, forms.program, _run(last, forms, options, start))]
-        return self._judged(solved, options.limits, strict, False), solved
+        return self._judged(solved, options.limits, strict, study=study), solved
 
     def finish(self, answer: Answer, *, strict: bool = True, edited: bool = False) -> Solution:
         """The solution for an answer to `forms`. An edited problem's need not be certified."""
         last = SolvedStage(self.stages[-1], self.forms().program, answer)
-        return self._judged([*self.earlier(), last], Limits(), strict, edited)
+        return self._judged([*self.earlier(), last], Limits(), strict, edited=edited)
 
     def _judged(
-        self, solved: list[SolvedStage], limits: Limits, strict: bool, edited: bool
+        self,
+        solved: list[SolvedStage],
+        limits: Limits,
+        strict: bool,
+        *,
+        edited: bool = False,
+        study: bool = False,
     ) -> Solution:
         judged = solved[:-1] if edited else solved
         failure = first_failure(judged, several=len(solved) > 1)
         divergence = next(filter(None, (divergence_of(s, limits) for s in judged)), None)
-        doubt = divergence or (None if failure or edited else strain_of(solved))
-        doubts = list(dict.fromkeys(filter(None, [doubt, *map(collinearity_of, solved)])))
+        separated = (divergence or "").startswith(SEPARABLE)
+        unchecked = failure or edited or separated or self.compilation.overrides
+        strain = None if unchecked else strain_of(solved)
+        found = [divergence, strain, *map(collinearity_of, solved)]
+        doubts = list(dict.fromkeys(filter(None, found)))
         parts: dict[str, Floats] = {}
         for each in solved:
             parts |= parts_of(each.stage.statements, each.answer.at.theta)
@@ -118,13 +132,17 @@ class Fit:
         message = " ".join(filter(None, [*doubts, failure]))
         if failure and strict:
             raise NotCertifiedError(message, solution)
+        if strict and not study and separated:
+            raise NotCertifiedError(f"{message} solve(strict=False) returns the fit.", solution)
+        if strict and not study and strain and not self.compilation.insists:
+            raise NotCertifiedError(f'{message} statements="joint" insists on this fit.', solution)
         if message:
             warn(message)
         return solution
 
     @cached_property
     def by_default(self) -> tuple[Solution, list[SolvedStage]]:
-        return self.solve(Options())
+        return self.solve(Options(), study=True)
 
     @cached_property
     def allowed_labels(self) -> LabelSets:

@@ -118,7 +118,7 @@ def trace_path(fit: Fit, name: str, offered: Mapping[str, Any]) -> Path:
         # A population scales the logits, so another one's theta is no place to start.
         start = solutions[-1].theta if solutions and not is_moved else None
         try:
-            solution, solved = fit.solve(Options(), start=start)
+            solution, solved = fit.solve(Options(), start=start, study=True)
         except MaxentShiftError as error:
             error.args = (f"With {name!r} {word} {describe(step)}: {error}",)
             raise

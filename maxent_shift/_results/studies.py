@@ -10,7 +10,6 @@ from scipy.special import entr
 from .._base.arrays import Floats
 from .._base.printing import Printable, Section, public_fields, stacked
 from .._outcomes.classes import classes_for
-from .._solve.driver import Options
 from .fit import Fit
 from .report import ConstraintReport
 from .solution import Solution, proba_of
@@ -166,7 +165,7 @@ def influence_in(fit: Fit) -> Influence:
     solution, sample = fit.by_default[0], fit.compilation.weighted.in_order[-1]
     kept = proba_of(solution, sample.table)
     for statement in statements:
-        without, _ = fit.variant(s for s in statements if s is not statement).solve(Options())
+        without, _ = fit.variant(s for s in statements if s is not statement).by_default
         dropped = proba_of(without, sample.table)
         report = solution.constraints[statement.name]
         effects[statement.name] = _effect(report, kept, dropped, sample.mass)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -90,20 +89,6 @@ def nearest_to_anchor(program: Program, at: Evaluation, *, polish: bool) -> Floa
     if not np.isfinite(moved).all():
         return theta
     return moved if polish else program.admissible(freely(moved - theta))
-
-
-def newly_certain_share(program: Program, theta: Floats) -> float:
-    """The share of rows on which theta all but rules out a class that the anchor allowed."""
-    if np.array_equal(theta, program.anchor):
-        return 0.0
-    before, after = program.predicting(program.anchor), program.predicting(theta)
-    live = program.design.outcome.live
-
-    def count(block: Block) -> tuple[Any]:
-        lost = live(after(block), 1e-6) < live(before(block), _CERTAIN)
-        return (block.counts @ lost.any(axis=0),)
-
-    return float(program.rows.reduce(count)[0] / program.totals.count)
 
 
 def diverging_terms(program: Program, theta: Floats) -> list[str]:

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from clinic import SICK, T, X, problem_with, risk, y
 from helpers import WAYS, usual_spec
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from promised import probability_tolerance
 from scipy.special import expit
@@ -90,9 +92,51 @@ def test_true_statements_lower_the_target_log_loss(seed):
     assert loss(prevalence, far) < loss(prevalence) - 0.001
 
 
-def test_a_near_conflict_with_a_ridge_is_flagged():
+def told_the_truth(seed, offset, within, over=None):
+    """A spec with the target's true prevalence, its samples, and a model's loss on the target."""
+    rng = np.random.default_rng(seed)
+    source, target = rng.normal(size=(300, 4)), rng.normal(0.1, size=(600, 4))
+    labels, p = rng.random(300) < expit(source[:, 0]), expit(target[:, 0] + offset)
+    spec = usual_spec(ms.Expect(ms.Label(True), value=p.mean(), over=over and over(sample=target)))
+
+    def solve(spec, **options):
+        return spec.compile(source, labels, X_target=target).solve(**options)
+
+    def loss(solution):
+        return -(np.column_stack([1 - p, p]) * solution.predict_log_proba(target)).sum(1).mean()
+
+    return spec.set_params(source__within=within), solve, loss
+
+
+@pytest.mark.parametrize("over", [None, ms.Generalization])
+def test_a_statement_that_would_wreck_the_model_is_refused_unless_one_insists(over):
+    spec, solve, loss = told_the_truth(3, 1.2, ms.Ridge(1e-4), over)
+    with pytest.raises(ms.NotCertifiedError, match=r"'expect1'.*override.*given.*wider set"):
+        solve(spec)
+    with pytest.warns(ms.ShiftWarning, match="nearly conflict"):
+        lenient = solve(spec, strict=False)
+        joint = solve(spec.set_params(statements="joint"))
+    assert_allclose(lenient.theta, joint.theta)
+    untold = loss(solve(ms.Spec(spec.constraints[:1])))
+    assert loss(solve(spec.set_params(statements="override"))) < untold < loss(joint) - 0.1
+
+
+@given(st.integers(0, 10**6), st.floats(-2, 2), st.sampled_from([1e-3, 1e-2, 1e-1, 1]))
+def test_a_true_prevalence_is_refused_or_does_no_harm(seed, offset, strength):
+    spec, solve, loss = told_the_truth(seed, offset, ms.Ridge(strength))
+    untold = loss(solve(ms.Spec(spec.constraints[:1])))
+    try:
+        assert loss(solve(spec)) < untold + 0.03
+    except ms.NotCertifiedError as error:
+        assert loss(error.solution) > loss(solve(spec.set_params(statements="override")))
+        assert strength < 1
+
+
+def test_studies_show_a_model_that_solve_refuses():
     spec = usual_spec(ms.Expect(SICK, value=0.1), weighting=ms.NoShift())
-    spec.set_params(source__within__strength=1e-4, source__features=ms.Linear(["age", "sex"]))
-    spec.constraints[1].where = {"age": (None, 62)}
-    with pytest.warns(ms.ShiftWarning, match=r"nearly conflict.*\d+% of the target rows"):
-        assert not spec.compile(X, y, X_target=T).solve().separable
+    problem = spec.set_params(source__within__strength=1e-4).compile(X, y, X_target=T)
+    with pytest.raises(ms.NotCertifiedError, match="nearly conflict"):
+        problem.solve()
+    with pytest.warns(ms.ShiftWarning, match="nearly conflict"):
+        assert problem.influence()["expect1"].binding
+        assert len(problem.path("expect1", values=[0.1, 0.5])) == 2

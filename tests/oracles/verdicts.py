@@ -24,7 +24,7 @@ def judge(problem, time_limit=None):
     status = problem.decision.status
     try:
         with warnings.catch_warnings(action="ignore"):
-            solution = problem.compile().solve(time_limit=time_limit)
+            solution = _certified(problem.compile(), time_limit)
             found = solution.predict_proba(problem.judged)
     except ms.MaxentShiftError as error:
         return _of_refusal(error, status), f"{type(error).__name__}: {error}"
@@ -34,6 +34,16 @@ def judge(problem, time_limit=None):
         return "wrong" if status == "infeasible" else "undecided", f"certified, though {status}"
     off = np.abs(found - problem.decision.proba.astype(float)).max()
     return "right" if off <= WRONG_BY else "wrong", f"certified, and off by {off:.1e}"
+
+
+def _certified(problem, time_limit):
+    """An optimum that is refused as a poor model must still be the right optimum."""
+    try:
+        return problem.solve(time_limit=time_limit)
+    except ms.NotCertifiedError as error:
+        if error.solution is None or not error.solution.certificate.certified:
+            raise
+        return error.solution
 
 
 def _of_refusal(error, status):

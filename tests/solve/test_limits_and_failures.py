@@ -62,6 +62,9 @@ def test_separable_labels_are_named(way, whole):
     problem = ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(X, y)
     with pytest.warns(ms.ShiftWarning, match="separable.*Ball"):
         assert problem.solve(**way, strict=False).separable
+    with pytest.raises(ms.NotCertifiedError, match=r"separable.*Ball.*strict=False") as caught:
+        problem.solve(**way)
+    assert caught.value.solution.separable
 
 
 def test_a_rare_class_is_not_called_separable():
