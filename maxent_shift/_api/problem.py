@@ -215,7 +215,7 @@ class Problem(Printable):
         Args:
             feature: In its own units, as for `Expect`; such as `Label("sick")`.
             where: A subgroup, as for `Expect`.
-            by: A column or `Bins`, for bounds in each group.
+            by: A column, `Bins` or a list of them, for bounds in each group.
             time_limit: The most seconds to search for, after the spec's own solve.
 
         Raises:
@@ -241,13 +241,15 @@ class Problem(Printable):
         that loss less the prior's own on the same labels.
 
         Args:
-            proba: Any predictor's probabilities for the target rows, classes in sorted order.
+            proba: Any predictor's probabilities for the target rows: an array with the classes
+                in sorted order, or a frame with a column named after each.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         self._compilation.samples.required_target("worst_case_loss")
         self._compilation.samples.require_memory("worst_case_loss")
         self._witness.check()
-        return worst_case_loss(self._fit.allowed_labels, proba)
+        sets = self._fit.allowed_labels
+        return worst_case_loss(sets, proba, self._compilation.samples.labels.classes)
 
     @leaving_no_trace
     @takes_time_limit("take fewer steps")

@@ -16,6 +16,7 @@ from .._base.checks import blaming
 from .._base.errors import DataError
 from .._base.records import record
 from .._constraints.groups import Groups
+from .._data.column import level_name
 from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import FittedFeature
@@ -26,6 +27,7 @@ from .._populations.base import FittedPopulation
 from .._priors.base import FittedPrior
 from .._priors.learned import LearnedPrior
 from .._program.design import ConstraintColumns, Piece, lay_out
+from .._sets.labelled import Keys
 from .._weighting.ratio import Ratio
 
 _DENSE_GROUPS = 16
@@ -111,20 +113,37 @@ class FittedConstraint:
             yield from np.split(places, np.cumsum(widths)[:-1], axis=1)
             start += places.size
 
-    def moment_names(self, outcome: Outcome) -> tuple[str, ...]:
-        names, is_stated = {}, self.group_masses is not None
+    def _described(self, outcome: Outcome) -> list[tuple[str, str, int | None]]:
+        """For each moment of a group: its feature's name, its crossing, and its class if any."""
+        found, is_stated = {}, self.group_masses is not None
         for feature, entries in zip(self.features, self._entries(outcome), strict=True):
             own = (feature.stated_names if is_stated else feature.names)(entries.shape[1])
             for logit, places in zip(outcome.crossed, entries.tolist(), strict=False):
                 suffix = outcome.crossing(logit, is_stated) if feature.crossed else ""
                 for place, name in zip(places, own, strict=True):
-                    names[place] = name + suffix
+                    label = logit if feature.crossed else getattr(feature, "position", None)
+                    found[place] = name, suffix, label
+        return [found[place] for place in range(len(found))]
+
+    def moment_names(self, outcome: Outcome) -> tuple[str, ...]:
+        names = [name + suffix for name, suffix, _ in self._described(outcome)]
         groups = self.groups.names if self.groups else ("",)
-        return tuple(
-            f"{names[place]} | {group}" if group else names[place]
-            for group in groups
-            for place in range(len(names))
-        )
+        return tuple(f"{name} | {group}" if group else name for group in groups for name in names)
+
+    def keys(self, outcome: Outcome) -> Keys:
+        names, described = self.moment_names(outcome), self._described(outcome)
+        classes, count = [level_name(name) for name in outcome.names], len(names) // len(described)
+        by = {
+            column: [level for level in levels for _ in described]
+            for column, levels in (self.groups.keys() if self.groups else {}).items()
+        }
+        own = [set() if k is None else {classes[k]} for *_, k in described]
+        # A category's column is named "sex=F", and one class's "age [y=sick]".
+        plain = [name.rpartition(" [y=")[0] or name for name, *_ in described]
+        features = [{name, name.partition("=")[2] or name} for name in plain]
+        is_implied = len(outcome.crossed) == 1 and any(each.crossed for each in self.features)
+        others = [own * count, features * count, [{name} for name in names]]
+        return Keys(names, by, others, classes, classes[0] if is_implied else None)
 
     def on(
         self, rows: RatioTable, outcome: Outcome, values: Sequence[ByLogit] | None = None

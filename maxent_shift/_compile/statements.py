@@ -228,10 +228,12 @@ def _layout(
     unit, total = typical_sizes(fitted, sample, outcome)
     if not np.isfinite(unit).all():
         raise DataError("The features are too large to square. Rescale them.")
-    masses = fitted.group_masses
+    masses, keys = fitted.group_masses, partial(fitted.keys, outcome)
     if masses is None or fitted.groups is None:
         errors = partial(standard_errors, fitted, sample, outcome)
-        return Layout(size, ("",), np.where(unit > 0, unit, 1.0), errors, len(outcome.crossed))
+        unit = np.where(unit > 0, unit, 1.0)
+        return Layout(size, ("",), unit, errors, len(outcome.crossed), keys=keys)
     # A mean's size is its root mean square within the group, however small the group is.
     unit *= np.repeat(np.sqrt(masses / total), size // len(masses))
-    return Layout(size, fitted.groups.names, np.where(unit > 0, unit, 1.0), None)
+    unit = np.where(unit > 0, unit, 1.0)
+    return Layout(size, fitted.groups.names, unit, None, ordered=fitted.groups.ordered, keys=keys)

@@ -90,7 +90,17 @@ class UserCondition:
         return values[:, 0] == 1
 
 
-Condition = Interval | OneOf | UserCondition
+@record("all_of")
+@dataclass(frozen=True)
+class AllOf:
+    parts: tuple[Interval | OneOf, ...]
+
+    def holds(self, table: Table) -> Bools:
+        return np.all([part.holds(table) for part in self.parts], axis=0)
+
+
+Condition = Interval | OneOf | AllOf | UserCondition
+Named = list[tuple[str, Any]]  # groups' names, each with its condition
 
 
 @record("groups")
@@ -101,6 +111,7 @@ class Groups:
     where: tuple[Condition, ...]
     by: tuple[Condition, ...]
     names: tuple[str, ...]
+    ordered: bool = True  # or else their sequence means nothing
 
     def codes(self, table: Table) -> Ints:
         """Each row's group, or -1."""
@@ -111,6 +122,23 @@ class Groups:
             codes[~condition.holds(table)] = -1
         return codes
 
+    def keys(self) -> dict[Name, list[set[str]]]:
+        """For each column of `by`, the spellings of each group's level or band."""
+        found: dict[Name, list[set[str]]] = {}
+        for condition, name in zip(self.by, self.names, strict=False):
+            parts: Any = condition.parts if isinstance(condition, AllOf) else (condition,)
+            for part in parts:
+                start = display_name(part.column)
+                shown = {text for text in name.split(" & ") if text.startswith(start)}
+                if isinstance(part, Interval):
+                    own = {str((part.lower, part.upper))}
+                else:
+                    own = {level_name(part.values[0])}
+                    if not isinstance(part.values[0], str):  # such as True, or a date
+                        own |= {text.removeprefix(f"{start}=") for text in shown}
+                found.setdefault(part.column, []).append(own | shown)
+        return found
+
 
 def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -> Groups:
     """Read `where` and `by`, and check that every group has some of these rows."""
@@ -119,8 +147,19 @@ def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -
         raise DataError(f"where= selects none of the {whose} rows, so it is empty. Widen it.")
     if by is None:
         return groups
-    named = _bands(by, rows) if isinstance(by, Bins) else _levels(by, groups, rows, samples)
-    groups = replace(groups, by=tuple(c for _, c in named), names=tuple(n for n, _ in named))
+    splits = [
+        (_bands(each, rows), True) if isinstance(each, Bins) else _levels(each, groups, rows, samples)
+        for each in (by if isinstance(by, list | tuple) and by else [by])
+    ]
+    named, ordered = max(splits, key=lambda split: len(split[0]))
+    if len(splits) > 1 and all(len(split) <= _MOST_GROUPS for split, _ in splits):
+        named, ordered = _combinations([split for split, _ in splits], groups, rows), False
+    if len(named) > _MOST_GROUPS and not isinstance(by, Bins):
+        raise SpecError(
+            f"by={by!r} is past the limit of {_MOST_GROUPS} groups. Use Bins(column, edges), or "
+            "fewer columns."
+        )
+    groups = _split(replace(groups, ordered=ordered), named)
     counts = _sizes(groups, rows)[: len(named)]
     empty = [name for name, count in zip(groups.names, counts, strict=True) if not count]
     if empty or not named:
@@ -134,6 +173,22 @@ def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -
             "missing in that column, or outside the edges. None as an edge leaves an end open."
         )
     return groups
+
+
+def _split(groups: Groups, named: Named) -> Groups:
+    return replace(groups, by=tuple(c for _, c in named), names=tuple(n for n, _ in named))
+
+
+def _combinations(splits: list[Named], chosen: Groups, rows: Table) -> Named:
+    """Those that some row has. The last column changes fastest."""
+
+    def occurring(chunk: Chunk) -> set[tuple[int, ...]]:
+        codes = np.column_stack([_split(chosen, split).codes(chunk.table) for split in splits])
+        return set(map(tuple, np.unique(codes[codes.min(axis=1) >= 0], axis=0).tolist()))
+
+    found = sorted(rows.whole().reduce(occurring, set.union))
+    parts = ([split[code] for split, code in zip(splits, each, strict=True)] for each in found)
+    return [(" & ".join(n for n, _ in each), AllOf(tuple(c for _, c in each))) for each in parts]
 
 
 def _sizes(groups: Groups, rows: Table) -> Ints:
@@ -177,7 +232,7 @@ def _chosen_levels(name: Name, values: list[Any], is_range: bool, samples: Sampl
     if is_range and not ordered:
         raise SpecError(
             f"where[{name!r}]: a tuple is a range, but this column's categories have no order. "
-            "Use a list for a choice, or make the column a categorical with its levels in order."
+            "Use a list for a choice, or make the column an ordered categorical."
         )
     levels = [None if value is None and is_range else level_name(value) for value in values]
     if unknown := [level for level in levels if level is not None and level not in known]:
@@ -207,7 +262,7 @@ def _ordered_levels(name: Name, samples: Samples) -> tuple[list[str], bool]:
             f"Column {name!r} has ordered categories that differ between X and X_target. "
             "Give both the same categorical type."
         )
-    return levels, bool(orders)
+    return levels, any(column.storage == "ordered" for column in columns)
 
 
 def _edges(name: Name, edges: Sequence[Any], units: ColumnUnits) -> list[float]:
@@ -224,7 +279,7 @@ def _edges(name: Name, edges: Sequence[Any], units: ColumnUnits) -> list[float]:
     return numbers
 
 
-def _bands(bins: Bins, rows: Table) -> list[tuple[str, Condition]]:
+def _bands(bins: Bins, rows: Table) -> Named:
     name = rows.resolve(bins.column, "Bins")[0]
     if rows.is_categorical(name):
         raise SpecError(f"Bins needs numbers, but column {name!r} is text. Use by={name!r}.")
@@ -239,9 +294,9 @@ def _bands(bins: Bins, rows: Table) -> list[tuple[str, Condition]]:
     ]
 
 
-def _levels(by: Any, chosen: Groups, rows: Table, samples: Samples) -> list[tuple[str, Condition]]:
+def _levels(by: Any, chosen: Groups, rows: Table, samples: Samples) -> tuple[Named, bool]:
     if not isinstance(by, str | int | np.integer):
-        raise SpecError(f"by must be one column's name, or Bins(column, edges), not {by!r}.")
+        raise SpecError(f"by takes a column's name, Bins(column, edges) or a list, not {by!r}.")
     name = rows.resolve(by if isinstance(by, str) else int(by), "by")[0]
 
     def occurring(chunk: Chunk) -> list[Any]:
@@ -251,13 +306,11 @@ def _levels(by: Any, chosen: Groups, rows: Table, samples: Samples) -> list[tupl
         return np.unique(cells[~np.isnan(cells)])[: _MOST_GROUPS + 1].tolist()
 
     values = rows.whole().reduce(occurring, lambda a, b: sorted({*a, *b})[: _MOST_GROUPS + 1])
-    if len(values) > _MOST_GROUPS:
-        raise SpecError(
-            f"by={by!r} is past the limit of {_MOST_GROUPS} groups. Use Bins(column, edges)."
-        )
     text: Callable[[Any], str] = str
+    ordered = True
     if rows.is_categorical(name):
-        values = [level for level in _ordered_levels(name, samples)[0] if level in values]
+        levels, ordered = _ordered_levels(name, samples)
+        values = [level for level in levels if level in values]
     else:
         text = ColumnUnits(rows, name).text
-    return [(f"{display_name(name)}={text(v)}", OneOf(name, (v,))) for v in values]
+    return [(f"{display_name(name)}={text(v)}", OneOf(name, (v,))) for v in values], ordered

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError, listed
+from .._data.column import level_name
 from .._data.table import Table
 from .._outcomes.base import Outcome
 
@@ -32,6 +34,19 @@ def positions_of(theirs: Any, classes: np.ndarray) -> tuple[int, ...]:
             f"The prior has the label {listed(extra)}, which is not among the classes "
             f"{listed(ours, 20)}. To predict it as well, pass compile(..., classes=[...]) with all "
             "of the prior's labels."
+        )
+    return tuple(map(theirs.index, ours))
+
+
+def class_columns(proba: Any, classes: np.ndarray, what: str) -> tuple[int, ...]:
+    """Each class's column: in a frame the one of its name, and in an array that of its rank."""
+    if not nw.dependencies.is_into_dataframe(proba):
+        return tuple(range(len(classes)))
+    theirs = [level_name(name) for name in nw.from_native(proba).columns]
+    if sorted(theirs) != sorted(ours := [level_name(label) for label in classes.tolist()]):
+        raise DataError(
+            f"{what} has the columns {listed(theirs)}, but the classes are {listed(ours)}. Name "
+            "the columns after the classes, or give an array with the classes in sorted order."
         )
     return tuple(map(theirs.index, ours))
 

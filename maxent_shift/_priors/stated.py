@@ -12,12 +12,12 @@ from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import check_row_by_row, row_values
+from .._data.calling import call_user, check_row_by_row, row_values
 from .._data.samples import Samples
 from .._data.table import Table
 from .._outcomes.base import Outcome
 from .._outcomes.normal import Normal
-from .base import FittedPrior, positions_of
+from .base import FittedPrior, class_columns, positions_of
 
 _ROUNDED_SHARES = 0.0101  # published shares such as 0.33, 0.33 and 0.33
 _ROUNDED_PROBABILITIES = 1e-4
@@ -103,7 +103,7 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
         return constant_prior("the source's {}", means, outcome)
     if not samples.labels.are_classes:
         return _fit_normals(prior, samples)
-    classes = samples.labels.classes
+    classes, name = samples.labels.classes, getattr(prior, "__name__", type(prior).__name__)
     if hasattr(prior, "keys"):
         return constant_prior("the stated {}", _shares(dict(prior.items()), classes), outcome)
     if hasattr(prior, "predict_proba") and not isinstance(prior, type):
@@ -114,14 +114,14 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
             )
         positions = positions_of(labels, classes)
     elif callable(prior) and not isinstance(prior, type):
-        positions = tuple(range(len(classes)))
+        tried = call_user(prior, f"The prior {name!r}", samples.source.native)
+        positions = class_columns(tried, classes, f"The frame from the prior {name!r}")
     else:
         raise SpecError(
             'prior must be "source", "learned", a mapping from labels to shares, a Solution, a '
             "fitted model with predict_proba, Learned(model), or a function of the rows, not "
             f"{describe(prior)}."
         )
-    name = getattr(prior, "__name__", type(prior).__name__)
     fitted = UserPrior(repr(name), UserObject("prior", prior), positions)
     check_row_by_row(fitted.proba, samples.source, fitted.proba(samples.source), "The prior")
     return fitted

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
 
 from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
+from .._compile.fitted import margins_on
+from .._compile.samples import WeightedSample
 from .._compile.stages import SolvedStage, Stage
 from .._outcomes.normal import Normal
 from .._program.program import Evaluation, Program
@@ -17,7 +20,9 @@ from .._solve.directions import diverging_terms
 from .._solve.limits import LimitReached, Limits
 from .._solve.newton import solve_newton
 
-_DETOUR = 0.015  # in nats
+# These two were chosen on problems like those of benchmarks/statements.py.
+_DETOUR = 0.01  # in nats
+_CREDIT = 0.75  # the share of overriding's gain that the joint program may lose
 SEPARABLE = "The labels are separable"
 _PART_THEM = "Centre and scale a column before taking its powers, as Moments does, or drop some"
 
@@ -66,8 +71,8 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
 def strain_of(solved: Sequence[SolvedStage]) -> str | None:
     """Whether the joint program had to go far out of its way to meet some statements.
 
-    Overriding is the least change that meets them, so it stands in for the truth. Half of its
-    gain is counted in their favour. docs/mathematics.md has the measurements behind that.
+    Overriding is the least change that meets them, so it stands in for the truth. Where the joint
+    program departs from it and fits the labelled rows no worse, it has likely mended the model.
     """
     for index, each in enumerate(solved):
         stage, program, joint = each.stage, each.program, each.answer.at
@@ -86,15 +91,28 @@ def strain_of(solved: Sequence[SolvedStage]) -> str | None:
         overridden[stated] = least.at.theta
         truth = program.evaluate(overridden)
         loss, gain = (_divergence(program, truth, theta) for theta in (joint.theta, untold))
-        if least.certified and loss > gain / 2 + _DETOUR:
-            return (
-                f"{listed([s.name for s in own])} and the other constraints nearly conflict: "
-                f"meeting them all takes the predictions on {each.rows} {loss:.2g} nats from the "
-                "least change that would do. That can wreck a model even if all are true. Use "
-                'Spec(..., statements="override") or solution.given(...), which make that least '
-                "change, or give a Match a wider set or a stronger Ridge."
-            )
+        if not least.certified or loss <= _CREDIT * gain + _DETOUR:
+            continue
+        worse = partial(_added_loss, stage, overridden, joint.theta)
+        added, count = solved[0].stage.sample.chunks.reduce(worse)
+        if added / count <= _DETOUR:
+            continue
+        return (
+            f"{listed([s.name for s in own])} and the other constraints nearly conflict: meeting "
+            f"them all takes the predictions on {each.rows} {loss:.2g} nats from the least change "
+            "that would do. That can wreck a model even if all are true. Use "
+            'Spec(..., statements="override") or solution.given(...), which make that least '
+            "change, or give a Match a wider set or a stronger Ridge."
+        )
     return None
+
+
+def _added_loss(stage: Stage, old: Floats, new: Floats, rows: WeightedSample) -> tuple[float, float]:
+    """How much a change of theta adds to the log loss of labelled rows, and how many they are."""
+    fitted, outcome = [statement.fitted for statement in stage.statements], stage.outcome
+    margins = (margins_on(rows, fitted, theta, outcome) for theta in (old, new))
+    before, after = (outcome.loss_and_slope(each, rows.labels)[0] for each in margins)
+    return rows.counts @ (after - before), rows.counts.sum()
 
 
 def _solved(stage: Stage, before: Sequence[SolvedStage]) -> SolvedStage:

@@ -13,6 +13,7 @@ from .._base.errors import SpecError
 from .._base.optional import cp
 from .base import BuiltInSet
 from .formulas import Formulas, number
+from .labelled import scaled
 from .layout import Layout
 from .numeric import Jacobian, NumericSet, Softened
 
@@ -42,12 +43,8 @@ class Box(BuiltInSet):
         return NumericBox(lower, upper)
 
     def _loosened(self, factor: float) -> dict[str, Any]:
-        def scaled(end: Any) -> Any:
-            if np.ndim(end):
-                return [scaled(entry) for entry in end]
-            return None if end is None else float(end) * math.sqrt(factor)
-
-        return {"lower": scaled(self.lower), "upper": scaled(self.upper)}
+        ends = {"lower": self.lower, "upper": self.upper}
+        return {name: scaled(end, math.sqrt(factor)) for name, end in ends.items()}
 
 
 class SamplingError(BuiltInSet):

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.errors import SpecError, listed
-from .._data.column import level_name
+from .._base.errors import SpecError
+from .labelled import Keys, by_label, is_labelled
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Layout:
     unit: Floats  # the typical size of each entry
     standard_error: Callable[[], Floats] | None  # an upper bound; only a Match has one
     copies: int = 1  # of a feature of x alone, once it is crossed with the label
+    ordered: bool = True  # whether the groups' sequence means something
+    keys: Callable[[], Keys] | None = None
 
     @classmethod
     def of(cls, residual: Any) -> Layout:
@@ -36,8 +38,8 @@ class Layout:
 
     def per_entry(self, values: Any, what: str, missing: float = math.nan) -> Floats:
         """One number, or one for each entry, as a vector. None stands for `missing`."""
-        if hasattr(values, "keys") and len(self.groups) > 1:
-            values = self._in_group_order(dict(values.items()), what)
+        if is_labelled(values):
+            values = by_label(values, self.keys() if self.keys else Keys(), what)
         try:
             cells = np.array(values, dtype=object)
             array = np.array([missing if v is None else v for v in cells.flat], dtype=np.float64)
@@ -53,17 +55,3 @@ class Layout:
         if len(self.groups) > 1 and cells.squeeze().ndim > 1 and len(cells) != len(self.groups):
             raise SpecError(f"{what} has shape {cells.shape}. Give one row for each group.")
         return np.broadcast_to(array, self.size).copy()
-
-    def _in_group_order(self, values: dict[Any, Any], what: str) -> list[Any]:
-        """A mapping or a pandas Series, by its keys."""
-        by_level = {level_name(key): value for key, value in values.items()}
-        levels = [name.partition("=")[2] for name in self.groups]
-        if set(levels) <= set(by_level):
-            return [by_level[level] for level in levels]
-        keys = list(values)
-        if keys == list(range(len(keys))) or all(hasattr(key, "mid") for key in keys):
-            return [values[key] for key in sorted(keys)]  # positions, or the intervals of pd.cut
-        raise SpecError(
-            f"{what} has the keys {listed(keys)}, but the groups are {listed(self.groups)}. "
-            "Use the groups' levels as keys, or give a list in that order."
-        )

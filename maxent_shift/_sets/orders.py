@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 from .._base.arrays import Floats
-from .._base.errors import SpecError
+from .._base.errors import SpecError, listed
 from .._base.optional import cp
 from .base import BuiltInSet
 from .box import NumericBox
@@ -31,7 +31,12 @@ class _Ordered(BuiltInSet):
 
     def _native(self, layout: Layout) -> NumericSet:
         # Given a vector without groups, `constraints` orders its entries.
-        count = len(layout.groups)
+        if (count := len(layout.groups)) > 1 and not layout.ordered:
+            raise SpecError(
+                f"{self!r} needs groups in an order, and {listed(layout.groups, 4)} have none. Let "
+                "by= be one column: numbers, Bins(column, edges), or an ordered categorical such as "
+                "pd.Categorical(column, levels, ordered=True)."
+            )
         return NumericOrder(self._rises, layout.size // count if count > 1 else 1)
 
 

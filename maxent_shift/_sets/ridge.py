@@ -14,6 +14,7 @@ from .base import BuiltInSet
 from .box import NumericBox
 from .exact import NumericExact
 from .formulas import Formulas, number
+from .labelled import is_labelled, scaled
 from .layout import Layout
 from .numeric import NumericSet
 
@@ -38,7 +39,7 @@ class Ridge(BuiltInSet):
 
     def _native(self, layout: Layout) -> NumericSet:
         strength = self.strength
-        if isinstance(strength, str) or not np.iterable(strength):
+        if isinstance(strength, str) or not (np.iterable(strength) or is_labelled(strength)):
             strength = check_number(self, "strength", strength, least=0)
         strength = layout.per_entry(strength, "Ridge's strength")
         towards = layout.per_entry(self.towards, "Ridge's towards")
@@ -48,8 +49,8 @@ class Ridge(BuiltInSet):
         return NumericRidge(strength, towards) if strength.any() else NumericExact()
 
     def _loosened(self, factor: float) -> dict[str, Any]:
-        strength = np.multiply(self.strength, factor, dtype=np.float64)
-        return {"strength": strength.tolist()} if strength.any() else {}
+        strength = scaled(self.strength, factor)
+        return {"strength": strength} if strength != scaled(self.strength, 0) else {}
 
 
 class NumericRidge(NumericSet):
