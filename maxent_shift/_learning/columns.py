@@ -16,7 +16,7 @@ from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
 from .training import LearnedModel
 
-_LOWEST_PRIOR = -50.0  # so that a slope cannot bring back a class that the prior rules out
+_LOWEST_PRIOR = -2000.0  # so that no usual slope brings back a class that the prior rules out
 _LOWEST_LEARNED = -12.0  # so that no one model's certainty outvotes the others
 
 
@@ -65,8 +65,10 @@ class LearnedColumn(LogProbaColumn):
 @record("prior_logits")
 @dataclass(frozen=True)
 class PriorColumn(LogProbaColumn):
+    lowest: float = -50.0  # as in files of formats 1 and 2
+
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
-        return _logits(rows.offset(outcome), outcome, _LOWEST_PRIOR)
+        return _logits(rows.offset(outcome), outcome, self.lowest)
 
     def names(self, width: int) -> Sequence[str]:
         return ("the prior's logits",)
@@ -101,4 +103,4 @@ class PriorLogits(LabelledFeature):
     """Its multiplier sharpens or flattens the prior."""
 
     def _fit(self, samples: Samples) -> list[FittedFeature]:
-        return [PriorColumn()]
+        return [PriorColumn(_LOWEST_PRIOR)]
