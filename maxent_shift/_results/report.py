@@ -18,8 +18,10 @@ from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._populations.from_ratio import RatioPower
 from .._program.program import moments_on
+from .._sets.numeric import NumericSet
 from .._solve.certificate import gap_shares
 from .predictor import Predictor
+from .serial import record_tag
 
 _ROUNDING = 1e-7  # of a multiplier times its unit
 _BROKEN = 1e-5  # a violation that no solver's tolerance explains
@@ -68,6 +70,8 @@ class ConstraintReport(Printable):
     sample_moments: Floats | None
     notes: tuple[str, ...]
     gap: float = math.nan
+    _hard: bool = True  # these two let a later `given` keep the statement
+    _set: NumericSet | None = None
 
     @property
     def residual(self) -> Floats:
@@ -173,6 +177,8 @@ def constraint_reports(
                 sample_moments=_on_population_rows(statement, predictor),
                 notes=tuple(notes),
                 gap=shares[term.name],
+                _hard=term.set.is_hard,
+                _set=term.set if record_tag(term.set) else None,
             )
     return {fitted.name: reports[fitted.name] for fitted in predictor.constraints}, doubts
 

@@ -177,7 +177,7 @@ class Solution(Printable):
         """The nearest predictions, in KL divergence on these rows, that meet the statements.
 
         For a prevalence, that is one shift of the logits. This solution is the new one's prior.
-        Statements that must hold together belong in one call, since a later call may undo them.
+        Earlier statements about the target are kept, unless a new one takes the same `name`.
 
         Args:
             statements: One `Expect`, or a list.
@@ -185,7 +185,8 @@ class Solution(Printable):
             target_weight: Survey weights of those rows.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        return self._revised(with_statements(self._predictor, statements, X_target, target_weight))
+        model, earlier = self._predictor, self.constraints
+        return self._revised(with_statements(model, earlier, statements, X_target, target_weight))
 
     @leaving_no_trace
     @takes_time_limit()
