@@ -43,7 +43,9 @@ def trial(seed):
         {"value": hit[upper].mean(), "where": {1: (0, None)}},
         {"value": [hit[~upper].mean(), hit[upper].mean()], "by": ms.Bins(1, [None, 0, None])},
     ]
-    within, over, stated = (each[rng.integers(len(each))] for each in (SETS, POPULATIONS, statements))
+    within, over, stated = (
+        each[rng.integers(len(each))] for each in (SETS, POPULATIONS, statements)
+    )
     match = ms.Match(ms.Intercept() + ms.Linear(), within=within, over=over)
     classes, losses = np.union1d(y, truth), []
     for constraints in ([match], [match, ms.Expect(ms.Label(1), **stated)]):

@@ -10,7 +10,8 @@ SICK, BANDS = ms.Label("sick"), ms.Bins("age", [None, 45, 55, 65, None])
 
 
 def problem_with(*statements, within=None):
-    spec = usual_spec(*statements).set_params(source__within=within or ms.Ridge(0.01))
+    spec = usual_spec(*statements, statements="joint")
+    spec.set_params(source__within=within or ms.Ridge(0.01))
     return spec.compile(X, y, X_target=T)
 
 

@@ -46,7 +46,7 @@ class Shifted:
         return softmax(X @ self.slopes, axis=1)
 
     def compile(self, *constraints):
-        spec = ms.Spec(list(constraints), weighting=self.weighting)
+        spec = ms.Spec(list(constraints), weighting=self.weighting, statements="joint")
         return spec.compile(self.X, self.y, X_target=self.T)
 
 

@@ -118,8 +118,10 @@ class Compilation:
 
     def joint(self) -> Compilation:
         """The same statements, all held together."""
-        order = self.weighted.in_order
-        held = (s if s.sample in order else s.on(order[0], self.outcome) for s in self.statements)
+        order, held = self.weighted.in_order, []
+        for statement in self.statements:
+            with blaming(statement.name):
+                held.append(statement if statement.sample in order else statement.on(order[0]))
         return replace(self, statements=tuple(held), overrides=False)
 
     def stages(self, through: WeightedSample | None = None) -> list[Stage]:

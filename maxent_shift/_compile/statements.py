@@ -10,21 +10,24 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Matrix
-from .._base.checks import blaming
 from .._base.declaration import describe, edited
 from .._base.errors import DataError, SpecError
 from .._constraints.groups import Groups, fit_groups
 from .._constraints.kinds import Expect, Match, checked
 from .._data.calling import check_row_by_row
 from .._data.table import Table
-from .._features.base import FittedFeature, fit_feature, is_standardised
+from .._features.base import BaseFeature, FittedFeature, fit_feature, is_standardised
+from .._features.linear import Label
+from .._features.one_class import has_bare_columns
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation, fit_population
 from .._populations.generalization import Generalization, population_rows
 from .._program.program import Term
 from .._sets.base import BaseSet, numeric_set
+from .._sets.box import Box
 from .._sets.layout import Layout
 from .._sets.numeric import NumericSet
+from .among import as_excess, excess_in
 from .fitted import ByLogit, FittedConstraint, RatioTable, feature_values
 from .samples import WeightedSample, WeightedSamples
 from .sizes import nearly_constant_columns, standard_errors, typical_sizes
@@ -36,13 +39,14 @@ _ROUNDING = 1e-7
 class Statement:
     """A constraint fitted to the sample on which it must hold."""
 
-    declared: Any  # from `checked`
+    declared: Any  # from `checked`, or None for one that is kept from an earlier solution
     fitted: FittedConstraint
     sample: WeightedSample
     layout: Layout
     set: NumericSet
     value: Floats | None  # a Match takes its centre from the labels
     description: str
+    outcome: Outcome
     population_rows: Table | None = None  # a third population's own
 
     @property
@@ -56,6 +60,8 @@ class Statement:
     def with_set(self, within: BaseSet) -> Statement:
         """The same statement under another set, with no work on the rows."""
         declared = checked(edited(self.declared, within=within))
+        if excess_in(self.fitted):
+            return replace(self, declared=declared).on(self.sample)
         numeric = numeric_set(declared.within, self.layout)
         changed = replace(self, declared=declared, set=numeric, description=_describe(declared))
         return changed.check_set()
@@ -65,12 +71,13 @@ class Statement:
         if self.value is None:
             raise SpecError("A Match takes its centre from the labels. Only an Expect has a value.")
         declared = checked(edited(self.declared, value=value))
+        if excess_in(self.fitted):
+            return replace(self, declared=declared).on(self.sample)
         return replace(self, declared=declared, value=_value(declared, self.layout))
 
-    def on(self, sample: WeightedSample, outcome: Outcome) -> Statement:
+    def on(self, sample: WeightedSample) -> Statement:
         """The same statement, held on other rows."""
-        with blaming(self.name):
-            moved = _placed(self.declared, self.fitted, sample, outcome)
+        moved = _placed(self.declared, self.fitted, sample, self.outcome)
         return replace(moved, population_rows=self.population_rows)
 
     def check_set(self) -> Statement:
@@ -93,7 +100,7 @@ def fit_statement(
     """`declared` comes from `checked`. With `overrides`, an Expect gets its population's rows."""
     samples = weighted.samples
     population, sample, own_rows = _located(declared, name, weighted, overrides)
-    features = fit_feature(declared.features, samples)
+    features = fit_feature(_features_of(declared, samples.labels.are_classes), samples)
     values = [_checked_values(feature, sample, outcome) for feature in features]
     for feature, by_logit in zip(features, values, strict=True):
         if feature.from_user or not (feature.may_be_flat or is_standardised(declared.features)):
@@ -109,6 +116,23 @@ def fit_statement(
         groups = fit_groups(where, by, sample.table, samples, sample.name)
     fitted = FittedConstraint(name, features, widths, population, groups, None)
     return replace(_placed(declared, fitted, sample, outcome, values), population_rows=own_rows)
+
+
+def _features_of(declared: Any, are_classes: bool) -> BaseFeature:
+    features = declared.features
+    if not isinstance(declared, Expect):
+        return features
+    if declared.among is not None:
+        if not are_classes:
+            raise SpecError("among= is for classes, and y is a number. Select rows with where=.")
+        return features * Label(declared.among)
+    if are_classes and has_bare_columns(features):
+        raise SpecError(
+            f"The mean of {features!r} could be one of two things. For the mean among the rows of "
+            "one class, use Expect(..., among=label). For the mean over all rows of its product "
+            "with that class's indicator, write feature * Label(label)."
+        )
+    return features
 
 
 def with_population(
@@ -144,12 +168,30 @@ def _placed(
     outcome: Outcome,
     values: Sequence[ByLogit] | None = None,
 ) -> Statement:
+    if excess := excess_in(fitted):  # its stated means may have changed
+        fitted = replace(fitted, features=excess.parts, widths=excess.widths)
     if isinstance(declared, Expect) and fitted.groups is not None:
         fitted = replace(fitted, group_masses=_masses(fitted.groups, fitted.population, sample))
     layout = _layout(fitted, sample.columns(fitted, outcome, values).size, sample, outcome)
     within, value = numeric_set(declared.within, layout), _value(declared, layout)
-    statement = Statement(declared, fitted, sample, layout, within, value, _describe(declared))
+    if value is not None and declared.among is not None:
+        sample.forget(fitted)
+        fitted, within = as_excess(fitted, within, value)
+        layout = _layout(fitted, sample.columns(fitted, outcome).size, sample, outcome)
+        value = np.zeros(layout.size)
+    parts = layout, within, value, _describe(declared), outcome
+    statement = Statement(declared, fitted, sample, *parts)
     return statement if value is not None else statement.check_set()
+
+
+def unbounded(fitted: FittedConstraint, sample: WeightedSample, outcome: Outcome) -> Statement:
+    """An earlier statement's means on other rows, as yet with no limit. An empty group's are 0."""
+    assert fitted.groups is not None
+    masses = sample.chunks.reduce(partial(_by_group, fitted.groups, fitted.population), np.add)
+    fitted = replace(fitted, group_masses=np.where(masses > 0, masses, 1.0))
+    layout = _layout(fitted, sample.columns(fitted, outcome).size, sample, outcome)
+    within, value = numeric_set(Box(), layout), np.zeros(layout.size)
+    return Statement(None, fitted, sample, layout, within, value, "", outcome)
 
 
 def _value(declared: Match | Expect, layout: Layout) -> Floats | None:
@@ -164,6 +206,7 @@ def _value(declared: Match | Expect, layout: Layout) -> Floats | None:
 def _describe(declared: Match | Expect) -> str:
     parts = {
         type(declared).__name__: declared.features,
+        "among": getattr(declared, "among", None),
         "where": getattr(declared, "where", None),
         "within": declared.within,
         "over": declared.over,
@@ -207,13 +250,14 @@ def _check_variation(feature: FittedFeature, by_logit: ByLogit) -> None:
             )
 
 
-def _masses(groups: Groups, population: FittedPopulation, sample: WeightedSample) -> Floats:
-    def by_group(rows: WeightedSample) -> Floats:
-        rho, codes = rows.rho(population), groups.codes(rows.table)
-        weights = rows.mass if rho is None else rows.mass * rho
-        return np.bincount(codes + 1, weights, len(groups.names) + 1)[1:].astype(np.float64)
+def _by_group(groups: Groups, population: FittedPopulation, rows: WeightedSample) -> Floats:
+    rho, codes = rows.rho(population), groups.codes(rows.table)
+    weights = rows.mass if rho is None else rows.mass * rho
+    return np.bincount(codes + 1, weights, len(groups.names) + 1)[1:].astype(np.float64)
 
-    masses = sample.chunks.reduce(by_group, np.add)
+
+def _masses(groups: Groups, population: FittedPopulation, sample: WeightedSample) -> Floats:
+    masses = sample.chunks.reduce(partial(_by_group, groups, population), np.add)
     if not masses.all():
         raise DataError(
             f"A group is empty: among the {sample.name} rows, it has no weight in this "

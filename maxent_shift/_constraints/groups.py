@@ -148,7 +148,9 @@ def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -
     if by is None:
         return groups
     splits = [
-        (_bands(each, rows), True) if isinstance(each, Bins) else _levels(each, groups, rows, samples)
+        (_bands(each, rows), True)
+        if isinstance(each, Bins)
+        else _levels(each, groups, rows, samples)
         for each in (by if isinstance(by, list | tuple) and by else [by])
     ]
     named, ordered = max(splits, key=lambda split: len(split[0]))

@@ -1,7 +1,7 @@
 """Constraints: a feature's moments over a population must lie in a set."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .._base.arrays import Name
@@ -50,17 +50,20 @@ class Expect(Declaration):
     """An expert's statement about the mean of some features.
 
     Args:
-        features: The statistics, in their own units. Standardised ones are refused.
-        value: The stated mean: one number, one for each entry, or a mapping from the levels of
-            `by`. `Exact`, `Ball` and `Ridge` need it, and `Box` refuses it, since its bounds are
-            the mean's own.
+        features: The statistics, in their own units. Standardised ones are refused. For classes,
+            `Linear` and `Moments` need `among`, or `* Label(k)` for the mean of that product.
+        value: The stated mean: one number, or one for each entry. A dict, Series or frame goes by
+            its labels: the levels of `by`, the classes or the features' names. `Exact`, `Ball` and
+            `Ridge` need it, and `Box` refuses it, since its bounds are the mean's own.
         within: The set for mean less value. None means `Exact()`.
         over: Whose mean it is. None means `Target()`, where it holds on the target rows. For any
             other population it holds on the reweighted source rows.
         where: The rows that it is about: a function of the rows, or a mapping from columns to a
             value, a list of values, or a range `(lower, upper)` that excludes its upper end.
-        by: A column or `Bins`, for one mean in each group. Groups are in sorted order, or in a
-            categorical type's own.
+        by: A column or `Bins`, for one mean in each group, or a list of them for each combination
+            that occurs. Groups are in sorted order, or in a categorical type's own.
+        among: A label, for the mean of features of x among the rows of that class. It takes a
+            `value` or a `Box`.
         name: Its key in results and grid searches. By default `expect0`, `expect1`, by position.
     """
 
@@ -72,7 +75,8 @@ class Expect(Declaration):
         within: BaseSet | None = None,
         over: BasePopulation | None = None,
         where: Where = None,
-        by: Name | Bins | None = None,
+        by: Name | Bins | Sequence[Name | Bins] | None = None,
+        among: Any = None,
         name: str | None = None,
     ) -> None:
         self.features = features
@@ -81,6 +85,7 @@ class Expect(Declaration):
         self.over = over
         self.where = where
         self.by = by
+        self.among = among
         self.name = name
 
 
@@ -110,7 +115,7 @@ def checked(constraint: Any) -> Any:
     if stated and is_standardised(features):
         raise SpecError(
             "A stated mean is in the columns' own units, but these features are standardised. "
-            "Give them scale=False."
+            "Give them scale=False. For their mean within one class, add among=label."
         )
     parts = {"features": features, "within": within, "over": over}
     return edited(constraint, **{name: copy.copy(part) for name, part in parts.items()})

@@ -49,7 +49,7 @@ class FittedFeature:
 
 
 class BaseFeature(Declaration):
-    """Base of features. `a + b` joins two.
+    """Base of features. `a + b` joins two, and `a * Label(k)` is a for class k and 0 for others.
 
     A feature of your own implements `values`, and `fit` if it learns from the rows. It is a
     function of x alone, and is crossed with the label. A subclass of a built-in feature may
@@ -85,6 +85,13 @@ class BaseFeature(Declaration):
                 "Feature(fn), and a transformer in Transformed(transformer)."
             )
         return Joined(self, other)
+
+    def __mul__(self, other: BaseFeature) -> BaseFeature:
+        from .one_class import product
+
+        return product(self, other)
+
+    __rmul__ = __mul__
 
     def _fit(self, samples: Samples) -> list[FittedFeature]:
         return [self._through_protocol(samples)]

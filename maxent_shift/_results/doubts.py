@@ -10,9 +10,12 @@ import numpy as np
 
 from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
+from .._compile.among import excess_in
 from .._compile.fitted import margins_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import SolvedStage, Stage
+from .._compile.statements import unbounded
+from .._features.linear import LabelIndicator
 from .._outcomes.normal import Normal
 from .._program.program import Evaluation, Program
 from .._solve.collinear import collinear_entries
@@ -23,6 +26,7 @@ from .._solve.newton import solve_newton
 # These two were chosen on problems like those of benchmarks/statements.py.
 _DETOUR = 0.01  # in nats
 _CREDIT = 0.75  # the share of overriding's gain that the joint program may lose
+_VANISHED = 1e-6  # a class's share
 SEPARABLE = "The labels are separable"
 _PART_THEM = "Centre and scale a column before taking its powers, as Moments does, or drop some"
 
@@ -107,7 +111,9 @@ def strain_of(solved: Sequence[SolvedStage]) -> str | None:
     return None
 
 
-def _added_loss(stage: Stage, old: Floats, new: Floats, rows: WeightedSample) -> tuple[float, float]:
+def _added_loss(
+    stage: Stage, old: Floats, new: Floats, rows: WeightedSample
+) -> tuple[float, float]:
     """How much a change of theta adds to the log loss of labelled rows, and how many they are."""
     fitted, outcome = [statement.fitted for statement in stage.statements], stage.outcome
     margins = (margins_on(rows, fitted, theta, outcome) for theta in (old, new))
@@ -124,6 +130,27 @@ def _divergence(program: Program, at: Evaluation, theta: Floats) -> float:
     """The mean log loss that theta adds, if the labels follow the predictions of `at`."""
     rise = program.evaluate(theta).value - at.value - at.residual @ (theta - at.theta)
     return float(rise / program.totals.mass)
+
+
+def check_classes_remain(solved: Sequence[SolvedStage]) -> None:
+    """A class with no rows meets any statement about its mean, so that is no solution."""
+    for index, each in enumerate(solved):
+        for statement in each.stage.statements:
+            if not (excess := excess_in(statement.fitted)) or not each.answer.certified:
+                continue
+            label = LabelIndicator(excess.position, excess.parts[0].text)
+            fitted = replace(statement.fitted, features=(label,), widths=(1,))
+            share = unbounded(fitted, each.stage.sample, each.stage.outcome)
+            asked = Stage(share.sample, (share,), share.outcome, overrides=True)
+            program = asked.program(solved[0 if each.stage.overrides else index : index + 1])
+            shares = program.evaluate(program.anchor).residual
+            if ((shares > 0) & (shares < _VANISHED)).any():
+                raise InfeasibleError(
+                    f"Constraint {statement.name!r} holds only if no row has the class "
+                    f"{label.text!r}: the rows, or the other constraints, put that mean out of "
+                    "reach. Check its units, or widen it.",
+                    [statement.name],
+                )
 
 
 @contextmanager
@@ -155,6 +182,11 @@ def explaining(stage: Stage, preamble: str = "") -> Iterator[None]:
                 )
         elif stage.carries and not preamble and any(s.value is None for s in involved):
             message += ' To let the statements overrule the labels, use statements="override".'
+        if earlier := [s.name for s in involved if s.declared is None]:
+            message += (
+                f" The new statements would undo {listed(earlier)}, which this model was told "
+                "before. To replace a statement, give the new one its name."
+            )
         offset = stage.sample.offset(stage.outcome)
         if offset is not None and not stage.outcome.possible(offset).all():
             message += " The prior gives some labels probability 0, and they count as impossible."

@@ -24,7 +24,15 @@ from .._solve.certificate import Answer
 from .._solve.collinear import collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
 from .._solve.limits import Limits
-from .doubts import SEPARABLE, collinearity_of, divergence_of, explaining, first_failure, strain_of
+from .doubts import (
+    SEPARABLE,
+    check_classes_remain,
+    collinearity_of,
+    divergence_of,
+    explaining,
+    first_failure,
+    strain_of,
+)
 from .predictor import Predictor
 from .probes import Witness
 from .solution import Solution, proba_of, solution_of
@@ -114,6 +122,7 @@ class Fit:
         study: bool = False,
     ) -> Solution:
         judged = solved[:-1] if edited else solved
+        check_classes_remain(judged)
         failure = first_failure(judged, several=len(solved) > 1)
         divergence = next(filter(None, (divergence_of(s, limits) for s in judged)), None)
         separated = (divergence or "").startswith(SEPARABLE)

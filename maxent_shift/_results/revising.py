@@ -1,12 +1,18 @@
 """New knowledge for a solved model: each revision is a fit with that model as its prior."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from .._base.arrays import Floats
 from .._base.errors import SpecError, warn
-from .._compile.stages import Compilation, compile_constraints
+from .._compile.fitted import FittedConstraint
+from .._compile.stages import Compilation, Stage, compile_constraints
+from .._compile.statements import Statement, unbounded
 from .._constraints.kinds import Expect, Match
 from .._constraints.naming import by_name, require_kind
 from .._data.one_sample import chunked_target, labelled_rows, unlabelled_rows
@@ -18,16 +24,25 @@ from .._features.linear import Intercept
 from .._learning.columns import PriorLogits, PriorMean
 from .._outcomes.gaussian import Gaussian, with_numbers
 from .._outcomes.labels import Labels, read_labels
+from .._sets.box import NumericBox
 from .._sets.ridge import Ridge
 from .._weighting.known import NoShift
 from .predictor import EarlierSolution, Predictor
+from .report import ConstraintReport
 
+_ROUNDING = 1e-6  # of a moment's typical size
 # How far an update is expected to move the model, as variances.
 _SHIFT = 1 / 2  # of the log odds, or of a mean in its deviations
 _SLOPE = 1 / 10
 
 
-def with_statements(model: Predictor, statements: Any, X_target: Any, weight: Any) -> Compilation:
+def with_statements(
+    model: Predictor,
+    reports: Mapping[str, ConstraintReport],
+    statements: Any,
+    X_target: Any,
+    weight: Any,
+) -> Compilation:
     named = by_name(statements)
     require_kind(named, Expect, "given takes Expect statements. For labelled rows, use update.")
     if X_target is None:
@@ -50,7 +65,44 @@ def with_statements(model: Predictor, statements: Any, X_target: Any, weight: An
                 f"them, which can be far from {statement.declared.over!r}. To state a mean of "
                 "other rows, use over=Generalization(sample=rows)."
             )
-    return compiled
+    replaced, kept = {each.name for each in named.values()}, list[Statement]()
+    for fitted in model.constraints:
+        report, name = reports[fitted.name], fitted.name
+        if name in named:  # default names start again in each call
+            names = (f"earlier {name}" + f" ({n})" * (n > 1) for n in count(1))
+            name = next(each for each in names if each not in reports)
+        if fitted.group_masses is None or not report._hard or {name, fitted.name} & replaced:
+            continue
+        if fitted.population.is_target:
+            kept.append(_kept(replace(fitted, name=name), report, compiled))
+        elif not fitted.population.from_ratio:
+            raise SpecError(
+                f"New statements could undo {fitted.name!r}, and a model does not keep the rows of "
+                f"that population. Pass it again in this call, with name={fitted.name!r}."
+            )
+    return compiled.variant([*compiled.statements, *kept])
+
+
+def _kept(fitted: FittedConstraint, report: ConstraintReport, compiled: Compilation) -> Statement:
+    """An earlier statement. These may be other rows, so it need hold no better than it does."""
+    free = unbounded(fitted, compiled.weighted.target, compiled.outcome)
+    program, unit = Stage(free.sample, (free,), free.outcome).program(), free.layout.unit
+    means, within = program.evaluate(program.anchor).residual, report._set
+
+    def beyond(point: Floats, other: Floats) -> Floats:
+        return np.where(np.abs(point - other) > _ROUNDING * unit, point, other)
+
+    if within is not None:
+        centre = beyond(means - within.project(means - report.centre, unit), report.centre)
+    else:  # of a set that is no box, only the point that the model chose is known
+        known = beyond(report.moments, report.centre)
+        lower, upper = (known if end is None else end for end in (report.lower, report.upper))
+        lower, upper = (
+            np.minimum(lower, beyond(means, lower)),
+            np.maximum(upper, beyond(means, upper)),
+        )
+        centre, within = report.centre, NumericBox(lower - report.centre, upper - report.centre)
+    return replace(free, set=within, value=centre, description=report.description)
 
 
 def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any) -> Compilation:

@@ -1,6 +1,7 @@
 """A limit on the residual's norm."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.errors import SpecError
 from .._base.optional import cp
+from .._base.records import record
 from .base import BuiltInSet
 from .box import NumericBox
 from .exact import NumericExact
@@ -51,13 +53,15 @@ def numeric_ball(radius: float, norm: float, size: int) -> NumericSet:
     return NumericBall(radius, int(norm))
 
 
+@record("ball")
+@dataclass(frozen=True)
 class NumericBall(NumericSet):
-    surrounds_zero = True
     radius: float
+    norm: int = 2
+    surrounds_zero = True
 
-    def __init__(self, radius: float, norm: int) -> None:
-        self.radius, self.norm, self.is_round = radius, norm, norm == 2
-        self.peak_price = radius * (norm == 1)
+    def __post_init__(self) -> None:
+        vars(self).update(is_round=self.norm == 2, peak_price=self.radius * (self.norm == 1))
 
     def constraints(self, residual: Any) -> list[Any]:
         return [cp.norm(residual / self.radius, self.norm) <= 1]

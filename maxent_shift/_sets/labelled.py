@@ -43,12 +43,12 @@ def by_label(values: Any, keys: Keys, what: str) -> list[Any]:
     named = [keys.by.get(name) for name in getattr(getattr(values, "index", 0), "names", ())]
     depths = set(map(len, labels))
     for chosen in permutations(axes, depths.pop()) if len(depths) == 1 else ():
-        if all(own is None or own is axis for own, axis in zip(named, chosen, strict=False)):
-            if (found := _read(dict(cells), chosen, len(keys.names))) is not None:
-                for place, axis in enumerate(chosen):
-                    if axis is keys.others[0] and keys.implied is not None:
-                        _check_implied(cells, place, keys.implied, what)
-                return found
+        fits = all(own is None or own is axis for own, axis in zip(named, chosen, strict=False))
+        if fits and (found := _read(dict(cells), chosen, len(keys.names))) is not None:
+            for place, axis in enumerate(chosen):
+                if axis is keys.others[0] and keys.implied is not None:
+                    _check_implied(cells, place, keys.implied, what)
+            return found
     shown = [path[0] if len(path) == 1 else path for path in labels]
     raise SpecError(
         f"{what} has the keys {listed(shown)}, which do not name each of {listed(keys.names)}. "

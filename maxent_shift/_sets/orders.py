@@ -11,6 +11,7 @@ from scipy.optimize import isotonic_regression
 from .._base.arrays import Floats
 from .._base.errors import SpecError, listed
 from .._base.optional import cp
+from .._base.records import record
 from .base import BuiltInSet
 from .box import NumericBox
 from .formulas import Formulas
@@ -34,8 +35,8 @@ class _Ordered(BuiltInSet):
         if (count := len(layout.groups)) > 1 and not layout.ordered:
             raise SpecError(
                 f"{self!r} needs groups in an order, and {listed(layout.groups, 4)} have none. Let "
-                "by= be one column: numbers, Bins(column, edges), or an ordered categorical such as "
-                "pd.Categorical(column, levels, ordered=True)."
+                "by= be one column: numbers, Bins(column, edges), or an ordered categorical, as "
+                "from pd.Categorical(column, levels, ordered=True)."
             )
         return NumericOrder(self._rises, layout.size // count if count > 1 else 1)
 
@@ -52,6 +53,7 @@ class Decreasing(_Ordered):
     _rises = False
 
 
+@record("order")
 @dataclass(frozen=True)
 class NumericOrder(NumericSet):
     """The cone of residuals that are monotone over the groups, for each feature."""

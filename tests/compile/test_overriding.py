@@ -187,7 +187,7 @@ def test_without_labels_a_population_has_its_own_rows():
         (ms.Spec(EXPERT), {"classes": "sick"}, "two labels or more"),
         (ms.Spec(EXPERT), {"y": y}, "Pass those as X"),
         (ms.Spec(EXPERT, prior="source"), {"classes": ["sick", "well"]}, "needs labelled rows"),
-        (ms.Spec(EXPERT, statements="both"), {}, '"joint" or "override"'),
+        (ms.Spec(EXPERT, statements="both"), {}, '"joint", "override" or None'),
         (
             ms.Spec([ms.Expect(SICK, value=0.2, over=ms.Source())]),
             {"classes": ["sick", "well"]},

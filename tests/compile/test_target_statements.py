@@ -54,7 +54,7 @@ def test_theta_keeps_its_value_where_the_target_rows_are_silent(way):
     other = ms.Match(ms.Linear(["age"]), within=ms.Ridge(0.01))
     women = ms.Expect(SICK, value=0.3, where={"sex": "F"})
     before, after = (
-        ms.Spec(constraints, weighting=ms.NoShift())
+        ms.Spec(constraints, weighting=ms.NoShift(), statements="joint")
         .compile(X, y, X_target=target)
         .solve(**way)
         .parameters["source"]

@@ -41,7 +41,8 @@ def test_rows_outside_the_bins_are_mentioned():
 
 
 def test_a_mean_of_a_column_is_in_its_own_units():
-    solution = problem_with(ms.Expect(ms.Linear("age", scale=False), value=30)).solve(tol=1e-8)
+    product = ms.Linear("age", scale=False) * ms.Label("well")
+    solution = problem_with(ms.Expect(product, value=30)).solve(tol=1e-8)
     assert (T.age * (1 - risk(solution))).mean() == pytest.approx(30, abs=1e-5)
 
 

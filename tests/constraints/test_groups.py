@@ -103,3 +103,16 @@ def test_values_by_level_are_aligned(container):
 def test_what_could_be_misread_is_refused(statement, words):
     with pytest.raises(ms.MaxentShiftError, match=words):
         solve(**{"value": 0.3, **statement})
+
+
+@pytest.mark.parametrize("by", ["word", "listed", ["grade", "month"]])
+def test_groups_without_an_order_cannot_be_put_in_one(by):
+    rows = F.assign(listed=F.word.astype("category"))
+    with pytest.raises(ms.SpecError, match=r"order.*Bins.*ordered categorical"):
+        solve(rows, rows, within=ms.Increasing(), by=by)
+
+
+@pytest.mark.parametrize("by", ["month", "grade", "dose", "flag", "ranked"])
+def test_numbers_and_declared_orders_can(by):
+    rows = F.assign(ranked=pd.Categorical(F.word, ordered=True))
+    assert_allclose(solve(rows, rows, within=ms.Decreasing(), by=by).predict_proba(rows), 0.5)

@@ -19,6 +19,7 @@ from sklearn.exceptions import NotFittedError
 import maxent_shift as ms
 
 FIRST = problem_with().solve()
+LATER = [(0.3, (65, None)), (0.6, (None, 45))]
 FEW, LABELS = patients(30, 5, older=7)
 
 
@@ -112,7 +113,8 @@ def test_a_long_chain_saves_and_loads_unaided(tmp_path):
     for copy in (ms.load(tmp_path / "model"), pickle.loads(pickle.dumps(chain))):
         assert_array_equal(copy.predict_proba(X), chain.predict_proba(X))
         assert str(copy) == str(chain)
-        assert risk(copy.given(ms.Expect(SICK, value=0.2), X_target=T)).mean() == pytest.approx(0.2)
+        told = copy.given(ms.Expect(SICK, value=0.2, name="expect0"), X_target=T)
+        assert risk(told).mean() == pytest.approx(0.2)
 
 
 def test_a_classifier_gives_a_new_fitted_classifier():
@@ -166,3 +168,68 @@ def test_doubtful_revisions_warn():
         FIRST.update(FEW, LABELS, sample_weight=np.linspace(900.5, 1100.5, len(FEW)))
     with pytest.warns(ms.ShiftWarning, match=r"far from Source\(\)"):
         FIRST.given(ms.Expect(SICK, value=0.4, over=ms.Source()), X_target=T)
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        ms.Expect(SICK, value=0.4),
+        ms.Expect(SICK, within=ms.Box(0.3, 0.45)),
+        ms.Expect(SICK, value=[0.3, 0.5], within=ms.Ball(0.02), by="sex"),
+        ms.Expect(SICK, within=ms.Increasing(), by=BANDS),
+        ms.Expect(ms.Linear("age", scale=False), value=58, among="sick"),
+    ],
+    ids=str,
+)
+def test_a_second_given_keeps_the_first(earlier, tmp_path):
+    FIRST.given(earlier, X_target=T).save(tmp_path / "model")
+    first = ms.load(tmp_path / "model")
+    later = [ms.Expect(SICK, value=v, where={"age": ages}) for v, ages in LATER]
+    found = first.given(later[0], X_target=T).given(later[1], X_target=T)
+    in_one_call = ms.Spec([earlier, later[0]], prior=first).compile(X_target=T).solve()
+    expected = ms.Spec([earlier, *later], prior=in_one_call).compile(X_target=T).solve()
+    assert_allclose(risk(found), risk(expected), atol=1e-4)
+
+
+def test_a_statement_is_replaced_only_by_name():
+    first = FIRST.given(ms.Expect(SICK, value=0.4, name="overall"), X_target=T)
+    with pytest.raises(ms.InfeasibleError, match=r"would undo 'overall'.*its name"):
+        first.given(ms.Expect(SICK, value=0.2), X_target=T)
+    replaced = first.given(ms.Expect(SICK, value=0.2, name="overall"), X_target=T)
+    assert_allclose(risk(replaced), shifted(risk(FIRST), 0.2), atol=1e-5)
+
+
+def test_on_other_rows_an_earlier_statement_holds_no_worse():
+    first = FIRST.given(ms.Expect(SICK, value=[0.3, 0.5], by="sex"), X_target=T)
+    rows = X[X.sex == "F"]
+    before = risk(first, rows).mean()
+    for value, expected in ((0.9, max(before, 0.3)), (0.02, min(before, 0.3))):
+        told = first.given(ms.Expect(SICK, value=value, where={"region": "east"}), X_target=rows)
+        assert risk(told, rows).mean() == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_soft_statement_yields_and_one_of_ones_own_set_stays():
+    soft = FIRST.given(ms.Expect(SICK, value=0.4, within=ms.Ridge(0.1)), X_target=T)
+    assert risk(soft.given(ms.Expect(SICK, value=0.2), X_target=T)).mean() == pytest.approx(0.2)
+    own = FIRST.given(ms.Expect(SICK, within=ms.Convex(lambda m: [m <= 0.3])), X_target=T)
+    told = own.given(ms.Expect(SICK, value=0.5, where={"sex": "F"}), X_target=T)
+    assert risk(told).mean() == pytest.approx(0.3, abs=1e-5)
+
+
+def test_a_statement_about_rows_that_are_gone_must_be_repeated():
+    study = ms.Expect(SICK, value=0.3, over=ms.Generalization(sample=X), name="study")
+    with pytest.raises(ms.SpecError, match="could undo 'study'"):
+        FIRST.given(study, X_target=T).given(ms.Expect(SICK, value=0.2), X_target=T)
+
+
+@pytest.mark.parametrize(("classes", "factor"), [(2, 40), (2, 100), (3, 40)])
+def test_an_update_tempers_an_overconfident_prior(classes, factor):
+    data = Shifted(n=400, n_classes=classes)
+
+    def logits(rows):
+        return factor * rows @ data.slopes
+
+    spec = ms.Spec([ms.Expect(ms.Label(0), within=ms.Box())], prior=lambda r: softmax(logits(r), 1))
+    start = spec.compile(X_target=data.X, classes=range(classes)).solve()
+    found = start.update(data.X, data.y).predict_proba(data.T)
+    assert rel_entr(data.truth(data.T), found).sum(axis=1).mean() < 0.01
