@@ -73,6 +73,18 @@ class BySum(ClassifierMixin, BaseEstimator):
         return np.column_stack([expit(-total), expit(total)])
 
 
+def told_twice(solution, rows):
+    """A chain with each record that statements can add: products, among, combinations and sets."""
+    age, ill = ms.Linear("age", scale=False), ms.Label(1)
+    bands, doses = ms.Bins("age", [None, 55, None]), ms.Bins("dose", [None, 0, None])
+    first = [
+        ms.Expect(age, within=ms.Box(40, 70), among=1),
+        ms.Expect(ill, within=ms.Increasing(), by=bands),
+        ms.Expect(ill, value=0.5, within=ms.Ball(0.5), by=[bands, doses]),
+    ]
+    return solution.given(first, X_target=rows).given(ms.Expect(age * ill, value=25), X_target=rows)
+
+
 OBJECTS = {
     **{f.__name__: f for f in (squash, dose_if_ill, is_old, dose_ratio, risk, mean_and_deviation)},
     "source_density": DoseDensity(0.0),

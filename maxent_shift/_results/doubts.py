@@ -11,11 +11,12 @@ import numpy as np
 from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
 from .._compile.among import excess_in
-from .._compile.fitted import margins_on
+from .._compile.fitted import FittedConstraint, margins_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import SolvedStage, Stage
 from .._compile.statements import unbounded
 from .._features.linear import LabelIndicator
+from .._outcomes.base import Outcome
 from .._outcomes.normal import Normal
 from .._program.program import Evaluation, Program
 from .._solve.collinear import collinear_entries
@@ -97,7 +98,8 @@ def strain_of(solved: Sequence[SolvedStage]) -> str | None:
         loss, gain = (_divergence(program, truth, theta) for theta in (joint.theta, untold))
         if not least.certified or loss <= _CREDIT * gain + _DETOUR:
             continue
-        worse = partial(_added_loss, stage, overridden, joint.theta)
+        fitted = [statement.fitted for statement in stage.statements]
+        worse = partial(_added_loss, fitted, stage.outcome, [overridden, joint.theta])
         added, count = solved[0].stage.sample.chunks.reduce(worse)
         if added / count <= _DETOUR:
             continue
@@ -112,11 +114,10 @@ def strain_of(solved: Sequence[SolvedStage]) -> str | None:
 
 
 def _added_loss(
-    stage: Stage, old: Floats, new: Floats, rows: WeightedSample
+    fitted: list[FittedConstraint], outcome: Outcome, thetas: list[Floats], rows: WeightedSample
 ) -> tuple[float, float]:
     """How much a change of theta adds to the log loss of labelled rows, and how many they are."""
-    fitted, outcome = [statement.fitted for statement in stage.statements], stage.outcome
-    margins = (margins_on(rows, fitted, theta, outcome) for theta in (old, new))
+    margins = (margins_on(rows, fitted, theta, outcome) for theta in thetas)
     before, after = (outcome.loss_and_slope(each, rows.labels)[0] for each in margins)
     return rows.counts @ (after - before), rows.counts.sum()
 
@@ -144,6 +145,7 @@ def check_classes_remain(solved: Sequence[SolvedStage]) -> None:
             asked = Stage(share.sample, (share,), share.outcome, overrides=True)
             program = asked.program(solved[0 if each.stage.overrides else index : index + 1])
             shares = program.evaluate(program.anchor).residual
+            share.sample.forget(share.fitted)
             if ((shares > 0) & (shares < _VANISHED)).any():
                 raise InfeasibleError(
                     f"Constraint {statement.name!r} holds only if no row has the class "

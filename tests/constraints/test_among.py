@@ -8,6 +8,8 @@ from helpers import WAYS, Shifted, logistic, raw, usual_spec
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 import maxent_shift as ms
 
@@ -37,8 +39,13 @@ def test_it_is_the_nearest_model_with_that_mean_in_the_class(low, width, kind):
     }[kind]
     how = {"value": low} if kind == "value" else {"within": ms.Box(lower, upper)}
     told = FIRST.given(ms.Expect(AGE, among="sick", **how), X_target=T)
-    expected = nearest(lambda p: [(age - (lower or 0)) @ p >= 0, (age - (upper or 200)) @ p <= 0])
-    assert_allclose(risk(told), expected, atol=2e-4)
+    # Only the nearer bound can bind, and it tilts the logits in proportion to the excess.
+    excess = age - np.clip(mean_age(FIRST), lower, upper)
+
+    def tilted(slope):
+        return expit(logit(risk(FIRST)) + slope * excess)
+
+    assert_allclose(risk(told), tilted(brentq(lambda s: tilted(s) @ excess, -9, 9)), atol=2e-4)
 
 
 def test_each_group_has_its_own_bounds(tmp_path):

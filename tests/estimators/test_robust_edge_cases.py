@@ -77,12 +77,16 @@ def inverted(rows):
         ({"spec": usual_spec(weighting=ms.Discriminator(clip=(0.99, 1)))}, "% of .* clipped"),
         ({"spec": usual_spec(weighting=ms.Discriminator(temper=6))}, "effective sample size"),
         ({"spec": usual_spec(weighting=ms.KnownRatio(source_over_target=inverted))}, "inverted"),
-        ({"y": X.age > 50, "spec": ms.Spec([ms.Match(ms.Intercept() + ms.Linear())])}, "separable"),
     ],
 )
 def test_doubts_are_warned_of(given, words):
     with pytest.warns(ms.ShiftWarning, match=words):
         fit(**given)
+
+
+def test_separable_labels_are_refused_under_an_exact_match():
+    with pytest.raises(ms.NotCertifiedError, match="separable"):
+        fit(y=X.age > 50, spec=ms.Spec([ms.Match(ms.Intercept() + ms.Linear())]))
 
 
 def test_separable_labels_need_no_warning_under_the_default():

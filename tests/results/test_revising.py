@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from promised import probability_tolerance
 from scipy.optimize import brentq, minimize
-from scipy.special import expit, logit, rel_entr, softmax
+from scipy.special import expit, log_softmax, logit, rel_entr, softmax
 from sklearn.exceptions import NotFittedError
 
 import maxent_shift as ms
 
 FIRST = problem_with().solve()
-LATER = [(0.3, (65, None)), (0.6, (None, 45))]
+LATER = [(0.45, (65, None)), (0.3, (None, 45))]
 FEW, LABELS = patients(30, 5, older=7)
 
 
@@ -231,5 +231,13 @@ def test_an_update_tempers_an_overconfident_prior(classes, factor):
 
     spec = ms.Spec([ms.Expect(ms.Label(0), within=ms.Box())], prior=lambda r: softmax(logits(r), 1))
     start = spec.compile(X_target=data.X, classes=range(classes)).solve()
-    found = start.update(data.X, data.y).predict_proba(data.T)
-    assert rel_entr(data.truth(data.T), found).sum(axis=1).mean() < 0.01
+
+    def recalibrated(theta, rows):
+        return log_softmax(theta[0] / factor * logits(rows) + theta[1:], axis=1)
+
+    def loss(theta):
+        penalty = 5 * (theta[0] / factor - 1) ** 2 + 2 * theta[1:] @ theta[1:]
+        return penalty - recalibrated(theta, data.X)[np.arange(400), data.y].sum()
+
+    expected = recalibrated(minimize(loss, np.zeros(classes + 1), jac="3-point").x, data.T)
+    assert_allclose(start.update(data.X, data.y).predict_log_proba(data.T), expected, atol=1e-3)

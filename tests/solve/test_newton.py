@@ -225,7 +225,8 @@ def test_wide_sparse_labels_that_are_separable_need_few_iterations(within):
     with pytest.raises(ms.NotCertifiedError, match="time_limit"):
         problem.solve(time_limit=0)
     with warnings.catch_warnings(action="ignore"):
-        solution = problem.solve(solver="NEWTON", max_iter=40)
+        solution = problem.solve(solver="NEWTON", max_iter=40, strict=False)
+    assert solution.certificate.certified
     assert solution.separable == isinstance(within, ms.Exact)
 
 
