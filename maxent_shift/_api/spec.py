@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
-import numpy as np
 from sklearn.base import clone
 
 from .._base.checks import require
@@ -207,7 +206,7 @@ class Spec(Declaration):
 def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
     """The constraints by name."""
     chosen_weighting(spec.weighting)
-    if np.ndim(spec.statements) or spec.statements not in (None, "joint", "override"):
+    if str(spec.statements) not in ("joint", "override") and spec.statements is not None:
         raise SpecError(
             f'statements must be "joint", "override" or None, not {describe(spec.statements)}. An '
             "Expect goes in the list of constraints."

@@ -61,7 +61,7 @@ def as_excess(
     lower, upper = (np.reshape(value + end, shape) for end in within.ends or (0, 0))
     is_equal = lower == upper
     # Each side has its mark, and the least and the most that the excess over that may be.
-    sides = {
+    sides: dict[str, Any] = {
         "value" if is_equal.all() else "lower": (lower, 0.0, np.where(is_equal, 0.0, np.inf)),
         "upper": (np.where(is_equal, np.inf, upper), -np.inf, 0.0),
     }

@@ -119,7 +119,7 @@ def _added_loss(
     """How much a change of theta adds to the log loss of labelled rows, and how many they are."""
     margins = (margins_on(rows, fitted, theta, outcome) for theta in thetas)
     before, after = (outcome.loss_and_slope(each, rows.labels)[0] for each in margins)
-    return rows.counts @ (after - before), rows.counts.sum()
+    return float(rows.counts @ (after - before)), rows.counts.sum()
 
 
 def _solved(stage: Stage, before: Sequence[SolvedStage]) -> SolvedStage:

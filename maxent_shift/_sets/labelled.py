@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any
@@ -23,7 +23,7 @@ class Keys:
     """What a constraint's moments can be called by."""
 
     names: Sequence[str] = ()
-    by: dict[Any, Axis] = field(default_factory=dict)
+    by: Mapping[Any, Axis] = field(default_factory=dict)
     others: Sequence[Axis] = ()  # the class, the feature and the whole name
     classes: Sequence[str] = ()
     implied: str | None = None  # the first of two classes, where it has no moments of its own
@@ -113,7 +113,7 @@ def _check_implied(cells: Cells, place: int, implied: str, what: str) -> None:
     totals: dict[Any, Any] = {}
     for path, value in cells:
         totals.setdefault(path[:place] + path[place + 1 :], []).append(value)
-    sums = (sum(v for v in pair if isinstance(v, numbers.Real)) for pair in totals.values())
+    sums = (sum(float(v) for v in pair if isinstance(v, numbers.Real)) for pair in totals.values())
     if what != "value" or any(abs(total - 1) > _ROUNDED_SHARES for total in sums):
         raise SpecError(
             f"{what} names the class {implied!r}, which has no moment of its own here. Give a "

@@ -461,3 +461,17 @@ def test_files_that_change_between_passes_are_refused():
     X[[6, 7], 1] = X[[7, 6], 1]  # two labels now have each other's cell
     with pytest.raises(ms.DataError, match="changed between two passes"):
         problem.solve()
+
+
+def test_statements_are_kept_and_judged_as_in_memory(on_cluster):
+    def told(source, target):
+        among = ms.Expect(ms.Linear("age", scale=False), value=60, among="yes")
+        cells = ms.Expect(SICK, within=ms.Box(0.3, 0.7), by=["ward", ms.Bins("age", [0, 55, 200])])
+        with pytest.raises(ms.NotCertifiedError, match="nearly conflict"):
+            compiled(ms.Spec([LINEAR, ms.Expect(SICK, value=0.15)]), source, target).solve()
+        model = compiled(ms.Spec([LINEAR]), source, target).solve()
+        for statement in (among, cells):
+            model = model.given(statement, X_target=target[COLUMNS])
+        return model.predict_proba(TARGET[COLUMNS])
+
+    np.testing.assert_allclose(told(lazy(SOURCE), lazy(TARGET)), told(SOURCE, TARGET), atol=1e-4)

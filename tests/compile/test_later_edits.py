@@ -26,6 +26,7 @@ def spec_reading(level):
             ms.Expect(ms.Label(1), value=0.6, where=lambda X: X[:, 1] < level()),
         ],
         weighting=ms.KnownRatio(source_over_target=lambda X: np.exp(-level() * X[:, 0])),
+        statements="joint",
     )
 
 

@@ -29,6 +29,7 @@ def solution():
             where={"sex": "F"},
             by=ms.Bins("age", [None, 55, None]),
         ),
+        statements="joint",
     )
     return spec.compile(X, y, X_target=T).solve()
 
