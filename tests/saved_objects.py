@@ -75,10 +75,10 @@ class BySum(ClassifierMixin, BaseEstimator):
 
 def told_twice(solution, rows):
     """A chain with each record that statements can add: products, among, combinations and sets."""
-    age, ill = ms.Linear("age", scale=False), ms.Label(1)
+    age, ill = ms.Linear("age", scale=False), ms.Label(solution.classes[0])
     bands, doses = ms.Bins("age", [None, 55, None]), ms.Bins("dose", [None, 0, None])
     first = [
-        ms.Expect(age, within=ms.Box(40, 70), among=1),
+        ms.Expect(age, within=ms.Box(40, 70), among=ill.value),
         ms.Expect(ill, within=ms.Increasing(), by=bands),
         ms.Expect(ill, value=0.5, within=ms.Ball(0.5), by=[bands, doses]),
     ]

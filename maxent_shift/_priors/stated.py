@@ -86,10 +86,16 @@ class UserPrior(FittedPrior):
         return outcome.margins_of(self.proba(table).T)
 
 
+def _by_label(prior: Any) -> dict[Any, Any]:
+    """A frame of one row or one column is read as a Series."""
+    is_line = getattr(prior, "ndim", 1) == 2 and min(prior.shape) == 1 < max(prior.shape)
+    return dict((prior.squeeze() if is_line else prior).items())
+
+
 def labels_of(prior: Any) -> list[Any] | None:
     """The labels that a prior names, if it names any."""
     if hasattr(prior, "keys"):
-        return list(prior.keys())
+        return list(_by_label(prior))
     return list(prior.classes_) if hasattr(prior, "classes_") else None
 
 
@@ -105,7 +111,7 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
         return _fit_normals(prior, samples)
     classes, name = samples.labels.classes, getattr(prior, "__name__", type(prior).__name__)
     if hasattr(prior, "keys"):
-        return constant_prior("the stated {}", _shares(dict(prior.items()), classes), outcome)
+        return constant_prior("the stated {}", _shares(_by_label(prior), classes), outcome)
     if hasattr(prior, "predict_proba") and not isinstance(prior, type):
         if (labels := labels_of(prior)) is None:
             raise SpecError(

@@ -72,14 +72,17 @@ def _rows(frame: Any, keys: Keys) -> Iterator[tuple[Any, Any]]:
     columns = nw.from_native(frame, eager_only=True).to_dict(as_series=False)
     if keys.by and keys.by.keys() <= columns.keys():
         labels: Any = zip(*map(columns.pop, keys.by), strict=True)
-    elif len(frame) == 1 and not keys.by and len(columns) > 1:
+    elif len(frame) == 1 and not keys.by and not _is_title(columns, keys):
         labels = [()]
     else:
         labels = getattr(frame, "index", [None] * len(frame))
-    # A lone column's name is only a title, such as "rate".
-    is_title = len(columns) == 1 and level_name(next(iter(columns))) not in keys.classes
     for label, *row in zip(labels, *columns.values(), strict=True):
-        yield label, row[0] if is_title else dict(zip(columns, row, strict=True))
+        yield label, row[0] if _is_title(columns, keys) else dict(zip(columns, row, strict=True))
+
+
+def _is_title(columns: dict[Any, Any], keys: Keys) -> bool:
+    """Whether there is one column, whose name is no label but a title such as "rate"."""
+    return len(columns) == 1 and level_name(next(iter(columns))) not in keys.classes
 
 
 def _spellings(key: Any) -> list[str]:

@@ -118,3 +118,11 @@ def test_a_frame_of_probabilities_goes_by_its_columns():
     assert found.worst_case_loss(table(T)) == pytest.approx(0, abs=1e-6)
     with pytest.raises(ms.DataError, match="Name the columns"):
         usual_spec(prior=lambda rows: table(rows).add_prefix("p_")).compile(X, y, X_target=T)
+
+
+@pytest.mark.parametrize("shape", [pd.Series.copy, pd.Series.to_frame, lambda s: s.to_frame().T])
+def test_stated_shares_as_a_prior_or_a_value(shape):
+    shares = shape(pd.Series({"well": 0.9, "sick": 0.1}))
+    spec = ms.Spec([ms.Expect(SICK, within=ms.Box())], prior=shares)
+    assert_allclose(spec.compile(X_target=T).solve().predict_proba(T)[:, 0], 0.1)
+    assert_allclose(proba(SICK, value=shares).sick, 0.1)
