@@ -1,22 +1,34 @@
 """What is wrong or doubtful about a solved stage, in words."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import compress
+
+import numpy as np
 
 from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
+from .._compile.among import excess_in
+from .._compile.fitted import FittedConstraint, margins_on
+from .._compile.samples import WeightedSample
 from .._compile.stages import SolvedStage, Stage
+from .._compile.statements import unbounded
+from .._features.linear import LabelIndicator
+from .._outcomes.base import Outcome
 from .._outcomes.normal import Normal
-from .._program.program import Program
+from .._program.program import Evaluation, Program
 from .._solve.collinear import collinear_entries
-from .._solve.directions import diverging_terms, newly_certain_share
+from .._solve.directions import diverging_terms
 from .._solve.limits import LimitReached, Limits
 from .._solve.newton import solve_newton
 
-_STRAINED_SHARE = 0.05
-_DETOUR = 0.04  # in nats. On real tables, a longer one nearly always costs log loss
+# These two were chosen on problems like those of benchmarks/statements.py.
+_DETOUR = 0.01  # in nats
+_CREDIT = 0.75  # the share of overriding's gain that the joint program may lose
+_VANISHED = 1e-6  # a class's share
+SEPARABLE = "The labels are separable"
 _PART_THEM = "Centre and scale a column before taking its powers, as Moments does, or drop some"
 
 
@@ -62,43 +74,85 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
 
 
 def strain_of(solved: Sequence[SolvedStage]) -> str | None:
-    """Whether the joint program had to go far out of its way to meet the statements."""
-    last = solved[-1]
-    program, theta = last.program, last.answer.at.theta
-    if not last.stage.carries:
-        return None
-    if (share := newly_certain_share(program, theta)) >= _STRAINED_SHARE:
-        effect = f"takes {share:.0%} of the target rows to near certainty"
-    else:
-        moved = _divergence(program, theta)
-        if moved <= _DETOUR or moved - (needed := _least_divergence(solved)) <= _DETOUR:
-            return None
-        effect = f"moves the predictions by {moved:.2g} nats, where {needed:.2g} would do"
-    return (
-        f"The statements about the target nearly conflict with the other constraints: meeting "
-        f'them all {effect}. Use Spec(..., statements="override"), which makes the least change, '
-        "or widen a set or raise a Ridge's strength"
-        + (
-            ". The intervals may have shrunk to pay for it."
-            if isinstance(last.stage.outcome, Normal)
-            else "; problem.influence() shows which."
+    """Whether the joint program had to go far out of its way to meet some statements.
+
+    Overriding is the least change that meets them, so it stands in for the truth. Where the joint
+    program departs from it and fits the labelled rows no worse, it has likely mended the model.
+    """
+    for index, each in enumerate(solved):
+        stage, program, joint = each.stage, each.program, each.answer.at
+        own = tuple(s for s in stage.statements if s.sample is stage.sample and s.value is not None)
+        spans = [span for term, span in program.spans if term.name in {s.name for s in own}]
+        if len(own) == len(stage.statements) or not any(joint.theta[s].any() for s in spans):
+            continue
+        before, untold = solved[:index], program.anchor.copy()
+        stated = np.r_[tuple(spans)]
+        if not stage.carries:
+            others = tuple(s for s in stage.statements if s not in own)
+            before = [_solved(replace(stage, statements=others), [])]
+            untold[np.setdiff1d(np.arange(len(untold)), stated)] = before[0].answer.at.theta
+        least = _solved(Stage(stage.sample, own, stage.outcome, overrides=True), before).answer
+        overridden = untold.copy()
+        overridden[stated] = least.at.theta
+        truth = program.evaluate(overridden)
+        loss, gain = (_divergence(program, truth, theta) for theta in (joint.theta, untold))
+        if not least.certified or loss <= _CREDIT * gain + _DETOUR:
+            continue
+        fitted = [statement.fitted for statement in stage.statements]
+        worse = partial(_added_loss, fitted, stage.outcome, [overridden, joint.theta])
+        added, count = solved[0].stage.sample.chunks.reduce(worse)
+        if added / count <= _DETOUR:
+            continue
+        return (
+            f"{listed([s.name for s in own])} and the other constraints nearly conflict: meeting "
+            f"them all takes the predictions on {each.rows} {loss:.2g} nats from the least change "
+            "that would do. That can wreck a model even if all are true. Use "
+            'Spec(..., statements="override") or solution.given(...), which make that least '
+            "change, or give a Match a wider set or a stronger Ridge."
         )
-    )
+    return None
 
 
-def _divergence(program: Program, theta: Floats) -> float:
-    """The mean KL divergence of theta's predictions from the anchor's."""
-    at, anchor = program.evaluate(theta), program.anchor
-    return float(program.evaluate(anchor).value - at.value - at.residual @ (anchor - theta))
+def _added_loss(
+    fitted: list[FittedConstraint], outcome: Outcome, thetas: list[Floats], rows: WeightedSample
+) -> tuple[float, float]:
+    """How much a change of theta adds to the log loss of labelled rows, and how many they are."""
+    margins = (margins_on(rows, fitted, theta, outcome) for theta in thetas)
+    before, after = (outcome.loss_and_slope(each, rows.labels)[0] for each in margins)
+    return float(rows.counts @ (after - before)), rows.counts.sum()
 
 
-def _least_divergence(solved: Sequence[SolvedStage]) -> float:
-    """The same if the statements about the target overrode the rest."""
-    last = solved[-1].stage
-    own = tuple(statement for statement in last.statements if statement.sample is last.sample)
-    program = Stage(last.sample, own, last.outcome, overrides=True).program(solved[:-1])
-    answer = solve_newton(program, Limits())
-    return _divergence(program, answer.at.theta) if answer.certified else math.inf
+def _solved(stage: Stage, before: Sequence[SolvedStage]) -> SolvedStage:
+    program = stage.program(before)
+    return SolvedStage(stage, program, solve_newton(program, Limits()))
+
+
+def _divergence(program: Program, at: Evaluation, theta: Floats) -> float:
+    """The mean log loss that theta adds, if the labels follow the predictions of `at`."""
+    rise = program.evaluate(theta).value - at.value - at.residual @ (theta - at.theta)
+    return float(rise / program.totals.mass)
+
+
+def check_classes_remain(solved: Sequence[SolvedStage]) -> None:
+    """A class with no rows meets any statement about its mean, so that is no solution."""
+    for index, each in enumerate(solved):
+        for statement in each.stage.statements:
+            if not (excess := excess_in(statement.fitted)) or not each.answer.certified:
+                continue
+            label = LabelIndicator(excess.position, excess.parts[0].text)
+            fitted = replace(statement.fitted, features=(label,), widths=(1,))
+            share = unbounded(fitted, each.stage.sample, each.stage.outcome)
+            asked = Stage(share.sample, (share,), share.outcome, overrides=True)
+            program = asked.program(solved[0 if each.stage.overrides else index : index + 1])
+            shares = program.evaluate(program.anchor).residual
+            share.sample.forget(share.fitted)
+            if ((shares > 0) & (shares < _VANISHED)).any():
+                raise InfeasibleError(
+                    f"Constraint {statement.name!r} holds only if no row has the class "
+                    f"{label.text!r}: the rows, or the other constraints, put that mean out of "
+                    "reach. Check its units, or widen it.",
+                    [statement.name],
+                )
 
 
 @contextmanager
@@ -130,6 +184,11 @@ def explaining(stage: Stage, preamble: str = "") -> Iterator[None]:
                 )
         elif stage.carries and not preamble and any(s.value is None for s in involved):
             message += ' To let the statements overrule the labels, use statements="override".'
+        if earlier := [s.name for s in involved if s.declared is None]:
+            message += (
+                f" The new statements would undo {listed(earlier)}, which this model was told "
+                "before. To replace a statement, give the new one its name."
+            )
         offset = stage.sample.offset(stage.outcome)
         if offset is not None and not stage.outcome.possible(offset).all():
             message += " The prior gives some labels probability 0, and they count as impossible."
@@ -153,7 +212,7 @@ def divergence_of(solved: SolvedStage, limits: Limits) -> str | None:
             f"some of {solved.rows} to certainty, as separable labels do. Widen a set."
         )
     return (
-        f"The labels are separable, on all rows or on some, by the features of {listed(names)}. "
+        f"{SEPARABLE}, on all rows or on some, by the features of {listed(names)}. "
         "So theta has no finite optimum, and those rows are predicted with false certainty. "
         "Relax the constraint, as with within=Ball(0.05), Ridge(0.01) or SamplingError()."
     )

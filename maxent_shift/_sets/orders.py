@@ -9,8 +9,9 @@ import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 from .._base.arrays import Floats
-from .._base.errors import SpecError
+from .._base.errors import SpecError, listed
 from .._base.optional import cp
+from .._base.records import record
 from .base import BuiltInSet
 from .box import NumericBox
 from .formulas import Formulas
@@ -31,7 +32,12 @@ class _Ordered(BuiltInSet):
 
     def _native(self, layout: Layout) -> NumericSet:
         # Given a vector without groups, `constraints` orders its entries.
-        count = len(layout.groups)
+        if (count := len(layout.groups)) > 1 and not layout.ordered:
+            raise SpecError(
+                f"{self!r} needs groups in an order, and {listed(layout.groups, 4)} have none. Let "
+                "by= be one column: numbers, Bins(column, edges), or an ordered categorical, as "
+                "from pd.Categorical(column, levels, ordered=True)."
+            )
         return NumericOrder(self._rises, layout.size // count if count > 1 else 1)
 
 
@@ -47,6 +53,7 @@ class Decreasing(_Ordered):
     _rises = False
 
 
+@record("order")
 @dataclass(frozen=True)
 class NumericOrder(NumericSet):
     """The cone of residuals that are monotone over the groups, for each feature."""
