@@ -134,12 +134,22 @@ def _routed_arguments(estimator: Any) -> tuple[str, dict[str, Any]]:
         if _is_weighted(part):
             part.set_fit_request(sample_weight=f"counts{index}" if early else True)
             asking[f"counts{index}"] = part
+        if type(part) is preprocessing.TargetEncoder:
+            part.__class__ = TargetEncoder
         if _is_search(part):
             part.scoring = _weighted_scoring(part, part.scoring, early)
     if any(_misroutes_counts(part) for part, _ in _parts(estimator)):
         return "sample_weight", {}
     names = get_routing_for_object(estimator).consumes("fit", list(asking))
     return "sample_weight", {name: asking[name] for name in names}
+
+
+class TargetEncoder(preprocessing.TargetEncoder):
+    """scikit-learn 1.9's own fails under metadata routing, unless it is given groups."""
+
+    def fit_transform(self, X: Any, y: Any) -> Any:
+        with sklearn.config_context(enable_metadata_routing=False):
+            return super().fit_transform(X, y)
 
 
 def _misroutes_counts(part: Any) -> bool:

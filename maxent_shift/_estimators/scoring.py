@@ -1,7 +1,7 @@
 """A scorer for model selection that estimates the score on the target population."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.special import erf
@@ -132,6 +132,17 @@ class ShiftScorer:
         if self._design is not None:
             request.score.add_request(param="design_weight", alias=True)
         return request
+
+    def _accept_sample_weight(self) -> bool:  # a search asks each of several scorers
+        return True
+
+    @property
+    def _score_func(self) -> NoReturn:  # a threshold search takes the metric out of its scorer
+        raise SpecError(
+            "TunedThresholdClassifierCV shows its scorer no rows, so shift_scorer cannot weight "
+            "them. Give it a plain scoring, such as 'balanced_accuracy', and wrap it in "
+            "Reweighted(...), which tunes the threshold for the target."
+        )
 
     def __repr__(self) -> str:
         return f"shift_scorer(weighting={self.weighting!r}, scoring={self.scoring!r})"

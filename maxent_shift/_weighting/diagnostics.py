@@ -171,13 +171,15 @@ def _excess_on_target(*samples: Scores) -> tuple[float, float]:
 
 
 def warn_of_troubles(scheme: str, overlap: float | None, troubles: Sequence[str] = ()) -> None:
+    hint = ""
     if overlap is not None and overlap < _LITTLE_OVERLAP:
         troubles = [f"the samples overlap by only {overlap:.1%}", *troubles]
+        hint = " In a Pipeline, set transform_input=['X_target'], or the target stays raw."
     if troubles:
         warn(
             f"{scheme}: {'; '.join(troubles)}. The labelled rows say little about parts of "
             "the target. Drop columns that only tell the samples apart, or label rows more "
-            "like the target's. A lower temper evens the weights, but adds no overlap."
+            f"like the target's. A lower temper evens the weights, but adds no overlap.{hint}"
         )
 
 

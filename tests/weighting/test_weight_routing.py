@@ -11,11 +11,11 @@ from sklearn.ensemble import AdaBoostClassifier, StackingClassifier, VotingClass
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler, TargetEncoder
 
 import maxent_shift as ms
 
@@ -161,3 +161,51 @@ def test_an_imputer_that_fits_on_some_rows_is_named_and_still_fits():
     model = ms.Reweighted(make_pipeline(IterativeImputer(BayesianRidge()), logistic()))
     with pytest.warns(ms.ShiftWarning, match="reach 'BayesianRidge'"):
         model.fit(gapped, y, COUNTS, X_target=gapped + 0.3)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, vote, search])
+def test_a_target_encoder_leaves_the_weights_to_the_last_step(wrap):
+    def pipeline():
+        columns = make_column_transformer((TargetEncoder(), [0]), remainder="passthrough")
+        return make_pipeline(columns, logistic())
+
+    rows, target = (np.column_stack([each[:, 0] > 0, each[:, 1]]) for each in (X, T))
+    weights = ms.Discriminator().fit(rows, X_target=target).importance_weights_
+    with sklearn.config_context(enable_metadata_routing=False):
+        expected = pipeline().fit(rows, y, logisticregression__sample_weight=weights)
+    found = ms.Reweighted(wrap(pipeline())).fit(rows, y, X_target=target)
+    # The encoder shuffles its own folds. Without the weights the gap is above 0.05.
+    assert_allclose(found.predict_proba(target), expected.predict_proba(target), atol=0.03)
+
+
+def test_shift_scorer_serves_among_several_scorers_with_weights():
+    scoring = {"target": ms.shift_scorer(X, X_target=T), "source": "accuracy"}
+    train, test = np.arange(100), np.arange(100, 150)
+    with sklearn.config_context(enable_metadata_routing=False):
+        found = GridSearchCV(logistic(), {}, scoring=scoring, refit="target", cv=[(train, test)])
+        found.fit(X, y, sample_weight=COUNTS)
+    proba = logistic().fit(X[train], y[train], COUNTS[train]).predict_proba(X[test])
+    expected = -log_loss(y[test], proba, sample_weight=(WEIGHTS * COUNTS)[test])
+    assert found.best_score_ == pytest.approx(expected)
+
+
+def test_a_threshold_is_tuned_for_the_target_within_reweighted_and_refused_outside():
+    train, test = np.arange(75), np.arange(75, 150)
+    cuts, scorer = np.linspace(0.1, 0.9, 9), ms.shift_scorer(X, X_target=T, scoring="accuracy")
+    risk = logistic().fit(X[train], y[train], WEIGHTS[train]).predict_proba(X[test])[:, 1]
+    best = max(accuracy_score(y[test], risk >= cut, sample_weight=WEIGHTS[test]) for cut in cuts)
+    tuned = TunedThresholdClassifierCV(
+        logistic(), scoring="accuracy", thresholds=cuts, cv=[(train, test)]
+    )
+    assert fitted(tuned).estimator_.best_score_ == pytest.approx(best)
+    with pytest.raises(ms.SpecError, match="wrap it in Reweighted"):
+        tuned.set_params(scoring=scorer).fit(X, y)
+
+
+def test_a_target_that_a_pipeline_left_raw_is_named():
+    pipeline = make_pipeline(StandardScaler(), ms.Reweighted(logistic()))
+    with (
+        sklearn.config_context(enable_metadata_routing=False),
+        pytest.warns(ms.ShiftWarning, match="transform_input"),
+    ):
+        pipeline.fit(X + 50, y, reweighted__X_target=T + 50)
