@@ -34,19 +34,41 @@ def partitions(rows: Any, vectors: Mapping[str, Any], what: str) -> list[Any]:
     apart = [name for name in vectors if name not in (*own, *plain)]
     edges = _edges(rows, parts) if apart else None
     cut = {name: _cut(vectors[name], edges, name, what) for name in apart}
+    # Dask keeps the order of arrays, but sorts and shuffles frames. Only an index can show theirs.
+    checked = [n for n in apart if _is_frame(rows) or _is_frame(vectors[n])]
+    checked = [name for name in checked if not _is_constant(vectors[name])]
     return [
-        delayed(_together)(part, own, plain | {name: cut[name][index] for name in apart})
+        delayed(_together)(part, own, checked, plain | {name: cut[name][index] for name in apart})
         for index, part in enumerate(parts)
     ]
 
 
-def _together(rows: Any, own: list[str], vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _together(
+    rows: Any, own: list[str], checked: list[str], vectors: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    for name in checked if rows.shape[0] else ():
+        vector = vectors[name]
+        if not (_has_index(rows) and _has_index(vector) and rows.index.equals(vector.index)):
+            raise DataError(
+                f"{name} does not have the index of its rows, so it may be in another order: Dask "
+                "reorders frames, even in from_pandas. Make it a column of the rows' frame, and "
+                "select both from that one Dask frame."
+            )
     vectors = vectors | {name: rows[_MARK + name] for name in own}
     return rows.iloc[:, : -len(own)] if own else rows, vectors
 
 
 def _is_frame(value: Any) -> bool:
     return is_dask(value) and hasattr(value, "to_dask_array")
+
+
+def _has_index(value: Any) -> bool:
+    return hasattr(value, "iloc")
+
+
+def _is_constant(vector: Any) -> bool:
+    is_array = isinstance(vector, np.ndarray) or hasattr(vector, "rechunk")
+    return is_array and vector.dtype.kind in "iuf" and bool(vector.min() == vector.max())
 
 
 def _is_scalar(value: Any) -> bool:
@@ -88,7 +110,7 @@ def _cut(vector: Any, edges: Any, name: str, what: str) -> list[Any]:
     """Its values between each two edges."""
     from dask import delayed
 
-    vector = vector if is_dask(vector) else as_array(vector)
+    vector = vector if is_dask(vector) or _has_index(vector) else as_array(vector)
     if not getattr(vector, "ndim", 0):
         raise DataError(f"{name} should be a 1d array, one value a row.")
     parts = _parts(vector) if is_dask(vector) else None
@@ -98,14 +120,22 @@ def _cut(vector: Any, edges: Any, name: str, what: str) -> list[Any]:
             f"{what} has {edges[-1]} rows but {name} has {own[-1]}. Pass one value a row."
         )
     if parts is None:
-        return [delayed(piece, traverse=False) for piece in np.split(vector, edges[1:-1])]
+        return [delayed(_span(vector, *span), traverse=False) for span in pairwise(edges)]
 
     def between(start: int, stop: int) -> Any:
         met = range(np.searchsorted(own, start, "right") - 1, np.searchsorted(own, stop))
-        pieces = [delayed(as_array)(parts[i])[max(start - own[i], 0) : stop - own[i]] for i in met]
-        return delayed(np.concatenate)(pieces) if pieces else None
+        pieces = [delayed(_span)(parts[i], max(start - own[i], 0), stop - own[i]) for i in met]
+        return delayed(_joined)(pieces) if pieces else None
 
     return [between(*span) for span in pairwise(edges)]
+
+
+def _span(vector: Any, start: int, stop: int) -> Any:
+    return (vector.iloc if _has_index(vector) else as_array(vector))[start:stop]
+
+
+def _joined(pieces: list[Any]) -> Any:
+    return (sys.modules["pandas"].concat if _has_index(pieces[0]) else np.concatenate)(pieces)
 
 
 def lazy_on_dask(no_rows: Callable[[Any, Any], np.ndarray]) -> Callable[[Method], Method]:

@@ -243,6 +243,34 @@ def test_labels_stay_with_their_rows(name, tmp_path):
     assert_alike(found, spec.compile(SOURCE[COLUMNS], SOURCE["sick"]).solve())
 
 
+MIXED = SOURCE.sample(frac=1, random_state=0)  # from_pandas sorts it back
+DOUBTFUL = {
+    "series": lambda: (lazy(MIXED[COLUMNS]), MIXED["sick"], None),
+    "array": lambda: (lazy(MIXED[COLUMNS]), MIXED["sick"].to_numpy(), None),
+    "list": lambda: (lazy(MIXED[COLUMNS]), list(MIXED["sick"]), None),
+    "weights": lambda: ((f := lazy(MIXED))[COLUMNS], f["sick"], MIXED["count"].to_numpy()),
+    "sorted labels": lambda: (da.from_array(MIXED[NUMBERS].to_numpy()), lazy(MIXED)["sick"], None),
+    "shuffled rows": lambda: ((f := lazy(MIXED)).shuffle("count")[COLUMNS], f["sick"], None),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_labels_and_weights_that_may_be_in_another_order_are_refused(name):
+    X, y, weights = DOUBTFUL[name]()
+    with pytest.raises(ms.DataError, match="one Dask frame"):
+        ms.Spec([LINEAR], weighting=ms.NoShift()).compile(X, y, sample_weight=weights)
+
+
+@settings(max_examples=5, deadline=None, derandomize=True)
+@given(st.integers(1, 4), st.integers(0, 3), st.sampled_from([int, str]))
+def test_an_equal_index_pairs_rows_and_labels_from_different_frames(parts, label_parts, kind):
+    frame = MIXED.set_axis(MIXED.index.astype(kind))
+    y = lazy(frame["sick"], label_parts) if label_parts else frame["sick"].sort_index()
+    spec = ms.Spec([LINEAR], weighting=ms.NoShift())
+    found = spec.compile(lazy(frame[COLUMNS], parts), y).solve()
+    assert_alike(found, spec.compile(SOURCE[COLUMNS], SOURCE["sick"]).solve())
+
+
 def test_a_problem_outlives_its_workers(client):
     with client.as_current(), dask.config.set(scheduler=client):
         problem = compiled(SPECS["exact"], SOURCE, lazy(TARGET, 2))
