@@ -21,13 +21,7 @@ from .._data.native import as_array
 from .._data.reading import real_numbers
 from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
-from .._data.user_estimators import (
-    EstimatorInput,
-    contains,
-    is_estimator,
-    is_predictor,
-    takes_sparse,
-)
+from .._data.user_estimators import EstimatorInput, contains, is_estimator, is_predictor
 from .._weighting.base import BaseWeighting
 from .._weighting.source_only import on_kept_rows
 from .base import ShiftEstimator, usable_encoder
@@ -50,7 +44,8 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         weighting: The scheme. None means `Discriminator()`.
         encode: True gives the estimator an array: numbers as they are, categories one-hot and
             missing cells filled. False gives it the rows as they were passed. "auto" is False for
-            an estimator that is or holds a `Pipeline`, and True for any other.
+            an estimator that is or holds a `Pipeline`, and True for any other. Where an option such
+            as `monotonic_cst` names columns, each keeps its place and categories become codes.
 
     Attributes:
         estimator_: The fitted copy of `estimator`.
@@ -80,7 +75,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         estimator, labels = clone(self.estimator), samples.labels
         outcomes = _outcomes(y, samples) if labels is None else labels.classes[labels.codes]
         encoder = usable_encoder(samples, scale=False) if self._encodes() else None
-        self._form = EstimatorInput.of(encoder, samples.source, takes_sparse(estimator))
+        self._form = EstimatorInput.for_estimator(estimator, encoder, samples.source)
         self.weighting_, weights = self._fit_weighting(self.weighting, samples, y)
         rows = self._form(samples.source)
         check_time()

@@ -15,14 +15,13 @@ from .._base.user_objects import UserObject
 from .._data.calling import call_user, checked_matrix
 from .._data.routing import fit_weighted, takes_weights
 from .._data.table import Table
-from .._data.user_estimators import EstimatorInput, contains, may_know_columns, takes_sparse
+from .._data.user_estimators import EstimatorInput, contains, copies, resampled, runs_own_code
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
 from .._outcomes.normal import Normal
 from .training import LearnedModel, Training
 
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
-_MOST_REPEATS = 100_000
 
 
 @record("fold_estimators")
@@ -50,26 +49,23 @@ def _margins(estimator: Any, rows: Any, n_rows: int, outcome: Outcome) -> Floats
 
 def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Floats]:
     samples, table, outcome = training.samples, training.table, training.outcome
-    columns = None if may_know_columns(declared) else training.columns
+    columns = None if runs_own_code(declared) else training.columns
     encoder = None if contains(declared, ColumnTransformer) else samples.encoder(columns)
-    form, what = EstimatorInput.of(encoder, table, takes_sparse(declared)), type(declared).__name__
+    form, what = EstimatorInput.for_estimator(declared, encoder, table), type(declared).__name__
+    if not (is_weighted := takes_weights(declared)) and np.ptp(samples.weights % 1) > 0:
+        warn(f"Learned: {what} takes no sample_weight, so rows are resampled by their weights.")
     fitted, out_of_fold = [], np.zeros((len(outcome.contrast), table.n_rows))
     for held in training.held_out:
         check_time()
-        # Merged rows are spread out again, since options such as min_samples_leaf count rows.
-        counts = training.weights * (1 - held)
-        repeats = np.ceil(counts * min(_MOST_REPEATS / counts.sum(), 1) - 1e-9).astype(np.intp)
-        chosen = np.repeat(np.arange(table.n_rows), repeats)
-        weights, estimator = counts[chosen] / repeats[chosen], seeded_clone(declared, training.seed)
+        estimator, trained = seeded_clone(declared, training.seed), np.flatnonzero(held < 1)
+        counts = (training.weights * (1 - held))[trained]
+        repeats = copies(estimator, counts) if is_weighted else resampled(counts)
+        chosen = np.repeat(trained, repeats)
         data = form(table.take(chosen)), training.y[chosen]
-        if (is_even := np.allclose(weights, 1)) or not takes_weights(estimator):
-            if not is_even and np.ptp(samples.weights) > 0:
-                warn(
-                    f"Learned: {what} takes no sample_weight, so weights are rounded up to copies."
-                )
-            call_user(estimator.fit, f"{what}.fit", *data)
+        if is_weighted and not np.allclose(counts, repeats):
+            fit_weighted(estimator, f"{what}.fit", *data, np.repeat(counts / repeats, repeats))
         else:
-            fit_weighted(estimator, f"{what}.fit", *data, weights)
+            call_user(estimator.fit, f"{what}.fit", *data)
         rows = np.flatnonzero(held)
         found = _margins(estimator, form(table.take(rows)), len(rows), outcome)
         out_of_fold[:, rows] += held[rows] * found

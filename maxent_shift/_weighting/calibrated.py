@@ -25,16 +25,16 @@ from .._data.table import Table
 from .._data.user_estimators import (
     EstimatorInput,
     contains,
+    copies,
     is_estimator,
-    may_know_columns,
-    takes_sparse,
+    resampled,
+    runs_own_code,
 )
 from .pooled import N_FOLDS, Counts, Pooled
 from .ratio import RatioModel, UnitRatio
 
 _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
-_MOST_REPEATS = 100_000
 
 
 @record("calibrated_ratio")
@@ -61,11 +61,11 @@ def fit_calibrated(scheme: Any, samples: Samples) -> RatioModel:
     pooled = Pooled(samples, scheme, every_column=picks_columns)
     template = seeded_clone(classifier, scheme.random_state)
     # A forest draws columns by position, so it gets them in an order that their content decides.
-    columns = pooled.columns if may_know_columns(classifier) else pooled.order
+    columns = pooled.columns if runs_own_code(classifier) else pooled.order
     encoder = None if picks_columns else samples.encoder(columns)
     if encoder is not None and not encoder.columns:
         return UnitRatio()
-    rows = EstimatorInput.of(encoder, pooled.table, takes_sparse(template))
+    rows = EstimatorInput.for_estimator(template, encoder, pooled.table)
     if not (folds := pooled.counts.folds(pooled.rng)):
         raise DataError(
             f"Discriminator cannot calibrate a classifier on {N_FOLDS} folds of so few distinct "
@@ -111,18 +111,14 @@ def _train(model: Any, rows: EstimatorInput, table: Table, train: Counts) -> Any
     check_time()
     where, is_source, counts = _examples(train)
     if takes_weights(model, everywhere=True):
-        # Merged rows are spread out again, since options such as min_samples_leaf count rows.
-        share = min(_MOST_REPEATS / counts.sum(), 1)
-        repeats = np.maximum(counts * share, 1).round().astype(np.intp)
+        repeats = copies(model, counts)
         weights = np.repeat(_balanced(is_source, counts) / repeats, repeats)
         repeated = rows(table.take(np.repeat(where, repeats)))
         return fit_weighted(model, _WHAT, repeated, np.repeat(is_source, repeats), weights)
     # Repeats stand in for the weights. Calibration then removes the effect of the sample sizes.
     repeats = np.zeros(len(where), dtype=np.intp)
     for side in (is_source == 0, is_source == 1):
-        size = np.clip(counts[side].sum(), side.sum(), max(_MOST_REPEATS, side.sum()))
-        running = np.cumsum(counts[side]) * (size / counts[side].sum())
-        repeats[side] = np.diff(np.round(running), prepend=0)
+        repeats[side] = resampled(counts[side])
     repeated = rows(table.take(np.repeat(where, repeats)))
     call_user(model.fit, _WHAT, repeated, np.repeat(is_source, repeats))
     return model

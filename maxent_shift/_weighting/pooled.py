@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Bools, Floats, Ints, RowIndex
+from .._base.arrays import Floats, Ints, RowIndex
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
@@ -21,12 +21,12 @@ from .._data.folds import deal, deal_copies
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table, stack
+from .._data.user_estimators import is_common
 from .base import BuiltInWeighting
 from .gaps import compared_columns
 from .ratio import RatioModel, UnitRatio
 
 N_FOLDS = 5
-_COMMON_SHARE = 0.01
 MOST_DENSE_CELLS = 200_000_000
 
 
@@ -170,10 +170,6 @@ def _tally(rows: Ints, weights: Floats, size: int, observed: float) -> Floats:
     counts = np.bincount(rows, weights, minlength=size).astype(np.float64)
     # Frequencies that add up to 1 must not pass for a sample of one row.
     return counts * max(np.count_nonzero(counts) / observed, 1)
-
-
-def is_common(counts: Floats) -> Bools:
-    return (counts >= N_FOLDS) & (counts > _COMMON_SHARE * counts.sum())
 
 
 def _thin(counts: Floats, size: int, rng: np.random.Generator) -> Floats:
