@@ -18,7 +18,7 @@ from .._data.folds import deal
 from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
 from .._data.table import stack
-from .._data.user_estimators import EstimatorInput, contains, is_predictor, takes_sparse
+from .._data.user_estimators import EstimatorInput, contains, is_predictor
 from .._features.linear import Linear
 from .._features.ranks import Ranks
 from .._weighting.features import fit_row_features, pooled_values
@@ -75,7 +75,7 @@ def _own(model: Any, samples: Samples, is_share: bool) -> tuple[Any, Any]:
         )
     both = reduce(stack, (table for table, _ in samples.parts))
     encoder = None if contains(model, Pipeline) else samples.encoder()
-    form = EstimatorInput.of(encoder, both, takes_sparse(model))
+    form = EstimatorInput.for_estimator(model, encoder, both)
     return model, lambda rows: form(both.take(rows))
 
 
