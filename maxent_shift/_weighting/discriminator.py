@@ -1,16 +1,13 @@
 """The ratio from a classifier that tells source rows from target rows."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Floats, Ints
-from .._base.blocks import map_blocks, row_blocks
 from .._base.errors import NotCertifiedError, SpecError
-from .._base.records import record
-from .._data.encoder import Encoder
 from .._data.numeric import Numeric, stack_numeric
 from .._data.samples import Samples
 from .._data.table import Chunk, Table
@@ -25,23 +22,12 @@ from .._solve.limits import Limits
 from .._solve.newton import solve_newton
 from .base import DEFAULT_CLIP, ON_A_SUBSAMPLE, BuiltInWeighting, Clip
 from .calibrated import fit_calibrated
+from .curves import LogisticRatio, Review
 from .features import ExponentialTilt, fit_row_features, pooled_values
 from .gaps import compared_columns
 from .ratio import RatioModel, UnitRatio
 
-
-@record("linear_ratio")
-@dataclass(frozen=True, eq=False)
-class LinearRatio:
-    encoder: Encoder
-    coefficients: Floats
-    intercept: float
-
-    def log_source_over_target(self, table: Table) -> Floats:
-        values = self.encoder.encode(table)
-        blocks = row_blocks(table.n_rows, 1 if values.is_sparse else values.stored.shape[1])
-        parts = map_blocks(lambda rows: values.times(self.coefficients, rows), blocks)
-        return np.concatenate(parts) + self.intercept
+_MOST_ROUNDS = 2
 
 
 class Discriminator(BuiltInWeighting):
@@ -50,6 +36,7 @@ class Discriminator(BuiltInWeighting):
     Args:
         classifier: Any scikit-learn classifier, which is then calibrated on held-out folds. None
             is logistic regression at C = 1 on standardised numbers and one-hot categories.
+            It adds squares and products of those where that lowers its held-out loss.
         features: What that logistic regression reads instead, such as `Linear() + Ranks()`.
         random_state: Seeds the folds, and a classifier that has no seed of its own.
     """
@@ -77,7 +64,7 @@ class Discriminator(BuiltInWeighting):
             return self._on_features(samples)
         if self.classifier is not None:
             return fit_calibrated(self, samples)
-        return samples.once(LinearRatio, lambda: _on_columns(samples))
+        return samples.once(LogisticRatio, lambda: _on_columns(samples))
 
     def _on_features(self, samples: Samples) -> RatioModel:
         if self.classifier is not None:
@@ -85,38 +72,54 @@ class Discriminator(BuiltInWeighting):
         features = fit_row_features(self.features, samples, "Discriminator")
         if not (values := pooled_values(features, samples)).width:
             return UnitRatio()
-        theta = _balanced_logistic(*_pooled(values, samples))
+        theta = _balanced_logistic(*_pooled([values], samples))
         return ExponentialTilt(features, np.zeros(values.width), -theta[1:], float(theta[0]))
 
 
-def _on_columns(samples: Samples) -> LinearRatio:
-    target = samples.required_target("Discriminator")
+def _on_columns(samples: Samples) -> LogisticRatio:
+    """Start linear, and add the squares and products that it lacks while held-out loss falls."""
+    samples.required_target("Discriminator")
     encoder = samples.encoder(compared_columns(samples))
+    ratio = LogisticRatio(encoder, np.zeros(len(encoder.names)), 0.0)
     if not encoder.columns:
-        return LinearRatio(encoder, np.zeros(0), 0.0)
-    if samples.source.is_chunked or target.is_chunked:
-        laid_out = _by_chunks(encoder, samples)
+        return ratio
+    best = Review(_fitted(ratio, samples), samples)
+    for _ in range(_MOST_ROUNDS):
+        if not (pairs := best.lacking_pairs()).size:
+            break
+        curved = Review(_fitted(best.ratio.with_pairs(pairs, best.centres), samples), samples)
+        if curved.held_out_loss() >= best.held_out_loss():
+            break
+        best = curved
+    return best.ratio
+
+
+def _fitted(ratio: LogisticRatio, samples: Samples) -> LogisticRatio:
+    """The ratio with the same terms and the best coefficients, starting from its own."""
+    tables = [table for table, _ in samples.parts]
+    if any(table.is_chunked for table in tables):
+        laid_out = _by_chunks(ratio, samples)
     else:
-        values = stack_numeric(encoder.encode(samples.source), encoder.encode(target))
-        laid_out = _pooled(values, samples)
-    theta = _balanced_logistic(*laid_out)
-    return LinearRatio(encoder, theta[1:], float(theta[0]))
+        laid_out = _pooled(ratio.terms(stack_numeric(*map(ratio.encoder.encode, tables))), samples)
+    start = None if ratio.pairs is None else np.append(ratio.intercept, ratio.coefficients)
+    theta = _balanced_logistic(*laid_out, start)
+    return replace(ratio, coefficients=theta[1:], intercept=float(theta[0]))
 
 
-def _pooled(values: Numeric, samples: Samples) -> tuple[Design, Rows]:
-    """`values` are the source's and then the target's. Each sample has half the mass."""
+def _pooled(terms: list[Numeric], samples: Samples) -> tuple[Design, Rows]:
+    """The rows are the source's and then the target's. Each sample has half the mass."""
     source, target = samples.weights, samples.target_weights
     counts = np.concatenate([source, target])
     from_source = (np.arange(len(counts)) < len(source)).astype(np.intp)
     mass = counts / np.where(from_source, 2 * source.sum(), 2 * target.sum())
-    return _laid_out(values, mass, counts, from_source)
+    return _laid_out(terms, mass, counts, from_source)
 
 
-def _by_chunks(encoder: Encoder, samples: Samples) -> tuple[Design, Rows]:
+def _by_chunks(ratio: LogisticRatio, samples: Samples) -> tuple[Design, Rows]:
     def lay(plain: bool, label: int, total: float, chunk: Chunk) -> tuple[Design, Rows]:
-        values, counts = encoder.encode(chunk.table), chunk.weights
-        values = Numeric.plain(values.dense()) if plain else values
-        return _laid_out(values, counts / (2 * total), counts, np.full(len(counts), label))
+        values, counts = ratio.encoder.encode(chunk.table), chunk.weights
+        terms = ratio.terms(Numeric.plain(values.dense()) if plain else values)
+        return _laid_out(terms, counts / (2 * total), counts, np.full(len(counts), label))
 
     def design_of(plain: bool, table: Table) -> Design:
         return lay(plain, 0, 1.0, Chunk(table.take(slice(1)), np.ones(1)))[0]
@@ -130,16 +133,18 @@ def _by_chunks(encoder: Encoder, samples: Samples) -> tuple[Design, Rows]:
     return design, ChunkedRows(sides, sum(table.total_rows for table, _ in samples.parts))
 
 
-def _laid_out(values: Numeric, mass: Floats, counts: Floats, labels: Ints) -> tuple[Design, Rows]:
+def _laid_out(
+    terms: list[Numeric], mass: Floats, counts: Floats, labels: Ints
+) -> tuple[Design, Rows]:
     constraints = [
         ConstraintColumns((Piece(part, (1,), np.arange(part.width)[None]),), None, part.width)
-        for part in (Numeric.ones(len(counts)), values)
+        for part in (Numeric.ones(len(counts)), *terms)
     ]
     design, wide = lay_out(constraints, Classes(np.arange(2)), len(counts))
     return design, design.in_memory(Block(wide, mass, counts, labels))
 
 
-def _balanced_logistic(design: Design, rows: Rows) -> Floats:
+def _balanced_logistic(design: Design, rows: Rows, start: Floats | None = None) -> Floats:
     """Logistic regression is this package's own program without a shift."""
     totals = Totals.of(design, rows)
     ridge, units = NumericRidge(1 / totals.count), np.ones(design.size)
@@ -148,7 +153,7 @@ def _balanced_logistic(design: Design, rows: Rows) -> Floats:
         Term("columns", ridge, totals.observed[1:], units[1:], True),
     )
     program = Program(design, rows, totals, terms, True, np.zeros(design.size))
-    if not (answer := solve_newton(program, Limits())).certified:
+    if not (answer := solve_newton(program, Limits(), start)).certified:
         raise NotCertifiedError(
             "Discriminator's logistic regression did not converge. Check the columns for extreme "
             "values, or give it another classifier."

@@ -164,6 +164,15 @@ def test_weights_and_several_classes(options):
     assert_alike(found, compiled(spec, SOURCE, TARGET, **options).solve())
 
 
+@pytest.mark.parametrize("lazy_sides", [(True, True), (True, False), (False, True)])
+def test_a_curved_ratio_is_the_one_in_memory(on_cluster, lazy_sides):
+    frames = SOURCE, TARGET.assign(dose=TARGET["dose"] * np.where(TARGET["ward"] == "east", 2, 1))
+    sides = (lazy(f, 2) if is_lazy else f for f, is_lazy in zip(frames, lazy_sides, strict=True))
+    expected = compiled(ms.Spec([LINEAR]), *frames)
+    assert expected.weighting.importance_weights_[SOURCE["dose"].abs() > 2.5].min() > 1
+    assert_alike(compiled(ms.Spec([LINEAR]), *sides).solve(), expected.solve())
+
+
 def test_a_number():
     features = ms.Intercept() + ms.Linear() + ms.Response(2)
     constraints = [ms.Match(features, within=ms.Ridge(0.01)), ms.Expect(ms.Response(), value=8.0)]
