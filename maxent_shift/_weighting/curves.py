@@ -39,6 +39,9 @@ class LogisticRatio:
     intercept: float
     pairs: Ints | None = None  # two rows of positions among the encoded columns
     centres: Floats | None = None  # of the encoded columns, as factors
+    # Where this ratio falls below `floor`, it goes no further than the plain one does.
+    plain: "LogisticRatio | None" = None
+    floor: float = 0.0
 
     def with_pairs(self, pairs: Ints, centres: Floats) -> Self:
         """The same function, with more products at a coefficient of 0."""
@@ -72,7 +75,10 @@ class LogisticRatio:
         return np.concatenate(map_blocks(block, row_blocks(values.n_rows, width))) + self.intercept
 
     def log_source_over_target(self, table: Table) -> Floats:
-        return self.on_values(self.encoder.encode(table))
+        found = self.on_values(values := self.encoder.encode(table))
+        if self.plain is None:
+            return found
+        return np.maximum(found, np.minimum(self.plain.on_values(values), self.floor))
 
 
 def _factors(values: Numeric, centres: Floats, rows: RowIndex) -> Floats:
@@ -94,7 +100,7 @@ def _errors(ratio: LogisticRatio, sign: int, total: float, chunk: Chunk) -> _Err
     values, mass = ratio.encoder.encode(chunk.table), chunk.weights / (2 * total)
     wrong = expit(against := -sign * ratio.on_values(values))
     residuals = sign * mass * wrong
-    variances = residuals**2 * chunk.design / chunk.weights
+    variances = residuals**2 / np.maximum(chunk.weights / chunk.design, 1)  # over frequencies
     loss = mass @ np.logaddexp(0, against)
     return _Errors(values, loss, residuals, mass * wrong * (1 - wrong), variances)
 
@@ -183,7 +189,7 @@ class Review:
         cells = values.dense()
         cells = (cells - np.average(cells, 0, weights)) * weights[:, None]
         by_group = sp.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups))))) @ cells
-        alone = (1 / self.samples.frequencies) @ cells**2
+        alone = (1 / np.maximum(self.samples.frequencies, 1)) @ cells**2
         return np.maximum((by_group**2).sum(axis=0) / np.maximum(alone, 1e-300), 1)
 
 

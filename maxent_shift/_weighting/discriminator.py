@@ -1,5 +1,6 @@
 """The ratio from a classifier that tells source rows from target rows."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -83,7 +84,7 @@ def _on_columns(samples: Samples) -> LogisticRatio:
     ratio = LogisticRatio(encoder, np.zeros(len(encoder.names)), 0.0)
     if not encoder.columns:
         return ratio
-    best = Review(_fitted(ratio, samples), samples)
+    best = Review(linear := _fitted(ratio, samples), samples)
     for _ in range(_MOST_ROUNDS):
         if not (pairs := best.lacking_pairs()).size:
             break
@@ -91,7 +92,12 @@ def _on_columns(samples: Samples) -> LogisticRatio:
         if curved.held_out_loss() >= best.held_out_loss():
             break
         best = curved
-    return best.ratio
+    if best.ratio is linear:
+        return linear
+    # The log loss hardly minds one stray source row with a huge weight, and products make such
+    # rows. So they may raise a weight only to the root of the sample size.
+    size = max(samples.source.total_weight(samples.weights), samples.source.total_rows)
+    return replace(best.ratio, plain=linear, floor=-math.log(size) / 2)
 
 
 def _fitted(ratio: LogisticRatio, samples: Samples) -> LogisticRatio:

@@ -56,7 +56,8 @@ def test_it_finds_regions_that_moved_in_opposite_ways():
     means = np.where(region[0] == "north", 0.5, -0.5)
     X = pd.DataFrame({"region": region[0], "x": rng.normal(means)})
     T = pd.DataFrame({"region": region[1], "x": rng.normal(size=3000)})
-    assert np.abs(weights(X, T) - np.exp(0.125 - means * X.x)).mean() < 0.07
+    told = (np.column_stack([n := f.region == "north", f.x, n * f.x]) for f in (X, T))
+    assert np.abs(weights(X, T) - linear_weights(*told)).mean() < 0.03
 
 
 def test_it_finds_two_categories_that_only_together_differ():
@@ -80,6 +81,12 @@ def test_it_stays_logistic_regression_where_only_means_moved(sizes):
     assert sum(is_linear(np.random.default_rng(seed)) for seed in range(20)) >= 19
 
 
+def test_a_stray_source_row_does_not_take_the_weight_of_a_much_wider_target():
+    X, T = np.random.default_rng(0).normal(0, [[[1]], [[3]]], size=(2, 900, 1))
+    X[0] = 6  # its true weight is 3 million
+    assert weights(X, T).max() == pytest.approx(900**0.5)
+
+
 def test_the_rows_of_a_group_count_as_one_piece_of_evidence():
     def is_linear(rng, grouped):
         X, T = rng.normal(size=(2, 60, 4)).repeat(10, axis=1) + rng.normal(0, 0.1, (2, 600, 4))
@@ -97,7 +104,7 @@ def test_order_units_repeats_and_container_change_nothing(seed, columns):
     (X, T), rng = wider(seed), np.random.default_rng(seed)
     counts, order = rng.integers(1, 4, len(X)), rng.permutation(len(X))
     expected = weights(X, T, counts)
-    assert np.corrcoef(np.log(expected), X[:, 0] ** 2)[0, 1] > 0.3
+    assert np.abs(expected.repeat(counts) - linear_weights(X.repeat(counts, 0), T)).mean() > 0.1
     assert_allclose(weights(X.repeat(counts, 0), T), expected.repeat(counts), rtol=1e-5)
     assert_allclose(weights(sp.csr_array(X), sp.csr_array(T), counts), expected, rtol=1e-5)
     moved = (1e9 - 1e6 * rows[:, columns] for rows in (X[order], T))
