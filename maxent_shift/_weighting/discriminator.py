@@ -37,7 +37,7 @@ class Discriminator(BuiltInWeighting):
     Args:
         classifier: Any scikit-learn classifier, which is then calibrated on held-out folds. None
             is logistic regression at C = 1 on standardised numbers and one-hot categories.
-            It adds squares and products of those where that lowers its held-out loss.
+            It adds squares and products of those where its estimated held-out loss falls.
         features: What that logistic regression reads instead, such as `Linear() + Ranks()`.
         random_state: Seeds the folds, and a classifier that has no seed of its own.
     """
