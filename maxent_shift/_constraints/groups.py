@@ -17,6 +17,7 @@ from .._data.calling import check_row_by_row, row_values
 from .._data.column import Categories, is_missing, level_name, non_numbers
 from .._data.encoder import display_name
 from .._data.samples import Samples
+from .._data.spelling import as_known
 from .._data.table import Chunk, Table
 from .._data.units import ColumnUnits
 
@@ -237,6 +238,7 @@ def _chosen_levels(name: Name, values: list[Any], is_range: bool, samples: Sampl
             "Use a list for a choice, or make the column an ordered categorical."
         )
     levels = [None if value is None and is_range else level_name(value) for value in values]
+    levels = as_known(levels, known)
     if unknown := [level for level in levels if level is not None and level not in known]:
         raise DataError(
             f"where asks for {listed(unknown)} in column {name!r}, which no row has, so that "

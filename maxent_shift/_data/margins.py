@@ -13,6 +13,7 @@ from .._base.errors import DataError, SpecError, listed
 from .._base.records import record
 from .column import Categories, is_gap, level_name
 from .encoder import display_name
+from .spelling import as_known
 from .table import Table
 from .units import ColumnUnits
 
@@ -128,6 +129,7 @@ def _of_shares(name: Name, shares: dict[Any, float], source: Table) -> Margin:
     column, cells = source.column(name), list[Any](map(level_name, shares))
     names = tuple(f"{display_name(name)}={cell}" for cell in cells)
     if isinstance(column, Categories):
+        cells = as_known(cells, column.present())
         overlapping = len(set(cells)) < len(cells)
     else:
         units = ColumnUnits(source, name)

@@ -188,7 +188,9 @@ class Samples:
             common = common_levels(self.source.tally(name, self.frequencies), usual)
             common |= usual if self.pooled_on == "any" else set()
             found[name] = sorted(common - levels_of_one_group(self.source, name, self.groups))
-        if self.pooled_on == "labelled":  # trees draw among their columns, and no name may decide that
+        if (
+            self.pooled_on == "labelled"
+        ):  # trees draw among their columns, and no name may decide that
             telling = self.source.select([n for n in self.source.names if n not in self.naming])
             for name, order in level_order(telling, self.weights).items():
                 kept = set(found[name])

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from .._base.arrays import Name
 from .column import Categories
@@ -25,12 +26,13 @@ def spellings(levels: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def known_spelling(levels: Iterable[str], known: Sequence[str]) -> dict[str, str]:
-    """For each level that is not known but is like exactly one that is, that one."""
-    if not (new := set(levels).difference(known)):
-        return {}
+def as_known(levels: Sequence[Any], known: Sequence[str]) -> list[Any]:
+    """The levels. One that is not known, but is like exactly one that is, becomes that."""
+    if not (new := set(levels) - {None, *known}):
+        return list(levels)
     alike = spellings(known)
-    return {level: found[0] for level in new if len(found := alike[_plain(level)]) == 1}
+    right = {level: found[0] for level in new if len(found := alike[_plain(level)]) == 1}
+    return [right.get(level, level) for level in levels]
 
 
 def respelled(table: Table, known: Levels) -> Table:
@@ -38,8 +40,9 @@ def respelled(table: Table, known: Levels) -> Table:
     columns, changed = dict(table.columns), False
     for name, levels in known:
         column = columns.get(name)
-        if isinstance(column, Categories) and (right := known_spelling(column.levels, levels)):
-            renamed = [right.get(level, level) for level in column.levels]
+        if not isinstance(column, Categories):
+            continue
+        if (renamed := as_known(column.levels, levels)) != list(column.levels):
             distinct = tuple(dict.fromkeys(renamed) if column.declared else sorted(set(renamed)))
             codes = Categories(column.codes, tuple(renamed)).recoded(distinct)
             columns[name], changed = replace(column, codes=codes, levels=distinct), True

@@ -91,8 +91,9 @@ def test_a_discrete_table_is_not_mistaken_for_noise():
 
 def test_the_weights_scale_neither_rewards_memorising_nor_erases_the_sample():
     X, y = patients(200, 0)
+    seeded = [ms.RobustClassifier(random_state=seed) for seed in range(3)]
     plain, heavy, light = (
-        ms.RobustClassifier().fit(X, y, np.full(200, w), X_target=X).predict_proba(X)
+        np.array([each.fit(X, y, np.full(200, w), X_target=X).predict_proba(X) for each in seeded])
         for w in (1, 1000, 1 / 200)
     )
     assert np.abs(heavy - plain).mean() < 0.03
