@@ -13,16 +13,18 @@ from scipy.spatial.distance import squareform
 from scipy.stats import wasserstein_distance
 from sklearn.metrics.pairwise import euclidean_distances
 
-from .._base.arrays import Bools, Floats, Ints, Matrix, totals
+from .._base.arrays import Bools, Floats, Ints, Matrix, Name, totals
 from .._base.blocks import row_blocks
 from .._base.deadline import check_time
 from .column import Categories
-from .distinct import content_form, distinct_rows
+from .distinct import content_form, distinct_rows, row_ranks
 from .samples import Samples
-from .table import at_most
+from .table import Table, at_most, stack
 
 _LEAST_BLOCKS = 10
 _MOST_CLUSTERED, _MOST_MEASURED = 2000, 400  # rows
+_MOST_TRAITS = 200  # columns
+_LEAST_EXCESS = 0.3  # the share of rows whose traits recur, less that of the target's who have them
 _TOLERANCE = 0.1  # of the target's mean distance. Within it, the finer grain is taken
 
 
@@ -42,7 +44,9 @@ def named_blocks(samples: Samples) -> Ints | None:
     return found
 
 
-def matched_blocks(samples: Samples, rows: Ints, counts: Floats, is_cell: Bools) -> Ints | None:
+def matched_blocks(
+    samples: Samples, columns: Sequence[Name], rows: Ints, counts: Floats, is_cell: Bools
+) -> Ints | None:
     """A number for each of the distinct `rows`, or None if they may be dealt as if independent.
 
     That would split the copies of a row that `is_cell`.
@@ -53,11 +57,16 @@ def matched_blocks(samples: Samples, rows: Ints, counts: Floats, is_cell: Bools)
     target, weights = samples.target.select(encoder.columns), samples.target_weights
     first, ranks = distinct_rows(content_form(target, weights))
     theirs, ours = at_most(_MOST_MEASURED, len(first)), at_most(_MOST_MEASURED, len(rows))
-    points, others = map(encoder.encode, (samples.source.take(rows), target.take(first[theirs])))
+    tables = samples.source.take(rows).select(columns), samples.target.take(first[theirs])
+    if (found := _same_traits(tables[0], tables[1].select(tables[0].names), ours)) is not None:
+        return found
+    points, others = map(encoder.encode, tables)
     if points.is_sparse and others.is_sparse and (points.offset == others.offset).all():
         source, asked = points.uncentred(), others.uncentred()
     else:
         source, asked = points.dense(), others.dense()
+        scales = [_clumping(a, b) for a, b in zip(source.T, asked.T, strict=True)]
+        source, asked = source * scales, asked * scales
     singles, weights = np.arange(len(rows)), totals(ranks, weights)[theirs]
     (wanted,) = _nearest(asked, source, [(np.full(len(theirs), -1), singles)])
 
@@ -72,6 +81,52 @@ def matched_blocks(samples: Samples, rows: Ints, counts: Floats, is_cell: Bools)
     found = _nearest(source[ours], source, [(grain[ours], grain) for grain in grains])
     mismatches = np.array([as_dealt, *map(mismatch, found)])
     return [None, *grains][np.argmax(mismatches <= mismatches.min() + slack)]
+
+
+def _same_traits(source: Table, target: Table, asked: Ints) -> Ints | None:
+    """Blocks of rows that agree in some columns, if the target's rows seldom agree with them.
+
+    A person's fixed traits repeat exactly, however far the other columns put their rows apart. So
+    here nearness is the surprise of the values that two rows share, in nats.
+    """
+    if source.is_sparse or target.is_sparse:
+        return None
+    both, n_rows = stack(source, target), source.n_rows
+    codes = {name: row_ranks(both, [name]) for name in source.names[:_MOST_TRAITS]}
+    codes = {name: own for name, own in codes.items() if own.max() < 0.9 * len(own)}
+    asked = np.append(asked, np.arange(n_rows, both.n_rows))
+    cells = np.array([own.astype(np.int32) for own in codes.values()]).reshape(-1, both.n_rows)
+    counts = np.array([np.bincount(own[:n_rows], minlength=len(own))[own[asked]] for own in cells])
+    surprises, best, partners = -np.log(np.maximum(counts, 1) / n_rows).round(6), [], []
+    for row, surprise in zip(asked, surprises.T, strict=False):
+        check_time()
+        scores = surprise @ (cells[:, :n_rows] == cells[:, [row]])
+        scores[row : row + 1] = -1
+        partners.append(scores.round(5).argmax())
+        best.append(scores[partners[-1]].round(5))
+    if not best:
+        return None
+    is_close = (asked < n_rows) & (best > np.quantile(best[-target.n_rows :], 0.9))
+    if is_close.sum() < _LEAST_EXCESS * (len(asked) - target.n_rows):
+        return None
+    agree = (cells[:, asked] == cells[:, partners])[:, is_close].mean(axis=1)
+    blocks = row_ranks(
+        both, [name for name, share in zip(codes, agree, strict=True) if share > 0.8]
+    )
+    sizes = np.bincount(blocks[:n_rows], minlength=len(blocks))
+    excess = np.mean(sizes[blocks[:n_rows]] > 1) - np.mean(sizes[blocks[n_rows:]] > 0)
+    return blocks[:n_rows] if excess > _LEAST_EXCESS and sum(sizes > 0) >= _LEAST_BLOCKS else None
+
+
+def _clumping(ours: Floats, theirs: Floats) -> float:
+    """How many times further the target's cells lie from the source's than those from each other.
+
+    A site's coordinates are such columns. They count for more, or the others would hide the sites.
+    """
+    steps = np.diff(ours := np.sort(ours), prepend=-np.inf, append=np.inf)
+    above = ours.searchsorted(theirs).clip(1, len(ours) - 1)
+    gaps = np.minimum(*np.abs(ours[[above - 1, above]] - theirs)), np.minimum(steps[1:], steps[:-1])
+    return max(round(np.exp(np.subtract(*(np.log(g + 1e-4).mean() for g in gaps))), 1), 1)
 
 
 def _squares(points: Matrix, others: Matrix) -> Floats:

@@ -90,7 +90,7 @@ class _Units:
         if blocks is None:
             own = np.unique(rows, return_index=True)[1]
             is_split = np.bincount(rows[first], 1 + is_cell) > 1
-            blocks = matched_blocks(samples, own, totals(rows, weights), is_split)
+            blocks = matched_blocks(samples, form.names, own, totals(rows, weights), is_split)
             blocks = None if blocks is None else _by_content(blocks[rows], distinct, weights)
         blocks = None if blocks is None else blocks[first]
         return cls(distinct, form.names, labels[first], counts, is_cell, blocks)

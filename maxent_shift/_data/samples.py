@@ -272,6 +272,11 @@ def with_groups(samples: Samples, groups: Any) -> Samples:
         raise DataError("groups has missing values. Give a row that stands alone its own name.")
     if not codes.any():
         raise DataError("groups names one group, so no rows can be held out. Pass two or more.")
+    if made_up := samples.schema.made_up:
+        own = [
+            n for n in samples.schema.categorical if levels_of_one_group(samples.source, n, codes)
+        ]
+        samples.schema.keep(made_up.without(own))
     return replace(samples, groups=codes)
 
 

@@ -13,7 +13,7 @@ from .._learning.strength import Trial
 from .._outcomes.classes import Classes
 from .._results.fit import Fit
 from .._results.sets import HeldOutLosses
-from .._results.solution import Solution, carried_losses
+from .._results.solution import Solution, with_carried_losses
 from .._solve.driver import Options
 
 _FOLDS = 5
@@ -29,8 +29,7 @@ def with_held_out_losses(solution: Solution, compilation: Compilation, seed: int
     # A statement says that the target's labels follow another rule, so it counts as a revision.
     with unheard():
         first = Fit(matches).solve(Options(), strict=False)[0]
-    first = replace(first, _losses=_summary(matches, first.theta, seed))
-    return replace(solution, _losses=carried_losses(first, solution, *samples.parts[-1]))
+    return with_carried_losses(solution, _summary(matches, first.theta, seed), samples)
 
 
 def _summary(matches: Compilation, theta: Floats, seed: int) -> HeldOutLosses:
@@ -48,15 +47,10 @@ def _summary(matches: Compilation, theta: Floats, seed: int) -> HeldOutLosses:
     rows = np.concatenate([np.flatnonzero(held) for _, held in fits])
     shares = np.concatenate([held[held > 0] for _, held in fits])
     margins = [margins_on(source, fitted, own, outcome)[:, held > 0] for own, held in fits]
-    labels = source.labels[rows]
-    losses = -Classes(samples.labels.classes).log_proba(np.hstack(margins))[
-        labels, np.arange(len(rows))
-    ]
+    logs = Classes(samples.labels.classes).log_proba(np.hstack(margins)).T
     # Tempering steadies a fit, but only the whole ratio makes the rows stand for the target.
     ratio, log_ratio = matches.weighting.ratio, matches.weighting.log_ratio
     log_ratio = replace(ratio, temper=1.0)(samples.source) if ratio.model else log_ratio
     counts = samples.frequencies * folds.sample_size / samples.weights.sum()
     importance = samples.design * np.exp(log_ratio.min() - log_ratio)
-    return HeldOutLosses.of(
-        losses, labels, counts[rows] * shares, importance[rows], len(outcome.names)
-    )
+    return HeldOutLosses.of(logs, source.labels[rows], counts[rows] * shares, importance[rows])

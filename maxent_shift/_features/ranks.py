@@ -21,6 +21,7 @@ from .built_in import BuiltInFeature
 from .linear import blanks_of
 
 _LEVELS = np.arange(1, 32) / 32
+_LEAST_TIED = 2.999
 _SPAN = math.sqrt(12)  # a uniform variable of this range has variance 1
 _Cells = tuple[Floats, Floats | None]  # values, and their weights unless all are 1
 
@@ -95,7 +96,7 @@ class Ranks(BuiltInFeature):
 
         def fit_column(index: int) -> tuple[Floats, ...]:
             cells = [each for part in parts for each in _cells(*part, kept[index])]
-            return _fit_curve(cells, means[index], spreads[index])
+            return _fit_curve(cells, means[index], spreads[index], bool(samples.pooled_on))
 
         curves = _for_each_column(fit_column, len(kept), source)
         starts = np.cumsum([0, *(len(curve[0]) for curve in curves)])
@@ -124,7 +125,9 @@ def _cells(table: Table, weights: Floats | None, total: float, name: Name) -> li
     return [(stored, present), *zeros]
 
 
-def _fit_curve(parts: Sequence[_Cells], mean: float, spread: float) -> tuple[Floats, ...]:
+def _fit_curve(
+    parts: Sequence[_Cells], mean: float, spread: float, hide: bool
+) -> tuple[Floats, ...]:
     """A column's quantiles, their scaled middle ranks, and those of 0 and of a missing cell."""
     values = np.concatenate([cells for cells, _ in parts])
     if (missing := np.isnan(values)).any():
@@ -141,6 +144,11 @@ def _fit_curve(parts: Sequence[_Cells], mean: float, spread: float) -> tuple[Flo
     # The margin keeps rounding in the sums from deciding a level that falls between two rows.
     places = below.searchsorted(_LEVELS * below[-1] * (1 - 1e-10)) - 1
     knots = np.unique(values[np.append(places, (0, -1))])
+    if hide and len(knots) > 1:  # a knot that is one person's cell moves towards its neighbour
+        first, beyond = values.searchsorted(knots), values.searchsorted(knots, "right")
+        neighbours = values[np.where(beyond < len(values), beyond, first - 1)]
+        is_rare = below[beyond] - below[first] < _LEAST_TIED
+        knots = np.unique(np.where(is_rare, 0.6 * knots + 0.4 * neighbours, knots))
     middle = (below[values.searchsorted(knots)] + below[values.searchsorted(knots, "right")]) / 2
     heights = _SPAN * (middle / below[-1] - 0.5)
     special = np.interp((0.0, mean), knots, heights)

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Bools, Floats, Ints
 from .._base.records import record
 
 _LEAST_BIN, _BIN_SHARE = 3, 0.04  # in rows, and of the rows that have a greater loss
+_MOST_LOSS = 300.0  # whose probability can still be squared
 
 
 @record("loss_curve")
@@ -28,14 +29,18 @@ class LossCurve:
 
     limits: Floats
     shares: Floats
+    expected: Floats  # the shares that the model's own probabilities gave
     size: float  # how many rows
     effective_size: float  # Kish's
 
     @classmethod
-    def of(cls, losses: Floats, counts: Floats, importance: Floats) -> LossCurve:
+    def of(cls, every: Floats, is_true: Bools, counts: Floats, importance: Floats) -> LossCurve:
+        """`every` has each row's loss for some labels, of which at most one `is_true`."""
+        believed, own = _believed(every, counts * importance), is_true.any(axis=1)
+        losses, counts, importance = every[is_true], counts[own], importance[own]
         weights, size = counts * importance, float(counts.sum())
         if size < _LEAST_BIN or not weights @ importance:
-            return cls(np.zeros(0), np.zeros(0), 1.0, 1.0)
+            return cls(np.zeros(0), np.zeros(0), np.zeros(0), 1.0, 1.0)
         values, ranks = np.unique(losses.round(9), return_inverse=True)
         below, ends = np.bincount(ranks, counts).cumsum().round(6), [len(values) - 1]
         while True:  # bins run down from the greatest loss, since high levels need the detail
@@ -48,7 +53,8 @@ class LossCurve:
         limits = np.append((values[cuts] + values[cuts + 1]) / 2, top)
         shares = np.append(np.bincount(ranks, weights).cumsum()[cuts] / weights.sum(), 1.0)
         effective = float(weights.sum() ** 2 / (weights @ importance))
-        return cls(limits, shares.round(4), round(size, 1), round(effective, 1))
+        expected = np.interp(limits, *believed).round(4)
+        return cls(limits, shares.round(4), expected, round(size, 1), round(effective, 1))
 
     def limit(self, level: float) -> float:
         """The loss within which a new row's lies at this level; infinite if rows are too few."""
@@ -57,19 +63,20 @@ class LossCurve:
         level = (level + math.sqrt(level * (1 - level) * added) / 2) * (1 + 1 / self.size)
         return float(np.append(self.limits, np.inf)[self.shares.searchsorted(level - 1e-9)])
 
-    def carried(self, old: Floats, new: Floats, weights: Floats) -> LossCurve:
-        """For a model with `new` losses: the limits at which it expects what the old one did."""
-        (before, had), (after, has) = _expected(old, weights), _expected(new, weights)
-        beyond = self.limits - self.limits.clip(before[0], before[-1])
-        limits = np.interp(np.interp(self.limits, before, had), has, after) + beyond
-        return replace(self, limits=limits)
+    def carried(self, losses: Floats, weights: Floats) -> LossCurve:
+        """For another model: the limits at which it expects, of some rows, what this one did."""
+        values, shares = _believed(losses, weights)
+        masses = np.exp(-losses).sum(axis=1) * weights
+        rows = max(masses.sum() ** 2 / max(masses @ (masses / np.maximum(weights, 1)), 1e-300), 1)
+        limits, sizes = np.interp(self.expected, shares, values), (self.size, self.effective_size)
+        return LossCurve(limits, self.shares, self.expected, *np.minimum(sizes, rows).tolist())
 
 
-def _expected(losses: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The distinct losses of some labels of some rows, and how often the truth's is below each."""
-    values, ranks = np.unique(losses.clip(max=700).ravel().round(9), return_inverse=True)
-    masses = np.bincount(ranks, (np.exp(-losses.clip(max=700)) * weights[:, None]).ravel())
-    return values, (masses.cumsum() - masses / 2) / masses.sum()
+def _believed(losses: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The distinct losses, and how often the model expects a true label's to be within each."""
+    values, ranks = np.unique(losses.ravel().round(9), return_inverse=True)
+    masses = np.bincount(ranks, (np.exp(-losses) * weights[:, None]).ravel())
+    return values, masses.cumsum() / masses.sum()
 
 
 @record("held_out_losses")
@@ -79,19 +86,34 @@ class HeldOutLosses:
     together: LossCurve
 
     @classmethod
-    def of(
-        cls, losses: Floats, labels: Ints, counts: Floats, importance: Floats, n_classes: int
-    ) -> HeldOutLosses:
-        columns = np.array([losses.clip(max=700), counts, importance])
-        each = tuple(LossCurve.of(*columns[:, labels == k]) for k in range(n_classes))
-        return cls(each, LossCurve.of(*columns))
+    def of(cls, logs: Floats, labels: Ints, counts: Floats, importance: Floats) -> HeldOutLosses:
+        """`logs` has each row's log probabilities, from a fit that did not see the row."""
+        losses, is_true = _losses(logs), labels[:, None] == np.arange(logs.shape[1])
+        each = [
+            LossCurve.of(losses[:, some], is_true[:, some], counts, importance)
+            for some in _parts(logs)
+        ]
+        return cls(tuple(each[:-1]), each[-1])
 
     def limits(self, level: float, by_class: bool) -> Floats:
         """For each class, the greatest loss at which a set holds it."""
         curves = self.by_class if by_class else [self.together] * len(self.by_class)
         return np.array([curve.limit(level) for curve in curves])
 
-    def carried(self, old: Floats, new: Floats, weights: Floats) -> HeldOutLosses:
-        """For a revised model, from both models' log probabilities on some weighted rows."""
-        each = (c.carried(-old[:, [k]], -new[:, [k]], weights) for k, c in enumerate(self.by_class))
-        return HeldOutLosses(tuple(each), self.together.carried(-old, -new, weights))
+    def carried(self, logs: Floats, weights: Floats) -> HeldOutLosses:
+        """For a revised model, from its log probabilities on some weighted rows."""
+        losses, pairs = (
+            _losses(logs),
+            zip((*self.by_class, self.together), _parts(logs), strict=True),
+        )
+        each = [curve.carried(losses[:, some], weights) for curve, some in pairs]
+        return HeldOutLosses(tuple(each[:-1]), each[-1])
+
+
+def _losses(logs: Floats) -> Floats:
+    return np.minimum(-logs, _MOST_LOSS)
+
+
+def _parts(logs: Floats) -> list[slice]:
+    """Each class's column, and then all of them."""
+    return [*(slice(k, k + 1) for k in range(logs.shape[1])), slice(None)]

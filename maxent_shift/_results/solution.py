@@ -249,8 +249,8 @@ class Solution(Printable):
         from .fit import Fit
 
         solution = Fit(compilation).solve(Options())[0]
-        losses = carried_losses(self, solution, *compilation.samples.parts[-1])
-        solution = replace(solution, _losses=losses)
+        if self._losses is not None:
+            solution = with_carried_losses(solution, self._losses, compilation.samples)
         if not self.certificate.certified or self.separable:
             fault = "separable" if self.separable else "not certified"
             solution = replace(solution, notes=(*solution.notes, f"Its prior was {fault}."))
@@ -276,19 +276,14 @@ class Solution(Printable):
         return [*sections, *filter(None, [self.weights]), self.certificate]
 
 
-def carried_losses(
-    old: Solution, new: Solution, table: Table, weights: Floats
-) -> HeldOutLosses | None:
-    """The old solution's held-out losses, moved to suit the new one on some rows."""
-    if (losses := old._losses) is None:
-        return None
-    models = old._predictor, new._predictor
+def with_carried_losses(solution: Solution, losses: HeldOutLosses, samples: Samples) -> Solution:
+    """A revised solution, with the held-out losses of the one before it moved to suit it."""
+    (table, weights), model = samples.parts[-1], solution._predictor
 
     def carry(chunk: Chunk) -> HeldOutLosses:
-        before, after = (model.proba(chunk.table, log=True) for model in models)
-        return losses.carried(before, after, chunk.weights)
+        return losses.carried(model.proba(chunk.table, log=True), chunk.weights)
 
-    return table.drawn(weights).reduce(carry)
+    return replace(solution, _losses=table.drawn(weights).reduce(carry))
 
 
 def as_prior(model: Any, samples: Samples) -> EarlierSolution | None:

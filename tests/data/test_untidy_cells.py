@@ -41,7 +41,9 @@ def test_blanks_have_indicators_as_in_scikit_learn_on_columns_made_by_hand(blank
 )
 def test_other_features_see_a_blank_too(feature):
     rows = X[["age", "dose"]].assign(dose=X.dose.mask(y == "sick"))
-    spec = ms.Spec([ms.Match(ms.Intercept() + feature, within=ms.Ridge(1e-3))], ms.NoShift())
+    spec = ms.Spec(
+        [ms.Match(ms.Intercept() + feature, within=ms.Ridge(1e-3))], weighting=ms.NoShift()
+    )
     assert (spec.compile(rows, y).solve().predict(rows) == y).all()
 
 
@@ -103,7 +105,7 @@ def test_a_code_that_only_new_rows_use_is_a_blank_and_a_nearby_99_is_a_number():
     blank = CLEAN.predict_proba(T.assign(age=np.nan))
     assert_allclose(CLEAN.predict_proba(T.assign(age=-999)), blank)
     old = T.assign(age=T.age.mask(T.index < 9, 99))
-    assert solved(target=old).predict_proba(old[:9])[:, 0].min() > 0.6
+    assert not any("missing cells" in note for note in solved(target=old).notes)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +146,7 @@ def test_a_users_function_gets_records_as_the_sources_frame(frame):
         assert isinstance(rows, frame)
         return np.asarray(rows["sex"] == "M") * 1.0
 
-    spec = ms.Spec([ms.Match(ms.Feature(is_male))], ms.NoShift())
+    spec = ms.Spec([ms.Match(ms.Feature(is_male))], weighting=ms.NoShift())
     solution = spec.compile(frame(X.to_dict("list")), y).solve()
     expected = solution.predict_proba(frame(T.to_dict("list")))
     assert_allclose(solution.predict_proba(T.to_dict("records")), expected)
