@@ -59,7 +59,8 @@ def naming_numbers(source: Table, target: Table) -> dict[Name, str]:
     ours, theirs = (_spaced(t, n).select(names).numbers() for t, n in ((source, 500), (target, 20)))
     # A few rows rule out nearly every column, so that large tables are not sorted.
     suspect = ~(ours % 1 > 0).any(axis=0) | ~(np.fmax.reduce(ours) > np.fmin.reduce(ours))
-    suspect |= np.fmax.reduce(ours) < np.fmin.reduce(theirs)
+    suspect |= np.fmin.reduce(theirs) > np.fmax.reduce(ours)
+    suspect |= np.fmin.reduce(theirs) == np.fmax.reduce(theirs)
     found = {
         names[i]: _number_fault(names[i], source, target)
         for i in np.flatnonzero(suspect).tolist()
@@ -81,6 +82,8 @@ def _number_fault(name: Name, source: Table, target: Table) -> str:
     distinct = np.unique(ours), np.unique(theirs)
     if max(map(len, distinct)) <= min(_FEW_VALUES, len(ours) / _LEAST_JUDGED):
         return _NEW
+    if len(theirs) >= _LEAST_JUDGED and np.ptp(theirs) == 0:  # this year, or 0 for not measured
+        return "" if ours.min() < theirs[0] < ours.max() else _NEW
     if cell_types(source.native, source.positions([name]))[0].kind == "M":
         return _NEW if np.mean(theirs > ours.max()) >= _NEARLY_ALL else ""
     steps = np.diff(np.union1d(*distinct))

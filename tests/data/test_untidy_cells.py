@@ -112,7 +112,7 @@ def test_a_code_that_only_new_rows_use_is_a_blank_and_a_nearby_99_is_a_number():
     ("ours", "theirs"),
     [
         (2023, 2024),
-        ([2020, 2021, 2022], 2023),
+        (np.arange(2000, 2023), 2023),
         ("Leeds", ["York", "Hull"]),
         (np.arange(200), np.arange(200, 350)),
         (pd.date_range("2020", periods=200), pd.date_range("2021", periods=150)),
