@@ -66,7 +66,7 @@ def _in_place(encoder: Encoder, table: Table) -> Any:
     places = table.positions(encoder.columns)
     for place, name, levels in zip(places, encoder.columns, encoder.levels, strict=True):
         if levels is None:
-            cells[place] = table.column(name)
+            cells[place] = np.asarray(table.column(name))
         else:
             codes = table.categories(name).recoded(levels)
             cells[place] = np.where(codes < 0, np.nan, codes)

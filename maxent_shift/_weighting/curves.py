@@ -69,7 +69,7 @@ class LogisticRatio:
         slopes = np.split(self.coefficients, [values.width])
         width = len(slopes[1]) + (1 if values.is_sparse else values.stored.shape[1])
 
-        def block(rows: slice) -> Floats:
+        def block(rows: slice) -> Any:
             return sum(term.times(own, rows) for term, own in zip(terms, slopes, strict=False))
 
         return np.concatenate(map_blocks(block, row_blocks(values.n_rows, width))) + self.intercept
@@ -101,7 +101,7 @@ def _errors(ratio: LogisticRatio, sign: int, total: float, chunk: Chunk) -> _Err
     wrong = expit(against := -sign * ratio.on_values(values))
     residuals = sign * mass * wrong
     variances = residuals**2 / np.maximum(chunk.weights / chunk.design, 1)  # over frequencies
-    loss = mass @ np.logaddexp(0, against)
+    loss = float(mass @ np.logaddexp(0, against))
     return _Errors(values, loss, residuals, mass * wrong * (1 - wrong), variances)
 
 
