@@ -178,20 +178,25 @@ def sets(folder, draws):
     """90% sets. A set's extra share is that of the labels beyond its first which it holds."""
     found = []
     for task, seed, (X, y, X_target, truth) in task_draws(SUITES, folder, range(draws or 3)):
-        ours = ms.RobustClassifier().fit(X, y, X_target=X_target).predict_set(X_target)
+        model = ms.RobustClassifier().fit(X, y, X_target=X_target)
         kind = "natural" if task.source else "selected" if float(task.bias) else "unshifted"
-        plain = split_sets(X, y, X_target, 0.9, np.random.default_rng(seed))
-        for method, held in {"predict_set": ours, "unweighted": plain}.items():
-            covers, size = held[np.arange(len(truth)), truth].mean(), held.sum(axis=1).mean()
-            extra = (size - 1) / (held.shape[1] - 1)
-            found += [(group, method, repr(task), covers, size, extra) for group in (kind, "all")]
-    columns = ["kind", "method", "task", "covers", "size", "extra"]
+        methods = {
+            "predict_set": model.predict_set(X_target),
+            "by_class=False": model.predict_set(X_target, by_class=False),
+            "unweighted": split_sets(X, y, X_target, 0.9, np.random.default_rng(seed)),
+        }
+        for method, held in methods.items():
+            hits, size = held[np.arange(len(truth)), truth], held.sum(axis=1).mean()
+            rarest = hits[truth == min(set(truth), key=list(truth).count)].mean()
+            scores = hits.mean(), rarest, size, (size - 1) / (held.shape[1] - 1)
+            found += [(group, method, repr(task), *scores) for group in (kind, "all")]
+    columns = ["kind", "method", "task", "covers", "rarest", "size", "extra"]
     by_task = pd.DataFrame(found, columns=columns).groupby(columns[:3]).mean()
-    heading("Tasks", "Sets", "Covers", "Worst task", "Labels in a set", "Extra share")
+    heading("Tasks", "Sets", "Covers", "Rarest class", "Worst task", "Labels in a set", "Extra share")
     for (kind, method), rows in by_task.groupby(columns[:2]):
-        covers, size, extra = rows.mean()
-        worst = f"{rows.covers.min():.1%}"
-        show(f"{len(rows)} {kind}", method, f"{covers:.1%}", worst, f"{size:.2f}", f"{extra:.2f}")
+        covers, rarest, size, extra = rows.mean()
+        shares = (f"{share:.1%}" for share in (covers, rarest, rows.covers.min()))
+        show(f"{len(rows)} {kind}", method, *shares, f"{size:.2f}", f"{extra:.2f}")
 
 
 def timed(call):

@@ -18,6 +18,7 @@ from .._base.blocks import row_blocks
 from .._base.deadline import check_time
 from .column import Categories
 from .distinct import content_form, distinct_rows, row_ranks
+from .identifiers import IDENTIFIER
 from .samples import Samples
 from .table import Table, at_most, stack
 
@@ -33,7 +34,7 @@ def named_blocks(samples: Samples) -> Ints | None:
     if (given := samples.groups if samples.splits is None else samples.splits) is not None:
         return given
     found = None
-    for name in samples.naming:
+    for name in (name for name, fault in samples.naming.items() if fault == IDENTIFIER):
         column = samples.source.column(name)
         if isinstance(column, Categories):
             column = np.where(column.codes < 0, np.nan, column.codes)
@@ -58,8 +59,8 @@ def matched_blocks(
     first, ranks = distinct_rows(content_form(target, weights))
     theirs, ours = at_most(_MOST_MEASURED, len(first)), at_most(_MOST_MEASURED, len(rows))
     tables = samples.source.take(rows).select(columns), samples.target.take(first[theirs])
-    if (found := _same_traits(tables[0], tables[1].select(tables[0].names), ours)) is not None:
-        return found
+    if (people := _same_traits(tables[0], tables[1].select(columns), ours)) is not None:
+        return people
     points, others = map(encoder.encode, tables)
     if points.is_sparse and others.is_sparse and (points.offset == others.offset).all():
         source, asked = points.uncentred(), others.uncentred()

@@ -25,7 +25,7 @@ _IDENTIFIER_NAME = re.compile(
 )
 _MANY_LEVELS = 20
 _LEAST_ROWS, _LEAST_ROWS_AMONG_MANY = 3, 10  # of a level that is not rare
-_IDENTIFIER, _NEW = "looks like an identifier", "has nearly only new values in X_target"
+IDENTIFIER, _NEW = "looks like an identifier", "has nearly only new values in X_target"
 
 
 def naming_text(tables: Sequence[Table]) -> dict[Name, str]:
@@ -42,13 +42,13 @@ def is_identifier(tally: Tally) -> bool:
 
 def _text_fault(source: Tally, target: Tally | None = None) -> str:
     if is_identifier(source):
-        return _IDENTIFIER
+        return IDENTIFIER
     if target is None or not len(source.rows) or target.rows.sum() < _LEAST_JUDGED:
         return ""
     is_new = target.column.recoded(source.column.present()) < 0
     if np.average(is_new, weights=target.rows) < _NEARLY_ALL:
         return ""
-    return _IDENTIFIER if len(source.rows) >= _LEAST_JUDGED else _NEW
+    return IDENTIFIER if len(source.rows) >= _LEAST_JUDGED else _NEW
 
 
 def naming_numbers(source: Table, target: Table) -> dict[Name, str]:
@@ -89,7 +89,7 @@ def _number_fault(name: Name, source: Table, target: Table) -> str:
     steps = np.diff(np.union1d(*distinct))
     is_serial = len(distinct[0]) >= _LEAST_SERIALS and np.mean(steps == 1) >= _NEARLY_ALL
     is_named = _IDENTIFIER_NAME.search(str(name)) and not (steps % 1).any()
-    return _IDENTIFIER if is_serial or is_named else ""
+    return IDENTIFIER if is_serial or is_named else ""
 
 
 def _known(cells: Floats) -> Floats:

@@ -23,7 +23,7 @@ from .probes import record_outputs, same_outputs
 from .serial import Writer, decode, record_fields
 
 FORMAT = "maxent_shift solution"
-VERSION = 2
+VERSION = 3
 _MANIFEST, _CHECKSUM = "manifest.json", "sha256.txt"
 _MOST_BYTES = 2 * 10**9  # unpacked
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
