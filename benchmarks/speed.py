@@ -263,7 +263,8 @@ def analyses(shrink: int) -> None:
     match = ms.Match(ms.Intercept() + ms.Linear(), within=ms.Ridge(0.01))
 
     def compiled(work: Work, *statements: ms.Expect) -> ms.Problem:
-        return ms.Spec([match, *statements]).compile(*work.data, X_target=work.data[0] + 0.2)
+        spec = ms.Spec([match, *statements], statements="joint")
+        return spec.compile(*work.data, X_target=work.data[0] + 0.2)
 
     def measure(title: str, solve: Callable[[], Any], analysis: Callable[[], Any]) -> None:
         usual, seconds = best_times([solve, analysis], 4.0)

@@ -126,7 +126,7 @@ SPECS = {
         [
             LINEAR,
             ms.Expect(SICK, within=ms.Box(0.5, 0.9), over=Older(), name="older"),
-            ms.Expect(SICK, by="ward", within=ms.Increasing()),
+            ms.Expect(SICK, by=ms.Bins("age", [None, 45, 55, None]), within=ms.Increasing()),
             ms.Expect(SICK, by=ms.Bins("age", [None, 50, None]), within=ms.Box(0.4, 0.9)),
         ],
         statements="override",
