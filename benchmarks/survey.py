@@ -192,7 +192,9 @@ def sets(folder, draws):
             found += [(group, method, repr(task), *scores) for group in (kind, "all")]
     columns = ["kind", "method", "task", "covers", "rarest", "size", "extra"]
     by_task = pd.DataFrame(found, columns=columns).groupby(columns[:3]).mean()
-    heading("Tasks", "Sets", "Covers", "Rarest class", "Worst task", "Labels in a set", "Extra share")
+    heading(
+        "Tasks", "Sets", "Covers", "Rarest class", "Worst task", "Labels in a set", "Extra share"
+    )
     for (kind, method), rows in by_task.groupby(columns[:2]):
         covers, rarest, size, extra = rows.mean()
         shares = (f"{share:.1%}" for share in (covers, rarest, rows.covers.min()))

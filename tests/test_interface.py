@@ -88,6 +88,8 @@ def test_a_file_of_every_format_version_opens_whole(path):
     method = "proba" if "proba" in saved else "interval"
     found = getattr(solution, f"predict_{method}")(pd.DataFrame(expected["rows"]))
     assert_allclose(found, saved[method], atol=1e-9)
+    if "sets" in saved:
+        assert solution.predict_set(pd.DataFrame(expected["rows"]), 0.8).tolist() == saved["sets"]
     assert solution.theta.tolist() == saved["theta"]
     assert solution.certificate.certified
     assert solution.certificate.gap == saved["gap"]

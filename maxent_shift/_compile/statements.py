@@ -100,7 +100,8 @@ def fit_statement(
     """`declared` comes from `checked`. With `overrides`, an Expect gets its population's rows."""
     samples = weighted.samples
     population, sample, own_rows = _located(declared, name, weighted, overrides)
-    features = fit_feature(_features_of(declared, samples.labels.are_classes), samples)
+    seen = samples.unmarked() if isinstance(declared, Expect) else samples
+    features = fit_feature(_features_of(declared, samples.labels.are_classes), seen)
     values = [_checked_values(feature, sample, outcome) for feature in features]
     for feature, by_logit in zip(features, values, strict=True):
         if feature.from_user or not (feature.may_be_flat or is_standardised(declared.features)):

@@ -35,7 +35,7 @@ class Encoder:
 
     columns: tuple[Name, ...]
     levels: tuple[tuple[str, ...] | None, ...]  # None for a numeric column
-    fill: Floats  # the mean, or the position of the commonest level
+    fill: Floats  # the mean, or the position of the commonest level; -1 is none
     centre: Floats
     spread: Floats
     marked: tuple[Name, ...] = ()  # the columns whose blanks have an indicator
@@ -65,6 +65,12 @@ class Encoder:
     @property
     def is_mark(self) -> np.ndarray:
         return np.arange(len(self.origin))[::-1] < len(self.marked)
+
+    def unmarked(self) -> "Encoder":
+        """The same without indicators of blanks. Blank text then sets no output."""
+        pairs = zip(self.columns, self.levels, self.fill, strict=True)
+        fill = [-1 if levels and name in self.marked else own for name, levels, own in pairs]
+        return replace(self, fill=np.array(fill, np.float64), marked=())
 
     def dense(self, table: Table) -> Floats:
         """The encoded rows as one array."""

@@ -69,6 +69,7 @@ class Samples:
     groups: Ints | None = None  # a number for each source row; folds keep equal ones together
     splits: Ints | None = None  # the same, for rows that each of the user's splits treats alike
     pooled_on: str = ""  # see `pooling`
+    marks_blanks: bool = True  # see `unmarked`
     # For each model that was learned from the labels, its margins on `source`, out of fold.
     held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
@@ -170,15 +171,22 @@ class Samples:
         if key not in self._encoders:
             allowed = self.once(("common", self.pooled_on), self._common_levels)
             self._encoders[key] = fit_encoder(self.parts, key[0], scale=scale, allowed=allowed)
-        return self._encoders[key]
+        return self._encoders[key] if self.marks_blanks else self._encoders[key].unmarked()
 
     def pooling(self, *, labelled: bool) -> Samples:
         """A view whose encoders leave out rare levels, which would point to one person.
 
         A model of the labels needs a level's rows to be `labelled`. For a ratio any sample will do.
         """
-        view = copy.copy(self)  # it shares what has been built
-        object.__setattr__(view, "pooled_on", "labelled" if labelled else "any")
+        return self._view(pooled_on="labelled" if labelled else "any")
+
+    def unmarked(self) -> Samples:
+        """A view whose features have no indicators of blanks, of which a statement says nothing."""
+        return self._view(marks_blanks=False)
+
+    def _view(self, **changes: Any) -> Samples:
+        view = copy.copy(self)  # unlike `replace`, it shares what has been built
+        vars(view).update(changes)
         return view
 
     def _common_levels(self) -> dict[Name, list[str]]:

@@ -55,6 +55,15 @@ def test_a_shift_in_who_is_blank_is_a_shift(scheme, column):
     assert np.average(source[column].isna(), weights=weights) == pytest.approx(0.5, abs=0.05)
 
 
+def test_a_stated_mean_says_nothing_of_blanks():
+    rows = T.assign(age=T.age.mask(T.index % 9 == 0))
+    told = CLEAN.given(
+        ms.Expect(ms.Linear("age", scale=False), value=58, among="sick"), X_target=rows
+    )
+    ages = rows.age.fillna(rows.age.mean())
+    assert np.average(ages, weights=told.predict_proba(rows)[:, 0]) == pytest.approx(58)
+
+
 @given(st.sampled_from([str.lower, str.upper, " {}\xa0".format]), st.integers(0, 150))
 def test_case_and_spaces_change_nothing(respell, count):
     typed = T.assign(sex=T.sex.mask(T.index < count, T.sex.map(respell)))
