@@ -8,7 +8,7 @@ large to use, so here folds replace the split, and the new row weighs as much as
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
