@@ -4,7 +4,8 @@ import importlib as _importlib
 import typing as _typing
 
 from ._analysis.bounds import Bounds, WorstCaseLoss
-from ._analysis.estimate import Estimate, estimate_mean
+from ._analysis.estimate import Estimate
+from ._analysis.estimates import estimate_mean, estimate_quantile
 from ._api.checking import check_declaration
 from ._api.expressions import Expressions
 from ._api.mathematics import Mathematics
@@ -158,6 +159,7 @@ __all__ = [
     "check_declaration",
     "compare",
     "estimate_mean",
+    "estimate_quantile",
     "load",
     "shift_scorer",
 ]

@@ -129,9 +129,9 @@ def _features_of(declared: Any, are_classes: bool) -> BaseFeature:
         return features * Label(declared.among)
     if are_classes and has_bare_columns(features):
         raise SpecError(
-            f"The mean of {features!r} could be one of two things. For the mean among the rows of "
-            "one class, use Expect(..., among=label). For the mean over all rows of its product "
-            "with that class's indicator, write feature * Label(label)."
+            f"The mean of {features!r} could be one of two things. To state the mean among the "
+            "rows of one class, use Expect(..., among=label). For the mean over all rows of its "
+            "product with that class's indicator, write feature * Label(label)."
         )
     return features
 

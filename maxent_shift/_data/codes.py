@@ -11,10 +11,10 @@ from .table import Table
 
 Codes = tuple[tuple[Name, float], ...]
 
-_USUAL = re.compile(r"-?(99+\d?|777+|888+)(\.9+)?|-[789]|-10{2,4}")
+_USUAL = re.compile(r"-?(99+\d?|777+|888+)|(-|9|-9)99+\.9+|-[789]")
 _MOST_CODES = 4  # side by side, as 97, 98 and 99 are
 _FAR, _VERY_FAR = 2, 10  # the gap before a usual code and before any other, in the rest's ranges
-_LEAST_REPEATS = _LEAST_VALUES = 5  # of an unusual code, and of the rest
+_LEAST_REPEATS, _LEAST_VALUES = 5, 10  # of an unusual code, and of the rest
 
 
 def is_far_code(value: float) -> bool:

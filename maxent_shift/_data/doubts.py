@@ -8,7 +8,7 @@ import numpy as np
 from .._base.arrays import Floats, Name
 from .._base.errors import listed, warn
 from .column import Categories, non_numbers
-from .identifiers import OTHER_LEVELS
+from .identifiers import unseen_levels
 from .schema import kind_mismatch
 from .spelling import Levels, respelled, spellings
 from .table import Table
@@ -93,8 +93,8 @@ def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
 def check_new_rows(table: Table, fitted: Levels) -> Table:
     """The rows, spelt as the fitted levels are. It warns of the categories that are still new."""
     table = respelled(table, fitted)
-    for name, known in (each for each in fitted if OTHER_LEVELS not in each[1]):
-        if unseen := sorted(set(table.tally(name).column.present()) - set(known)):
+    for name, known in fitted:
+        if unseen := unseen_levels(table.tally(name).column.present(), known):
             warn(
                 f"Column {name!r} has categories that were not seen in fitting: "
                 f"{listed(unseen)}. They add nothing to a prediction. Check their spelling, "

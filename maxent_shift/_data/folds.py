@@ -15,12 +15,13 @@ from .._base.arrays import Bools, Floats, Ints, Name, totals
 from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
-from .blocks import matched_blocks, named_blocks
 from .distinct import content_form, row_ranks
 from .samples import Samples
+from .together import matched_blocks, named_blocks
 
 MOST_DISTINCT = 10_000  # more rows would cost time and hardly change the choice
 _COMMON = 0.01
+_LARGEST_BLOCK = 0.6  # of the rows
 
 
 def deal(
@@ -147,7 +148,9 @@ def with_splits(samples: Samples, cv: Any) -> tuple[Samples, Any]:
         )
     rows = np.arange(samples.given.n_rows)[samples.kept_rows]
     listed = [tuple(rows.repeat(side.astype(np.intp)) for side in pair) for pair in pairs]
-    return replace(samples, splits=splits if splits.any() else None), listed
+    # With most rows in one block, as under a single split, a fold would train on too few.
+    binds = np.bincount(splits).max() <= _LARGEST_BLOCK * len(splits)
+    return replace(samples, splits=splits if binds else None), listed
 
 
 def _given_splits(cv: Any, samples: Samples) -> tuple[list[Floats], list[Floats]]:

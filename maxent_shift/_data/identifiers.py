@@ -4,8 +4,8 @@ A model would learn them by heart, a ratio would find no overlap, and a file wou
 """
 
 import re
-from collections.abc import Collection, Sequence
-from typing import Any
+import zlib
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -14,24 +14,26 @@ from .column import Tally
 from .native import cell_types
 from .table import Table
 
-OTHER_LEVELS = "(rare levels)"  # among a column's known levels, it says that there were more
-
 _NEARLY_ALL = 0.9
 _LEAST_JUDGED = 10  # rows of a sample, or identifiers among them
 _FEW_VALUES = 5  # of a number that may stand for a wave or a site
 _LEAST_SERIALS = 100  # more than there are ages
-_IDENTIFIER_NAME = re.compile(
-    r"(^|[\W_])(?i:id|no|nr|code|key|mrn|patient|person|subject|customer|user)$|[a-z](Id|ID)$"
+_CODE_NAME = re.compile(r"(^|[\W_])(?i:id|no|nr|code|key)$|[a-z](Id|ID)$")
+_PERSON_NAME = re.compile(
+    r"(?i)(patient|person|subject|respondent|customer|client|member|user|mrn|e-?mail|name)"
+    r"([\W_]?(id|no|nr|number|code|name))?"
 )
+_TURNOVER = 0.25  # the share of target rows with new levels, beyond which those may be people
+_RARE, _BUCKETS = "(rare) ", 64
 _MANY_LEVELS = 20
-_LEAST_ROWS, _LEAST_ROWS_AMONG_MANY = 3, 10  # of a level that is not rare
+_LEAST_ROWS, _LEAST_ROWS_OF_PEOPLE = 3, 10  # of a level that is not rare
 IDENTIFIER, _NEW = "looks like an identifier", "has nearly only new values in X_target"
 
 
 def naming_text(tables: Sequence[Table]) -> dict[Name, str]:
     """The text columns that only name rows or samples, each with why. The source comes first."""
     text = filter(tables[0].is_categorical, tables[0].names)
-    found = {name: _text_fault(*(table.tally(name) for table in tables)) for name in text}
+    found = {name: _text_fault(name, *(table.tally(name) for table in tables)) for name in text}
     return {name: fault for name, fault in found.items() if fault}
 
 
@@ -40,15 +42,21 @@ def is_identifier(tally: Tally) -> bool:
     return len(tally.rows) >= _LEAST_JUDGED and len(tally.rows) > _NEARLY_ALL * tally.rows.sum()
 
 
-def _text_fault(source: Tally, target: Tally | None = None) -> str:
-    if is_identifier(source):
+def _text_fault(name: Name, source: Tally, target: Tally | None = None) -> str:
+    levels = source.column.present()
+    is_personal = _PERSON_NAME.fullmatch(str(name)) or all("@" in level for level in levels)
+    if is_identifier(source) or (is_personal and len(levels) >= _LEAST_JUDGED):
         return IDENTIFIER
+    if _new_share(source, target) < _NEARLY_ALL:
+        return ""
+    return IDENTIFIER if len(levels) >= _LEAST_JUDGED else _NEW
+
+
+def _new_share(source: Tally, target: Tally | None) -> float:
+    """That of the target's rows whose level the source lacks, or 0 if rows are too few to tell."""
     if target is None or not len(source.rows) or target.rows.sum() < _LEAST_JUDGED:
-        return ""
-    is_new = target.column.recoded(source.column.present()) < 0
-    if np.average(is_new, weights=target.rows) < _NEARLY_ALL:
-        return ""
-    return IDENTIFIER if len(source.rows) >= _LEAST_JUDGED else _NEW
+        return 0.0
+    return np.average(target.column.recoded(source.column.present()) < 0, weights=target.rows)
 
 
 def naming_numbers(source: Table, target: Table) -> dict[Name, str]:
@@ -64,7 +72,7 @@ def naming_numbers(source: Table, target: Table) -> dict[Name, str]:
     found = {
         names[i]: _number_fault(names[i], source, target)
         for i in np.flatnonzero(suspect).tolist()
-        if np.isin(theirs[:, i], ours[:, i]).mean() < 0.5
+        if np.isin(theirs[:, i], ours[:, i]).mean() < 0.5 or _PERSON_NAME.fullmatch(str(names[i]))
     }
     return {name: fault for name, fault in found.items() if fault}
 
@@ -77,37 +85,67 @@ def _number_fault(name: Name, source: Table, target: Table) -> str:
     ours, theirs = (_known(np.asarray(table.column(name))) for table in (source, target))
     if not (len(ours) and len(theirs)):
         return ""
-    if max(np.isin(ours, theirs).mean(), np.isin(theirs, ours).mean()) > 1 - _NEARLY_ALL:
+    (values, counts), others = np.unique(ours, return_counts=True), np.unique(theirs)
+    steps = np.diff(np.union1d(values, others))
+    if _PERSON_NAME.fullmatch(str(name)) and len(values) >= _LEAST_JUDGED and not (steps % 1).any():
+        return IDENTIFIER
+    if max(np.isin(ours, others).mean(), np.isin(theirs, values).mean()) > 1 - _NEARLY_ALL:
         return ""
-    distinct = np.unique(ours), np.unique(theirs)
-    if max(map(len, distinct)) <= min(_FEW_VALUES, len(ours) / _LEAST_JUDGED):
-        return _NEW
-    if len(theirs) >= _LEAST_JUDGED and np.ptp(theirs) == 0:  # this year, or 0 for not measured
-        return "" if ours.min() < theirs[0] < ours.max() else _NEW
+    are_few = max(len(values), len(others)) <= min(_FEW_VALUES, len(ours) / _LEAST_JUDGED)
+    # One value in the target is this year, or a 0 that stands for not measured.
+    if are_few or (len(others) == 1 and len(theirs) >= _LEAST_JUDGED):
+        return "" if ((values[0] < others) & (others < values[-1])).all() else _NEW
     if cell_types(source.native, source.positions([name]))[0].kind == "M":
-        return _NEW if np.mean(theirs > ours.max()) >= _NEARLY_ALL else ""
-    steps = np.diff(np.union1d(*distinct))
-    is_serial = len(distinct[0]) >= _LEAST_SERIALS and np.mean(steps == 1) >= _NEARLY_ALL
-    is_named = _IDENTIFIER_NAME.search(str(name)) and not (steps % 1).any()
-    return IDENTIFIER if is_serial or is_named else ""
+        return _NEW if np.mean(theirs > values[-1]) >= _NEARLY_ALL else ""
+    # Serial numbers have equally many rows each, which a measurement's values have not.
+    is_even = np.mean(counts == np.median(counts)) >= _NEARLY_ALL
+    is_serial = len(values) >= _LEAST_SERIALS and np.mean(steps == 1) >= _NEARLY_ALL and is_even
+    is_coded = _CODE_NAME.search(str(name)) and not (steps % 1).any()
+    return IDENTIFIER if is_serial or is_coded else ""
 
 
 def _known(cells: Floats) -> Floats:
     return cells[~np.isnan(cells)]
 
 
-def common_levels(tally: Tally, usual: Collection[str] = ()) -> set[str]:
-    """The levels of so many rows that none is one person's. Among many levels, that takes more.
+def may_be_people(name: Name, source: Tally, target: Tally | None) -> bool:
+    """Whether a column's many levels may be people: they come and go, or it is named as a code."""
+    turnover = _new_share(source, target) - np.sum(source.rows == 1) / max(source.rows.sum(), 1)
+    return turnover > _TURNOVER or bool(_CODE_NAME.search(str(name)))
 
-    Among few, two rows will do for one that is `usual` in another sample.
+
+def common_levels(tally: Tally, wary: bool, usual: Collection[str] = ()) -> set[str]:
+    """The levels of so many rows that none is one person's. If `wary` of many, that takes more.
+
+    Among few levels, two rows will do for one that is `usual` in another sample.
     """
-    least: Any = _LEAST_ROWS - (tally.column.recoded(list(usual)) >= 0)
-    least = least if len(tally.rows) <= _MANY_LEVELS else _LEAST_ROWS_AMONG_MANY
-    is_common = np.maximum(tally.rows, tally.weights) >= least - 1e-9
-    # Where most rows are in rare levels, the few others are only the busiest people.
-    if 2 * tally.rows[is_common].sum() < tally.rows.sum() and len(tally.rows) > _MANY_LEVELS:
-        return set()
+    sizes, is_many = np.maximum(tally.rows, tally.weights) + 1e-9, len(tally.rows) > _MANY_LEVELS
+    is_common = sizes >= (_LEAST_ROWS_OF_PEOPLE if wary and is_many else _LEAST_ROWS)
+    if not is_many:
+        is_common |= (sizes >= 2) & (tally.column.recoded(list(usual)) >= 0)
+    elif wary and 2 * tally.rows[is_common].sum() < tally.rows.sum():
+        return set()  # the few common ones are only the busiest people
     return set(tally.column[is_common].present())
+
+
+def stand_ins(rare: Collection[str]) -> set[str]:
+    """What is kept of levels that were left out: enough to tell most typos from them, no more."""
+    buckets = range(_BUCKETS) if len(rare) > _MANY_LEVELS else map(_bucket, rare)
+    return {f"{_RARE}{bucket}" for bucket in buckets}
+
+
+def unseen_levels(levels: Iterable[str], known: Collection[str]) -> list[str]:
+    """Those that are neither known, nor like one that was left out as rare."""
+    known = set(known)
+    return sorted(each for each in set(levels) - known if f"{_RARE}{_bucket(each)}" not in known)
+
+
+def is_stand_in(level: str) -> bool:
+    return level.startswith(_RARE)
+
+
+def _bucket(level: str) -> int:
+    return zlib.crc32(level.encode(errors="replace")) % _BUCKETS
 
 
 def levels_of_one_group(table: Table, name: Name, groups: Ints | None) -> set[str]:

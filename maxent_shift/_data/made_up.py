@@ -101,7 +101,7 @@ def _between(cells: Floats, generator: np.random.Generator) -> Floats:
 
 def _some_levels(column: Categories, tally: Tally, generator: np.random.Generator) -> Categories:
     """Levels that occur, beside those of a categorical type. Rare text could name a person."""
-    rare = set(tally.column.present()) - common_levels(tally) - column.values.keys()
+    rare = set(tally.column.present()) - common_levels(tally, wary=True) - column.values.keys()
     levels = tuple(level for level in column.levels if level not in rare)
     codes = column.recoded(levels)
     if codes.max() < 0 or is_identifier(tally):

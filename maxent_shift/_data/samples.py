@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints, Name, RowIndex
+from .._base.arrays import Bools, Floats, Ints, Name, RowIndex
 from .._base.chunks import Chunks, jointly, not_by_chunks
 from .._base.errors import DataError, warn
 from .borrowed import Borrowed
@@ -22,11 +22,12 @@ from .distinct import level_order
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
 from .identifiers import (
-    OTHER_LEVELS,
     common_levels,
     levels_of_one_group,
+    may_be_people,
     naming_numbers,
     naming_text,
+    stand_ins,
 )
 from .margins import Margins
 from .partitions import is_dask
@@ -65,6 +66,7 @@ class Samples:
     # A sum of `weights * values` has the variance `weights * design` times that of the values.
     design: Floats | float = 1.0
     target_design: Floats | None = None
+    target_counted: Bools = field(default_factory=lambda: np.zeros(0, bool))  # of those passed
     margins: Margins | None = None  # given in place of target rows
     groups: Ints | None = None  # a number for each source row; folds keep equal ones together
     splits: Ints | None = None  # the same, for rows that each of the user's splits treats alike
@@ -192,17 +194,25 @@ class Samples:
     def _common_levels(self) -> dict[Name, list[str]]:
         found: dict[Name, list[str]] = {}
         for name in self.schema.categorical if self.pooled_on else ():
-            usual = common_levels(self.target.tally(name)) if self.target else set()
-            common = common_levels(self.source.tally(name, self.frequencies), usual)
+            ours = self.source.tally(name, self.frequencies)
+            theirs = None if self.target is None else self.target.tally(name)
+            wary = may_be_people(name, ours, theirs)
+            usual = set() if theirs is None else common_levels(theirs, wary)
+            common = common_levels(ours, wary, usual)
             common |= usual if self.pooled_on == "any" else set()
             found[name] = sorted(common - levels_of_one_group(self.source, name, self.groups))
-        if (
-            self.pooled_on == "labelled"
-        ):  # trees draw among their columns, and no name may decide that
+        # Trees draw columns by position, so renaming a level must not move it.
+        if self.pooled_on == "labelled":
             telling = self.source.select([n for n in self.source.names if n not in self.naming])
             for name, order in level_order(telling, self.weights).items():
                 kept = set(found[name])
                 found[name] = [level for level in order if level in kept]
+                rows = self.source.categories(name).counts()
+                if len(order) > 10 and 2 * sum(map(rows.__getitem__, kept)) < sum(rows.values()):
+                    warn(
+                        f"Column {name!r}: most categories are so rare that they could point to "
+                        "one person, and learned models leave them out. Merge them to use them."
+                    )
         return found
 
     def once(self, key: Any, build: Callable[[], T]) -> T:
@@ -219,8 +229,8 @@ class Samples:
                 if levels is not None:
                     found.setdefault(name, set()).update(levels)
         for name, known in found.items():
-            if any(set(table.tally(name).column.present()) - known for table, _ in self.parts):
-                known.add(OTHER_LEVELS)
+            present = {each for t, _ in self.parts for each in t.tally(name).column.present()}
+            known |= stand_ins(present - known)
         return {name: tuple(sorted(known)) for name, known in found.items()}
 
     def with_source(self, source: Table) -> Samples:
@@ -340,6 +350,7 @@ def _with_target_in_memory(samples: Samples, X_target: Any, target_weight: Any) 
         samples = replace(samples, given=given, source=source, schema=schema)
     target = respelled(schema.conform(target, "X_target"), _source_levels(samples))
     weights = read_target_weights(target_weight, target.n_rows, blank_rows(target, "X_target"))
+    samples = replace(samples, target_counted=weights > 0)
     if not weights.all():
         target, weights = target.take(np.flatnonzero(weights)), weights[weights > 0]
     design = None if target_weight is None else weights

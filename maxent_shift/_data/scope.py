@@ -11,7 +11,7 @@ from .._base.arrays import Bools, Floats, Matrix, Name
 from .._base.blocks import row_blocks
 from .._base.records import record
 from .borrowed import side_by_side
-from .identifiers import OTHER_LEVELS
+from .identifiers import unseen_levels
 from .table import Table, at_most
 
 _MARGIN = 0.5  # of a column's range, on either side
@@ -46,22 +46,25 @@ class Scope:
     ) -> dict[str, Bools]:
         """Each reason that puts some rows out of scope, and those rows."""
         found = {"mostly blank": _blanks(table) > self.most_blank}
-        for name, known in (each for each in levels if OTHER_LEVELS not in each[1]):
-            codes = table.categories(name).recoded(known, missing=0)
-            found[f"a new category in {name!r}"] = codes < 0
+        for name, known in levels:
+            column = table.categories(name)
+            new = column.recoded(unseen_levels(column.levels, known))
+            found[f"a new category in {name!r}"] = new >= 0
         for name, far in self.far_cells(table).items():
             found[f"{name!r} far outside both samples"] = far
         return {reason: rows for reason, rows in found.items() if rows.any()}
 
-    def far_cells(self, table: Table) -> dict[Name, Bools]:
-        """For each column that has some, the rows that lie outside its range."""
+    def far_cells(self, table: Table, beyond: float = 0) -> dict[Name, Bools]:
+        """For each column that has some, the rows outside its range by this share of it."""
+        margin = beyond * (self.upper - self.lower)
+        lower, upper = self.lower - margin, self.upper + margin
         found, suspect = {}, np.zeros(len(self.columns), dtype=bool)
         for rows in row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)):
             least, most = extremes(_cells(table.take(rows), self.columns))
-            suspect |= (least < self.lower) | (most > self.upper)
+            suspect |= (least < lower) | (most > upper)
         for index in np.flatnonzero(suspect):
             values = np.asarray(table.column(name := self.columns[index]))
-            found[name] = (values < self.lower[index]) | (values > self.upper[index])
+            found[name] = (values < lower[index]) | (values > upper[index])
         return found
 
 

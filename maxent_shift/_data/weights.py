@@ -51,7 +51,8 @@ def read_survey_weights(given: Any, counts: Floats, what: str, rows: str = "X") 
     """Scaled so that, each taken `counts` times, they add up to Kish's effective sample size."""
     weights = checked_weights(given, len(counts), what, rows, np.flatnonzero(counts == 0))
     if not weights.any():
-        raise DataError(f"Every row has a {what} or a sample_weight of zero. Give some both.")
+        both = f"row has a {what} or a sample_weight of" if rows == "X" else f"{what} is"
+        raise DataError(f"Every {both} zero. Give some rows a positive weight.")
     weights /= weights.max()  # equal weights become exactly 1
     return weights * ((counts * weights).sum() / (counts * weights**2).sum())
 

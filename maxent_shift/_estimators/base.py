@@ -59,7 +59,8 @@ class ShiftEstimator(BaseEstimator):
             X_target: Unlabelled target rows, or `Margins`. In cross-validation pass `(X_target,)`,
                 which scikit-learn does not slice. If the weighting needs them and they are
                 missing, the estimator warns and assumes no shift.
-            groups: A name for each source row, such as its patient's. No fold parts a group.
+            groups: A name for each source row, such as its patient's. The folds that judge a model
+                of y keep each group whole.
             design_weight: Survey weights of the source rows. Their scale does not matter.
             target_weight: The same for the target rows; `(target_weight,)` in cross-validation.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.

@@ -17,7 +17,8 @@ from .._results.solution import Solution, with_carried_losses
 from .._solve.driver import Options
 
 _FOLDS = 5
-_AMPLE_ROWS = 1000  # for each multiplier. A model fits so many no better than it does new ones
+# With this many rows for each multiplier, training losses are as good as held-out ones.
+_AMPLE_ROWS = 1000
 
 
 def with_held_out_losses(solution: Solution, compilation: Compilation, seed: int) -> Solution:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -43,7 +44,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
             `Pipeline`, search or ensemble of such.
         weighting: The scheme. None means `Discriminator()`.
         encode: True gives the estimator an array: numbers as they are, categories one-hot and
-            missing cells filled. False gives it the rows as they were passed. "auto" is False for
+            blanks filled and marked. False gives it the rows as they were passed. "auto" is False for
             an estimator that is or holds a `Pipeline`, and True for any other. Where an option such
             as `monotonic_cst` names columns, each keeps its place and categories become codes.
 
@@ -79,6 +80,13 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         self.weighting_, weights = self._fit_weighting(self.weighting, samples, y)
         rows = self._form(samples.source)
         check_time()
+        if samples.groups is not None and (cv := getattr(estimator, "cv", "")) not in (
+            "",
+            "prefit",
+        ):
+            splitter = GroupKFold(cv or 5) if isinstance(cv, int | None) else check_cv(cv)
+            splits = splitter.split(rows, outcomes, samples.groups)
+            estimator.cv = call_user(list, _WHAT, splits)
         self.estimator_ = fit_weighted(estimator, _WHAT, rows, outcomes, weights, samples.weights)
 
     def _encodes(self) -> bool:

@@ -21,7 +21,7 @@ from .built_in import BuiltInFeature
 from .linear import blanks_of
 
 _LEVELS = np.arange(1, 32) / 32
-_LEAST_TIED = 2.999
+_LEAST_TIED = 2.999  # three rows, less rounding
 _SPAN = math.sqrt(12)  # a uniform variable of this range has variance 1
 _Cells = tuple[Floats, Floats | None]  # values, and their weights unless all are 1
 

@@ -142,7 +142,7 @@ class Fit:
         if failure and strict:
             raise NotCertifiedError(message, solution)
         if strict and not study and separated:
-            raise NotCertifiedError(f"{message} solve(strict=False) returns the fit.", solution)
+            raise NotCertifiedError(f"{message} This error's .solution is the fit.", solution)
         if strict and not study and strain and not self.compilation.insists:
             raise NotCertifiedError(f'{message} statements="joint" insists on this fit.', solution)
         if message:

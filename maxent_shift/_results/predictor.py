@@ -67,7 +67,7 @@ class Predictor:
     def read(self, rows: Any, what: str = "X") -> Table:
         table = self.schema.read(rows, what)
         if self.scope is not None:  # the samples may have had no code that these rows use
-            far = self.scope.far_cells(table).items()
+            far = self.scope.far_cells(table, beyond=0.75).items()  # twice the samples' range
             cells = {name: np.asarray(table.column(name))[rows] for name, rows in far}
             values = [(name, value) for name in cells for value in np.unique(cells[name])]
             if codes := tuple(each for each in values if is_far_code(each[1])):

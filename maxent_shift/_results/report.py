@@ -16,7 +16,7 @@ from .._compile.fitted import margins_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
-from .._data.identifiers import OTHER_LEVELS
+from .._data.identifiers import is_stand_in
 from .._populations.from_ratio import RatioPower
 from .._program.program import moments_on
 from .._sets.numeric import NumericSet
@@ -71,7 +71,7 @@ class ConstraintReport(Printable):
     sample_moments: Floats | None
     notes: tuple[str, ...]
     gap: float = math.nan
-    _hard: bool = True  # these two let a later `given` keep the statement
+    _hard: bool = False  # these two let a later `given` keep the statement
     _set: NumericSet | None = None
 
     @property
@@ -235,8 +235,9 @@ def input_notes(compilation: Compilation) -> tuple[str, ...]:
     unlabelled: list[str] = []
     once: list[str] = []
     for name, levels in compilation.levels if compilation.weighted.source else ():
-        if OTHER_LEVELS in levels:  # the rare ones were left out, and must not be named
-            continue
+        if any(map(is_stand_in, levels)):
+            notes.append(f"The rare categories of {name!r} are left out.")
+            levels = tuple(level for level in levels if not is_stand_in(level))
         tally = samples.source.tally(name)
         seen = np.bincount(tally.column.recoded(levels) + 1, tally.rows, len(levels) + 1)[1:]
         unlabelled += [f"{name}={level}" for level, n in zip(levels, seen, strict=True) if n == 0]

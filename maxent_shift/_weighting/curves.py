@@ -7,7 +7,7 @@ runs on Dask, draws nothing, and gives the same answer in any order of rows and 
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,7 +17,6 @@ from scipy.stats import false_discovery_control
 from .._base.arrays import Floats, Ints, RowIndex
 from .._base.blocks import add_up, map_blocks, row_blocks, sum_blocks
 from .._base.records import record
-from .._data.encoder import Encoder
 from .._data.numeric import LazyRows, Numeric
 from .._data.samples import Samples
 from .._data.table import Chunk, Table
@@ -29,12 +28,16 @@ _LEAST_VARIANCE = 0.02  # which leaves out the levels of under 2% of the rows
 _EVIDENT, _LIKELY = 0.005, 0.1
 
 
+class Encodes(Protocol):
+    def encode(self, table: Table) -> Numeric: ...
+
+
 @record("linear_ratio")
 @dataclass(frozen=True, eq=False)
 class LogisticRatio:
     """A log ratio that is linear in the encoded columns, and in products of some pairs of them."""
 
-    encoder: Encoder
+    encoder: Encodes
     coefficients: Floats  # of the columns, and then of the products
     intercept: float
     pairs: Ints | None = None  # two rows of positions among the encoded columns

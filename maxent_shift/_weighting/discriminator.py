@@ -23,7 +23,7 @@ from .._solve.limits import Limits
 from .._solve.newton import solve_newton
 from .base import DEFAULT_CLIP, ON_A_SUBSAMPLE, BuiltInWeighting, Clip
 from .calibrated import fit_calibrated
-from .curves import LogisticRatio, Review
+from .curves import Encodes, LogisticRatio, Review
 from .features import ExponentialTilt, fit_row_features, pooled_values
 from .gaps import compared_columns
 from .ratio import RatioModel, UnitRatio
@@ -78,11 +78,15 @@ class Discriminator(BuiltInWeighting):
 
 
 def _on_columns(samples: Samples) -> LogisticRatio:
-    """Start linear, and add the squares and products that it lacks while held-out loss falls."""
     samples.required_target("Discriminator")
-    encoder = samples.pooling(labelled=False).encoder(compared_columns(samples))
-    ratio = LogisticRatio(encoder, np.zeros(len(encoder.names)), 0.0)
-    if not encoder.columns:
+    return bent_ratio(samples.pooling(labelled=False).encoder(compared_columns(samples)), samples)
+
+
+def bent_ratio(encoder: Encodes, samples: Samples) -> LogisticRatio:
+    """Start linear, and add the squares and products that it lacks while held-out loss falls."""
+    width = encoder.encode(samples.source.take(slice(1))).width
+    ratio = LogisticRatio(encoder, np.zeros(width), 0.0)
+    if not width:
         return ratio
     best = Review(linear := _fitted(ratio, samples), samples)
     for _ in range(_MOST_ROUNDS):

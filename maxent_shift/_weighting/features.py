@@ -70,7 +70,12 @@ def dense_values(features: Features, table: Table) -> Floats:
 
 def pooled_values(features: Features, samples: Samples) -> Numeric:
     """The features of the source rows and then the target's. Sparse ones stay sparse."""
-    parts = [reduce(stack_numeric, (f.values(t) for t, _ in samples.parts)) for f in features]
+    return side_by_side(
+        [reduce(stack_numeric, (f.values(t) for t, _ in samples.parts)) for f in features]
+    )
+
+
+def side_by_side(parts: list[Numeric]) -> Numeric:
     if not any(part.is_sparse for part in parts):
         return Numeric.plain(np.hstack([part.dense() for part in parts]))
     stored = sp.hstack([sp.csr_array(part.uncentred()) for part in parts], "csr")

@@ -138,6 +138,24 @@ def test_a_measurement_without_overlap_is_kept():
     assert solved(X[X.age < 50], T[T.age > 50], y[X.age < 50]).weights.overlap < 0.3
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ([10, 20, 30], [15, 25]),
+        (np.random.default_rng(0).integers(100, 250, 2000), range(250, 400)),
+        ([9.99, 19.99, 99.99], [9.99, 99.99]),
+        ([1, 2, 5, 10, 20, 500], [1, 500]),
+        ([-100, *range(0, 5000, 2)], [10, 20]),
+    ],
+    ids=["doses between", "whole prices", "99.99", "a large dose", "a refund"],
+)
+def test_ordinary_numbers_are_neither_names_nor_codes(ours, theirs):
+    source, target = (np.resize(each, (2000, 1)) * 1.0 for each in (ours, theirs))
+    feature = ms.Linear(scale=False)
+    feature.fit(source, None, target)
+    assert_allclose(feature.values(source), source)
+
+
 def test_new_rows_may_be_records():
     records = T[:3].assign(extra=1).to_dict("records")
     assert_allclose(CLEAN.predict_proba(records), EXPECTED[:3])

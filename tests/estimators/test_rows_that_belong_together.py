@@ -7,7 +7,8 @@ from helpers import Shifted
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GroupKFold, KFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.tree import DecisionTreeClassifier
 
 import maxent_shift as ms
 from maxent_shift._data.folds import make_folds, with_splits
@@ -54,6 +55,7 @@ def test_groups_splits_and_an_identifier_each_bind_the_folds():
     assert not keeps_whole(folds_of(X, y), who)
     assert keeps_whole(folds_of(X, y, groups=[f"p{i}" for i in who]), who)
     assert keeps_whole(folds_of(X, y, groups=who, cv=GroupKFold(4)), who)
+    assert folds_of(X, y, cv=[(np.arange(570), np.arange(570, 600))]).sum(axis=1).max() < 130
     assert keeps_whole(folds_of(X, y, cv=KFold(4)), np.arange(600) // 150)
     named = X.assign(patient=1000 + who), T.assign(patient=np.arange(len(T)) // 6)
     assert keeps_whole(folds_of(named[0], y, named[1]), who)
@@ -74,6 +76,13 @@ def test_blocks_ignore_order_and_names_and_take_a_weight_as_copies(seed, told):
     expected = folds_of(X[:240], y[:240], T[:300], groups[0], weights=counts)
     found = folds_of(X.iloc[copies, ::-1], y[copies], T[:300][::-1], groups[1])
     assert (found == expected[:, copies]).all()
+
+
+@pytest.mark.parametrize("cv", [None, GroupKFold(3)])
+def test_reweighted_gives_the_groups_to_a_search(cv):
+    search = GridSearchCV(DecisionTreeClassifier(random_state=0), {"max_depth": [None]}, cv=cv)
+    model = ms.Reweighted(search, ms.NoShift())
+    assert model.fit(X, y, groups=who).estimator_.best_score_ < 0.7
 
 
 def test_given_splits_keep_the_default_model():

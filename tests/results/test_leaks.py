@@ -16,8 +16,8 @@ y = X.a + rng.logistic(size=307)
 PEOPLE = np.arange(307) // 4
 
 
-def names(prefix, numbers):
-    return [f"{prefix}{number}@secret" for number in numbers]
+def names(prefix, numbers, sign="@"):
+    return [f"{prefix}{number}{sign}secret" for number in numbers]
 
 
 def contents(model, folder):
@@ -47,14 +47,36 @@ def test_no_cell_is_kept_as_it_is_or_standardised(model, tmp_path):
         (names("a", PEOPLE), names("b", PEOPLE), None),
         (names("a", PEOPLE), names("a", PEOPLE), None),
         (names("a", PEOPLE // 5), names("b", PEOPLE // 5), None),
-        (names("a", PEOPLE // 5), names("a", PEOPLE // 5), PEOPLE // 5),
+        (names("a", PEOPLE, ""), names("a", PEOPLE + 40, ""), None),
+        (names("a", PEOPLE // 5, ""), names("a", PEOPLE // 5, ""), PEOPLE // 5),
         ([*names("a", [0]), *"uv" * 153], [*"uv" * 153, *names("b", [0])], None),
     ],
-    ids=["unique", "new people", "same people", "many visits", "groups", "seen once"],
+    ids=[
+        "unique",
+        "new people",
+        "same people",
+        "many visits",
+        "some return",
+        "groups",
+        "seen once",
+    ],
 )
 def test_no_name_is_kept(ours, theirs, groups, dtype, tmp_path):
     source = X.assign(who=pd.Series(ours, dtype=dtype))
     target = T.assign(who=pd.Series(theirs, dtype=dtype))
     model = ms.RobustClassifier().fit(source, y > 0, X_target=target, groups=groups)
-    assert b"@secret" not in contents(model, tmp_path)
+    assert b"secret" not in contents(model, tmp_path)
     assert model.in_scope(target).all()
+
+
+def test_many_small_categories_that_the_target_shares_are_still_learned():
+    shops = np.arange(300) % 50
+    rows, target = (each[:300].assign(shop=[f"shop {n}" for n in shops]) for each in (X, T))
+    model = ms.RobustClassifier().fit(rows, shops % 2, X_target=target)
+    assert model.score(target, shops % 2) > 0.95
+
+
+def test_a_typo_is_told_from_a_level_that_was_left_out():
+    rows = X.assign(kind=["odd", *"uv" * 153])
+    model = ms.RobustClassifier().fit(rows, y > 0, X_target=rows)
+    assert model.in_scope(rows[:3].assign(kind=["odd", "u", "typo"])).tolist() == [1, 1, 0]

@@ -36,7 +36,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
     """A support vector machine in which each row's hinge loss has an importance weight.
 
     It is scikit-learn's `SVC` under the same weights, solved until the duality gap certifies it.
-    `WeightedSVM(IWPL())` is IWSVM. Categories are one-hot and missing cells are filled. With more
+    `WeightedSVM(IWPL())` is IWSVM. Categories are one-hot and blanks filled and marked. With more
     than two classes, a machine for each pair votes.
 
     Args:

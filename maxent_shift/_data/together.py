@@ -50,7 +50,7 @@ def matched_blocks(
 ) -> Ints | None:
     """A number for each of the distinct `rows`, or None if they may be dealt as if independent.
 
-    That would split the copies of a row that `is_cell`.
+    `is_cell` marks the rows whose copies such dealing would put in different folds.
     """
     encoder = samples.pooling(labelled=True).encoder()
     if samples.target is None or not encoder.columns or len(rows) < 2 * _LEAST_BLOCKS:

@@ -1,0 +1,173 @@
+"""The target's share of a label, or its mean or quantile of a number."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._base.arrays import Floats
+from .._base.checks import check_count, check_number
+from .._base.deadline import takes_time_limit
+from .._base.errors import DataError, SpecError, listed
+from .._base.process import leaving_no_trace
+from .._data.reading import read_vector, real_numbers
+from .._data.samples import Samples, read_samples
+from .._outcomes.labels import coded
+from .._weighting.base import BaseWeighting
+from .estimate import Estimate
+from .intervals import Figures
+from .study import Study
+
+
+@leaving_no_trace
+@takes_time_limit()
+def estimate_mean(
+    X: Any,
+    y: Any,
+    *,
+    X_target: Any,
+    label: Any = None,
+    where: Any = None,
+    by: Any = None,
+    level: float = 0.95,
+    design_weight: Any = None,
+    target_weight: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    target_clusters: Any = None,
+    weighting: BaseWeighting | None = None,
+    model: Any = None,
+    random_state: int = 0,
+    time_limit: float | None = None,
+) -> Estimate:
+    """The target's share of `label`, or its mean of a numeric `y`, with a confidence interval.
+
+    It is a cross-fitted model's mean prediction over the target rows, plus the importance-weighted
+    mean of its errors on the source rows. That is right if either the model or the weighting is,
+    provided that `y` follows one rule given `X` in both populations. The interval needs the
+    weighting to be about right. Without target rows the estimate is the weighted mean of `y`.
+
+    Args:
+        X: The source rows.
+        y: Their labels, or numbers.
+        X_target: Rows of the target population, or `Margins`. None needs a weighting that can do
+            without, such as `NoShift()`.
+        label: The class whose share is wanted. None takes `y` as numbers.
+        where: A subgroup, as for `Expect`.
+        by: A column, `Bins` or a list of those, for an estimate in each group.
+        level: The interval's level.
+        design_weight: Survey weights of the source rows. Their scale does not matter.
+        target_weight: The same for the target rows.
+        clusters: For each source row, the household, school or other unit that it was drawn with.
+        strata: For each source row, the stratum within which it or its cluster was drawn.
+        target_clusters: The same as `clusters`, for the target rows.
+        weighting: None means a logistic regression on `Linear() + Ranks()` and the groups, with the
+            squares and products that it needs. For `Margins` it means `EntropyBalance()`.
+        model: A scikit-learn model of `y`. None means a regression on those features, which bends
+            likewise. A `Pipeline` gets the rows as passed, and any other gets them encoded.
+        random_state: Seeds the folds, and a model that has no seed of its own.
+        time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+    """
+    level = check_number("estimate_mean", "level", level, least=0, most=1, exclusive=True)
+    seed = check_count("estimate_mean", "random_state", random_state, least=0)
+    survey = {"design_weight": design_weight, "target_weight": target_weight}
+    samples = read_samples(X, None, None, X_target, None, **survey)
+    values = _numbers(y, samples) if label is None else _has_label(y, label, samples)
+    study = Study(samples, y, weighting, where, by, clusters, strata, target_clusters)
+    subject = "mean of y" if label is None else f"share of {listed([label])}"
+    return study.estimate(
+        study.figures(values, model, level, seed), subject, level, "estimate_mean"
+    )
+
+
+@leaving_no_trace
+@takes_time_limit()
+def estimate_quantile(
+    X: Any,
+    y: Any,
+    q: float,
+    *,
+    X_target: Any,
+    where: Any = None,
+    by: Any = None,
+    level: float = 0.95,
+    design_weight: Any = None,
+    target_weight: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    target_clusters: Any = None,
+    weighting: BaseWeighting | None = None,
+    model: Any = None,
+    random_state: int = 0,
+    time_limit: float | None = None,
+) -> Estimate:
+    """The target's quantile `q` of a numeric `y`, such as 0.5 for its median.
+
+    It is the least value of `y` at which the estimate of P(y <= t) reaches `q`. The interval is
+    Woodruff's: the same for the ends of that share's interval. An end is infinite if the rows are
+    too few to show it. The other arguments are `estimate_mean`'s, and `model` predicts y <= t.
+    """
+    q = check_number("estimate_quantile", "q", q, least=0, most=1, exclusive=True)
+    level = check_number("estimate_quantile", "level", level, least=0, most=1, exclusive=True)
+    seed = check_count("estimate_quantile", "random_state", random_state, least=0)
+    survey = {"design_weight": design_weight, "target_weight": target_weight}
+    samples = read_samples(X, None, None, X_target, None, **survey)
+    values = _numbers(y, samples)
+    study = Study(samples, y, weighting, where, by, clusters, strata, target_clusters)
+    groups, weights = study.source.groups, study.source.weights
+    parts = [(values[groups == g], weights[groups == g]) for g in range(len(study.groups.names))]
+    guesses = [_quantile(*part, q) for part in (*parts, (values, weights))]  # last, for no group
+    # The model's correction hardly changes with t, so it is found near the answer, and then again.
+    for _ in range(1 if study.target is None else 2):
+        is_below = values <= np.array(guesses)[groups]
+        shares = study.figures(is_below.astype(np.float64), model, level, seed)
+        found = [_inverted(*each, q, level) for each in zip(shares, parts, guesses, strict=False)]
+        guesses[:-1] = [each.value for each in found]
+    return study.estimate(found, f"{q:g} quantile of y", level, "estimate_quantile")
+
+
+def _quantile(y: Floats, weights: Floats, share: float) -> float:
+    """The least value with this share of the weight at or below it. Past 0 or 1 there is none."""
+    if not len(y):
+        return np.nan
+    order = y.argsort()
+    place = (weights[order].cumsum() / weights.sum()).searchsorted(share - 1e-12)
+    return -np.inf if share <= 0 else float(np.append(y[order], np.inf)[place])
+
+
+def _inverted(
+    share: Figures, part: tuple[Floats, Floats], guess: float, q: float, level: float
+) -> Figures:
+    """A quantile's figures, from those of the share of rows at or below a guess at it."""
+    if not len(y := part[0]):
+        return share._replace(lower=-np.inf, upper=np.inf)
+    wanted = q - share.value + np.average(y <= guess, weights=part[1])
+    # Where many rows tie at the guess, its share lies above q and varies by another amount.
+    middling = np.clip(share.value, 0.5 / share.size, 1 - 0.5 / share.size)
+    reach = (
+        (share.upper - share.lower) / 2 * max(np.sqrt(q * (1 - q) / middling / (1 - middling)), 1)
+    )
+    lower, value, upper = (_quantile(*part, wanted + side * reach) for side in (-1, 0, 1))
+    error, plain = (upper - lower) / 2 / ndtri((1 + level) / 2), _quantile(y, np.ones(len(y)), q)
+    value = float(np.clip(value, y.min(), y.max()))
+    lower, upper = min(lower, value), max(upper, value)
+    return share._replace(
+        value=value, lower=lower, upper=upper, error=float(error), unweighted=plain
+    )
+
+
+def _numbers(y: Any, samples: Samples) -> Floats:
+    values = read_vector(y, samples.given.n_rows, "y")[samples.kept_rows]
+    return real_numbers(values, "For a class's share, use estimate_mean and name it as label=.")
+
+
+def _has_label(y: Any, label: Any, samples: Samples) -> Floats:
+    if y is None:
+        raise DataError("y is None. Pass the source rows' labels.")
+    classes, codes = coded(read_vector(y, samples.given.n_rows, "y")[samples.kept_rows])
+    # A label that nobody has is a share of 0, if it is one that they could have had.
+    known = [*classes.tolist(), *getattr(getattr(y, "dtype", None), "categories", ())]
+    is_other = len(known) == 1 and isinstance(label, str) == isinstance(known[0], str)
+    if np.ndim(label) or not (label in known or is_other):
+        raise SpecError(f"label={label!r} is not in y. Choose from {listed(classes, 20)}.")
+    return np.array([each == label for each in classes.tolist()], np.float64)[codes]

@@ -1,0 +1,64 @@
+"""How a sample was drawn: in clusters, and perhaps within strata."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Floats, Ints, RowIndex, totals
+from .._base.errors import DataError, listed
+from .._data.column import Categories, categories_of
+from .._data.reading import read_vector
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    clusters: Ints  # of each row
+    strata: Ints | None = None  # of each cluster
+
+    @classmethod
+    def read(cls, clusters: Any, strata: Any, n_rows: int, kept: RowIndex, rows: str) -> Sampling:
+        """From a user's names for each of the rows as passed. `rows` is "X" or "X_target"."""
+        what, codes = "clusters" if rows == "X" else "target_clusters", np.arange(n_rows)[kept]
+        if clusters is not None:
+            codes = _names(clusters, n_rows, kept, what, rows).codes
+        if strata is None:
+            if clusters is not None and not codes.any():
+                raise DataError(f"{what} names one cluster. An interval needs two or more.")
+            return cls(np.unique(codes, return_inverse=True)[1])
+        # Surveys often number their clusters afresh in each stratum.
+        names = _names(strata, n_rows, kept, "strata", rows)
+        keys, codes = np.unique(names.codes * n_rows + codes, return_inverse=True)
+        if lone := [names.levels[i] for i in np.flatnonzero(np.bincount(keys // n_rows) == 1)]:
+            raise DataError(
+                f"Stratum {listed(lone)} has only one {'row' if clusters is None else 'cluster'}, "
+                "so its variance is unknown. Merge it with a similar stratum."
+            )
+        return cls(codes, keys // n_rows)
+
+    def count(self, shares: Floats) -> float:
+        """Kish's number of clusters, among rows that have these shares of the weight."""
+        return float(1 / np.sum(totals(self.clusters, shares) ** 2))
+
+    def freedom(self, shares: Floats) -> float:
+        most = np.inf if self.strata is None else len(self.strata) - self.strata.max() - 1
+        return min(self.count(shares) - 1, most)
+
+    def deviations(self, terms: Floats, shares: Floats) -> Floats:
+        """A number for each cluster. Their squares add up to the variance of the terms' sum."""
+        sums = totals(self.clusters, terms)
+        if self.strata is None:
+            return sums * np.sqrt((count := self.count(shares)) / max(count - 1, 0.5))
+        sizes = np.bincount(self.strata)[self.strata]
+        return (sums - totals(self.strata, sums)[self.strata] / sizes) * np.sqrt(
+            sizes / (sizes - 1)
+        )
+
+
+def _names(given: Any, n_rows: int, kept: RowIndex, what: str, rows: str) -> Categories:
+    names = categories_of(read_vector(given, n_rows, what, rows)[kept].tolist())
+    if names.codes.min() < 0:
+        raise DataError(f"{what} has missing values. Give a name for every row.")
+    return names
