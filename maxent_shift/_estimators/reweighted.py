@@ -44,7 +44,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
             `Pipeline`, search or ensemble of such.
         weighting: The scheme. None means `Discriminator()`.
         encode: True gives the estimator an array: numbers as they are, categories one-hot and
-            blanks filled and marked. False gives it the rows as they were passed. "auto" is False for
+            blanks filled and marked. False gives it the rows as passed. "auto" is False for
             an estimator that is or holds a `Pipeline`, and True for any other. Where an option such
             as `monotonic_cst` names columns, each keeps its place and categories become codes.
 

@@ -56,7 +56,7 @@ def patients(n, shift, seed):
     frame["stay"] = 7 + 2 * logit + rng.normal(size=n)
     frame["count"], frame["survey"] = rng.integers(0, 4, n), rng.uniform(50, 300, n)
     frame = frame.sort_values(["ward", "sick"], ignore_index=True)
-    frame.loc[5:25, "dose"] = np.nan
+    frame.loc[[*range(5, 25), *range(n - 5, n)], "dose"] = np.nan
     return frame
 
 

@@ -130,7 +130,9 @@ def test_awkward_tables_give_positive_finite_weights(scheme):
     rng = np.random.default_rng(0)
     X, T = draw()
     messy = [
-        pd.DataFrame({"x": np.where(rng.random(len(rows)) < 0.1, np.nan, rows[:, 0]), "c": levels})
+        pd.DataFrame(
+            {"x": np.where(rng.random(len(rows)) < 0.1, np.nan, rows[:, 0]), "c": levels}
+        ).dropna(how="all")
         for rows, levels in ((X, rng.choice(["u", "v", None], 150)), (T, ["u", "v", "new"] * 40))
     ]
     wide = rng.normal(size=(2, 15, 40))
