@@ -6,13 +6,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
 from .._base.errors import SpecError
 from .._base.records import record
 from .._constraints.groups import Groups
+from .._data.column import is_gap
 from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import FittedFeature
+from .._features.linear import EncodedColumns
 from .._features.one_class import ClassColumns
 from .._sets.box import NumericBox
 from .._sets.numeric import NumericSet
@@ -38,6 +40,8 @@ class ExcessColumns(FittedFeature):
     def values_by_class(self, table: Table, classes: np.ndarray) -> dict[int, Numeric]:
         values = np.hstack([part.feature.values(table).dense() for part in self.parts])
         excess = values[:, None] - self.marks[self.groups.codes(table)]
+        pairs = zip(self.parts, self.widths, strict=True)
+        excess *= np.hstack([_recorded(table, part.feature, own) for part, own in pairs])[:, None]
         return {self.position: Numeric.plain(excess.reshape(table.n_rows, -1))}
 
     def names(self, width: int) -> Sequence[str]:
@@ -45,6 +49,14 @@ class ExcessColumns(FittedFeature):
         names = [name for part, own in pairs for name in part.feature.names(own)]
         label = self.parts[0].text
         return [f"({name} - {side}) [y={label}]" for side in self.sides for name in names]
+
+
+def _recorded(table: Table, feature: FittedFeature, width: int) -> Bools:
+    """Which values count. The mean of a column is that of the rows where it is not blank."""
+    if table.complete or not isinstance(feature, EncodedColumns):
+        return np.ones((table.n_rows, width), dtype=bool)
+    gaps = np.transpose([is_gap(table.column(name)) for name in feature.encoder.columns])
+    return ~gaps[:, feature.encoder.origin]
 
 
 def as_excess(

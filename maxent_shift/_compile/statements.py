@@ -126,7 +126,7 @@ def _features_of(declared: Any, are_classes: bool) -> BaseFeature:
     if declared.among is not None:
         if not are_classes:
             raise SpecError("among= is for classes, and y is a number. Select rows with where=.")
-        return features * Label(declared.among)
+        return features * (among if isinstance(among := declared.among, Label) else Label(among))
     if are_classes and has_bare_columns(features):
         raise SpecError(
             f"The mean of {features!r} could be one of two things. To state the mean among the "

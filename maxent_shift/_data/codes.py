@@ -11,7 +11,7 @@ from .table import Table
 
 Codes = tuple[tuple[Name, float], ...]
 
-_USUAL = re.compile(r"-?(99+\d?|777+|888+)|(-|9|-9)99+\.9+|-[789]")
+_USUAL = re.compile(r"-?(99+\d?|777+|888+)|(-|9|-9)99+\.\d+|-[789]")
 _MOST_CODES = 4  # side by side, as 97, 98 and 99 are
 _FAR, _VERY_FAR = 2, 10  # the gap before a usual code and before any other, in the rest's ranges
 _LEAST_REPEATS, _LEAST_VALUES = 5, 10  # of an unusual code, and of the rest
@@ -23,27 +23,29 @@ def is_far_code(value: float) -> bool:
 
 
 def _is_usual(value: float) -> bool:
-    return bool(_USUAL.fullmatch(f"{value:.15g}"))
+    return bool(_USUAL.fullmatch(f"{value:.7g}"))
 
 
 def said_of(codes: Codes) -> str:
-    found = ", ".join(f"{code:.15g} in {name!r}" for name, code in codes[:8])
+    found = ", ".join(f"{code:.7g} in {name!r}" for name, code in codes[:8])
     return f"Some numbers lie far from the rest of their column, and look like codes: {found}."
 
 
 def find_codes(tables: Sequence[Table]) -> Codes:
     """Judged on some rows of each sample, together."""
     names = [name for name in tables[0].names if not tables[0].is_categorical(name)]
-    if not names or any(table.is_sparse for table in tables):
+    if not names:
         return ()
-    parts = [some_rows(table).select(names).numbers() for table in tables]
-    ends = np.array(extremes(np.vstack([end for part in parts for end in extremes(part)])))
-    # Only a column with a round end need be sorted.
-    suspect = (ends.round(2) == ends).any(axis=0) & (ends[1] - ends[0] > 1)
+    parts = [some_rows(table).select(names) for table in tables]
+    cells = [part.matrix if part.is_sparse else part.numbers() for part in parts]
+    least, most = extremes(np.vstack([end for each in cells for end in extremes(each)]))
+    # Only a column with a usual code at an end, or a round end and a wide range, need be sorted.
+    is_wide = (most - least >= 99) & ((least % 1 == 0) | (most % 1 == 0))
     return tuple(
-        (names[index], code)
-        for index in np.flatnonzero(suspect).tolist()
-        for code in _codes_among(np.concatenate([part[:, index] for part in parts]))
+        (name, code)
+        for name, low, high, wide in zip(names, least, most, is_wide, strict=True)
+        if wide or _is_usual(low) or _is_usual(high)
+        for code in _codes_among(np.concatenate([np.asarray(t.column(name)) for t in parts]))
     )
 
 
@@ -62,7 +64,9 @@ def _is_code(value: float, count: int, n_rows: int, rest: Floats) -> bool:
     gap = max(rest[0] - value, value - rest[-1]) / (rest[-1] - rest[0])
     if gap > _VERY_FAR and _LEAST_REPEATS <= count < n_rows / 2 and len(rest) >= _LEAST_VALUES:
         return True
-    return (gap > _FAR or value <= -99 < 0 <= rest[0]) and _is_usual(value)
+    # Beside a few prices such as 9, 19 and 29, a 99 is one more.
+    is_far = gap > (_FAR if len(rest) >= _LEAST_VALUES or value < 0 else _VERY_FAR)
+    return (is_far or value <= -99 < 0 <= rest[0]) and _is_usual(value)
 
 
 def blanked(table: Table, codes: Iterable[tuple[Name, float]]) -> Table:
@@ -70,13 +74,14 @@ def blanked(table: Table, codes: Iterable[tuple[Name, float]]) -> Table:
     changed: dict[Name, Floats] = {}
     for name, code in codes:
         cells = changed.get(name, table.column(name) if name in table.names else None)
-        if isinstance(cells, np.ndarray) and (found := cells == code).any():
+        if isinstance(cells, np.ndarray) and (found := np.isclose(cells, code, 0, 1e-4)).any():
             changed[name] = np.where(found, np.nan, cells)
     if not changed:
         return table
-    if table.matrix is None or table.is_sparse:
+    if table.matrix is None:
         columns = dict(table.items()) | changed
         return Table(table.names, table.n_rows, lambda: table.native, columns=columns)
-    matrix = table.matrix.astype(np.result_type(table.matrix, np.float32))
-    matrix[:, table.positions(list(changed))] = np.transpose(list(changed.values()))
+    matrix = table.matrix.astype(np.result_type(table.matrix.dtype, np.float32))
+    for place, cells in zip(table.positions(list(changed)), changed.values(), strict=True):
+        matrix[np.flatnonzero(np.isnan(cells)), place] = np.nan
     return Table(table.names, table.n_rows, lambda: table.native, matrix)

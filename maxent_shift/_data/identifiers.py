@@ -18,14 +18,14 @@ _NEARLY_ALL = 0.9
 _LEAST_JUDGED = 10  # rows of a sample, or identifiers among them
 _FEW_VALUES = 5  # of a number that may stand for a wave or a site
 _LEAST_SERIALS = 100  # more than there are ages
-_CODE_NAME = re.compile(r"(^|[\W_])(?i:id|no|nr|code|key)$|[a-z](Id|ID)$")
+_CODE_NAME = re.compile(r"(^|[\W_])(?i:id|no|nr|key)$|[a-z](Id|ID)$")
 _PERSON_NAME = re.compile(
     r"(?i)(patient|person|subject|respondent|customer|client|member|user|mrn|e-?mail|name)"
     r"([\W_]?(id|no|nr|number|code|name))?"
 )
 _TURNOVER = 0.25  # the share of target rows with new levels, beyond which those may be people
 _RARE, _BUCKETS = "(rare) ", 64
-_MANY_LEVELS = 20
+MANY_LEVELS = 20
 _LEAST_ROWS, _LEAST_ROWS_OF_PEOPLE = 3, 10  # of a level that is not rare
 IDENTIFIER, _NEW = "looks like an identifier", "has nearly only new values in X_target"
 
@@ -95,7 +95,8 @@ def _number_fault(name: Name, source: Table, target: Table) -> str:
     # One value in the target is this year, or a 0 that stands for not measured.
     if are_few or (len(others) == 1 and len(theirs) >= _LEAST_JUDGED):
         return "" if ((values[0] < others) & (others < values[-1])).all() else _NEW
-    if cell_types(source.native, source.positions([name]))[0].kind == "M":
+    are_years = values[0] >= 1900 and others[-1] <= 2100 and not (steps % 1).any()
+    if are_years or cell_types(source.native, source.positions([name]))[0].kind == "M":
         return _NEW if np.mean(theirs > values[-1]) >= _NEARLY_ALL else ""
     # Serial numbers have equally many rows each, which a measurement's values have not.
     is_even = np.mean(counts == np.median(counts)) >= _NEARLY_ALL
@@ -119,7 +120,7 @@ def common_levels(tally: Tally, wary: bool, usual: Collection[str] = ()) -> set[
 
     Among few levels, two rows will do for one that is `usual` in another sample.
     """
-    sizes, is_many = np.maximum(tally.rows, tally.weights) + 1e-9, len(tally.rows) > _MANY_LEVELS
+    sizes, is_many = np.maximum(tally.rows, tally.weights) + 1e-9, len(tally.rows) > MANY_LEVELS
     is_common = sizes >= (_LEAST_ROWS_OF_PEOPLE if wary and is_many else _LEAST_ROWS)
     if not is_many:
         is_common |= (sizes >= 2) & (tally.column.recoded(list(usual)) >= 0)
@@ -130,7 +131,7 @@ def common_levels(tally: Tally, wary: bool, usual: Collection[str] = ()) -> set[
 
 def stand_ins(rare: Collection[str]) -> set[str]:
     """What is kept of levels that were left out: enough to tell most typos from them, no more."""
-    buckets = range(_BUCKETS) if len(rare) > _MANY_LEVELS else map(_bucket, rare)
+    buckets = range(_BUCKETS) if len(rare) > MANY_LEVELS else map(_bucket, rare)
     return {f"{_RARE}{bucket}" for bucket in buckets}
 
 

@@ -22,6 +22,7 @@ from .distinct import level_order
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
 from .identifiers import (
+    MANY_LEVELS,
     common_levels,
     levels_of_one_group,
     may_be_people,
@@ -200,7 +201,11 @@ class Samples:
             usual = set() if theirs is None else common_levels(theirs, wary)
             common = common_levels(ours, wary, usual)
             common |= usual if self.pooled_on == "any" else set()
-            found[name] = sorted(common - levels_of_one_group(self.source, name, self.groups))
+            if wary and theirs is not None and len(ours.rows) > MANY_LEVELS:
+                common &= set(ours.column.present()) & set(theirs.column.present())
+            own = levels_of_one_group(self.source, name, self.groups)
+            # If the column names the groups, its levels in the target are people as well.
+            found[name] = sorted(common - own) if 2 * len(own) <= len(ours.rows) else []
         # Trees draw columns by position, so renaming a level must not move it.
         if self.pooled_on == "labelled":
             telling = self.source.select([n for n in self.source.names if n not in self.naming])
@@ -284,6 +289,8 @@ def with_groups(samples: Samples, groups: Any) -> Samples:
     if groups is None:
         return samples
     samples.require_memory("groups=")
+    if isinstance(groups, str):
+        raise DataError(f"groups needs a name for each row. Pass the column, as X[{groups!r}].")
     names = read_vector(groups, samples.given.n_rows, "groups")[samples.kept_rows]
     codes = categories_of(names.tolist()).codes
     if (codes < 0).any():

@@ -148,7 +148,15 @@ class Table:
         if self.complete or (width := len(self.names)) < 2:
             return np.zeros(0, np.intp)
         suspects = np.flatnonzero(is_gap(self.column(self.names[0])))
-        return suspects[self.take(suspects).gaps().sum(axis=1) == width]
+        blank = suspects[self.take(suspects).gaps().sum(axis=1) == width]
+        if not len(blank):
+            return blank
+        # Where each column is often blank, about so many people have no cell by chance.
+        counts = (gaps := self.gaps()).sum(axis=1)
+        complete, alone = max((counts == 0).sum(), 1), gaps[np.flatnonzero(counts == 1)].sum(axis=0)
+        return (
+            blank[:0] if max(len(blank) / 2, 10) <= complete * np.prod(alone / complete) else blank
+        )
 
     def missing_shares(self, weights: Floats) -> Floats:
         """The share of the weight that has no cell, in each column."""

@@ -177,6 +177,7 @@ class BaseWeighting(Declaration):
         elif samples.kept is not None:
             with suppress(MaxentShiftError):  # a dropped row must not stop the fit
                 weights = np.exp(-fitted.ratio(samples.given))
+            weights[samples.given.blank_rows()] = 0
         self.importance_weights_, self.diagnostics_ = weights, fitted.diagnostics
         return self
 

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from helpers import logistic, patients, usual_spec
 from hypothesis import given
 from hypothesis import strategies as st
@@ -60,8 +61,8 @@ def test_a_stated_mean_says_nothing_of_blanks():
     told = CLEAN.given(
         ms.Expect(ms.Linear("age", scale=False), value=58, among="sick"), X_target=rows
     )
-    ages = rows.age.fillna(rows.age.mean())
-    assert np.average(ages, weights=told.predict_proba(rows)[:, 0]) == pytest.approx(58)
+    rows = rows.dropna()
+    assert np.average(rows.age, weights=told.predict_proba(rows)[:, 0]) == pytest.approx(58)
 
 
 @given(st.sampled_from([str.lower, str.upper, " {}\xa0".format]), st.integers(0, 150))
@@ -110,6 +111,24 @@ def test_a_code_is_a_blank(codes):
     assert_allclose(found.predict_proba(with_ages(T, codes)), expected)
 
 
+@pytest.mark.parametrize("store", [np.float32, sp.csr_array])
+def test_a_code_is_found_in_any_matrix(store):
+    rows = X[["age", "dose"]].to_numpy()
+    coded, blank = (
+        np.where(X.index.to_numpy()[:, None] % 9 == [0, -1], v, rows) for v in (-999.9, np.nan)
+    )
+    expected = solved(blank, blank).predict_proba(blank)
+    assert_allclose(solved(store(coded), store(coded)).predict_proba(coded), expected, atol=1e-5)
+
+
+def test_rows_that_are_blank_by_chance_are_people_and_others_get_no_weight():
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((600, 2)) < 0.6, np.nan, rng.normal(size=(600, 2)))
+    assert ms.NoShift().fit(rows).importance_weights_.all()
+    weights = ms.Discriminator().fit(X.reindex(range(210)), X_target=T).importance_weights_
+    assert weights[:200].all() and not weights[200:].any()
+
+
 def test_a_code_that_only_new_rows_use_is_a_blank_and_a_nearby_99_is_a_number():
     blank = CLEAN.predict_proba(T.assign(age=np.nan))
     assert_allclose(CLEAN.predict_proba(T.assign(age=-999)), blank)
@@ -121,7 +140,7 @@ def test_a_code_that_only_new_rows_use_is_a_blank_and_a_nearby_99_is_a_number():
     ("ours", "theirs"),
     [
         (2023, 2024),
-        (np.arange(2000, 2023), 2023),
+        (np.arange(2000, 2020), [2022, 2023]),
         ("Leeds", ["York", "Hull"]),
         (np.arange(200), np.arange(200, 350)),
         (pd.date_range("2020", periods=200), pd.date_range("2021", periods=150)),
@@ -143,11 +162,12 @@ def test_a_measurement_without_overlap_is_kept():
     [
         ([10, 20, 30], [15, 25]),
         (np.random.default_rng(0).integers(100, 250, 2000), range(250, 400)),
+        ([9, 19, 29], [9, 99]),
         ([9.99, 19.99, 99.99], [9.99, 99.99]),
         ([1, 2, 5, 10, 20, 500], [1, 500]),
         ([-100, *range(0, 5000, 2)], [10, 20]),
     ],
-    ids=["doses between", "whole prices", "99.99", "a large dose", "a refund"],
+    ids=["doses between", "whole prices", "99", "99.99", "a large dose", "a refund"],
 )
 def test_ordinary_numbers_are_neither_names_nor_codes(ours, theirs):
     source, target = (np.resize(each, (2000, 1)) * 1.0 for each in (ours, theirs))

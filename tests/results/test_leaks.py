@@ -48,7 +48,7 @@ def test_no_cell_is_kept_as_it_is_or_standardised(model, tmp_path):
         (names("a", PEOPLE), names("a", PEOPLE), None),
         (names("a", PEOPLE // 5), names("b", PEOPLE // 5), None),
         (names("a", PEOPLE, ""), names("a", PEOPLE + 40, ""), None),
-        (names("a", PEOPLE // 5, ""), names("a", PEOPLE // 5, ""), PEOPLE // 5),
+        (names("a", PEOPLE // 5, ""), names("a", PEOPLE // 5 + 9, ""), PEOPLE // 5),
         ([*names("a", [0]), *"uv" * 153], [*"uv" * 153, *names("b", [0])], None),
     ],
     ids=[
