@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Name
 from .._base.checks import check_number
-from .._base.errors import DataError, SpecError, listed
+from .._base.errors import DataError, SpecError, listed, warn
 from .._base.records import record
 from .column import Categories, is_gap, level_name
 from .encoder import display_name
@@ -28,7 +28,8 @@ class Margins:
     Args:
         margins: For each column, its mean, or `{value: share}` for all its values. Counts or
             percentages serve as shares, and so does a pandas series. A band of numbers is written
-            `(lower, upper)`: it includes its lower edge only, and None leaves an end open.
+            `(lower, upper)`: it includes its lower edge only, and None leaves an end open. A value
+            that a series repeats is added up.
     """
 
     def __init__(self, margins: Mapping[Name, Any]) -> None:
@@ -37,27 +38,41 @@ class Margins:
                 'Margins takes a mapping of columns, such as {"sex": {"F": 0.52, "M": 0.48}, '
                 f'"age": 44.1}}, not {margins!r}.'
             )
-        self._stated = {
-            column: _shares(column, stated) if hasattr(stated, "items") else stated
-            for column, stated in margins.items()
-        }
+        self._stated, totals = dict(margins), {}
+        for column, stated in margins.items():
+            if hasattr(stated, "items"):
+                self._stated[column], totals[column] = _shares(column, stated)
+        _warn_if_unequal(totals)
 
     def __repr__(self) -> str:
         return f"Margins({self._stated!r})"
 
 
-def _shares(column: Name, stated: Any) -> dict[Any, float]:
-    sizes = {
-        value: check_number("Margins", f"the share of {value!r} in {column!r}", size, least=0)
-        for value, size in stated.items()
-    }
+def _shares(column: Name, stated: Any) -> tuple[dict[Any, float], float]:
+    """Each value's share, and the total of the stated sizes."""
+    sizes: dict[Any, float] = {}
+    for value, size in stated.items():
+        size = check_number("Margins", f"the share of {value!r} in {column!r}", size, least=0)
+        sizes[value] = sizes.get(value, 0) + size
     # Anything this small is shares, and scaling them would hide a value that was left out.
     if (total := sum(sizes.values())) < 1.5 and abs(total - 1) > _ROUNDING + 1e-9:
         raise SpecError(
             f"Margins: the shares of {column!r} add up to {total:g}. List every value, with "
             "shares that add up to 1, or with counts."
         )
-    return {value: size / total for value, size in sizes.items()}
+    return {value: size / total for value, size in sizes.items()}, total
+
+
+def _warn_if_unequal(totals: dict[Name, float]) -> None:
+    largest = max(totals, key=totals.__getitem__, default="")
+    for column, total in totals.items():
+        # Shares and percentages may stand beside counts.
+        if min(abs(total / whole - 1) for whole in (1, 100, totals[largest])) > _ROUNDING + 1e-9:
+            warn(
+                f"Margins: the total of {column!r} is {total:,.10g}, but that of {largest!r} is "
+                f"{totals[largest]:,.10g}. Each is read as shares of its own total. Check that no "
+                "value is left out and that both count one population, or give shares."
+            )
 
 
 @record("margin")

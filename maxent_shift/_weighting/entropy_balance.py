@@ -65,7 +65,8 @@ class EntropyBalance(BuiltInWeighting):
                 raise SpecError("EntropyBalance: the Margins say what to balance. Drop features.")
             raked, dual = rake(self, samples.margins, samples, penalty)
             if not penalty:
-                self._warn_if_undone(dual, [name for m in raked.margins for name in m.names])
+                names = [name for margin in raked.margins for name in margin.names]
+                self._warn_if_undone(dual, names + [f"{m.column}=(blank)" for m in raked.margins])
             return raked
         pooled, declared = Pooled(samples, self, every_column=True), self.features
         features = fit_row_features(
@@ -86,7 +87,7 @@ class EntropyBalance(BuiltInWeighting):
         values /= spread
         offsets = np.hypot(centre / spread, _raw_offsets(features, names))
         basis = None if penalty else separating_basis(values, offsets)
-        dual = Tilt(self, values if basis is None else values @ basis, None, counts)
+        dual = Tilt(self, values if basis is None else values @ basis, counts)
         if not penalty and not dual.balance():
             # The features with the largest coefficients are the furthest from balance.
             sizes = np.abs(dual.point)
@@ -97,7 +98,7 @@ class EntropyBalance(BuiltInWeighting):
             )
             if basis is not None:
                 trouble += " Some features are nearly collinear, and their differences count too."
-                dual, basis = Tilt(self, values, None, counts), None
+                dual, basis = Tilt(self, values, counts), None
             if self.penalty is not None:
                 raise DataError(f"{trouble} Use fewer features, or a penalty above 0.")
             penalty = self._best_penalty(values, pooled)
@@ -124,7 +125,7 @@ class EntropyBalance(BuiltInWeighting):
         rows, counts = pooled.thinned(_TUNING_ROWS)
         values, losses = values[rows], np.zeros(len(_PENALTIES))
         for train, held, test in counts.folds(pooled.rng):
-            dual = Tilt(self, values, None, train)
+            dual = Tilt(self, values, train)
             for index, penalty in enumerate(_PENALTIES):
                 dual.move_to(penalty)
                 log_ratio = dual.log_normaliser() - values[held] @ dual.point

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
 from .._base.blocks import row_blocks
 from .._base.errors import DataError, listed
 from .._base.records import record
@@ -21,18 +21,28 @@ from .tilt import Tilt, check_size
 @record("raked_ratio")
 @dataclass(frozen=True, eq=False)
 class RakedRatio:
-    """The log importance weight is `gaps @ coefficients - offset`. A missing cell is no gap."""
+    """The log importance weight is `gaps @ coefficients - offset`.
+
+    A blank cell has no gap, and adds its margin's term of `at_blank`.
+    """
 
     margins: tuple[Margin, ...]
     coefficients: Floats
     offset: float
+    at_blank: Floats | float = 0.0
 
     def log_source_over_target(self, table: Table) -> Floats:
-        parts = [
-            np.nan_to_num(margin_gaps(self.margins, table.take(rows))) @ self.coefficients
-            for rows in row_blocks(table.n_rows, len(self.coefficients))
-        ]
+        parts = []
+        for rows in row_blocks(table.n_rows, len(self.coefficients)):
+            gaps, blanks = _gaps_and_blanks(self.margins, table.take(rows))
+            parts.append(gaps @ self.coefficients + (blanks * self.at_blank).sum(axis=1))
         return self.offset - np.concatenate(parts)
+
+
+def _gaps_and_blanks(margins: tuple[Margin, ...], table: Table) -> tuple[Floats, Bools]:
+    gaps = margin_gaps(margins, table)
+    blanks = np.isnan(gaps[:, np.cumsum([len(margin.names) for margin in margins]) - 1])
+    return np.nan_to_num(gaps, copy=False), blanks
 
 
 def rake(scheme: Any, stated: Margins, samples: Samples, penalty: float) -> tuple[RakedRatio, Tilt]:
@@ -43,12 +53,14 @@ def rake(scheme: Any, stated: Margins, samples: Samples, penalty: float) -> tupl
     check_size(rows.n_rows, sum(len(margin.names) for margin in margins))
 
     def posed(some: tuple[Margin, ...]) -> tuple[Tilt, Floats]:
-        # The target is one more row, which has no gap.
-        gaps = np.pad(margin_gaps(some, rows), ((0, 1), (0, 0)))
-        observed, both = ~np.isnan(gaps), Counts(np.append(counts, 0), np.append(0 * counts, 1))
-        spread = array_mean_and_deviation(np.nan_to_num(gaps, copy=False), both.source)[1]
+        gaps, blanks = _gaps_and_blanks(some, rows)
+        # The target is one more row, which has no gap and is blank as often as the source.
+        goal = np.append(np.zeros(gaps.shape[1]), counts @ blanks / counts.sum())
+        values = np.block([[gaps, blanks], [goal]])
+        both = Counts(np.append(counts, 0), np.append(0 * counts, 1))
+        spread = array_mean_and_deviation(values, both.source)[1]
         spread[spread == 0] = np.inf
-        return Tilt(scheme, gaps / spread, observed, both), spread
+        return Tilt(scheme, values / spread, both), spread
 
     tilt, spread = posed(margins)
     if penalty:
@@ -57,9 +69,12 @@ def rake(scheme: Any, stated: Margins, samples: Samples, penalty: float) -> tupl
         for margin in margins:  # drop each one that the conflict does not need
             others = tuple(each for each in margins if each is not margin)
             margins = others if others and not posed(others)[0].balance() else margins
+        gapped = _gaps_and_blanks(margins, rows)[1].any()
+        hint = " Blank rows keep their share of the weight, so filling them may help." * int(gapped)
         raise DataError(
             f"No weights can reach the margins of {listed([m.column for m in margins])} together: "
             "the source rows lack the combinations that they call for. Merge rare values, drop "
-            "one of those margins, or rake loosely with EntropyBalance(penalty=0.01)."
+            f"one of those margins, or rake loosely with EntropyBalance(penalty=0.01).{hint}"
         )
-    return RakedRatio(margins, tilt.point / spread, tilt.log_normaliser()), tilt
+    coefficients, at_blank = np.split(tilt.point / spread, [-len(margins)])
+    return RakedRatio(margins, coefficients, tilt.log_normaliser(), at_blank), tilt

@@ -4,10 +4,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import root
 from scipy.special import logsumexp, softmax
 
-from .._base.arrays import Bools, Floats
+from .._base.arrays import Floats
 from .._base.errors import DataError
 from .newton import SmallProblem
 from .pooled import MOST_DENSE_CELLS, Counts
@@ -27,21 +26,13 @@ def check_size(n_rows: int, width: int) -> None:
 
 
 class Tilt(SmallProblem):
-    """log E_source exp(point . (features - target means)), plus the penalty.
+    """log E_source exp(point . (features - target means)), plus the penalty."""
 
-    A value that is not `observed` counts as no gap, so the minimum balances the observed ones.
-    """
-
-    def __init__(self, scheme: Any, values: Floats, observed: Bools | None, counts: Counts) -> None:
-        (shares, self.target_shares), self.ours = counts.shares(), counts.source > 0
-        self.scheme, self.values, self.log_shares = scheme, values, np.log(shares[self.ours])
-        self.observed = np.broadcast_to(True if observed is None else observed, values.shape)
+    def __init__(self, scheme: Any, values: Floats, counts: Counts) -> None:
+        (shares, self.target_shares), ours = counts.shares(), counts.source > 0
+        self.scheme, self.values, self.log_shares = scheme, values, np.log(shares[ours])
         self.goal = self.target_shares @ values
-        if observed is not None:
-            self.goal = _observed_mean(self.target_shares, values * observed, observed)
-        self.filled = values[self.ours] - self.goal
-        self.gaps = self.filled if observed is None else self.filled * observed[self.ours]
-        self.point = np.zeros(values.shape[1])
+        self.gaps, self.point = values[ours] - self.goal, np.zeros(values.shape[1])
 
     def move_to(self, penalty: float | Floats) -> None:
         self.penalty = penalty
@@ -51,7 +42,6 @@ class Tilt(SmallProblem):
         # From a weak penalty's own starting point, Newton's first steps can be far too long.
         for each in (*_TOWARDS_EXACT[penalty < _TOWARDS_EXACT], penalty):
             self.move_to(each)
-        self.allow_for_filling()
 
     def balance(self) -> bool:
         """Move to exact balance, and say whether there is one."""
@@ -61,11 +51,9 @@ class Tilt(SmallProblem):
                 return False  # a plane has every source row on one side of the target's mean
         if penalty * np.abs(self.point).max() > _BALANCED:
             return False
-        self.allow_for_filling()
         if self.imbalance(self.log_weights()).max() > VISIBLE:
             # One wild cell can inflate a deviation until even the least penalty is strong.
             self.move_to(penalty * self.units**2)
-            self.allow_for_filling()
         return bool(self.imbalance(self.log_weights()).max() <= VISIBLE)
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
@@ -80,35 +68,18 @@ class Tilt(SmallProblem):
         scaled = (self.gaps[rows] - masses @ self.gaps) * np.sqrt(masses[rows, None])
         return scaled.T @ scaled + self.penalty * np.eye(len(self.point))
 
-    def allow_for_filling(self) -> None:
-        """The ratio is a function of the filled rows. Make its weights meet the same conditions."""
-
-        def conditions(point: Floats) -> tuple[Floats, Floats]:
-            masses = softmax(self.filled @ point + self.log_shares)
-            slopes = (self.gaps.T * masses) @ (self.filled - masses @ self.filled)
-            ridge = self.penalty * np.eye(len(point))
-            return masses @ self.gaps + ridge @ point, slopes + ridge
-
-        if not self.observed[self.ours].all():
-            self.point = root(conditions, self.point, jac=True, method="lm").x
-
     def log_normaliser(self) -> float:
-        return float(logsumexp(self.filled @ self.point + self.log_shares) + self.goal @ self.point)
+        return float(logsumexp(self.gaps @ self.point + self.log_shares) + self.goal @ self.point)
 
     def log_weights(self) -> Floats:
-        return self.filled @ self.point + self.goal @ self.point - self.log_normaliser()
+        return self.gaps @ self.point + self.goal @ self.point - self.log_normaliser()
 
     @cached_property
     def units(self) -> Floats:
         """A typical weighted row's distance from each mean, which no wild cell can inflate."""
-        theirs = self.target_shares @ (np.abs(self.values - self.goal) * self.observed)
+        theirs = self.target_shares @ np.abs(self.values - self.goal)
         ours = softmax(self.gaps @ self.point + self.log_shares) @ np.abs(self.gaps)
         return np.where(theirs > 1e-12, np.maximum(theirs, ours), 1.0)
 
     def imbalance(self, log_weights: Floats) -> Floats:
-        masses = softmax(log_weights + self.log_shares)
-        return np.abs(_observed_mean(masses, self.gaps, self.observed[self.ours])) / self.units
-
-
-def _observed_mean(shares: Floats, values: Floats, observed: Bools) -> Floats:
-    return shares @ values / np.maximum(shares @ observed, 1e-300)
+        return np.abs(softmax(log_weights + self.log_shares) @ self.gaps) / self.units

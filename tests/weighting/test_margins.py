@@ -39,8 +39,9 @@ def test_it_agrees_with_iterative_proportional_fitting(seed):
     rng = np.random.default_rng(seed)
     rows = X.assign(grade=rng.integers(1, 5, len(X)))
     margins = {
-        column: {value: rng.integers(100, 900) for value in rows[column].unique()}
+        column: dict(zip(values, rng.dirichlet(np.full(len(values), 5)), strict=True))
         for column in ("region", "grade")
+        for values in [rows[column].unique()]
     }
     design = rng.uniform(100, 900, len(X))
     final = design * raked(rows, margins, design_weight=design)
@@ -55,6 +56,41 @@ def test_means_bands_and_the_observed_cells_are_met():
     assert np.average(rows.age >= 60, weights=weights) == pytest.approx(0.4)
     assert np.average(rows.age < 40, weights=weights) == pytest.approx(0.1)
     assert (weights * rows.dose).sum() / weights[rows.dose.notna()].sum() == pytest.approx(0.3)
+
+
+def test_blanks_are_a_cell_that_keeps_its_share_of_the_design_weight():
+    rows = X.assign(sex=X.sex.mask(X.index < 90), region=X.region.mask(X.index % 4 == 0))
+    design, filled = np.exp(0.3 * X.dose.to_numpy()), {}
+    for column, shares in SHARES.items():
+        blank = np.average(rows[column].isna(), weights=design)
+        filled[column] = {"?": blank} | {value: (1 - blank) * s for value, s in shares.items()}
+    expected = proportional_fitting(rows.fillna("?"), filled, design)
+    final = design * raked(rows, SHARES, design_weight=design)
+    assert_allclose(final / design.sum(), expected, rtol=1e-6)
+
+
+def test_blanks_in_a_mean_keep_their_share_and_a_conflict_with_them_is_explained():
+    weights = raked(X.assign(age=X.age.mask(X.index < 90)), {"age": 58})
+    assert_allclose(weights[:90], 1, rtol=1e-7)
+    rows = X.assign(age=X.age.mask(X.sex == "M"))
+    with pytest.raises(ms.DataError, match="Blank rows keep their share"):
+        raked(rows, {"age": 54, "sex": {"F": 0.9, "M": 0.1}})
+
+
+def test_a_repeated_level_is_added_up():
+    weights = raked(X, {"sex": pd.Series([100, 600, 300], ["F", "M", "F"])})
+    assert np.average(X.sex == "F", weights=weights) == pytest.approx(0.4)
+
+
+def test_only_totals_that_disagree_draw_a_warning():
+    def stated(*totals):
+        return ms.Margins({i: {"a": t / 4, "b": 3 * t / 4} for i, t in enumerate(totals)})
+
+    stated(1, 99.9, 52_000, 52_300)
+    with pytest.warns(ms.ShiftWarning, match="total of 0 is 8,000, but that of 1 is 52,000"):
+        stated(8000, 52_000)
+    with pytest.warns(ms.ShiftWarning, match="total of 1 is 88,"):
+        stated(100, 88)
 
 
 def test_containers_units_and_a_subclass_change_nothing():
