@@ -158,7 +158,9 @@ def read_chunked(
     if not found:
         raise DataError(f"{what} has no rows of positive weight. Pass at least one.")
     if survey_weights is None and frequencies is not None:
-        sum((part.frequencies for part in found[1:]), found[0].frequencies).warn_if_design_weights()
+        counts = sum((part.frequencies for part in found[1:]), found[0].frequencies)
+        if counts.are_survey_weights():
+            return read_chunked(rows, what, survey_weights=frequencies, y=y, labels=labels)
     parts, lengths = [parts[part.number] for part in found], np.zeros(len(parts), np.intp)
     lengths[[part.number for part in found]] = [part.n_rows for part in found]
     reader = replace(_informed(reader, found), starts=np.cumsum(lengths) - lengths)

@@ -21,13 +21,14 @@ from .weights import blank_rows, read_target_weights, unwrapped
 
 
 def labelled_rows(
-    table: Table, schema: Schema, weights: Floats, read_y: Callable[..., Any]
+    table: Table, schema: Schema, weights: Floats, read_y: Callable[..., Any], design: Any = 1.0
 ) -> Samples:
     """Rows that an earlier `schema` has read, as a source. `read_y(kept)` gives the labels."""
     schema = replace(schema).keep(schema.made_up or MadeUpRows.like(table))
     kept = None if weights.all() else np.flatnonzero(weights)
     source = table if kept is None else table.take(kept)
-    return Samples(source, weights[weights > 0], read_y(kept), None, schema, table, kept)
+    weights = weights[weights > 0]
+    return Samples(source, weights, read_y(kept), None, schema, table, kept, design=design)
 
 
 def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: Any) -> Samples:

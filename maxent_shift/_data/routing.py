@@ -76,8 +76,10 @@ def fit_routed(
     with sklearn.config_context(enable_metadata_routing=routed):
         prepare = _routed_arguments if routed else _plain_arguments
         name, counted = call_user(prepare, what, estimator)
-        arguments = {} if counts is None else dict.fromkeys(counted, counts)
+        arguments: dict[str, Any] = {} if counts is None else dict.fromkeys(counted, counts)
         arguments |= {} if weights is None else {name: weights}
+        if has_fit_parameter(estimator, "design_weight"):  # one of ours must not judge them anew
+            arguments["design_weight"] = 1.0
         call_user(partial(estimator.fit, **arguments), what, *data)
     leaves = [(part, early) for part, early in _parts(estimator) if not _members(part)]
     missed = [part for part, early in leaves if not (early or _is_weighted(part))]

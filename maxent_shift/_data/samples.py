@@ -35,14 +35,7 @@ from .schema import Schema, holds_codes, kind_mismatch
 from .scope import Scope
 from .spelling import respelled
 from .table import Chunk, Table
-from .weights import (
-    blank_rows,
-    read_survey_weights,
-    read_target_weights,
-    read_weights,
-    unwrapped,
-    warn_if_design_weights,
-)
+from .weights import blank_rows, read_source_weights, read_target_weights, unwrapped
 
 T = TypeVar("T")
 
@@ -246,14 +239,7 @@ def read_source(
     X: Any, y: Any, sample_weight: Any, design_weight: Any, read_y: Callable[..., Any] | None
 ) -> Samples:
     given = read_table(X, "X", detach=True)
-    weights = read_weights(sample_weight, given.n_rows, void=blank_rows(given, "X"))
-    design: Any = 1.0
-    if design_weight is not None:
-        design = read_survey_weights(design_weight, weights, "design_weight")
-        weights = weights * design
-        design = design[weights > 0]
-    elif sample_weight is not None:
-        warn_if_design_weights(weights[weights > 0])
+    weights, design = read_source_weights(given, sample_weight, design_weight)
     kept = None if weights.all() else np.flatnonzero(weights)
     labels = read_y(y, given.n_rows, kept) if read_y else None
     source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])

@@ -20,6 +20,18 @@ def read_weights(
     return weights
 
 
+def read_source_weights(table: Table, sample_weight: Any, design_weight: Any) -> tuple[Floats, Any]:
+    """Each row's frequency times its design weight, and the latter for the rows that weigh."""
+    counts = read_weights(sample_weight, table.n_rows, void=blank_rows(table, "X"))
+    if design_weight is None:
+        if sample_weight is None or not Frequencies.of(counts[counts > 0]).are_survey_weights():
+            return counts, 1.0
+        counts, design_weight = np.sign(counts), counts
+    design = read_survey_weights(design_weight, counts, "design_weight")
+    weights = counts * design
+    return weights, design[weights > 0]
+
+
 def blank_rows(table: Table, what: str) -> Ints:
     """The rows that weigh nothing, since they have no cell."""
     if len(blank := table.blank_rows()) == table.n_rows:
@@ -81,23 +93,29 @@ class Frequencies:
 
     @classmethod
     def of(cls, counts: Floats) -> Self:
-        return cls(len(counts), counts.sum(), counts.min(), not (counts % 1).any())
+        are_whole = np.allclose(
+            counts, counts.round(), rtol=1e-9, atol=0
+        )  # as shares times a total
+        return cls(len(counts), counts.sum(), counts.min(), are_whole)
 
     def __add__(self, other: Self) -> Self:
         sums = self.n_rows + other.n_rows, self.total + other.total
         return type(self)(*sums, min(self.least, other.least), self.are_whole and other.are_whole)
 
-    def warn_if_design_weights(self) -> None:
-        """Counts are whole, and a long table of them has some small ones."""
-        mean = self.total / self.n_rows
-        are_large = self.n_rows >= 100 and self.least >= 10 and mean >= 50
-        if mean >= 5 and (are_large or not self.are_whole):
+    def are_survey_weights(self) -> bool:
+        """Whether to read them so, with a warning. Whole numbers stay counts, however large."""
+        mean, total = self.total / self.n_rows, f"{self.total:,.0f} observations"
+        if mean >= 5 and not self.are_whole:
             warn(
-                "sample_weight looks like survey weights, but is read as frequencies: "
-                f"{self.n_rows:,} rows count as {self.total:,.0f} observations. Pass survey "
-                "weights as design_weight. If these are frequencies, add design_weight=1 to say so."
+                f"sample_weight holds large fractions, so it is read as survey weights: its "
+                f"{self.n_rows:,} rows do not count as {total}. Pass survey weights as "
+                "design_weight. If these are frequencies, round them or add design_weight=1."
             )
-
-
-def warn_if_design_weights(counts: Floats) -> None:
-    Frequencies.of(counts).warn_if_design_weights()
+            return True
+        if self.n_rows >= 100 and self.least >= 10 and mean >= 50:  # real counts have small ones
+            warn(
+                "sample_weight looks like survey weights, but whole numbers are frequencies: "
+                f"{self.n_rows:,} rows count as {total}. Pass survey weights as design_weight. "
+                "If these are frequencies, add design_weight=1 to say so."
+            )
+        return False

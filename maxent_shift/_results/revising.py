@@ -18,7 +18,7 @@ from .._constraints.naming import by_name, require_kind
 from .._data.one_sample import chunked_target, labelled_rows, unlabelled_rows
 from .._data.partitions import is_dask
 from .._data.samples import Samples
-from .._data.weights import blank_rows, read_weights, unwrapped, warn_if_design_weights
+from .._data.weights import read_source_weights, unwrapped
 from .._features.base import BaseFeature
 from .._features.linear import Intercept
 from .._learning.columns import PriorLogits, PriorMean
@@ -107,15 +107,13 @@ def _kept(fitted: FittedConstraint, report: ConstraintReport, compiled: Compilat
 
 def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any) -> Compilation:
     table = model.read(X)
-    weights = read_weights(weight, table.n_rows, void=blank_rows(table, "X"))
-    if weight is not None:
-        warn_if_design_weights(weights[weights > 0])
+    weights, design = read_source_weights(table, weight, None)
     if normal := model.normal:
-        samples = labelled_rows(table, model.schema, weights, lambda _: None)
+        samples = labelled_rows(table, model.schema, weights, lambda _: None, design)
         samples = with_numbers(samples, y, Gaussian(normal.mean, normal.scale))
     else:
         read_y = partial(read_labels, y, table.n_rows, known=model.classes)
-        samples = labelled_rows(table, model.schema, weights, read_y)
+        samples = labelled_rows(table, model.schema, weights, read_y, design)
     if constraints is None:
         constraints = [
             Match(feature, within=Ridge(1 / (weights.sum() * variance)), name=name)

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_validate
@@ -146,6 +147,41 @@ def test_frequencies_that_look_like_design_weights_draw_a_warning(weights, suspe
         ms.NoShift().fit(X, None, weights)
     assert any("design_weight" in str(each.message) for each in heard) == suspect
     ms.NoShift().fit(X, None, weights, design_weight=1)
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_large_fractions_are_read_as_survey_weights(on_dask):
+    rows, labels, weights = X[["age", "dose"]].to_numpy(), np.asarray(y), 800 * np.asarray(DESIGN)
+    weights[:5] = 0
+    matches = [ms.Match(ms.Intercept() + ms.Linear(), within=ms.SamplingError())]
+    spec = ms.Spec(matches, weighting=ms.NoShift())
+    expected = spec.compile(rows, labels, design_weight=weights).solve()
+    data = [rows, labels, weights]
+    if on_dask:
+        data = [pytest.importorskip("dask.array").from_array(each, 70) for each in data]
+    with pytest.warns(ms.ShiftWarning, match="read as survey weights"):
+        found = spec.compile(*data[:2], sample_weight=data[2]).solve()
+    assert found.weights.sample_size == pytest.approx(len(rows) - 5)
+    kish = weights.sum() ** 2 / (weights @ weights)
+    assert found.weights.effective_sample_size == pytest.approx(kish)
+    assert_allclose(found.predict_proba(rows), expected.predict_proba(rows), atol=1e-6)
+
+
+def test_an_update_counts_survey_weights_as_their_rows():
+    model = ms.Spec([ms.Match(ms.Intercept())], weighting=ms.NoShift()).compile(X, y).solve()
+    with pytest.warns(ms.ShiftWarning, match="read as survey weights"):
+        found = model.update(X[:20], y[:20], sample_weight=np.full(20, 2000.5))
+    assert_allclose(found.predict_proba(X), model.update(X[:20], y[:20]).predict_proba(X))
+
+
+@pytest.mark.filterwarnings("error::maxent_shift.ShiftWarning")
+def test_counts_stay_counts_after_rounding_error_or_importance_weights():
+    counts = np.arange(1, len(X) + 1)
+    fitted = ms.NoShift().fit(X, None, counts / 49 * 49)
+    assert fitted.diagnostics_.sample_size == pytest.approx(counts.sum())
+    nested = ms.Reweighted(ms.Reweighted(DummyClassifier(), ms.NoShift()), ms.EntropyBalance())
+    inner = nested.fit(X, y, counts, X_target=T).estimator_.weighting_
+    assert inner.diagnostics_.sample_size == pytest.approx(counts.sum())
 
 
 @pytest.mark.parametrize(
