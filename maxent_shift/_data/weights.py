@@ -61,7 +61,8 @@ def checked_weights(given: Any, n_rows: int, what: str, rows: str, void: Ints | 
 
 def read_survey_weights(given: Any, counts: Floats, what: str, rows: str = "X") -> Floats:
     """Scaled so that, each taken `counts` times, they add up to Kish's effective sample size."""
-    weights = checked_weights(given, len(counts), what, rows, np.flatnonzero(counts == 0))
+    read = read_weights if counts.all() else checked_weights
+    weights = read(given, len(counts), what, rows, np.flatnonzero(counts == 0))
     if not weights.any():
         raise DataError(f"Every row has a {what} or a sample_weight of zero. Give some both.")
     weights /= weights.max()  # equal weights become exactly 1

@@ -1,5 +1,7 @@
 """Entropy balancing: the most even weights that give the source the target's feature means."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._base.arrays import Floats
@@ -10,11 +12,12 @@ from .._data.statistics import array_mean_and_deviation
 from .._features.base import BaseFeature, FittedFeature
 from .._features.linear import Linear
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
+from .bounds import Bounds, read_bounds
 from .collinear import separating_basis
 from .features import ExponentialTilt, dense_values, fit_row_features
 from .pooled import Pooled
 from .raking import rake
-from .ratio import RatioModel, UnitRatio
+from .ratio import Ratio, RatioModel, UnitRatio
 from .tilt import VISIBLE, Tilt, check_size
 
 _PENALTIES = 10.0 ** np.arange(1, -3.1, -0.5)
@@ -31,6 +34,9 @@ class EntropyBalance(BuiltInWeighting):
 
     Args:
         features: Features of the rows alone, such as `Moments(2)`. None means `Linear()`.
+        bounds: `(lower, upper)` for each importance weight, also on new rows; None leaves an end
+            open. They are part of the program, so the balance stays exact, and they take the place
+            of the default `clip`. If they are too tight, a `DataError` names some that would do.
         penalty: A ridge penalty on the standardised features' coefficients, which loosens the
             balance. 0 demands exact balance. None balances exactly where that can be done, and
             otherwise warns and chooses a penalty on held-out rows.
@@ -44,6 +50,7 @@ class EntropyBalance(BuiltInWeighting):
         self,
         features: BaseFeature | None = None,
         *,
+        bounds: tuple[float | None, float | None] | None = None,
         penalty: float | None = None,
         max_iter: int = 200,
         random_state: int = 0,
@@ -52,18 +59,29 @@ class EntropyBalance(BuiltInWeighting):
     ) -> None:
         super().__init__(temper=temper, clip=clip)
         self.features = features
+        self.bounds = bounds
         self.penalty = penalty
         self.max_iter = max_iter
         self.random_state = random_state
+
+    def _unfitted_ratio(self) -> Ratio:
+        ratio = super()._unfitted_ratio()
+        if self.bounds is None:
+            return ratio
+        if ratio.temper > 1:
+            raise SpecError("EntropyBalance: a temper above 1 would break the bounds. Lower it.")
+        is_default = tuple(self.clip or ()) == DEFAULT_CLIP  # which could only undo the balance
+        return replace(ratio, log_lower=None, log_upper=None) if is_default else ratio
 
     def _estimate(self, samples: Samples) -> RatioModel:
         given = 0.0 if self.penalty is None else self.penalty
         penalty = check_number(self, "penalty", given, least=0)
         check_count(self, "max_iter", self.max_iter)
+        bounds = read_bounds(self.bounds)
         if samples.margins is not None:
             if self.features is not None:
                 raise SpecError("EntropyBalance: the Margins say what to balance. Drop features.")
-            raked, dual = rake(self, samples.margins, samples, penalty)
+            raked, dual = rake(self, samples.margins, samples, penalty, bounds)
             if not penalty:
                 names = [name for margin in raked.margins for name in margin.names]
                 self._warn_if_undone(dual, names + [f"{m.column}=(blank)" for m in raked.margins])
@@ -87,7 +105,7 @@ class EntropyBalance(BuiltInWeighting):
         values /= spread
         offsets = np.hypot(centre / spread, _raw_offsets(features, names))
         basis = None if penalty else separating_basis(values, offsets)
-        dual = Tilt(self, values if basis is None else values @ basis, counts)
+        dual = Tilt(self, values if basis is None else values @ basis, counts, bounds)
         if not penalty and not dual.balance():
             # The features with the largest coefficients are the furthest from balance.
             sizes = np.abs(dual.point)
@@ -98,17 +116,17 @@ class EntropyBalance(BuiltInWeighting):
             )
             if basis is not None:
                 trouble += " Some features are nearly collinear, and their differences count too."
-                dual, basis = Tilt(self, values, counts), None
+                dual, basis = Tilt(self, values, counts, bounds), None
             if self.penalty is not None:
                 raise DataError(f"{trouble} Use fewer features, or a penalty above 0.")
-            penalty = self._best_penalty(values, pooled)
+            penalty = self._best_penalty(values, pooled, bounds)
             warn(f"{trouble} It balances them loosely, with penalty={penalty:.3g}.")
         if penalty:
             dual.loosen(penalty)
         else:
             self._warn_if_undone(dual, names)
         point = dual.point if basis is None else basis @ dual.point
-        return ExponentialTilt(features, centre, point / spread, dual.log_normaliser())
+        return ExponentialTilt(features, centre, point / spread, dual.log_normaliser(), dual.limits)
 
     def _warn_if_undone(self, dual: Tilt, names: list[str]) -> None:
         exact = dual.log_weights()
@@ -121,15 +139,15 @@ class EntropyBalance(BuiltInWeighting):
                 f"{names[off.argmax()]!r}. Check it for extreme values, or {remedy}."
             )
 
-    def _best_penalty(self, values: Floats, pooled: Pooled) -> float:
+    def _best_penalty(self, values: Floats, pooled: Pooled, bounds: Bounds | None) -> float:
         rows, counts = pooled.thinned(_TUNING_ROWS)
         values, losses = values[rows], np.zeros(len(_PENALTIES))
         for train, held, test in counts.folds(pooled.rng):
-            dual = Tilt(self, values, train)
+            dual = Tilt(self, values, train, bounds)
             for index, penalty in enumerate(_PENALTIES):
                 dual.move_to(penalty)
-                log_ratio = dual.log_normaliser() - values[held] @ dual.point
-                losses[index] += test.loss(log_ratio, counts)
+                log_weights = values[held] @ dual.point - dual.log_normaliser()
+                losses[index] += test.loss(-log_weights.clip(*dual.limits), counts)
         return float(_PENALTIES[np.argmin(losses.round(9))])
 
 

@@ -17,6 +17,7 @@ from .._data.numeric import Numeric, stack_numeric
 from .._data.samples import Samples
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
+from .bounds import NO_LIMITS, Bounds
 from .gaps import emptied, empty_columns
 
 Features = tuple[FittedFeature, ...]
@@ -25,19 +26,20 @@ Features = tuple[FittedFeature, ...]
 @record("exponential_tilt")
 @dataclass(frozen=True, eq=False)
 class ExponentialTilt:
-    """The log importance weight is `(features - centre) @ coefficients - offset`."""
+    """The log weight is `(features - centre) @ coefficients - offset`, within `limits`."""
 
     features: tuple[FittedFeature, ...]
     centre: Floats
     coefficients: Floats
     offset: float
+    limits: Bounds = NO_LIMITS
 
     def log_source_over_target(self, table: Table) -> Floats:
         parts = [
             (dense_values(self.features, table.take(rows)) - self.centre) @ self.coefficients
             for rows in row_blocks(table.n_rows, len(self.centre))
         ]
-        return self.offset - np.concatenate(parts)
+        return -np.clip(np.concatenate(parts) - self.offset, *self.limits)
 
 
 def fit_row_features(features: Any, samples: Samples, asker: str) -> Features:

@@ -46,6 +46,9 @@ class SmallProblem:
                 trial_value, trial_gradient = self.evaluate(self.point + step)
                 if trial_value <= value + 1e-4 * gradient @ step + rounding:
                     break
+                falls = trial_gradient @ step <= 1e-4 * gradient @ step < 0
+                if falls and trial_value <= value + 1e4 * rounding:
+                    break  # far from the origin, rounding hides a fall that the slope still shows
                 step = step / 2
             else:
                 break

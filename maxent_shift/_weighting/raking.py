@@ -14,6 +14,7 @@ from .._data.margins import Margin, Margins, margin_columns, margin_gaps, read_m
 from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
+from .bounds import NO_LIMITS, Bounds
 from .pooled import Counts
 from .tilt import Tilt, check_size
 
@@ -21,7 +22,7 @@ from .tilt import Tilt, check_size
 @record("raked_ratio")
 @dataclass(frozen=True, eq=False)
 class RakedRatio:
-    """The log importance weight is `gaps @ coefficients - offset`.
+    """The log importance weight is `gaps @ coefficients - offset`, within `limits`.
 
     A blank cell has no gap, and adds its margin's term of `at_blank`.
     """
@@ -30,13 +31,14 @@ class RakedRatio:
     coefficients: Floats
     offset: float
     at_blank: Floats | float = 0.0
+    limits: Bounds = NO_LIMITS
 
     def log_source_over_target(self, table: Table) -> Floats:
         parts = []
         for rows in row_blocks(table.n_rows, len(self.coefficients)):
             gaps, blanks = _gaps_and_blanks(self.margins, table.take(rows))
             parts.append(gaps @ self.coefficients + (blanks * self.at_blank).sum(axis=1))
-        return self.offset - np.concatenate(parts)
+        return -np.clip(np.concatenate(parts) - self.offset, *self.limits)
 
 
 def _gaps_and_blanks(margins: tuple[Margin, ...], table: Table) -> tuple[Floats, Bools]:
@@ -45,14 +47,16 @@ def _gaps_and_blanks(margins: tuple[Margin, ...], table: Table) -> tuple[Floats,
     return np.nan_to_num(gaps, copy=False), blanks
 
 
-def rake(scheme: Any, stated: Margins, samples: Samples, penalty: float) -> tuple[RakedRatio, Tilt]:
+def rake(
+    scheme: Any, stated: Margins, samples: Samples, penalty: float, bounds: Bounds | None
+) -> tuple[RakedRatio, Tilt]:
     """The ratio, and the solved problem behind it."""
     first, ranks = distinct_rows(samples.source, margin_columns(stated, samples.source))
     rows, counts = samples.source.take(first), np.bincount(ranks, samples.weights)
     margins = read_margins(stated, rows)
     check_size(rows.n_rows, sum(len(margin.names) for margin in margins))
 
-    def posed(some: tuple[Margin, ...]) -> tuple[Tilt, Floats]:
+    def posed(some: tuple[Margin, ...], bounds: Bounds | None = None) -> tuple[Tilt, Floats]:
         gaps, blanks = _gaps_and_blanks(some, rows)
         # The target is one more row, which has no gap and is blank as often as the source.
         goal = np.append(np.zeros(gaps.shape[1]), counts @ blanks / counts.sum())
@@ -60,9 +64,9 @@ def rake(scheme: Any, stated: Margins, samples: Samples, penalty: float) -> tupl
         both = Counts(np.append(counts, 0), np.append(0 * counts, 1))
         spread = array_mean_and_deviation(values, both.source)[1]
         spread[spread == 0] = np.inf
-        return Tilt(scheme, values / spread, both), spread
+        return Tilt(scheme, values / spread, both, bounds), spread
 
-    tilt, spread = posed(margins)
+    tilt, spread = posed(margins, bounds)
     if penalty:
         tilt.loosen(penalty)
     elif not tilt.balance():
@@ -77,4 +81,4 @@ def rake(scheme: Any, stated: Margins, samples: Samples, penalty: float) -> tupl
             f"one of those margins, or rake loosely with EntropyBalance(penalty=0.01).{hint}"
         )
     coefficients, at_blank = np.split(tilt.point / spread, [-len(margins)])
-    return RakedRatio(margins, coefficients, tilt.log_normaliser(), at_blank), tilt
+    return RakedRatio(margins, coefficients, tilt.log_normaliser(), at_blank, tilt.limits), tilt

@@ -151,7 +151,7 @@ def test_frequencies_that_look_like_design_weights_draw_a_warning(weights, suspe
 
 @pytest.mark.parametrize("on_dask", [False, True])
 def test_large_fractions_are_read_as_survey_weights(on_dask):
-    rows, labels, weights = X[["age", "dose"]].to_numpy(), np.asarray(y), 800 * np.asarray(DESIGN)
+    rows, labels, weights = X, y, 800 * DESIGN
     weights[:5] = 0
     matches = [ms.Match(ms.Intercept() + ms.Linear(), within=ms.SamplingError())]
     spec = ms.Spec(matches, weighting=ms.NoShift())
@@ -174,13 +174,13 @@ def test_an_update_counts_survey_weights_as_their_rows():
     assert_allclose(found.predict_proba(X), model.update(X[:20], y[:20]).predict_proba(X))
 
 
-@pytest.mark.filterwarnings("error::maxent_shift.ShiftWarning")
 def test_counts_stay_counts_after_rounding_error_or_importance_weights():
     counts = np.arange(1, len(X) + 1)
     fitted = ms.NoShift().fit(X, None, counts / 49 * 49)
     assert fitted.diagnostics_.sample_size == pytest.approx(counts.sum())
-    nested = ms.Reweighted(ms.Reweighted(DummyClassifier(), ms.NoShift()), ms.EntropyBalance())
-    inner = nested.fit(X, y, counts, X_target=T).estimator_.weighting_
+    nested = ms.Reweighted(ms.Reweighted(DummyClassifier()), ms.EntropyBalance())
+    with pytest.warns(ms.ShiftWarning, match="X_target"):  # which the inner one goes without
+        inner = nested.fit(X, y, counts, X_target=T).estimator_.weighting_
     assert inner.diagnostics_.sample_size == pytest.approx(counts.sum())
 
 
