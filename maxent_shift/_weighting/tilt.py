@@ -98,7 +98,7 @@ class Tilt(SmallProblem):
         offset, free, held = self._tilted(point)
         masses = self.shares * np.exp(held)
         value = offset + masses @ (1 + free - held) - 1 + self.penalty * point @ point / 2
-        return value, masses @ self.gaps + self.penalty * point
+        return float(value), masses @ self.gaps + self.penalty * point
 
     def hessian(self) -> Floats:
         _, free, held = self._tilted(self.point)

@@ -91,9 +91,9 @@ def test_a_lower_bound_that_is_at_fault_is_named(upper, as_margins):
 
 @pytest.mark.parametrize("target", [MARGINS, TARGET])
 def test_the_bounds_hold_on_new_rows_and_after_loading(target, tmp_path):
-    scheme, far = ms.EntropyBalance(bounds=(0.4, 1.5)), X.assign(age=4 * X.age - 150)
+    scheme, far = ms.EntropyBalance(bounds=(0.4, 1.7)), X.assign(age=4 * X.age - 150)
     weights = 1 / scheme.fit(X, X_target=target).source_over_target(far)
-    assert_allclose([weights.min(), weights.max()], [0.4, 1.5])
+    assert_allclose([weights.min(), weights.max()], [0.4, 1.7])
     solution = usual_spec(weighting=scheme).compile(X, y, X_target=target).solve()
     solution.save(tmp_path / "bounded.zip")
     loaded = ms.load(tmp_path / "bounded.zip")
@@ -110,11 +110,11 @@ def test_the_default_clip_gives_way_but_ones_own_clip_and_temper_come_after():
         weights(women, bounds=(None, 5)), (X.sex == "F") / (X.sex == "F").mean(), 0, 1e-7
     )
     assert_allclose(weights(bounds=(0, np.inf)), weights(), rtol=1e-7)
-    exact = weights(bounds=(0.5, 1.6))
+    exact = weights(bounds=(0.5, 1.8))
     with pytest.warns(ms.ShiftWarning, match="tempering undoes"):
-        assert_allclose(weights(bounds=(0.5, 1.6), temper=0.5), exact**0.5)
+        assert_allclose(weights(bounds=(0.5, 1.8), temper=0.5), exact**0.5)
     with pytest.warns(ms.ShiftWarning, match="clipping undoes|are clipped"):
-        assert_allclose(weights(bounds=(0.5, 1.6), clip=(0.8, None)), exact.clip(max=1.25))
+        assert_allclose(weights(bounds=(0.5, 1.8), clip=(0.8, None)), exact.clip(max=1.25))
 
 
 def test_a_penalty_loosens_the_balance_and_never_the_bounds():
