@@ -77,8 +77,8 @@ def test_a_class_of_one_row_and_bad_calls():
 @pytest.mark.parametrize("method", ["given", "update", "spec"])
 def test_after_a_revision_they_cover_a_shift_of_the_labels(method):
     rng = np.random.default_rng(0)
-    labels, truth = rng.random(1500) < 0.04, rng.random(1500) < 0.4
-    rows, target = (rng.normal(size=(1500, 3)) + 0.6 * each[:, None] for each in (labels, truth))
+    labels, truth = rng.random(5000) < 0.04, rng.random(5000) < 0.4
+    rows, target = (rng.normal(size=(5000, 3)) + 0.6 * each[:, None] for each in (labels, truth))
     model = ms.RobustClassifier(
         usual_spec(weighting=ms.NoShift()).set_params(source__within=ms.Ridge(1e-4))
     ).fit(rows, labels)
@@ -88,14 +88,14 @@ def test_after_a_revision_they_cover_a_shift_of_the_labels(method):
         if method == "given"
         else model.update(target[:300], truth[:300])
     )
-    assert before[np.arange(1500), 1 * truth].mean() < 0.7
+    assert before[np.arange(5000), 1 * truth].mean() < 0.7
     if method == "spec":
         spec = clone(model.spec_).set_params(statements="override")
         spec.constraints.append(ms.Expect(ms.Label(True), value=0.4))
         revised = ms.RobustClassifier(spec).fit(rows, labels, X_target=target)
     for by_class in (False, True):
         sets = revised.predict_set(target, by_class=by_class)
-        assert sets[np.arange(1500), 1 * truth].mean() > 0.88
+        assert sets[np.arange(5000), 1 * truth].mean() > 0.88
         assert sets.all(axis=1).mean() < 0.8
     assert min(sets[truth, 1].mean(), sets[~truth, 0].mean()) > 0.87
     assert (model.predict_set(target, by_class=False) == before).all()
