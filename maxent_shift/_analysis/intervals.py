@@ -150,23 +150,24 @@ def _wilson(share: float, variance: float, quantile: float, size: float, rarer: 
 
 
 def unexplained_by_margins(
-    gaps: Floats, weights: Floats, left_out: bool
+    gaps: Floats, weights: Floats, design: Floats | None
 ) -> Callable[[Floats], Floats]:
     """Raking leaves of a row's term only its error in a regression on the margins.
 
-    That regression has the row `left_out`, or else is the textbook's.
+    The textbook's regression has the `design` weights. Without them it has the raked `weights`,
+    and leaves the row out, which is safer in small samples.
     """
-    root = np.sqrt(weights / weights.sum())
-    columns = np.nan_to_num(gaps) * root[:, None]
-    columns /= np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
-    if np.abs(root @ columns).max() > 0.02:
+    gaps, shares = np.nan_to_num(gaps), weights / weights.sum()
+    gaps /= np.maximum(np.sqrt(shares @ gaps**2), 1e-300)
+    if np.abs(shares @ gaps).max() > 0.02:
         warn(
-            "estimate_mean: the weights do not meet the margins, and the interval leaves out the "
-            "bias that remains. EntropyBalance() meets them."
+            "The weights do not meet the margins, and the interval leaves out the bias that "
+            "remains. EntropyBalance() meets them."
         )
         return np.asarray
-    basis = orth(np.column_stack([root, columns]), rcond=1e-9)
-    free = 1 - (basis**2).sum(axis=1) * left_out
+    root = np.sqrt(shares if design is None else design)
+    basis, scale = orth(np.c_[root, gaps * root[:, None]], rcond=1e-9), shares / root
+    free = 1 - (basis**2).sum(axis=1) * (design is None)
     return lambda terms: np.where(  # a row that is alone in its cell keeps its term
-        free > 1e-6, (terms - root * (basis @ (terms / root @ basis))) / free.clip(1e-6), terms
+        free > 1e-6, (terms - scale * (basis @ (terms / scale @ basis))) / free.clip(1e-6), terms
     )

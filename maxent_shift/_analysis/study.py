@@ -119,7 +119,8 @@ class Study:
             self.target = Side(samples.target_weights, known, self.groups.codes(target), theirs)
         if samples.margins is not None:
             gaps = margin_gaps(read_margins(samples.margins, source), source)
-            self._unexplained = unexplained_by_margins(gaps, self.source.weights, strata is None)
+            design = None if strata is None else samples.weights
+            self._unexplained = unexplained_by_margins(gaps, self.source.weights, design)
 
     @cached_property
     def _columns(self) -> _Columns:

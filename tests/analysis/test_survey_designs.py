@@ -29,8 +29,7 @@ def design(name):
 
 @pytest.mark.parametrize("name", [name for name in R if name != "version"])
 def test_they_are_the_figures_of_the_survey_package(name):
-    # It regresses on the margins under the design weights, and we do under the raked ones.
-    expected, options, slack = R[name], design(name), 0.02 if "raked" in name else 1e-6
+    expected, options = R[name], design(name)
     groups = ms.estimate_mean(X, ROWS.score, by="sex", **options)
     for key, found in {
         "mean": ms.estimate_mean(X, ROWS.score, **options),
@@ -38,11 +37,9 @@ def test_they_are_the_figures_of_the_survey_package(name):
         "difference": groups.contrast([1, -1]),
     }.items():
         assert found.value == pytest.approx(expected[key][0], rel=1e-5)
-        assert found.standard_error == pytest.approx(expected[key][1], rel=slack)
+        assert found.standard_error == pytest.approx(expected[key][1], rel=1e-5)
     assert_allclose(groups.value, expected["by_sex"], rtol=1e-5)
-    assert_allclose(
-        groups.covariance, expected["covariance"], atol=2 * slack * groups.covariance.max()
-    )
+    assert_allclose(groups.covariance, expected["covariance"], rtol=1e-4)
     median, (value, *ends) = ms.estimate_quantile(X, ROWS.score, 0.5, **options), expected["median"]
     assert median.value == value
     assert_allclose([median.lower, median.upper], ends, atol=0.15 * np.ptp(ends))
