@@ -60,7 +60,7 @@ def check_reach(gaps: Floats, shares: Floats, bounds: Bounds | None) -> None:
         fault = "The lower bound is at fault: no upper bound would do with it"
         # An open upper end gives the linear program nothing to start from, so a wide one stands in.
         greatest = other_end(min(upper, 100 * least)) if least < upper else 0
-        lower = _rounded(greatest * (1 - 1e-6), math.floor) if greatest > 1e-3 else 0
+        lower = _rounded(greatest * (1 - 1e-6), math.floor) if 1e-3 < greatest <= 1 else 0
     upper = max(_rounded(least * (1 + 1e-6), math.ceil), upper)
     raise DataError(
         f"EntropyBalance: no weights within the bounds reach the target. {fault.format(upper)}. "

@@ -46,7 +46,8 @@ class HardProblem:
         densities = {"source": LogDensityIn(LOG_RATIO), "target": LogDensityIn(None)}
         spec = ms.Spec(self.constraints, weighting=ms.KnownDensities(**densities, clip=None))
         source, target = table.rows[table.source], table.rows[table.target]
-        return spec.compile(source, table.y, X_target=target, sample_weight=table.weights)
+        counts = {"sample_weight": table.weights, "design_weight": 1}  # fractions, yet frequencies
+        return spec.compile(source, table.y, X_target=target, **counts)
 
 
 def generate(seed):
