@@ -42,7 +42,9 @@ def test_they_are_the_figures_of_the_survey_package(name):
     assert_allclose(groups.covariance, expected["covariance"], rtol=1e-4)
     median, (value, *ends) = ms.estimate_quantile(X, ROWS.score, 0.5, **options), expected["median"]
     assert median.value == value
-    assert_allclose([median.lower, median.upper], ends, atol=0.15 * np.ptp(ends))
+    # We count Kish's clusters as degrees of freedom, and so reach a few rows further.
+    beyond = np.sort(ROWS.score).searchsorted([[median.lower, median.upper], ends])
+    assert_allclose(*beyond, atol=3)
 
 
 def test_a_difference_of_shares_has_newcombes_interval():
