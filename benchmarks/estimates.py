@@ -42,7 +42,7 @@ def summary(rows, y, options):
 
 
 def normal(mean=0.0, spread=1.0, link=0.0, width=6, size=(1, 1)):
-    """The target's first columns have another mean, spread or correlation. Schools have a `size`."""
+    """The target has another mean, spread or correlation. `size` is a school's."""
 
     def columns(rng, n, is_target):
         school = np.arange(n) // size[is_target]
@@ -71,6 +71,29 @@ def regions(count):
 def blanks(rng, n, is_target):
     rows = normal(0.2)(rng, n, is_target)
     return rows.assign(x1=rows.x1.mask(rng.random(n) < (0.35 if is_target else 0.1)))
+
+
+def ages(odds):
+    """The source's ages are drawn with these odds."""
+
+    def columns(rng, n, is_target):
+        years = np.arange(18, 80)
+        chances = np.ones(len(years)) if is_target else odds(years)
+        return normal(width=3)(rng, n, False).assign(age=years[drawn(chances, n, rng)])
+
+    return columns
+
+
+def retired(age):
+    return 0.35 + 0.65 * (age >= 65)
+
+
+def hump(age):
+    return 0.3 + np.exp(-(((age - 38) / 6) ** 2))
+
+
+def claims(rng, rows):
+    return share(lambda r: r.x0 - 2)(rng, rows) * costs(rng, rows)
 
 
 def number(mean):
@@ -115,6 +138,8 @@ def settings(folder):
         "Wider, with a kink",
         partial(made_up, normal(spread=1.3), number(lambda r: 2 * abs(r.x0))),
     )
+    yield "A step in age", partial(made_up, ages(retired), share(lambda r: 3 * retired(r.age) - 2))
+    yield "A hump in age", partial(made_up, ages(hump), number(lambda r: 2 * hump(r.age)))
     yield "Correlation", partial(made_up, normal(link=0.5), number(lambda r: r.x0 * r.x1))
     yield (
         "Slight correlation",
@@ -127,7 +152,8 @@ def settings(folder):
     yield "40 source clusters", partial(made_up, normal(0.3, size=(25, 1)), by_school)
     yield "40 target clusters", partial(made_up, normal(0.3, size=(1, 25)), number(lambda r: r.x0))
     yield "Skewed costs", partial(made_up, normal(0.4), costs)
-    yield "Their median", partial(made_up, normal(0.4), costs, q=0.5)
+    yield "Claims, mostly 0, in 4 groups", partial(made_up, regions(4), claims, by="region")
+    yield "Median cost", partial(made_up, normal(0.4), costs, q=0.5)
     yield (
         "Wider: 0.9 quantile",
         partial(made_up, normal(spread=1.3), number(lambda r: r.x0**2), q=0.9),
@@ -139,7 +165,7 @@ def settings(folder):
     middle, side = np.exp(-0.3 * z.age.clip(-2.5, 2.5) ** 2), np.where(adult.sex == "Male", 1, -1)
     together = np.exp(0.4 * (z.age * z.education_num).clip(-3, 3))
     opposite, others = np.exp(0.5 * side * z.education_num), adult.drop(columns="hours_per_week")
-    unsaid = adult.assign(age=adult.age.mask((np.arange(len(adult)) % 10 < 2 + 4 * rich)))
+    unsaid = adult.assign(age=adult.age.mask(np.arange(len(adult)) % 10 < 2 + 4 * rich))
     gains, rest = adult.capital_loss.to_numpy(float), adult.drop(columns="capital_loss")
     yield "adult: the middle-aged answer", partial(real, adult, rich, middle)
     yield "adult: the same, mean hours", partial(real, others, hours, middle)

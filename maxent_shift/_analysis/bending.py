@@ -24,42 +24,44 @@ _LEAST_GAIN = 2.0  # in nats, over all the rows
 
 @dataclass(frozen=True, eq=False)
 class Bending:
-    """Rows are the source's and then the target's. Margins have a row for each fold's model."""
+    """Rows are the source's and then the target's. Scores, which are means or logits, have a
+    row for each fold's model.
+    """
 
     y: Floats
     weights: Floats
     folds: Ints
     is_share: bool
 
-    def bent(self, margins: Floats, values: Numeric, groups: Ints) -> Floats:
+    def bent(self, scores: Floats, values: Numeric, groups: Ints) -> Floats:
         columns = self._varied(values)
         terms, pairs = np.c_[np.ones(len(columns)), columns], np.zeros((2, 0), np.intp)
         factors = columns.clip(-_REACH, _REACH)
         for _ in range(_MOST_ROUNDS):
-            more = np.unique(np.hstack([pairs, self._lacking(margins, factors)]), axis=1)
+            more = np.unique(np.hstack([pairs, self._lacking(scores, factors)]), axis=1)
             wider = np.c_[
                 terms[:, : 1 + columns.shape[1]], factors[:, more[0]] * factors[:, more[1]]
             ]
-            if not more.size or (better := self._corrected(margins, wider, 0 * groups)) is None:
+            if not more.size or (better := self._corrected(scores, wider, 0 * groups)) is None:
                 break
-            margins, terms, pairs = better, wider, more
+            scores, terms, pairs = better, wider, more
         for _ in range(_MOST_ROUNDS if groups.any() else 0):
-            if (better := self._corrected(margins, terms, groups)) is None:
+            if (better := self._corrected(scores, terms, groups)) is None:
                 break
-            margins = better
-        return margins
+            scores = better
+        return scores
 
-    def means(self, margins: Floats) -> Floats:
-        return expit(margins) if self.is_share else margins
+    def means(self, scores: Floats) -> Floats:
+        return expit(scores) if self.is_share else scores
 
-    def held_out(self, margins: Floats) -> Floats:
-        return margins[self.folds, np.arange(len(self.y))]
+    def held_out(self, scores: Floats) -> Floats:
+        return scores[self.folds, np.arange(len(self.y))]
 
-    def _loss(self, margins: Floats) -> float:
+    def _loss(self, scores: Floats) -> float:
         """In nats, over all the source rows, but for a constant."""
         if self.is_share:
-            return float(self.weights @ np.logaddexp(0, (1 - 2 * self.y) * margins))
-        return self.weights.sum() * np.log(self.weights @ (self.y - margins) ** 2 + 1e-300) / 2
+            return float(self.weights @ np.logaddexp(0, (1 - 2 * self.y) * scores))
+        return self.weights.sum() * np.log(self.weights @ (self.y - scores) ** 2 + 1e-300) / 2
 
     def _varied(self, values: Numeric) -> Floats:
         """The columns that vary enough, centred. Of too many, those that say most about y."""
@@ -72,9 +74,9 @@ class Bending:
         chosen = varied[np.argsort(-sums[varied], kind="stable")[:_MOST_COLUMNS]]
         return values.select(chosen).dense() - means[chosen]
 
-    def _lacking(self, margins: Floats, factors: Floats) -> Ints:
+    def _lacking(self, scores: Floats, factors: Floats) -> Ints:
         """The pairs whose products go with the held-out errors beyond chance, by score tests."""
-        z, errors = factors[: len(self.y)], self.y - self.means(self.held_out(margins))
+        z, errors = factors[: len(self.y)], self.y - self.means(self.held_out(scores))
         errors = self.weights * (errors - np.average(errors, weights=self.weights))
         pairs = np.array(np.triu_indices(z.shape[1]))
         # A few large errors would hide themselves in their own variance, so the lesser one counts.
@@ -84,15 +86,15 @@ class Bending:
         likely = np.flatnonzero(rates < _DISCOVERY_RATE)
         return pairs[:, likely[np.argsort(-evidence[likely], kind="stable")[:_MOST_PRODUCTS]]]
 
-    def _corrected(self, margins: Floats, terms: Floats, groups: Ints) -> Floats | None:
-        """The margins with a fit on these terms in each group, or None if that is no better."""
+    def _corrected(self, scores: Floats, terms: Floats, groups: Ints) -> Floats | None:
+        """The scores with a fit on these terms in each group, or None if that is no better."""
         n_rows, fits = len(self.y), []
-        tried = np.tile(self.held_out(margins), (len(_RIDGES), 1))
+        tried = np.tile(self.held_out(scores), (len(_RIDGES), 1))
         for group in np.unique(groups[:n_rows]):
             check_time()
             rows = np.flatnonzero(groups == group)
             ours = rows[rows < n_rows]
-            for fold, own in enumerate(margins):
+            for fold, own in enumerate(scores):
                 held, trained = (
                     ours[test(self.folds[ours], fold)] for test in (np.equal, np.not_equal)
                 )
@@ -100,16 +102,16 @@ class Bending:
                 tried[:, held] += slopes @ terms[held].T
                 fits.append((fold, rows, slopes))
         losses = list(map(self._loss, tried))
-        if min(losses) > self._loss(self.held_out(margins)) - _LEAST_GAIN:
+        if min(losses) > self._loss(self.held_out(scores)) - _LEAST_GAIN:
             return None
-        margins = margins.copy()
+        scores = scores.copy()
         for fold, rows, slopes in fits:
-            margins[fold, rows] += terms[rows] @ slopes[np.argmin(losses)]
-        return margins
+            scores[fold, rows] += terms[rows] @ slopes[np.argmin(losses)]
+        return scores
 
-    def _slopes(self, terms: Floats, margins: Floats, rows: Ints) -> Floats:
+    def _slopes(self, terms: Floats, scores: Floats, rows: Ints) -> Floats:
         """A row of coefficients for each ridge."""
-        means, weights = self.means(margins), self.weights[rows]
+        means, weights = self.means(scores), self.weights[rows]
         curvatures = weights * means * (1 - means) if self.is_share else weights
         scaled = terms * np.sqrt(curvatures)[:, None]
         variances, axes = np.linalg.eigh(scaled.T @ scaled)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import numbers
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +13,12 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import SpecError, listed
 from .._base.printing import Printable, Section, public_fields
+from .._data.column import level_name
+
+_FIGURES = (
+    *("value", "lower", "upper", "standard_error", "unweighted"),
+    *("effective_sample_size", "poor_overlap"),
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,7 +54,7 @@ class Estimate(Printable):
 
     @property
     def covariance(self) -> Floats:
-        """That of the groups' estimates, as a matrix in the order of `names`."""
+        """The covariance matrix of the groups' estimates, in the order of `names`."""
         errors = np.atleast_1d(self.standard_error)
         with np.errstate(invalid="ignore"):  # an infinite error, times no correlation
             return np.where(self._correlation, self._correlation * np.outer(errors, errors), 0.0)
@@ -61,49 +69,50 @@ class Estimate(Printable):
         """
         used = np.flatnonzero(weights := self._weights_in_order(weights))
         weights, correlation = weights[used], self._correlation[np.ix_(used, used)]
-        value, lower, upper, error, plain, sizes, poor = (
-            np.atleast_1d(each)[used] for each in list(public_fields(self).values())[:7]
-        )
+        own = {name: np.atleast_1d(getattr(self, name))[used] for name in _FIGURES}
 
         def combined(reaches: Floats) -> float:
             is_known = np.isfinite(reaches).all()
             return abs(float(reaches @ correlation @ reaches)) ** 0.5 if is_known else math.inf
 
-        down, up, total = value - lower, upper - value, float(weights @ value)
-        terms = (f"{w:+g} ({self.names[i]})" for w, i in zip(weights, used, strict=True))
+        down, up = own["value"] - own["lower"], own["upper"] - own["value"]
+        total = float(weights @ own["value"])
+        factors = ({1: "+", -1: "-"}.get(weight, f"{weight:+g} ") for weight in weights)
+        terms = (f"{factor}({self.names[i]})" for factor, i in zip(factors, used, strict=True))
         return replace(
             self,
             value=total,
             lower=total - combined(weights * np.where(weights > 0, down, up)),
             upper=total + combined(weights * np.where(weights > 0, up, down)),
-            standard_error=combined(weights * error),
-            unweighted=float(weights @ plain),
-            effective_sample_size=float(sizes.sum()),
-            poor_overlap=bool(poor.any()),
-            names=(" ".join(terms).replace("1 (", "(" if set(abs(weights)) == {1} else "1 ("),),
-            _notes=self._notes if poor.any() else (),
+            standard_error=combined(weights * own["standard_error"]),
+            unweighted=float(weights @ own["unweighted"]),
+            effective_sample_size=float(own["effective_sample_size"].sum()),
+            poor_overlap=bool(own["poor_overlap"].any()),
+            names=(" ".join(terms),),
             _correlation=np.ones((1, 1)),
         )
 
     def _weights_in_order(self, weights: Any) -> Floats:
         if hasattr(weights, "keys"):
-            places = {_levels_of(name): place for place, name in enumerate(self.names)}
-            places |= {(name,): place for place, name in enumerate(self.names)}
-            stated, weights = weights, [0.0] * len(self.names)
-            for key, weight in stated.items():
-                if (
-                    levels := tuple(map(str, key if isinstance(key, tuple) else [key]))
-                ) not in places:
-                    raise SpecError(f"contrast: no group is {key!r}. Use {listed(self.names, 20)}.")
-                weights[places[levels]] = weight
-        found = np.asarray(weights)
-        is_numeric = found.dtype.kind in "iuf" and np.isfinite(found).all()
+            stated = {self._place(key): weight for key, weight in weights.items()}
+            weights = [stated.get(place, 0) for place in range(len(self.names))]
+        found = np.array(weights, dtype=object)
+        is_numeric = all(isinstance(w, numbers.Real) and math.isfinite(w) for w in found.flat)
         if not (is_numeric and found.shape == (len(self.names),) and found.any()):
             raise SpecError(
                 f"contrast needs a finite number for each of {listed(self.names, 20)}, and not all "
                 f"0; got {weights!r}. For groups, estimate with by=."
             )
         return found.astype(np.float64)
+
+    def _place(self, key: Any) -> int:
+        """That of the group with this name, such as "sex=F & area=town", or with these levels."""
+        levels = map(level_name, key if isinstance(key, tuple) else [key])
+        pattern = " & ".join(f"([^=]*=)?{re.escape(level)}" for level in levels)
+        for place, name in enumerate(self.names):
+            if re.fullmatch(pattern, name):
+                return place
+        raise SpecError(f"contrast: no group is {key!r}. Use {listed(self.names, 20)}.")
 
     def _columns(self) -> dict[str, Any]:
         fields = public_fields(self)
@@ -119,14 +128,9 @@ class Estimate(Printable):
         return [Section(title, header, list(zip(*columns, strict=True)), self._notes)]
 
 
-def _levels_of(name: str) -> tuple[str, ...]:
-    """("F", "north") of "sex=F & region=north"."""
-    return tuple(part.split("=", 1)[-1] for part in name.split(" & "))
-
-
 def _with_enough_digits(figures: tuple[float, ...]) -> tuple[Any, ...]:
     """Four digits can hide the interval of a large mean."""
     value, error = abs(figures[0]), figures[3]
-    if not 0 < error < math.inf or value < min(100 * error, 1000):
+    if not 1e-9 * value < error < math.inf or value < min(100 * error, 1000):
         return figures
     return tuple(f"{figure:,.{max(1 - math.floor(math.log10(error)), 0)}f}" for figure in figures)

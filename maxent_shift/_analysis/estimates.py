@@ -104,8 +104,10 @@ def estimate_quantile(
     """The target's quantile `q` of a numeric `y`, such as 0.5 for its median.
 
     It is the least value of `y` at which the estimate of P(y <= t) reaches `q`. The interval is
-    Woodruff's: the same for the ends of that share's interval. An end is infinite if the rows are
-    too few to show it. The other arguments are `estimate_mean`'s, and `model` predicts y <= t.
+    Woodruff's: the quantiles at q - m and q + m, where m is that share's margin of error. An end is
+    infinite if the rows are too few to show it.
+
+    The other arguments are `estimate_mean`'s, and `model` predicts y <= t.
     """
     q = check_number("estimate_quantile", "q", q, least=0, most=1, exclusive=True)
     level = check_number("estimate_quantile", "level", level, least=0, most=1, exclusive=True)
@@ -141,18 +143,22 @@ def _inverted(
     """A quantile's figures, from those of the share of rows at or below a guess at it."""
     if not len(y := part[0]):
         return share._replace(lower=-np.inf, upper=np.inf)
-    wanted = q - share.value + np.average(y <= guess, weights=part[1])
+    # The model moved the weighted share at the guess by some amount, and does so at any value.
+    wanted = q - (share.value - np.average(y <= guess, weights=part[1]))
+    normal, least = ndtri((1 + level) / 2), 0.5 / share.effective_sample_size
+    reach = max((share.upper - share.lower) / 2, normal * share.standard_error)
     # Where many rows tie at the guess, its share lies above q and varies by another amount.
-    middling = np.clip(share.value, 0.5 / share.size, 1 - 0.5 / share.size)
-    reach = (
-        (share.upper - share.lower) / 2 * max(np.sqrt(q * (1 - q) / middling / (1 - middling)), 1)
-    )
+    middling = np.clip(share.value, least, 1 - least)
+    reach *= max(np.sqrt(q * (1 - q) / (middling * (1 - middling))), 1)
     lower, value, upper = (_quantile(*part, wanted + side * reach) for side in (-1, 0, 1))
-    error, plain = (upper - lower) / 2 / ndtri((1 + level) / 2), _quantile(y, np.ones(len(y)), q)
     value = float(np.clip(value, y.min(), y.max()))
     lower, upper = min(lower, value), max(upper, value)
     return share._replace(
-        value=value, lower=lower, upper=upper, error=float(error), unweighted=plain
+        value=value,
+        lower=lower,
+        upper=upper,
+        standard_error=float((upper - lower) / (2 * normal)),
+        unweighted=_quantile(y, np.ones(len(y)), q),
     )
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import orth
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
+from sklearn.linear_model import PoissonRegressor
 
 from .._base.arrays import Floats, Ints
 from .._base.deadline import check_time
-from .._base.errors import warn
 from .sampling import Sampling
 
 _FEW = 5  # rows, or clusters
@@ -29,15 +29,15 @@ class Side(NamedTuple):
 
 
 class Figures(NamedTuple):
-    """One group's. They start in the order of `Estimate`'s fields."""
+    """One group's, as `Estimate` names them."""
 
     value: float
     lower: float
     upper: float
-    error: float
+    standard_error: float
     unweighted: float
-    size: float
-    poor: bool
+    effective_sample_size: float
+    poor_overlap: bool
     deviations: Any  # a sparse row with each cluster's, from which covariances follow
 
 
@@ -49,7 +49,7 @@ class Estimation:
     target: Side | None
     predicted: Floats  # for the source rows, by models that did not see them
     expected: Floats  # for the target rows
-    unexplained: Callable[[Floats], Floats]  # the part of the rows' terms that varies by chance
+    unexplained: Callable[[Floats], Floats] | None  # the part of the rows' terms that raking leaves
 
     def figures(self, group: int, level: float) -> Figures:
         check_time()
@@ -58,20 +58,18 @@ class Estimation:
         if not len(y := self.y[inside]):
             width = sum(side.sampling.clusters.max() + 1 for side in (source, self.target) if side)
             return Figures(np.nan, *ends, np.inf, np.nan, 0.0, True, sp.csr_array((1, width)))
-        shares, errors = (
-            source.weights * inside / (source.weights @ inside),
-            self.y - self.predicted,
-        )
+        shares = source.weights * inside / (source.weights @ inside)
+        errors = self.y - self.predicted
         value, size, units = shares @ errors, 1 / (shares @ shares), source.sampling.count(shares)
-        terms = self.unexplained(shares * (errors - value))
+        terms = shares * (errors - value)
+        terms = terms if self.unexplained is None else self.unexplained(terms)
         deviations = source.sampling.deviations(terms, shares)
         variance: Any = deviations @ deviations if units >= 1.5 else np.inf
+        skew = self._skew(deviations, shares)
         variance = max(variance, self._least_variance(group, shares))
-        poor, freedom = (
-            units < _FEW or size < _FEW_EFFECTIVE * len(y),
-            source.sampling.freedom(shares),
-        )
-        cubes = (deviations**3).sum() * _is_skewed(errors[inside])
+        freedom = source.sampling.freedom(shares)
+        poor = units < _FEW or size < _FEW_EFFECTIVE * len(y)
+        cubes = skew * variance**1.5 if variance < np.inf else 0.0
         if (target := self.target) is not None:
             mass = target.weights * (target.groups == group)
             mass, mean = mass / mass.sum(), np.average(self.expected, weights=mass)
@@ -92,23 +90,53 @@ class Estimation:
         figures = np.array([value, *bounds, variance**0.5, y.mean(), size]).tolist()
         return Figures._make([*figures, bool(poor), sp.csr_array(deviations[None])])
 
+    @cached_property
+    def _skewness(self) -> float:
+        """That of the errors, or 0 if it is within three standard errors of that."""
+        errors = self.y - self.predicted
+        errors = errors - errors.mean()
+        found = np.mean(errors**3) / (np.mean(errors**2) ** 1.5 + 1e-300)
+        return 0.0 if self.is_share or found**2 < 9 * 6 / len(errors) else float(found)
+
+    def _skew(self, deviations: Floats, shares: Floats) -> float:
+        """That of a group's estimate. Its own rows may lack the tail that the others show."""
+        if not self._skewness:
+            return 0.0
+        own = np.sum(deviations**3) / (np.sum(deviations**2) ** 1.5 + 1e-300)
+        usual = self._skewness * np.sum(shares**3) / np.sum(shares**2) ** 1.5
+        return max(own, usual) if usual > 0 else min(own, usual)
+
+    @cached_property
+    def _noise(self) -> list[Floats] | None:
+        """The variance of each source and target row's y, where it follows the prediction."""
+        both = self.predicted, self.expected
+        if self.is_share:
+            return list(map(_label_variance, both))
+        if not self._skewness:
+            return None
+        # The squared errors' mean is smooth in the prediction's rank, and flat beyond its range.
+        ordered, squares = np.sort(self.predicted), (self.y - self.predicted) ** 2
+        ranks = [ndtri((ordered.searchsorted(p) + 1) / (len(ordered) + 2))[:, None] for p in both]
+        fit = PoissonRegressor(alpha=1e-3).fit(ranks[0], squares / squares.mean())
+        return [squares.mean() * fit.predict(each) for each in ranks]
+
     def _least_variance(self, group: int, shares: Floats) -> float:
         """For rows that may vary too little by chance: those that weigh most, or a whole group."""
         inside = self.source.groups == group
-        if not self.is_share:
-            if np.ptp(self.y[inside]):
-                return 0.0
-            # Some three rows in as many could differ unseen, by as much as other groups' rows do.
+        if not (self.is_share or np.ptp(self.y[inside])):
+            # Four of n rows could differ unseen, by as much as other groups' rows do. That is an
+            # interval of 4 / n such gaps, and so a standard error of half that.
             gaps = self.y[self.y != self.y[inside][0]] - self.y[inside][0]
-            return 4 * np.mean(gaps**2) * (shares @ shares) ** 2 if len(gaps) else np.inf
-        if self.target is None:
+            return np.mean(gaps**2) * (2 * shares @ shares) ** 2 if len(gaps) else np.inf
+        if self.target is None or self._noise is None:
             return 0.0
-        # The model says what the labels would vary by, on these rows and on the target's.
+        # The variance that the model expects of these rows, and of a draw that reached as far into
+        # the target as twice their largest weight. The second is noisy, so it counts for half.
         mass = self.target.weights * (self.target.groups == group)
         reach = np.minimum(self.target.importance, 2 * self.source.importance[inside].max())
-        here = shares**2 @ _label_variance(self.predicted)
-        there = np.average(reach * _label_variance(self.expected), weights=mass)
-        return float(max(here, (here + there / (self.source.weights @ inside)) / 2))
+        here = shares**2 @ self._noise[0]
+        there = np.average(reach * self._noise[1], weights=mass) / (self.source.weights @ inside)
+        return float(max(here, (here + there) / 2))
 
     def _beyond(self, group: int, mass: Floats) -> float:
         """The part of the target, or of a share's variance, with under three labelled rows."""
@@ -117,12 +145,6 @@ class Estimation:
         beyond = self.target.importance > highest[0] * (1 + 1e-9)
         doubt = mass * _label_variance(self.expected) if self.is_share else mass
         return max(mass @ beyond, doubt @ beyond / doubt.sum())
-
-
-def _is_skewed(errors: Floats) -> bool:
-    """Whether by three standard errors. Otherwise a correction would only add noise."""
-    errors = errors - errors.mean()
-    return bool(np.sum(errors**3) ** 2 > 54 * len(errors) * np.mean(errors**2) ** 3)
 
 
 def _skewed_reach(variance: float, cubes: float, quantile: float) -> Floats:
@@ -147,27 +169,3 @@ def _wilson(share: float, variance: float, quantile: float, size: float, rarer: 
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     lower, upper = (share + pull / 2 + np.array([-reach, reach])) / (1 + pull)
     return np.array([lower, upper]).clip([0, share], [share, 1])  # against rounding
-
-
-def unexplained_by_margins(
-    gaps: Floats, weights: Floats, design: Floats | None
-) -> Callable[[Floats], Floats]:
-    """Raking leaves of a row's term only its error in a regression on the margins.
-
-    The textbook's regression has the `design` weights. Without them it has the raked `weights`,
-    and leaves the row out, which is safer in small samples.
-    """
-    gaps, shares = np.nan_to_num(gaps), weights / weights.sum()
-    gaps /= np.maximum(np.sqrt(shares @ gaps**2), 1e-300)
-    if np.abs(shares @ gaps).max() > 0.02:
-        warn(
-            "The weights do not meet the margins, and the interval leaves out the bias that "
-            "remains. EntropyBalance() meets them."
-        )
-        return np.asarray
-    root = np.sqrt(shares if design is None else design)
-    basis, scale = orth(np.c_[root, gaps * root[:, None]], rcond=1e-9), shares / root
-    free = 1 - (basis**2).sum(axis=1) * (design is None)
-    return lambda terms: np.where(  # a row that is alone in its cell keeps its term
-        free > 1e-6, (terms - scale * (basis @ (terms / scale @ basis))) / free.clip(1e-6), terms
-    )

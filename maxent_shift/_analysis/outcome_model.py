@@ -1,4 +1,7 @@
-"""Predictions of y for both samples, from models that never saw the row that they predict."""
+"""Predictions of y for both samples. A source row's is from a fit that did not have it.
+
+Only the choice of the default model's terms reads all the labels.
+"""
 
 from collections.abc import Callable
 from functools import reduce
@@ -17,19 +20,21 @@ from .._base.errors import SpecError, warn
 from .._data.calling import call_user, one_value_a_row
 from .._data.distinct import content_form, row_ranks
 from .._data.folds import deal
-from .._data.numeric import Numeric
+from .._data.numeric import stack_numeric
 from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
 from .._data.table import stack
 from .._data.user_estimators import EstimatorInput, contains, is_predictor
+from .basis import Basis
 from .bending import Bending
 
 _FOLDS = 5
+_DENSE_CELLS = 20_000_000
 _WHAT = "The estimate's model"
 
 
 def default_model(
-    values: Numeric,
+    basis: Basis,
     groups: Ints,
     samples: Samples,
     y: Floats,
@@ -39,18 +44,31 @@ def default_model(
 ) -> tuple[Floats, Floats]:
     """The source rows' predictions, and the target rows' mean prediction over the folds.
 
-    The `values` and `groups` are those of both samples.
+    The `groups` are those of both samples.
     """
+    folds = _folds(samples, y, is_share, clusters, seed)
     model = LogisticRegression(solver="newton-cg") if is_share else RidgeCV(np.logspace(-1, 4, 11))
     if is_share:  # scikit-learn 1.10 replaces C by its inverse
         model.set_params(**({"alpha": 2.0} if "alpha" in model.get_params() else {"C": 0.5}))
-    folds, rows = _folds(samples, y, is_share, clusters, seed), values.uncentred()
-    means = _each_fold(model if values.width else None, rows.__getitem__, samples, y, folds, seed)
-    if values.width and (not is_share or min(y.sum(), (1 - y).sum()) >= _FOLDS):
-        bending = Bending(y, samples.weights, folds, is_share)
-        margins = logit(means.clip(1e-9, 1 - 1e-9)) if is_share else means
-        means = bending.means(bending.bent(margins, values, groups))
-    return _held_out(means, folds)
+
+    def predictions(basis: Basis) -> tuple[Floats, Floats]:
+        values = stack_numeric(*(basis.encode(table) for table, _ in samples.parts))
+        rows = values.dense() if values.n_rows * values.width < _DENSE_CELLS else values.uncentred()
+        means = _each_fold(
+            model if values.width else None, rows.__getitem__, samples, y, folds, seed
+        )
+        if values.width and (not is_share or min(y.sum(), (1 - y).sum()) >= _FOLDS):
+            bending = Bending(y, samples.weights, folds, is_share)
+            scores = logit(means.clip(1e-9, 1 - 1e-9)) if is_share else means
+            means = bending.means(bending.bent(scores, values, groups))
+        return _held_out(means, folds)
+
+    found = predictions(basis)
+    errors = y - found[0]
+    errors = samples.weights * (errors - np.average(errors, weights=samples.weights))
+    # A run of small errors on one side is usual where y is skewed, and no sign of a step.
+    banded = basis.banded(errors, (errors**2 + np.mean(errors**2)) / 2)
+    return found if banded is None else predictions(banded)
 
 
 def own_model(
@@ -108,5 +126,7 @@ def _folds(samples: Samples, y: Floats, is_share: bool, clusters: Ints, seed: in
     ranks = row_ranks(content_form(samples.source.select(samples.columns()), samples.weights))
     order = np.lexsort((samples.weights, y, ranks))
     first = order[np.sort(np.unique(clusters[order], return_index=True)[1])]
-    shares, _ = deal(y[first] * is_share, _FOLDS, np.random.default_rng(seed))
+    shares, _ = deal(
+        y[first] if is_share else np.zeros(len(first)), _FOLDS, np.random.default_rng(seed)
+    )
     return shares.argmax(axis=0)[np.argsort(clusters[first])][clusters]

@@ -1,14 +1,16 @@
-"""How a sample was drawn: in clusters, and perhaps within strata."""
+"""How a sample was drawn: in clusters, within strata, or raked to margins. It sets the variance."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import pinvh
 
 from .._base.arrays import Floats, Ints, RowIndex, totals
-from .._base.errors import DataError, listed
+from .._base.errors import DataError, listed, warn
 from .._data.column import Categories, categories_of
 from .._data.reading import read_vector
 
@@ -62,3 +64,29 @@ def _names(given: Any, n_rows: int, kept: RowIndex, what: str, rows: str) -> Cat
     if names.codes.min() < 0:
         raise DataError(f"{what} has missing values. Give a name for every row.")
     return names
+
+
+def unexplained_by_margins(
+    gaps: Floats, weights: Floats, fitting: Floats, left_out: bool
+) -> Callable[[Floats], Floats] | None:
+    """Raking leaves of a row's term only its error in a regression on the margins.
+
+    That regression has the `fitting` weights. With the row `left_out` it is safer in small samples.
+    """
+    gaps, shares = np.nan_to_num(gaps), weights / weights.sum()
+    gaps /= np.maximum(np.sqrt(shares @ gaps**2), 1e-300)
+    if np.abs(shares @ gaps).max() > 0.02:
+        warn(
+            "The weights do not meet the margins, and the interval leaves out the bias that "
+            "remains. EntropyBalance() meets them."
+        )
+        return None
+    columns = np.c_[np.ones(len(gaps)), gaps]
+    solver = pinvh(columns.T * fitting @ columns, rtol=1e-12) @ columns.T * fitting
+    free = 1 - np.einsum("ij,ji->i", columns, solver) if left_out else np.ones(len(gaps))
+
+    def unexplained(terms: Floats) -> Floats:
+        errors = terms - shares * (columns @ (solver @ (terms / shares)))
+        return np.where(free > 1e-6, errors / free.clip(1e-6), terms)  # if it is alone in its cell
+
+    return unexplained

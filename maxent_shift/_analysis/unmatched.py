@@ -13,8 +13,9 @@ from .._data.table import Table
 from .._data.units import ColumnUnits
 
 _LEAST_SHARE = 0.02  # of the target
-_LEAST_MISSED = 7  # source rows that such a share would have had, were there no shift
-_LAST_ROWS = 10
+_SURPRISE = 7  # in nats: a chance of 1 in 1,000
+_NEXT_ROWS = 10
+_MOST_IN_THREES = 8  # columns
 _MOST_PAIRED, _MOST_PAIRED_CELLS = 30, 30  # columns, and the cells of each
 
 
@@ -26,17 +27,29 @@ class _Cells(NamedTuple):
     theirs: Ints
 
 
-def unmatched_part(source: Table, target: Table, weights: Floats) -> str | None:
-    """Words for the largest such part that one column describes, or else two."""
-    if source.is_sparse or target.is_sparse or source.n_rows < _LEAST_MISSED:
+def unmatched_part(
+    source: Table, target: Table, weights: Floats, n_ours: int, n_theirs: int
+) -> str | None:
+    """Words for the largest such part that one column describes, or else two or three.
+
+    The counts are those of each sample's clusters.
+    """
+    if source.is_sparse or target.is_sparse or source.n_rows < 5:
         return None
     columns, shares = [_cells(source, target, n) for n in source.names], weights / weights.sum()
     few = [each for each in columns if len(each.names) <= _MOST_PAIRED_CELLS][:_MOST_PAIRED]
-    for candidates in ([(each,) for each in columns], list(combinations(few, 2))):
-        least = max(_LEAST_SHARE, (_LEAST_MISSED + math.log1p(len(candidates))) / source.n_rows)
+    for size, some in ((1, columns), (2, few), (3, few[:_MOST_IN_THREES])):
+        candidates = list(combinations(some, size))
+        count = _beyond_chance(len(candidates) * 4 ** (size - 1), n_ours, n_theirs)
+        least = max(_LEAST_SHARE, count / n_theirs)
         if found := list(filter(None, (_unseen(each, shares, least) for each in candidates))):
             return max(found)[1]
     return None
+
+
+def _beyond_chance(n_tries: int, n_ours: int, n_theirs: int) -> float:
+    """How many target rows without one of the source's would hardly ever occur with no shift."""
+    return max((_SURPRISE + math.log1p(n_tries)) / math.log1p(n_ours / n_theirs), 3)
 
 
 def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[float, str] | None:
@@ -55,38 +68,62 @@ def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[
         )
         for cell in largest
     ]
-    more = ", ..." * bool(unseen[largest].sum() < 0.9 * unseen.sum())
+    more = ", ..." if unseen[largest].sum() < 0.9 * unseen.sum() else ""
     return unseen.sum(), f"{', or '.join(names)}{more} ({unseen.sum():.0%})"
 
 
 def _cells(source: Table, target: Table, name: Name) -> _Cells:
-    """A number's bands are the source's quarters, and the two sides beyond its range."""
+    """A number's bands are the source's quarters, and the holes in its range or beyond it."""
     ours, theirs, shown = source.column(name), target.column(name), display_name(name)
     if isinstance(ours, Categories) and isinstance(theirs, Categories):
         levels = sorted({*ours.present(), *theirs.present()})
         codes = [each.recoded(levels, missing=len(levels)) for each in (ours, theirs)]
         return _Cells([*(f"{shown}={level}" for level in levels), blank_name(name)], *codes)
     ours, theirs, text = np.asarray(ours), np.asarray(theirs), ColumnUnits(source, name).text
-    values = np.unique(np.append(ours, theirs))
-    if np.isnan(ours).all():
-        return _Cells([shown, blank_name(name)], *(1 * np.isnan(c) for c in (ours, theirs)))
-    if len(values := values[~np.isnan(values)]) <= _MOST_PAIRED_CELLS // 3:
+    values, holes = np.unique(_known(np.append(ours, theirs))), []
+    if len(values) <= _MOST_PAIRED_CELLS // 3 or not len(_known(ours)):
         names, edges = [f"{shown}={text(value)}" for value in values], values[1:]
     else:
-        edges = np.unique(np.nanquantile(ours, np.linspace(0, 1, 5), method="lower"))
-        names = [f"{shown} from {text(a)} to {text(b)}" for a, b in pairwise(edges)] or [shown]
-        names = [f"{shown} below {text(edges[0])}", *names, f"{shown} above {text(edges[-1])}"]
-        edges = np.append(edges[:-1] if len(edges) > 1 else edges, np.nextafter(edges[-1], np.inf))
-        edges[0] = edges[0] if _ends_abruptly(-ours, -theirs) else -np.inf
-        edges[-1] = edges[-1] if _ends_abruptly(ours, theirs) else np.inf
+        ends = np.nanquantile(ours, np.linspace(0, 1, 5), method="lower")
+        names, edges = (
+            [f"{shown} from {text(a)} to {text(b)}" for a, b in pairwise(ends)],
+            ends[1:-1],
+        )
+        holes = _holes(np.sort(_known(ours)), np.sort(_known(theirs)))
     codes = [
         np.where(np.isnan(c), len(names), edges.searchsorted(c, "right")) for c in (ours, theirs)
     ]
-    return _Cells([*names, blank_name(name)], *codes)
+    names.append(blank_name(name))
+    for low, high in holes:
+        codes[1][(low < theirs) & (theirs < high)] = len(names)
+        sides = [
+            f"{word} {text(end)}"
+            for word, end in (("above", low), ("below", high))
+            if np.isfinite(end)
+        ]
+        names.append(f"{shown} {' and '.join(sides)}")
+    return _Cells(names, *codes)
 
 
-def _ends_abruptly(ours: Floats, theirs: Floats) -> bool:
-    """Whether the source's top is a cut, and no thin tail that the weights allow for."""
-    last = np.sort(ours[~np.isnan(ours)])[-_LAST_ROWS:]
-    beyond = np.sum(theirs > last[-1])
-    return bool(beyond > 2 * (np.sum(theirs > last[0]) - beyond))
+def _known(cells: Floats) -> Floats:
+    return cells[~np.isnan(cells)]
+
+
+def _holes(ours: Floats, theirs: Floats) -> list[tuple[float, float]]:
+    """The stretches between sorted source cells that hold far more of the target than those nearby.
+
+    So a thin tail, which the weights allow for, is no hole.
+    """
+    ends: Floats = np.r_[-np.inf, ours, np.inf]
+    below, through = theirs.searchsorted(ends), theirs.searchsorted(ends, "right")
+    inside = np.maximum(below[1:] - through[:-1], 0)
+    # Each source row stands for its part of the target rows that tie with it, and for those above.
+    ties = (through - below)[:-1] / np.append(
+        1, ours.searchsorted(ours, "right") - ours.searchsorted(ours)
+    )
+    running, places = np.append(0, np.cumsum(inside + ties)), np.arange(len(inside))
+    first, last = (places - _NEXT_ROWS).clip(0), (places + _NEXT_ROWS + 1).clip(max=len(inside))
+    nearby = (running[last] - running[first] - inside) / (last - first - 1)
+    least = _beyond_chance(len(ours), len(ours), max(len(theirs), 1))
+    found = np.flatnonzero((inside > 2 * _NEXT_ROWS * nearby) & (inside > least))
+    return list(zip(ends[found], ends[found + 1], strict=True))

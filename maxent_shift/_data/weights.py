@@ -90,19 +90,18 @@ class Frequencies:
 
     n_rows: int
     total: float
-    least: float
+    n_small: int
     are_whole: bool
 
     @classmethod
     def of(cls, counts: Floats) -> Self:
-        are_whole = np.allclose(
-            counts, counts.round(), rtol=1e-9, atol=0
-        )  # as shares times a total
-        return cls(len(counts), counts.sum(), counts.min(), are_whole)
+        # Shares times a total are whole only to within rounding.
+        are_whole = np.allclose(counts, counts.round(), rtol=1e-9, atol=0)
+        return cls(len(counts), counts.sum(), int((counts < 10).sum()), are_whole)
 
     def __add__(self, other: Self) -> Self:
-        sums = self.n_rows + other.n_rows, self.total + other.total
-        return type(self)(*sums, min(self.least, other.least), self.are_whole and other.are_whole)
+        sums = self.n_rows + other.n_rows, self.total + other.total, self.n_small + other.n_small
+        return type(self)(*sums, self.are_whole and other.are_whole)
 
     def are_survey_weights(self) -> bool:
         """Whether to read them so, with a warning. Whole numbers stay counts, however large."""
@@ -114,7 +113,8 @@ class Frequencies:
                 "design_weight. If these are frequencies, round them or add design_weight=1."
             )
             return True
-        if self.n_rows >= 100 and self.least >= 10 and mean >= 50:  # real counts have small ones
+        # A long table of real counts has many small ones.
+        if self.n_rows >= 100 and self.n_small < 0.05 * self.n_rows and mean >= 50:
             warn(
                 "sample_weight looks like survey weights, but whole numbers are frequencies: "
                 f"{self.n_rows:,} rows count as {total}. Pass survey weights as design_weight. "

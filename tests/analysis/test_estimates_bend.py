@@ -28,6 +28,11 @@ def blanker(rng, rows, target):
     return rows, 3.0 * rows.a.isna(), target, {}, 1.2
 
 
+def stepped(rng, rows, target):
+    rows = rows[(abs(rows.a - 0.5) > 0.4) | (rng.random(600) < 0.25)]
+    return rows, 2 * (abs(rows.a - 0.5) < 0.4), target, {}, 2 * np.ptp(stats.norm.cdf([0.1, 0.9]))
+
+
 def each_band_its_own_way(rng, rows, target):
     side = np.sign(rows.b)
     rows = rows.assign(a=rows.a + side / 2)
@@ -39,13 +44,17 @@ def one_subgroup(rng, rows, target):
     return rows, (rows.b > 0.7) * 2 * rows.a, target, {"where": {"b": (0.7, None)}}, 0
 
 
-@pytest.mark.parametrize("shift", [wider, correlated, blanker, each_band_its_own_way, one_subgroup])
+@pytest.mark.parametrize(
+    "shift", [wider, correlated, blanker, stepped, each_band_its_own_way, one_subgroup]
+)
 def test_errors_are_centred_and_of_the_stated_size(shift):
     rng, scores = np.random.default_rng(0), []
     for _ in range(12):
         tables = (pd.DataFrame(rng.normal(size=(600, 3)), columns=list("abc")) for _ in "XT")
         rows, mean, target, options, truth = shift(rng, *tables)
-        found = ms.estimate_mean(rows, mean + rng.normal(size=600), X_target=target, **options)
+        found = ms.estimate_mean(
+            rows, mean + rng.normal(size=len(rows)), X_target=target, **options
+        )
         scores.append((found.value - truth) / found.standard_error)
     assert np.abs(np.mean(scores, axis=0)).max() < 3 / np.sqrt(12)
     assert 0.5 < np.std(scores) < 1.5
@@ -72,9 +81,10 @@ def test_a_skewed_mean_is_missed_less_often_than_by_students_interval():
     [
         ("region == 'west'", "region=west"),
         ("age > 62", "age above 62"),
+        ("45 < age < 52", "age above 45 and below 52"),
         ("region == 'west' and sex == 'M'", "sex=M & region=west"),
     ],
-    ids=["a level", "a range", "a combination"],
+    ids=["a level", "a range", "a hole", "a combination"],
 )
 def test_a_part_without_labelled_rows_is_flagged_and_named(absent, words):
     share, absent = T.eval(absent).mean(), X.eval(absent)
@@ -101,3 +111,18 @@ def test_equal_values_are_no_certainty():
 def test_a_label_that_nobody_has_is_a_share_of_0(answers):
     found = ms.estimate_mean(X, answers, X_target=T, label="yes")
     assert found.value == found.lower == 0 and 0.005 < found.upper < 0.01
+
+
+def test_bounded_weights_have_the_jackknifes_error_and_a_note_on_their_bias():
+    rng = np.random.default_rng(0)
+    rows, margins = rng.normal(size=(150, 1)), ms.Margins({0: 0.6})
+    values, scheme = rows[:, 0] ** 2 + rng.normal(size=150), ms.EntropyBalance(bounds=(0.3, 2.2))
+    found = ms.estimate_mean(rows, values, X_target=margins, weighting=scheme)
+    each = [
+        np.average(
+            values[kept], weights=scheme.fit(rows[kept], X_target=margins).importance_weights_
+        )
+        for kept in ~np.eye(150, dtype=bool)
+    ]
+    assert found.standard_error == pytest.approx(np.sqrt(149 * np.var(each)), rel=0.1)
+    assert "at its upper bound" in str(found)

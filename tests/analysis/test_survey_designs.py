@@ -60,6 +60,14 @@ def test_a_difference_of_shares_has_newcombes_interval():
     assert "+(arm=new) -(arm=old)" in str(found)
 
 
+@pytest.mark.parametrize("levels", [("Wave 1 (2010)", "R & D"), (1.0, 2.0), (False, True)])
+def test_a_contrast_takes_any_levels(levels):
+    rows = pd.DataFrame({"k": levels * 120})
+    found = ms.estimate_mean(rows, ROWS.score, by="k", **PLAIN).contrast({levels[0]: -1})
+    assert found.value == pytest.approx(-ROWS.score[::2].mean())
+    assert found.names[0].startswith(f"-(k={str(levels[0]).removesuffix('.0')}")
+
+
 def test_several_columns_give_every_combination():
     rows = X.assign(stratum=ROWS.stratum)
     found = ms.estimate_mean(rows, ROWS.score, by=["sex", "stratum"], **PLAIN)
