@@ -44,15 +44,19 @@ class Problem(Printable):
 
     @property
     def _fit(self) -> Fit:
-        """Work is kept from call to call, for as long as no cvxpy Parameter changes."""
+        """The way in for every call, and so the one place that refuses edited input.
+
+        Work is kept from call to call, for as long as no cvxpy Parameter changes.
+        """
         self._compilation.samples.check_unchanged()
+        self._witness.check()
         statements = self._compilation.statements
         key = values_of([parameter for s in statements for parameter in s.set.parameters])
         if self._current is None or self._current[0] != key:
             for statement in statements:
                 with blaming(statement.name):
                     statement.check_set()
-            self._current = key, Fit(self._compilation, self._witness)
+            self._current = key, Fit(self._compilation)
         return self._current[1]
 
     @property
@@ -129,7 +133,6 @@ class Problem(Printable):
             check_flag("solve", "polish", polish),
         )
         options = read_options(form, solver, limits, polish, learning_rate, solver_options)
-        self._witness.check()
         return self._fit.solve(options, strict=strict)[0]
 
     @leaving_no_trace
@@ -149,7 +152,6 @@ class Problem(Printable):
             SpecError: No theta gives the edited problem's predictions.
             NotCertifiedError: The result fails the certificate. The error carries it.
         """
-        self._witness.check()
         return solution_from(self._fit, answer, check_flag("solution_from", "strict", strict))
 
     @leaving_no_trace
@@ -195,7 +197,6 @@ class Problem(Printable):
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         self._compilation.samples.require_memory("compare_solvers")
-        self._witness.check()
         return compare_solvers(self._fit, solvers)
 
     @leaving_no_trace
@@ -225,7 +226,6 @@ class Problem(Printable):
             check_number("bounds", "time_limit", time_limit, least=0)
         self._compilation.samples.required_target("bounds")
         self._compilation.samples.require_memory("bounds")
-        self._witness.check()
         sets = self._fit.allowed_labels
         return mean_bounds(
             self._compilation, sets, feature, where, by, Limits(time_limit=time_limit)
@@ -247,7 +247,6 @@ class Problem(Printable):
         """
         self._compilation.samples.required_target("worst_case_loss")
         self._compilation.samples.require_memory("worst_case_loss")
-        self._witness.check()
         sets = self._fit.allowed_labels
         return worst_case_loss(sets, proba, self._compilation.samples.labels.classes)
 
@@ -271,7 +270,6 @@ class Problem(Printable):
             populations: Or what it is `over`. A number stands for `Between(number)`.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        self._witness.check()
         offered = {"sets": sets, "values": values, "populations": populations}
         return trace_path(self._fit, name, offered)
 
@@ -284,7 +282,6 @@ class Problem(Printable):
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         self._compilation.samples.require_memory("influence")
-        self._witness.check()
         return influence_in(self._fit)
 
     def _columns(self) -> dict[str, Any]:

@@ -32,8 +32,6 @@ from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
 from .problem import Problem
 
-_LATER_ARGUMENTS = ("prior", "statements", "outcome")  # a constraint of such a name wins
-
 
 class Spec(Declaration):
     """What is assumed: the constraints on the label distribution, and how the samples differ.
@@ -57,8 +55,6 @@ class Spec(Declaration):
             function that gives a column of means and one of deviations, or "learned", which moves
             the outcome's mean to the one that is predicted for the target.
     """
-
-    outcome: Gaussian | None = None  # for a subclass with a constructor of its own
 
     def __init__(
         self,
@@ -154,8 +150,7 @@ class Spec(Declaration):
             parameters = {k: v for k, v in parameters.items() if not k.startswith("prior__")}
         for name, constraint in zip(*self._named(), strict=True):
             if isinstance(constraint, Match | Expect):
-                if name in _LATER_ARGUMENTS or name not in parameters:
-                    parameters[name] = constraint
+                parameters[name] = constraint
                 parameters |= {f"{name}__{k}": v for k, v in constraint.get_params().items()}
         return parameters
 

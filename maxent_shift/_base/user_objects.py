@@ -1,4 +1,9 @@
-"""A user's function or object, fixed as it was when a problem was compiled."""
+"""A user's function or object, copied so that later edits cannot change a model.
+
+A function often reads variables outside itself, such as a threshold that a loop goes on to change.
+`copy.deepcopy` leaves functions as they are, so the copy is made with cloudpickle, which takes
+those variables along. What it cannot copy is watched by the `Witness` in `_results/probes.py`.
+"""
 
 import contextlib
 import io
@@ -39,7 +44,8 @@ class UserObject:
     def __reduce__(self) -> tuple[Any, ...]:
         if (original := self.original()) is self._given:
             return UserObject, (self.role, original)
-        return _restored, (self.role, cloudpickle.dumps(original))  # no name leads to this copy
+        # Plain pickle stores a function by its name, which now leads to the edited one.
+        return _restored, (self.role, cloudpickle.dumps(original))
 
 
 def _restored(role: str, data: bytes) -> UserObject:
@@ -47,6 +53,8 @@ def _restored(role: str, data: bytes) -> UserObject:
 
 
 class _Copier(cloudpickle.Pickler):
+    """Pickles a value into `data`, except for the parts that it lists in `shared`."""
+
     def __init__(self, value: Any) -> None:
         super().__init__(stream := io.BytesIO())
         self.shared: list[Any] = []
@@ -54,9 +62,10 @@ class _Copier(cloudpickle.Pickler):
         self.data = stream.getvalue()
 
     def persistent_id(self, value: Any) -> int | None:
-        """Leave out code that is no state, tables too large to copy, and records of calls.
+        """A number for each object that the copy shares with the original, and None for the rest.
 
-        An empty container holds no setting, and a list of more than plain values seldom does.
+        Classes, modules and very large arrays are shared. So are empty containers and lists of
+        objects, which are usually logs that the function appends to and the user reads.
         """
         shape = getattr(value, "shape", None)
         is_large = isinstance(shape, tuple) and math.prod(shape) > _MOST_COPIED_CELLS

@@ -1,4 +1,8 @@
-"""Rows that stay in the user's memory, with a checksum that shows any later edit."""
+"""Keep the user's later edits to their rows from changing a compiled problem.
+
+Small input is copied. Copying a large array would double the memory, and would load a memory map
+whole, so that is borrowed instead: we keep its checksum, and refuse to go on if it changes.
+"""
 
 import copy
 import math
@@ -50,7 +54,8 @@ class Borrowed:
         self._checksum = _checksum(self._rows) if scanned is None else scanned
 
     def __getstate__(self) -> dict[str, Any]:
-        # A pickled copy is its own, and may round otherwise. Only an earlier edit still counts.
+        # An unpickled problem owns its rows, so it need only remember an edit made before now.
+        # The checksum of None is 0, so a 1 makes every later check fail.
         edited = _checksum(self._rows) != self._checksum
         return {"_rows": None, "_what": self._what, "_checksum": int(edited)}
 
@@ -78,7 +83,7 @@ def _checksum(rows: Any) -> int:
 
 
 def side_by_side(block: np.ndarray) -> Floats:
-    """Several short rows as one, which halves the time of a sum down the columns."""
+    """The block with several narrow rows joined into each row, so column sums run twice as fast."""
     block = np.asarray(block, dtype=np.float64)
     joined = math.gcd(len(block), 80) if block.flags.c_contiguous and block.shape[1] < 500 else 1
     return block.reshape(len(block) // joined, -1)
@@ -97,16 +102,17 @@ def scan_block(rows: np.ndarray, span: slice, *, summed: bool) -> tuple[int, Any
 def block_checksum(block: Floats, span: slice, sums: Floats | None = None) -> int:
     """A hash of each column's sum under random weights, several times faster than of the bytes.
 
-    No two rows have one weight, so only an edit below the sum's rounding leaves it as it was.
+    Each row has its own weight, so swapping rows shows too. Only an edit as small as the sum's
+    rounding error is missed.
     """
     weights, gaps = _random_weights(len(block)), 0
     with np.errstate(invalid="ignore", over="ignore"):
         sums = weighted_rows(weights, block) if sums is None else sums
-        if np.isnan(sums).any():  # a NaN would hide its column
+        if np.isnan(sums).any():  # a NaN sum would hide any other edit to its column
             missing = np.isnan(block)
             sums = weighted_rows(weights, np.where(missing, 0.0, block))
             gaps = zlib.crc32(np.packbits(missing.ravel(order="K")).data)
-    telling = sums if np.isfinite(sums).all() else block  # so would an overflow
+    telling = sums if np.isfinite(sums).all() else block  # on overflow, hash the cells themselves
     return hash((span.start, gaps, zlib.crc32(telling.ravel(order="K").data)))
 
 

@@ -1,4 +1,10 @@
-"""Tell by its output whether a user's object is still the one that was compiled, or saved."""
+"""Tell by its output whether a user's object is still the one that was compiled, or saved.
+
+A model can hold the user's own code: a feature function, a classifier, a density. Its attributes
+say little about what it computes, so we call it on a few rows, keep the output, and later call it
+again. `Witness` does that in memory, on real rows. `record_outputs` and `same_outputs` do it for a
+saved file, on made-up rows, since a file must hold no real one.
+"""
 
 import contextlib
 import copy
@@ -43,14 +49,17 @@ OUTPUTS: dict[str, Callable[[Any, Table, Any], Any]] = {
 
 
 class Witness:
-    """What the user's objects gave for some source rows. It shows the edits that no copy stops."""
+    """What the user's objects give now for some source rows, to `check` against later.
+
+    It catches edits to the state that `UserObject` cannot copy, such as a module's globals.
+    """
 
     def __init__(self, compilation: Compilation) -> None:
         source, self._outcome = compilation.samples.source, compilation.outcome
         fitted = (statement.fitted for statement in compilation.statements)
         records = (compilation.weighting.ratio, compilation.prior, *fitted)
         some = source.take(np.arange(0, source.n_rows, -(-source.n_rows // _WITNESS_ROWS)))
-        # A copy of a table keeps nothing of the other rows alive.
+        # A taken table refers to the whole sample. A copy does not, so that can be freed.
         held = [(item, record, copy.copy(table)) for item, record, table in _holders(records, some)]
         self._held = [(*each, self._output(*each[1:])) for each in held]
 
@@ -115,7 +124,7 @@ def _outputs(predictor: Any, rows: MadeUpRows) -> Iterator[tuple[UserObject, Flo
 
 
 def _holders(value: Any, table: Table) -> Iterator[tuple[UserObject, Any, Table]]:
-    """Each user's object, with the record that holds it and the columns that that one sees."""
+    """Each user's object within some records, with its record and the rows as that reads them."""
     if isinstance(value, str | int | float):
         return
     fields = record_fields(value) if (tag := record_tag(value)) else {}
