@@ -34,16 +34,15 @@ from ._estimators.svm.hinge import HingeCertificate
 from ._features.base import BaseFeature
 from ._features.function import Feature, JointFeature
 from ._features.kernel import Kernel
-from ._features.linear import Intercept, Label, Linear
+from ._features.linear import Intercept, Linear
 from ._features.moments import Moments
 from ._features.ranks import Ranks
-from ._features.response import Response
+from ._features.response import Label, Response
 from ._features.transformed import Transformed
 from ._learning.boosting import BoostedTrees
 from ._learning.learned import Learned
 from ._outcomes.gaussian import Gaussian
-from ._populations.base import BasePopulation
-from ._populations.from_ratio import Between, Overlap, Source, Target
+from ._populations.base import BasePopulation, Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
 from ._results.paths import Path
 from ._results.report import ConstraintReport

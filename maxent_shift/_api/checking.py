@@ -9,11 +9,10 @@ from .._constraints.groups import Bins
 from .._constraints.kinds import Expect, Match
 from .._data.native import as_array
 from .._features.base import BaseFeature
-from .._features.linear import Intercept, Label, Linear
-from .._features.response import Response
+from .._features.linear import Intercept, Linear
+from .._features.response import Label, Response
 from .._outcomes.gaussian import Gaussian
-from .._populations.base import BasePopulation
-from .._populations.from_ratio import Target
+from .._populations.base import BasePopulation, Target
 from .._results.solution import distance_between, margins_of, read_rows
 from .._results.studies import Comparison
 from .._sets.base import BaseSet, for_match_only, numeric_set, takes_value

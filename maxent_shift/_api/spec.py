@@ -56,6 +56,8 @@ class Spec(Declaration):
             the outcome's mean to the one that is predicted for the target.
     """
 
+    outcome: Gaussian | None = None  # for a subclass with a constructor of its own
+
     def __init__(
         self,
         constraints: Sequence[Match | Expect],

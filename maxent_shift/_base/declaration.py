@@ -1,25 +1,23 @@
-"""What all declarations share: scikit-learn's parameter protocol, and a short printed form."""
+"""The base of everything that a user declares: features, sets, populations, weightings, specs.
+
+A declaration only holds its arguments, as a scikit-learn estimator does before `fit`. So it can be
+cloned, searched over and printed as the call that built it.
+"""
 
 import copy
 import inspect
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+_Owner = TypeVar("_Owner")
+
 
 class Declaration(BaseEstimator):
-    """Holds its constructor's arguments unchanged, so that `clone` and `set_params` work.
-
-    Each base names its public methods in `_protocol`, and in `_shortcut` the private one through
-    which the compiler reads it. See `shortcut`.
-    """
-
-    _protocol: ClassVar[tuple[str, ...]]
-    _shortcut: ClassVar[str]
-    _by_chunks: ClassVar[bool]  # see `runs_by_chunks`
+    """Holds its constructor's arguments unchanged, so that `clone` and `set_params` work."""
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         """The call that would build it, without the arguments left at their defaults."""
@@ -41,35 +39,15 @@ class Declaration(BaseEstimator):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def shortcut(declaration: Declaration) -> Callable[..., Any]:
-    """The method through which the compiler reads a declaration.
-
-    The base's calls the public protocol. A built-in has its own, which gives the same numbers
-    faster and as plain arrays. That holds only for the methods that it was written beside, so
-    whatever overrides one of them gets the base's back, as `__eq__` takes away a `__hash__`.
-    """
-    scopes = [vars(each) for each in (declaration, *type(declaration).__mro__)]
-    owners = [index for index, scope in enumerate(scopes) if declaration._shortcut in scope]
-    overridden = any(
-        name in scope for scope in scopes[: owners[0]] for name in declaration._protocol
+def inherits(declaration: Declaration, owner: type[_Owner], *methods: str) -> TypeGuard[_Owner]:
+    """Whether it gets these methods from `owner`, with no override in between."""
+    return isinstance(declaration, owner) and all(
+        inspect.getattr_static(declaration, name) is getattr(owner, name) for name in methods
     )
-    return partial(scopes[owners[-1 if overridden else 0]][declaration._shortcut], declaration)
-
-
-def runs_by_chunks(declaration: Declaration) -> bool:
-    """Whether it can be fitted to rows on Dask.
-
-    A built-in says so, for its own class alone. Any other must learn nothing from the rows: the
-    first method of its protocol, which would get them all, is still the base's.
-    """
-    learning = declaration._protocol[0]
-    owners = [each for each in type(declaration).__mro__ if learning in vars(each)]
-    is_plain = len(owners) == 1 or vars(type(declaration)).get("_by_chunks", False)
-    return is_plain and learning not in vars(declaration)
 
 
 @cache
-def _arguments(constructor: Any) -> list[tuple[str, inspect.Parameter]]:
+def _arguments(constructor: Callable[..., None]) -> list[tuple[str, inspect.Parameter]]:
     return list(inspect.signature(constructor).parameters.items())
 
 

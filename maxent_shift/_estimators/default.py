@@ -18,7 +18,7 @@ from .._features.ranks import Ranks
 from .._learning.boosting import BoostedTrees
 from .._learning.learned import CrossFit, Learned, cross_fit
 from .._outcomes.gaussian import Gaussian
-from .._populations.from_ratio import Overlap
+from .._populations.base import Overlap
 from .._sets.ridge import Ridge
 from .._weighting.base import estimate_ratio
 from .._weighting.discriminator import Discriminator

@@ -1,38 +1,48 @@
-"""Feature functions f(x, y): the statistics that a constraint is about."""
+"""How a feature, the statistic f(x, y) that a constraint is about, is declared and fitted.
+
+Its protocol is `fit`, `values` and `names`. `fit_feature` turns any feature into `FittedFeature`
+records, which are all that the rest of the package sees. A user's feature becomes a record that
+calls its `values`. A built-in one writes its own records, of plain arrays, and `BuiltInFeature`
+derives the three methods from those.
+"""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._base.arrays import Floats
-from .._base.declaration import Declaration, runs_by_chunks, shortcut
+from .._base.declaration import Declaration, inherits
 from .._base.errors import SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
 from .._data.calling import call_hook, call_user, row_values
+from .._data.doubts import check_new_rows
 from .._data.numeric import Numeric
-from .._data.samples import Samples
+from .._data.samples import Samples, read_samples
 from .._data.table import Table
 
 MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build
+_ON_A_SUBSAMPLE = "Fit it to some rows in memory with its fit method, and use Feature(it.values)."
 
 
 class FittedFeature:
     """What a feature fits: a record that gives values for any rows.
 
-    A crossed feature gives phi(x), and the compiler crosses it with the label. Any other gives
-    f(x, y) for each class where that is not 0.
+    Most depend on the row alone. They are `crossed`: they implement `values`, and the compiler
+    makes a copy of those columns for each class. The others implement `values_by_class`, which
+    gives f(x, y) for each class where that is not 0.
     """
 
     crossed: ClassVar[bool] = True
     from_user: ClassVar[bool] = False  # so its values are checked for depending on other rows
-    may_be_flat: ClassVar[bool] = False  # if it barely varies, that is no fault of its units
-    usual_ridge: ClassVar[float] = 1.0  # beside a standardised column's, in a learned model
+    may_be_flat: ClassVar[bool] = False  # if so, tiny values draw no warning about units
+    usual_ridge: ClassVar[float] = 1.0  # in `Learned`, as a multiple of a standardised column's
 
     def values(self, table: Table) -> Numeric:
         raise NotImplementedError
@@ -44,7 +54,7 @@ class FittedFeature:
         raise NotImplementedError
 
     def stated_names(self, width: int) -> Sequence[str]:
-        """The same in an `Expect`."""
+        """The columns' names in an `Expect`, where y keeps its own units."""
         return self.names(width)
 
 
@@ -55,9 +65,6 @@ class BaseFeature(Declaration):
     function of x alone, and is crossed with the label. A subclass of a built-in feature may
     override any of the three methods.
     """
-
-    _protocol = ("fit", "values", "names")
-    _shortcut = "_fit"
 
     def fit(
         self, X: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
@@ -77,7 +84,7 @@ class BaseFeature(Declaration):
         return None
 
     def __add__(self, other: BaseFeature) -> BaseFeature:
-        from .built_in import Joined
+        from .combined import Joined
 
         if not isinstance(other, BaseFeature):
             raise SpecError(
@@ -87,32 +94,95 @@ class BaseFeature(Declaration):
         return Joined(self, other)
 
     def __mul__(self, other: BaseFeature) -> BaseFeature:
-        from .one_class import product
+        from .combined import product
 
         return product(self, other)
 
     __rmul__ = __mul__
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
-        return [self._through_protocol(samples)]
-
-    def _through_protocol(self, samples: Samples) -> UserColumns:
-        feature, name = copy.deepcopy(self), type(self).__name__
-        if not runs_by_chunks(feature):  # or it has nothing to learn
-            call_hook(feature.fit, f"{name}.fit", samples)
-        names = as_names(call_user(feature.names, f"{name}.names"))
-        return UserColumns(UserObject("feature", feature), name, names)
-
     def _is_standardised(self) -> bool:
         return False
 
 
+class BuiltInFeature(BaseFeature):
+    """A feature that implements `_fit_parts`. Its records are fast, and are saved as arrays."""
+
+    _by_chunks: ClassVar[bool] = False  # whether it can be fitted to rows on Dask
+    _reads_label: ClassVar[bool] = False  # if so, it refuses `fit` and `values`, which have no y
+    _names: tuple[str, ...] | None = None  # set by `fit`
+
+    def fit(
+        self, X: Any, sample_weight: Floats | None, X_target: Any, *, target_weight: Any = None
+    ) -> None:
+        """Fit as `compile` would. `sample_weight` and `X_target` may be None."""
+        if self._reads_label:
+            raise _refusal(type(self).__name__)
+        weights = {"design_weight": 1, "target_weight": target_weight}
+        samples = read_samples(X, None, sample_weight, X_target, read_y=None, **weights)
+        parts, first = self._fit_parts(samples), samples.source.take(slice(3))
+        if not all(part.crossed for part in parts):
+            raise _refusal(repr(self))
+        names = tuple(name for part in parts for name in part.names(part.values(first).width))
+        self._parts, self._names = parts, names
+        self._schema, self._levels = samples.schema, samples.encoded_levels()
+
+    def values(self, X: Any) -> Any:
+        """The columns that `compile` uses. Before `fit`, they are fitted to these rows alone.
+
+        They are sparse if they are stored so and need no centring.
+        """
+        fitted = self
+        if self._names is None:
+            fitted = copy.copy(self)
+            BuiltInFeature.fit(fitted, X, None, None)  # an override might call `values`
+        table = check_new_rows(fitted._schema.read(X, "X"), fitted._levels.items())
+        parts = [part.values(table) for part in fitted._parts]
+        sparse = [part for part in parts if part.is_sparse]
+        if sparse and not any(part.offset.any() for part in sparse):
+            return sp.hstack([p.uncentred() if p.is_sparse else p.dense() for p in parts], "csr")
+        return np.hstack([part.dense() for part in parts])
+
+    def names(self) -> Sequence[str] | None:
+        """A name for each column of `values`, or None before `fit`."""
+        return None if self._names is None else list(self._names)
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        """Check the arguments, and give the records whose columns, side by side, are its own."""
+        raise NotImplementedError
+
+
+def _refusal(feature: str) -> SpecError:
+    return SpecError(
+        f"{feature} depends on the label, but fit, values and names are about the rows alone, "
+        "so they cannot be called or overridden here. For a function of the rows and the label, "
+        "put JointFeature(fn) in a Match or an Expect."
+    )
+
+
 def fit_feature(feature: BaseFeature, samples: Samples) -> tuple[FittedFeature, ...]:
     """The records that give the feature's values. The declaration is left as it was."""
-    if not runs_by_chunks(feature):
-        remedy = "Fit it to some rows in memory with its fit method, and use Feature(it.values)."
-        samples.require_memory(repr(feature), remedy * hasattr(feature, "_fit_parts"))
-    return tuple(shortcut(feature)(samples))
+    if not inherits(feature, BuiltInFeature, "fit", "values", "names"):
+        return (_fit_users_own(feature, samples),)
+    if not feature._by_chunks:
+        samples.require_memory(repr(feature), "" if feature._reads_label else _ON_A_SUBSAMPLE)
+    return tuple(feature._fit_parts(samples))
+
+
+def _fit_users_own(feature: BaseFeature, samples: Samples) -> UserColumns:
+    """Fit a copy of a feature that has methods of the user's, and wrap it as a record."""
+    fitted, title = copy.deepcopy(feature), type(feature).__name__
+    if isinstance(feature, BuiltInFeature) and feature._reads_label:
+        raise _refusal(title)
+    if not inherits(feature, BaseFeature, "fit"):
+        samples.require_memory(repr(feature), _ON_A_SUBSAMPLE)
+        call_hook(fitted.fit, f"{title}.fit", samples)
+    names = as_names(call_user(fitted.names, f"{title}.names"))
+    columns = UserColumns(UserObject("feature", fitted), title, names)
+    # A built-in's names no longer fit if an override of `values` adds or drops columns.
+    inherited = names if inherits(fitted, BuiltInFeature, "names") else None
+    if inherited is not None and columns.values(samples.source).width != len(inherited):
+        return replace(columns, column_names=None)
+    return columns
 
 
 def is_standardised(feature: BaseFeature) -> bool:
@@ -140,6 +210,8 @@ def as_names(names: Sequence[str] | None) -> tuple[str, ...] | None:
 @record("user_columns")
 @dataclass(frozen=True, eq=False)
 class UserColumns(FittedFeature):
+    """Columns that the user's own code computes."""
+
     source: UserObject  # a function of the rows, or a fitted feature of the user's class
     title: str
     column_names: tuple[str, ...] | None

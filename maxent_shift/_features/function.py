@@ -14,8 +14,7 @@ from .._data.calling import row_values
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import FittedFeature, UserColumns, as_names, numbered
-from .built_in import BuiltInFeature, LabelledFeature
+from .base import BuiltInFeature, FittedFeature, UserColumns, as_names, numbered
 
 
 class Feature(BuiltInFeature):
@@ -59,7 +58,7 @@ class JointColumns(FittedFeature):
         return numbered(self.title, self.column_names, width)
 
 
-class JointFeature(LabelledFeature):
+class JointFeature(BuiltInFeature):
     """Any function of x and the label, not crossed.
 
     Args:
@@ -68,6 +67,7 @@ class JointFeature(LabelledFeature):
     """
 
     _by_chunks = True
+    _reads_label = True
 
     def __init__(
         self, fn: Callable[[Any, Any], Any], *, column_names: Sequence[str] | None = None
@@ -75,7 +75,7 @@ class JointFeature(LabelledFeature):
         self.fn = fn
         self.column_names = column_names
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if samples.labels is not None:
             samples.labels.classes_for("JointFeature", "Use Feature(fn), or Response with where=.")
         names = as_names(self.column_names)

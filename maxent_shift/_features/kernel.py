@@ -15,8 +15,7 @@ from .._data.encoder import Encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import MOST_CELLS, FittedFeature
-from .built_in import BuiltInFeature
+from .base import MOST_CELLS, BuiltInFeature, FittedFeature
 
 _LEAST_EIGENVALUE = 1e-8  # as a share of the largest
 _AVERAGED, _POOL = 5, 2000  # rows in a landmark, and those that they are chosen from

@@ -1,21 +1,18 @@
-"""The constant, one class's indicator, and the columns as they are."""
+"""The simplest features: the constant 1, and the columns as they are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Name
 from .._base.checks import check_flag
-from .._base.errors import SpecError, listed
 from .._base.records import record
 from .._data.encoder import Encoder, blank_name
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import FittedFeature
-from .built_in import BuiltInFeature, LabelledFeature
+from .base import BuiltInFeature, FittedFeature
 
 
 @record("constant_column")
@@ -35,40 +32,6 @@ class Intercept(BuiltInFeature):
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [ConstantColumn()]
-
-
-@record("label_indicator")
-@dataclass(frozen=True)
-class LabelIndicator(FittedFeature):
-    position: int
-    text: str
-    crossed = False
-
-    def values_by_class(self, table: Table, classes: np.ndarray) -> dict[int, Numeric]:
-        return {self.position: Numeric.ones(table.n_rows)}
-
-    def names(self, width: int) -> Sequence[str]:
-        return (f"P(y={self.text})",)
-
-
-class Label(LabelledFeature):
-    """1 where the label is `value`. Its mean is that class's prevalence."""
-
-    _by_chunks = True
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
-        if samples.labels is None:
-            raise SpecError("Label needs labels. Use features of the rows alone here.")
-        classes = samples.labels.classes_for("Label", "Use Response().").tolist()
-        if np.ndim(self.value) or self.value not in classes:
-            raise SpecError(
-                f"Label({self.value!r}) is not a class of y. Choose from {listed(classes, 20)}."
-            )
-        position = classes.index(self.value)
-        return [LabelIndicator(position, str(classes[position]))]
 
 
 @record("encoded_columns")

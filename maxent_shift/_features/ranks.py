@@ -16,8 +16,7 @@ from .._data.encoder import display_name
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import FittedFeature
-from .built_in import BuiltInFeature
+from .base import BuiltInFeature, FittedFeature
 from .linear import blanks_of
 
 _LEVELS = np.arange(1, 32) / 32

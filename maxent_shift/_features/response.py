@@ -1,18 +1,53 @@
-"""A numeric outcome itself, or its square."""
+"""Features of y alone: `Label` for one class, and `Response` for a number or its square."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._base.checks import check_count
-from .._base.errors import SpecError
+from .._base.errors import SpecError, listed
 from .._base.records import record
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import FittedFeature
-from .built_in import LabelledFeature
+from .base import BuiltInFeature, FittedFeature
+
+
+@record("label_indicator")
+@dataclass(frozen=True)
+class LabelIndicator(FittedFeature):
+    position: int
+    text: str
+    crossed = False
+
+    def values_by_class(self, table: Table, classes: np.ndarray) -> dict[int, Numeric]:
+        return {self.position: Numeric.ones(table.n_rows)}
+
+    def names(self, width: int) -> Sequence[str]:
+        return (f"P(y={self.text})",)
+
+
+class Label(BuiltInFeature):
+    """1 where the label is `value`. Its mean is that class's prevalence."""
+
+    _by_chunks = True
+    _reads_label = True
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        if samples.labels is None:
+            raise SpecError("Label needs labels. Use features of the rows alone here.")
+        classes = samples.labels.classes_for("Label", "Use Response().").tolist()
+        if np.ndim(self.value) or self.value not in classes:
+            raise SpecError(
+                f"Label({self.value!r}) is not a class of y. Choose from {listed(classes, 20)}."
+            )
+        position = classes.index(self.value)
+        return [LabelIndicator(position, str(classes[position]))]
 
 
 @record("response_power")
@@ -31,7 +66,7 @@ class ResponsePower(FittedFeature):
         return ("y^2" if self.power == 2 else "y",)
 
 
-class Response(LabelledFeature):
+class Response(BuiltInFeature):
     """A `Gaussian` outcome to the power 1 or 2.
 
     In an `Expect` it is in y's own units, and in a `Match` standardised. A spec learns the spread
@@ -39,11 +74,12 @@ class Response(LabelledFeature):
     """
 
     _by_chunks = True
+    _reads_label = True
 
     def __init__(self, power: int = 1) -> None:
         self.power = power
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if samples.labels is None or samples.labels.are_classes:
             raise SpecError(
                 "Response is for a numeric y. Declare Spec(..., outcome=Gaussian()), or for a "

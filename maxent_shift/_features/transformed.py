@@ -21,8 +21,7 @@ from .._data.numeric import Numeric
 from .._data.routing import fit_routed
 from .._data.samples import Samples
 from .._data.table import Table, stack
-from .base import FittedFeature, numbered
-from .built_in import BuiltInFeature
+from .base import BuiltInFeature, FittedFeature, numbered
 from .linear import blanks_of
 
 

@@ -10,8 +10,7 @@ from .._base.arrays import Floats
 from .._base.records import record
 from .._data.numeric import Numeric
 from .._data.samples import Samples
-from .._features.base import FittedFeature
-from .._features.built_in import LabelledFeature
+from .._features.base import BuiltInFeature, FittedFeature
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
 from .training import LearnedModel
@@ -89,18 +88,22 @@ class PriorMeanColumn(LogProbaColumn):
         return ("a shift of the mean" if self.centre is None else "a stretch of the mean",)
 
 
-class PriorMean(LabelledFeature):
+class PriorMean(BuiltInFeature):
     """Moves every row's mean alike, where an intercept moves each by its variance."""
+
+    _reads_label = True
 
     def __init__(self, centre: float | None = None) -> None:
         self.centre = centre
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [PriorMeanColumn(self.centre)]
 
 
-class PriorLogits(LabelledFeature):
+class PriorLogits(BuiltInFeature):
     """Its multiplier sharpens or flattens the prior."""
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    _reads_label = True
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [PriorColumn(_LOWEST_PRIOR)]

@@ -14,8 +14,8 @@ from .._base.errors import SpecError
 from .._base.process import own_threads
 from .._data.samples import Samples
 from .._data.user_estimators import is_estimator
-from .._features.base import BaseFeature, FittedFeature
-from .._features.built_in import Joined, LabelledFeature
+from .._features.base import BaseFeature, BuiltInFeature, FittedFeature
+from .._features.combined import Joined
 from .boosting import BoostedTrees, boost
 from .columns import LearnedColumn
 from .estimators import fit_estimator
@@ -24,7 +24,7 @@ from .noise import with_noise
 from .training import LearnedModel, Training
 
 
-class Learned(LabelledFeature):
+class Learned(BuiltInFeature):
     """A model's log probability of the label, less the prior's. It can also be a spec's prior.
 
     The model is fitted once for each fold of the source rows, without importance weights and
@@ -42,12 +42,14 @@ class Learned(LabelledFeature):
         random_state: Seeds the folds, and a model that has no seed of its own.
     """
 
+    _reads_label = True
+
     def __init__(self, model: Any, *, folds: int = 5, random_state: int = 0) -> None:
         self.model = model
         self.folds = folds
         self.random_state = random_state
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [LearnedColumn(describe(self.model), cross_fit(self, samples).model)]
 
 

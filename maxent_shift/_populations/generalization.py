@@ -18,7 +18,7 @@ from .._data.table import Table
 from .._weighting.base import BaseWeighting, estimate_ratio
 from .._weighting.known import Density, log_quotient
 from .._weighting.ratio import Ratio
-from .base import BasePopulation, FittedPopulation
+from .base import BuiltInPopulation, FittedPopulation
 
 _DRAWN_ROWS = 5000
 _SAMPLE = "Generalization's sample"
@@ -49,7 +49,7 @@ class SampledPopulation(FittedPopulation):
         return self.ratio.bounded(raw + self.ratio.raw(table) if self.over_source else raw)
 
 
-class Generalization(BasePopulation):
+class Generalization(BuiltInPopulation):
     """The statistics hold for another population, between or beside source and target.
 
     Its ratio to the target is tempered and clipped as the weighting's is. With `KnownDensities`
@@ -74,23 +74,23 @@ class Generalization(BasePopulation):
         self.sample = sample
         self.columns = columns
 
-    def log_over_target(self, X: Any, log_source_over_target: Floats) -> Floats:
-        if not hasattr(self, "_fitted"):
+    def _record(self) -> FittedPopulation:
+        if (self.density is None) == (self.sample is None):
+            raise SpecError("Generalization takes either a density or sample=rows. Give one.")
+        if self._schema is None:
             raise SpecError(
                 "A Generalization's ratio to the target depends on the samples and the weighting, "
                 "so it is known only inside a compiled spec."
             )
-        rows = self._schema.read(X, "X")
-        return self._fitted.log_over_target(rows, lambda: log_source_over_target)
+        return self._fitted
 
     def _learn(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> None:
-        if self.density is not None or self.sample is not None:  # a subclass may use neither
-            self._schema = samples.schema
-            self._fitted = Generalization._fit(self, samples, ratio, estimator)
+        # A subclass may need neither. If it does call `_record`, that refuses.
+        if (self.density is None) != (self.sample is None):
+            self._fitted, self._schema = self._fit(samples, ratio, estimator), samples.schema
 
     def _fit(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> FittedPopulation:
-        if (self.density is None) == (self.sample is None):
-            raise SpecError("Generalization takes either a density or sample=rows. Give one.")
+        """From the densities if the weighting knows the target's, and otherwise from rows."""
         first = samples.source.take(slice(1))
         ratio.raw(first)  # a scheme for the source rows alone is refused here
         columns = samples.source.resolve(self.columns, "Generalization")
@@ -106,7 +106,8 @@ class Generalization(BasePopulation):
             return SampledPopulation(columns, estimate, False, ratio)
         if columns != samples.source.names:
             samples.required_target("Generalization with columns=")
-        # Only a target sample cannot carry weights, so the source stays on its side.
+        # With no target rows, compare the population with the source. The source keeps its own
+        # side, where its weights count, so the estimate has to be inverted.
         estimate = estimate_ratio(estimator, replace(samples, target=rows, labels=None))
         return SampledPopulation(columns, replace(estimate, model=Inverse(estimate)), True, ratio)
 
@@ -134,7 +135,7 @@ class Generalization(BasePopulation):
         return samples.source.with_columns(dict(read_table(drawn, what, names=columns).items()))
 
 
-def population_rows(population: Any, samples: Samples, *, draw: bool) -> Table | None:
+def population_rows(population: object, samples: Samples, *, draw: bool) -> Table | None:
     """A population's own rows, if they have all the columns that a prediction needs.
 
     With `draw`, they are the rows that it is defined by: a density is drawn from, and a sample

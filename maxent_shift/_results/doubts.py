@@ -15,7 +15,7 @@ from .._compile.fitted import FittedConstraint, margins_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import SolvedStage, Stage
 from .._compile.statements import unbounded
-from .._features.linear import LabelIndicator
+from .._features.response import LabelIndicator
 from .._outcomes.base import Outcome
 from .._outcomes.normal import Normal
 from .._program.program import Evaluation, Program

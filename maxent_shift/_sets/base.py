@@ -1,4 +1,9 @@
-"""The base of sets, as users declare them."""
+"""How a set is declared, and how a declaration becomes the `NumericSet` that solvers use.
+
+A set says how far a constraint's moments may stray. Its protocol is two methods in cvxpy:
+`constraints` for hard limits and `penalty` for a cost. A built-in set writes its mathematics once,
+as a `NumericSet`, and `BuiltInSet` derives the two methods from that.
+"""
 
 import inspect
 import numbers
@@ -6,12 +11,14 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .._base.checks import check_function
-from .._base.declaration import Declaration, edited, shortcut
+from .._base.declaration import Declaration, edited, inherits
 from .._base.errors import SpecError
 from .._data.calling import call_user
 from .conic import ConicSet, checked_cost, checked_limits
 from .layout import Layout
 from .numeric import NumericSet
+
+_METHODS = ("constraints", "penalty")
 
 
 class BaseSet(Declaration):
@@ -21,7 +28,6 @@ class BaseSet(Declaration):
     that the native solver needs, are derived from those. Test it with `check_declaration`.
     """
 
-    _protocol, _shortcut = ("constraints", "penalty"), "_numeric"
     _takes_value: ClassVar[bool | None] = None  # whether an Expect must, or must not, give one
     _for_match_only: ClassVar[bool] = False
     _size: ClassVar[str | None] = None  # the argument that a number stands for in a path
@@ -45,36 +51,14 @@ class BaseSet(Declaration):
         """
         return None
 
-    def _penalty_method(self) -> Any:
-        """A set may use that name for an argument, or for a helper that takes no residual."""
-        found = (vars(cls).get("penalty") for cls in type(self).__mro__)
-        routines: Any = filter(inspect.isroutine, found)
-        return next(each for each in routines if _takes_one(each.__get__(self)))
-
     def _paid(self, residual: Any) -> list[Any]:
+        """The penalty, as a constraint that marks it to be paid. Empty if there is none."""
         from .variables import Payment
 
-        cost = call_user(self._penalty_method().__get__(self), repr(self), residual)
+        # Ask the class, since the instance may keep an argument under the name `penalty`.
+        method = inspect.getattr_static(type(self), "penalty")
+        cost = call_user(lambda: method.__get__(self)(residual), repr(self))
         return [] if cost is None else [checked_cost(cost, repr(self)) <= Payment(self)]
-
-    def _numeric(self, layout: Layout) -> NumericSet:
-        from .variables import Residual
-
-        residual, watched, uses = Residual(layout), self, []
-        if inspect.isroutine(own := self.penalty):
-
-            def penalty(*arguments: Any, **options: Any) -> Any:
-                uses.append(arguments)
-                return own(*arguments, **options)
-
-            watched = edited(self, penalty=penalty)
-        found = checked_limits(call_user(watched.constraints, repr(self), residual), repr(self))
-        # The penalty is paid once. A built-in's is part of the constraints that were overridden,
-        # and one that the constraints call is only their helper.
-        came_along = any(getattr(each.args[-1], "owner", None) is watched for each in found)
-        if not (came_along or uses) and self._penalty_method() is not BuiltInSet.penalty:
-            found += self._paid(residual)
-        return ConicSet.of(found, repr(self), residual)
 
     def _loosened(self, factor: float) -> dict[str, Any]:
         """The arguments that change for a sample `factor` times smaller."""
@@ -82,7 +66,7 @@ class BaseSet(Declaration):
 
 
 class BuiltInSet(BaseSet):
-    """A set whose mathematics is written out in NumPy."""
+    """A set that implements `_native`: its mathematics in NumPy, which needs no cvxpy to solve."""
 
     def constraints(self, residual: Any) -> list[Any]:
         return [*self._paid(residual), *self._native(Layout.of(residual)).constraints(residual)]
@@ -91,12 +75,12 @@ class BuiltInSet(BaseSet):
         payment, _ = self._native(Layout.of(residual)).primal(residual, 1.0)
         return None if isinstance(payment, float) else payment
 
-    def _numeric(self, layout: Layout) -> NumericSet:
-        return self._native(layout)
-
     def _native(self, layout: Layout) -> NumericSet:
         """Check the arguments, and give the set at the constraint's size."""
         raise NotImplementedError
+
+    def _check_constraint(self, layout: Layout) -> None:
+        """Refuse a constraint that this set makes no sense for, unless another set wraps it."""
 
 
 class Convex(BaseSet):
@@ -132,17 +116,36 @@ class Penalty(BaseSet):
         return checked_cost(check_function(self)(residual), repr(self))
 
 
-def _takes_one(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return False
-    return True
-
-
 def numeric_set(within: BaseSet, layout: Layout) -> NumericSet:
     """The set as it is now. Later edits to the declaration do not reach it."""
-    return shortcut(within)(layout)
+    if inherits(within, BuiltInSet, *_METHODS):
+        within._check_constraint(layout)
+        return within._native(layout)
+    return _from_cvxpy(within, layout)
+
+
+def _from_cvxpy(within: BaseSet, layout: Layout) -> ConicSet:
+    """Call the set's own methods, and see to it that its penalty is paid exactly once."""
+    from .variables import Residual
+
+    residual, title, watched = Residual(layout), repr(within), within
+    is_helper = False  # whether `constraints` calls `penalty` for purposes of its own
+
+    def penalty(*arguments: Any, **options: Any) -> Any:
+        nonlocal is_helper
+        is_helper = True
+        return within.penalty(*arguments, **options)
+
+    if inspect.isroutine(within.penalty):
+        watched = edited(within, penalty=penalty)
+    found = checked_limits(call_user(watched.constraints, title, residual), title)
+    # `super().constraints` brings the payment along. An override of a built-in's constraints
+    # that does not call it has replaced that built-in's penalty too.
+    is_paid = any(getattr(each.args[-1], "owner", None) is watched for each in found)
+    is_replaced = type(within).penalty is BuiltInSet.penalty
+    if not (is_paid or is_helper or is_replaced):
+        found += within._paid(residual)
+    return ConicSet.of(found, title, residual)
 
 
 def takes_value(within: BaseSet) -> bool | None:
@@ -175,11 +178,15 @@ def loosened(within: BaseSet, factor: float) -> BaseSet | None:
 
 
 def _rebuilt(within: BaseSet, changes: dict[str, Any]) -> BaseSet | None:
-    """Through the nearest constructor that takes these arguments, unless an override is lost."""
+    """The set with some arguments changed, or None if it cannot be built.
+
+    A subclass's constructor may not take those arguments. Then a parent's is used, unless that
+    would lose the subclass's own `constraints` or `penalty`.
+    """
     for cls in type(within).__mro__:
         names = inspect.signature(cls).parameters.keys()
         if changes.keys() <= names and all(hasattr(within, name) for name in names):
             return cls(**{name: getattr(within, name) for name in names} | changes)
-        if any(inspect.isroutine(vars(cls).get(name)) for name in within._protocol):
+        if any(inspect.isroutine(vars(cls).get(name)) for name in _METHODS):
             break
     return None

@@ -22,13 +22,12 @@ from .numeric import LEAST_BARRIER, Jacobian, NumericSet, Softened
 class _Ordered(BuiltInSet):
     _rises: ClassVar[bool]
 
-    def _numeric(self, layout: Layout) -> NumericSet:
+    def _check_constraint(self, layout: Layout) -> None:
         if len(layout.groups) < 2:
             raise SpecError(
                 f"{self!r} orders the means of groups, so it needs an Expect whose by= gives at "
                 "least two. Bins with k + 1 edges give k groups."
             )
-        return self._native(layout)
 
     def _native(self, layout: Layout) -> NumericSet:
         # Given a vector without groups, `constraints` orders its entries.

@@ -1,4 +1,9 @@
-"""The bases of weighting schemes, and the one way in which any of them is fitted."""
+"""How a weighting is declared and fitted. It estimates r(x) = P_source(x) / P_target(x).
+
+Its protocol is `estimate` and `raw_log_source_over_target`. `fit_weighting` turns any scheme into a
+`Ratio`, which adds tempering and clipping. A user's scheme becomes a record that calls its methods.
+A built-in one writes its own record, and `BuiltInWeighting` derives the two methods from that.
+"""
 
 import copy
 import inspect
@@ -13,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
-from .._base.declaration import Declaration, runs_by_chunks, shortcut
+from .._base.declaration import Declaration, inherits
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
 from .._base.user_objects import UserObject
@@ -38,7 +43,7 @@ ON_A_SUBSAMPLE = (
 class FittedWeighting:
     """A weighting fitted to samples; the declaration itself is left as it was."""
 
-    model: RatioModel  # also where `ratio` has none, as it serves the source rows only
+    model: RatioModel  # `ratio.model` is None for a scheme that weights the source rows only
     ratio: Ratio
     log_ratio: Floats  # on `samples.source`, tempered and clipped
     diagnostics: WeightDiagnostics
@@ -64,9 +69,7 @@ class BaseWeighting(Declaration):
     needs_target: ClassVar[bool] = True
     _needs_labels: ClassVar[bool] = False
     _rakes: ClassVar[bool] = False  # so `Margins` can stand in for target rows
-    _is_given: ClassVar[bool] = False  # by the user, and so checked against the samples
-    _protocol = ("estimate", "raw_log_source_over_target")
-    _shortcut = "_fit_model"
+    _is_given: ClassVar[bool] = False  # the user states the ratio, so we check it on the samples
 
     def __init__(self, *, temper: float = 1.0, clip: Clip = DEFAULT_CLIP) -> None:
         self.temper = temper
@@ -150,20 +153,12 @@ class BaseWeighting(Declaration):
         read_y = read_labels if self._needs_labels and y is not None else None
         return read_samples(X, y, sample_weight, X_target, read_y, **survey)
 
-    def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
-        """Run the public protocol on a copy."""
-        scheme = copy.deepcopy(copy.copy(self)._forget())
-        if samples.labels is not None:
-            y = samples.labels.values
-        elif y is not None and samples.kept is not None:
-            y = on_kept_rows(samples, np.asarray(y))
-        call_hook(
-            scheme.estimate, f"{type(self).__name__}.estimate", samples, y, margins=self._rakes
-        )
-        return UserRatio(UserObject("weighting", scheme))
-
     def _keep(self, fitted: FittedWeighting, samples: Samples) -> Self:
-        """Become the fitted scheme. Without a ratio for it, a row of no weight gets 0."""
+        """Store the result of a fit on `self`.
+
+        A row of zero weight took no part in the fit. It gets the ratio's value if the scheme can
+        give one, and otherwise 0.
+        """
         self._forget()
         if isinstance(fitted.model, UserRatio):
             self.__dict__.update(vars(fitted.model.weighting.value))
@@ -182,6 +177,7 @@ class BaseWeighting(Declaration):
         return self
 
     def _forget(self) -> Self:
+        """Delete what an earlier fit left, and keep the arguments."""
         for name in vars(self).keys() - inspect.signature(type(self)).parameters.keys():
             if name.endswith("_") or name in ("_ratio", "_estimated", "_row_weights"):
                 delattr(self, name)
@@ -207,12 +203,14 @@ class BaseWeighting(Declaration):
 class BuiltInWeighting(BaseWeighting):
     """A scheme that implements `_estimate`, whose result is a record that saves unaided."""
 
+    _by_chunks: ClassVar[bool] = False  # whether it can be fitted to rows on Dask
+
     @leaving_no_trace
     def estimate(
         self, X: Any, y: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
     ) -> None:
         """Learn the ratio, and keep it on `self`. `y` may be None."""
-        # The weights were judged when they were first read.
+        # design_weight=1 stops fractional weights from being taken for survey weights again.
         samples = self._read(
             X, y, sample_weight, X_target, design_weight=1, target_weight=target_weight
         )
@@ -231,10 +229,8 @@ class BuiltInWeighting(BaseWeighting):
         table = check_new_rows(schema.read(X, "X"), self._levels.items())
         return model.log_source_over_target(table)
 
-    def _fit_model(self, samples: Samples, y: Any) -> RatioModel:
-        return self._estimate(samples)
-
     def _estimate(self, samples: Samples) -> RatioModel:
+        """Check the arguments, and give the record that computes log r."""
         raise NotImplementedError
 
 
@@ -245,7 +241,7 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
     """
     fitted = _fit(weighting, samples, y)
     if type(weighting).source_over_target is not BaseWeighting.source_over_target:
-        # It is the last step, after tempering and clipping, so a model has no place for it.
+        # Models temper and clip the raw ratio themselves, so they would ignore this override.
         with suppress(OtherRowsError):
             own = fitted_copy(weighting, fitted, samples).source_over_target(samples.source.native)
             if not np.allclose(np.ravel(own), np.exp(fitted.log_ratio), atol=0):
@@ -279,9 +275,12 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
     ratio = scheme._unfitted_ratio()
     if scheme.needs_target and not (scheme._rakes and samples.margins):
         samples.required_target(type(scheme).__name__)
-    if not runs_by_chunks(scheme):
-        samples.require_memory(repr(scheme), ON_A_SUBSAMPLE)
-    model = shortcut(scheme)(samples, y)
+    if inherits(scheme, BuiltInWeighting, "estimate", "raw_log_source_over_target"):
+        if not scheme._by_chunks:
+            samples.require_memory(repr(scheme), ON_A_SUBSAMPLE)
+        model = scheme._estimate(samples)
+    else:
+        model = _estimate_users_own(scheme, samples, y)
     raw = model.log_source_over_target(samples.source)
     if serves_other_rows(model, samples.source):
         ratio = replace(ratio, model=model)
@@ -289,3 +288,17 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
             check_row_by_row(ratio.raw, samples.source, raw, ratio.scheme)
             warn_if_inverted(ratio, raw, samples)
     return model, ratio, raw
+
+
+def _estimate_users_own(scheme: BaseWeighting, samples: Samples, y: Any) -> UserRatio:
+    """Fit a copy of a scheme that has methods of the user's, and wrap it as a record."""
+    fitted = copy.deepcopy(copy.copy(scheme)._forget())
+    if not inherits(scheme, BaseWeighting, "estimate"):
+        samples.require_memory(repr(scheme), ON_A_SUBSAMPLE)
+        if samples.labels is not None:
+            y = samples.labels.values
+        elif y is not None and samples.kept is not None:
+            y = on_kept_rows(samples, np.asarray(y))
+        what = f"{type(scheme).__name__}.estimate"
+        call_hook(fitted.estimate, what, samples, y, margins=scheme._rakes)
+    return UserRatio(UserObject("weighting", fitted))

@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import maxent_shift as ms
 from maxent_shift._data.samples import read_samples
+from maxent_shift._features.base import fit_feature
 
 FEATURES = [ms.Ranks(), ms.Kernel(landmarks=6)]
 
@@ -19,7 +20,7 @@ FEATURES = [ms.Ranks(), ms.Kernel(landmarks=6)]
 def fitted(feature, X, X_target=None, weights=None):
     """A function from rows to the feature's values."""
     samples = read_samples(X, None, weights, X_target, read_y=None)
-    record = feature._fit(samples)[0]
+    record = fit_feature(feature, samples)[0]
     return lambda rows: record.values(samples.schema.read(rows, "X"))
 
 

@@ -155,16 +155,8 @@ class WithHelper(ms.BaseSet):
         return cp.norm1(residual)
 
 
-class WithOtherPenalty(ms.BaseSet):
-    def constraints(self, residual):
-        return [cp.norm1(residual) <= 0.05]
-
-    def penalty(self):
-        return 0.05
-
-
-@pytest.mark.parametrize("own", [WithHelper(), WithOtherPenalty()])
-def test_a_method_that_is_only_named_penalty_is_not_paid(own):
+def test_a_penalty_that_the_constraints_call_is_not_paid():
+    own = WithHelper()
     data = Shifted()
     found, ball = (data.compile(ms.Match(raw(), within=w)).solve() for w in (own, ms.Ball(0.05, 1)))
     slack = probability_tolerance(found, ball)
