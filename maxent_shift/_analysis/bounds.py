@@ -14,7 +14,7 @@ from .._compile.stages import Compilation, Stage
 from .._compile.statements import fit_statement
 from .._constraints.kinds import Expect, checked
 from .._features.base import BaseFeature
-from .._priors.base import class_columns
+from .._priors import class_columns
 from .._program.program import Program
 from .._program.rows import Block
 from .._sets.box import Box

@@ -21,10 +21,8 @@ from .._data.table import Table
 from .._features.linear import Linear
 from .._features.ranks import Ranks
 from .._weighting.base import fit_weighting
-from .._weighting.default import chosen_weighting
-from .._weighting.discriminator import Discriminator, bent_ratio
-from .._weighting.features import Features, fit_row_features, side_by_side
-from .._weighting.gaps import compared_columns
+from .._weighting.discriminator import Discriminator, bent_ratio, chosen_weighting
+from .._weighting.features import Features, compared_columns, fit_row_features, side_by_side
 from .._weighting.ratio import RatioModel
 from .estimate import Estimate
 from .intervals import Estimation, Figures, Side, unexplained_by_margins

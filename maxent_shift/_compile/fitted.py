@@ -24,8 +24,7 @@ from .._learning.columns import LogProbaColumn
 from .._learning.training import LearnedModel
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
-from .._priors.base import FittedPrior
-from .._priors.learned import LearnedPrior
+from .._priors import FittedPrior, LearnedPrior
 from .._program.design import ConstraintColumns, Piece, lay_out
 from .._sets.labelled import Keys
 from .._weighting.ratio import Ratio

@@ -18,7 +18,7 @@ from .._data.samples import Samples
 from .._data.table import Chunk, Table
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
-from .._priors.base import FittedPrior
+from .._priors import FittedPrior
 from .._program.design import Design, lay_out, rows_for
 from .._program.program import Totals
 from .._program.rows import Block, ChunkedRows, Rows

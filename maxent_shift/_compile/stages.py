@@ -20,7 +20,7 @@ from .._base.errors import SpecError, unheard
 from .._constraints.kinds import Expect, Match
 from .._data.samples import Samples
 from .._outcomes.base import Outcome
-from .._priors.base import FittedPrior, check_observed
+from .._priors import FittedPrior, check_observed
 from .._program.program import Program, Totals
 from .._solve.certificate import Answer
 from .._solve.curvature import has_dense_hessian

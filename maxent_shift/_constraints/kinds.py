@@ -1,11 +1,15 @@
-"""Constraints: a feature's moments over a population must lie in a set."""
+"""The two kinds of constraint, `Match` and `Expect`, and the checks that need no rows.
+
+A constraint says that a feature's moments, over some population, lie in a set. A `Match` centres
+the set on the labelled sample's moments, and an `Expect` on a value that the user states.
+"""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .._base.arrays import Name
-from .._base.checks import require
+from .._base.checks import blaming, require
 from .._base.declaration import Declaration, edited
 from .._base.errors import SpecError
 from .._features.base import BaseFeature, is_standardised
@@ -88,9 +92,10 @@ class Expect(Declaration):
         self.name = name
 
 
-def checked(constraint: Any) -> Any:
+def checked(constraint: Match | Expect) -> Any:
     """A copy with its defaults filled in. Refuses what can be seen to be wrong without rows."""
     features, stated = constraint.features, isinstance(constraint, Expect)
+    has_value = isinstance(constraint, Expect) and constraint.value is not None
     within = Exact() if constraint.within is None else constraint.within
     over = (Target() if stated else Source()) if constraint.over is None else constraint.over
     require(features, BaseFeature, "features", "a feature, such as Linear() or Feature(fn)")
@@ -101,12 +106,12 @@ def checked(constraint: Any) -> Any:
             f"{within!r} is for a Match. In an Expect, bound the mean on one side with "
             "within=Box(lower, None) or Box(None, upper)."
         )
-    if stated and takes_value(within) is True and constraint.value is None:
+    if stated and takes_value(within) is True and not has_value:
         raise SpecError(
             f"{within!r} needs the mean that you expect. Give value=, or bound the mean with "
             "within=Box(lower, upper)."
         )
-    if stated and takes_value(within) is False and constraint.value is not None:
+    if has_value and takes_value(within) is False:
         raise SpecError(
             "A Box's bounds are the mean's own, so it takes no value. Drop value=, or use "
             "within=Ball(radius) around it."
@@ -118,3 +123,42 @@ def checked(constraint: Any) -> Any:
         )
     parts = {"features": features, "within": within, "over": over}
     return edited(constraint, **{name: copy.copy(part) for name, part in parts.items()})
+
+
+def as_list(constraints: Any) -> list[Any]:
+    return list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+
+
+def names_of(constraints: Any) -> list[Any]:
+    """Each one's own name, or else its kind and position. `by_name` checks them."""
+    return [
+        f"{'expect' if isinstance(constraint, Expect) else 'match'}{position}"
+        if getattr(constraint, "name", None) is None
+        else constraint.name
+        for position, constraint in enumerate(as_list(constraints))
+    ]
+
+
+def by_name(constraints: Any) -> dict[str, Match | Expect]:
+    """The constraints under their names, each one `checked`."""
+    named: dict[str, Match | Expect] = {}
+    for name, constraint in zip(names_of(constraints), as_list(constraints), strict=True):
+        require(constraint, Match | Expect, "Each constraint", "a Match(...) or an Expect(...)")
+        if not isinstance(name, str) or "__" in name or name in ("", "constraints", "weighting"):
+            raise SpecError(
+                f"{name!r} cannot name a constraint, since a grid search could not reach it. "
+                'Use text without "__", other than "constraints" and "weighting".'
+            )
+        if name in named:
+            raise SpecError(f"The name {name!r} is repeated. Give each constraint its own.")
+        with blaming(name):
+            named[name] = checked(constraint)
+    if not named:
+        raise SpecError("A fit needs a constraint, such as Match(Linear()) or an Expect(...).")
+    return named
+
+
+def require_kind(named: dict[str, Match | Expect], kind: type, reason: str) -> None:
+    for name, constraint in named.items():
+        if not isinstance(constraint, kind):
+            raise SpecError(f"Constraint {name!r}: {reason}")

@@ -25,7 +25,7 @@ from .._data.table import Table
 from .._data.weights import read_weights
 from .._outcomes.labels import read_labels
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
-from .._weighting.default import chosen_weighting
+from .._weighting.discriminator import chosen_weighting
 from .._weighting.known import NoShift
 
 

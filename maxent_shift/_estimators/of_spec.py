@@ -14,7 +14,7 @@ from .._base.declaration import describe, edited
 from .._base.errors import SpecError
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
-from .._constraints.naming import as_list
+from .._constraints.kinds import as_list
 from .._data.folds import make_folds, with_splits
 from .._data.samples import Samples
 from .._results.fit import Fit

@@ -24,7 +24,7 @@ from .._data.routing import fit_weighted, takes_weights
 from .._data.samples import Samples
 from .._data.user_estimators import EstimatorInput, contains, is_estimator, is_predictor
 from .._weighting.base import BaseWeighting
-from .._weighting.source_only import on_kept_rows
+from .._weighting.ratio import on_kept_rows
 from .base import ShiftEstimator, usable_encoder
 
 _WHAT = "Reweighted's estimator"

@@ -21,8 +21,8 @@ from .._data.weights import read_weights
 from .._outcomes.classes import Classes
 from .._results.solution import outcome_of
 from .._weighting.base import BaseWeighting
-from .._weighting.default import chosen_weighting
-from .._weighting.source_only import RowWeights
+from .._weighting.discriminator import chosen_weighting
+from .._weighting.ratio import RowWeights
 from .base import flat_labels
 
 

@@ -1,23 +1,30 @@
-"""Gradient boosting of all folds at once.
+"""Gradient-boosted trees for `Learned`: the fitted trees, how they are grown, and their losses.
 
-The libraries' boosters either cannot export their trees or need a system library, and they spend
-most of a small fit on overhead. Here one matrix product scores a level of every fold's tree.
+All folds are boosted at once, so scores are arrays by output, fold and row. The libraries' boosters
+either cannot export their trees or need a system library, and they spend most of a small fit on
+overhead. Here one matrix product scores a level of every fold's tree.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Bools, Floats, Ints
+from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
 from .._base.declaration import Declaration
 from .._base.errors import SpecError
+from .._base.records import record
+from .._data.encoder import Encoder
 from .._data.numeric import Numeric
-from .losses import LogLoss, SquaredLoss
-from .training import Training
-from .trees import Trees, leaves
+from .._data.table import Table
+from .._outcomes.base import Outcome
+from .training import LearnedModel, Training
 
 _MOST_COLUMNS, _MOST_CUTS = 1000, 200
 _TRIED_COLUMNS, _TRIED_SHARE, _TRIED_CUTS, _MOST_TRIED = 0.7, 0.6, 12, 300  # in one round
@@ -25,6 +32,52 @@ _SEARCHED_ROWS = 8000  # that choose a round's tests; its leaves are fitted to a
 _RIDGE = 3.0  # on a leaf's value
 _JITTER = 0.2  # of a test's gain. It varies the trees, and keeps rounding from settling a tie
 _LEAST_GAIN, _LEAST_PROGRESS, _PATIENCE = 1e-3, 1e-5, 20
+
+
+@record("trees")
+@dataclass(frozen=True, eq=False)
+class Trees(LearnedModel):
+    """A sum of small, complete trees. Test k asks if column `columns[k]` lies above `cuts[k]`."""
+
+    encoder: Encoder
+    columns: Ints
+    cuts: Floats
+    tests: Ints  # for each tree, each node's test: level by level, with "no" before "yes"
+    values: Floats  # for each margin and tree, what each leaf adds
+    start: Floats
+
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
+        used, columns = np.unique(self.columns, return_inverse=True)
+        encoded, n_trees = self.encoder.encode(table).select(used), len(self.tests)
+        firsts = np.arange(n_trees)[:, None] * self.values.shape[2]
+
+        def sums(rows: slice) -> Floats:
+            cells = np.ascontiguousarray(encoded.dense(rows).T)
+            places = firsts + leaves(cells[columns] > self.cuts[:, None], self.tests)
+            return np.array([values.take(places).sum(axis=0) for values in self.values])
+
+        if not n_trees:
+            return np.repeat(self.start[:, None], table.n_rows, axis=1)
+        blocks = row_blocks(table.n_rows, max(n_trees, len(self.cuts)) // 2 + 1)
+        return self.start[:, None] + np.hstack(map_blocks(sums, blocks))
+
+
+def leaves(answers: Bools, tests: Ints) -> np.ndarray:
+    """Each tree's leaf for each row, given each test's answers.
+
+    Answers are packed as bits, so a few logical steps route all rows through a level at once.
+    """
+    bits, n_rows = np.packbits(answers, axis=1), answers.shape[1]
+    turns: list[np.ndarray] = []
+    found = np.zeros((len(tests), n_rows), dtype=np.uint8)
+    while (width := 2 ** len(turns)) <= tests.shape[1]:
+        level = bits[tests[:, width - 1 : 2 * width - 1]]
+        for turn in turns:
+            half = level.shape[1] // 2
+            level = level[:, :half] & ~turn | level[:, half:] & turn
+        turns.append(level)
+        found += found + np.unpackbits(level[:, 0], axis=1, count=n_rows)
+    return found
 
 
 class BoostedTrees(Declaration):
@@ -167,3 +220,56 @@ def _grow(cuts: _Cuts, slopes: Floats, depth: int, rng: np.random.Generator) -> 
         is_yes = node[:, None] == np.arange(1, 2 ** len(levels), 2, dtype=np.uint8)[:, None]
         right = summed(slopes[:, :, None] * is_yes)
         sums = np.stack([sums - right, right], axis=3).reshape(n_channels, n_folds, -1, len(passes))
+
+
+class Loss(ABC):
+    """What boosting descends. The scores are logits for classes, and the mean for a number."""
+
+    start: Floats  # the scores before any tree, by output and fold
+    unit = 1.0  # `at` divides the slopes by this, so a step must be multiplied by it
+
+    def __init__(self, training: Training) -> None:
+        outcome, weights = training.outcome, training.weights
+        self._outputs, self._truth = list(outcome.crossed), outcome.statistics(training.labels)
+        self._trained = (1 - training.held_out) * weights
+        self._held_out = training.held_out * weights / weights.sum()
+        self.to_margins = outcome.contrast[:, self._outputs]
+        self.start = self._start(self._truth @ self._trained.T)
+
+    @abstractmethod
+    def _start(self, sums: Floats) -> Floats:
+        """The best constant scores, given each statistic's sum over each fold's training rows."""
+
+    @abstractmethod
+    def at(self, scores: Floats) -> tuple[float, Floats]:
+        """The held-out loss, and the training loss's derivatives for each fold and row.
+
+        Those are stacked: minus the gradient for each output, then the curvature for each.
+        """
+
+
+class LogLoss(Loss):
+    def _start(self, sums: Floats) -> Floats:
+        logits = np.log(sums + 0.5)
+        return logits[1:] - logits[0] if len(self._outputs) == 1 else logits
+
+    def at(self, scores: Floats) -> tuple[float, Floats]:
+        if len(scores) == 1:
+            proba = 1 / (1 + np.exp(-scores))
+            own = np.abs(self._truth[0] - proba[0])
+        else:
+            proba = softmax(scores, axis=0)
+            own = np.einsum("kfn,kn->fn", proba, self._truth)
+        slopes = np.vstack([self._truth[self._outputs, None] - proba, proba * (1 - proba)])
+        slopes *= self._trained
+        return -float(np.vdot(self._held_out, np.log(own + 1e-15))), slopes
+
+
+class SquaredLoss(Loss):
+    def _start(self, sums: Floats) -> Floats:
+        return sums[1:2] / sums[0]
+
+    def at(self, scores: Floats) -> tuple[float, Floats]:
+        errors = self._truth[1] - scores[0]
+        self.unit = math.sqrt(np.vdot(self._held_out, errors**2) + 1e-12)
+        return math.log(self.unit), np.array([errors / self.unit * self._trained, self._trained])

@@ -26,7 +26,11 @@ class PredictedRows(Protocol):
 
 
 class LogProbaColumn(FittedFeature):
-    """It reads the prior from the rows. If it held one, a chain would double at every link."""
+    """A feature whose value is a log probability.
+
+    It asks the rows for the prior's margins. A solution can be the next one's prior, so if this
+    record stored the prior too, each `update` would double the size of the model.
+    """
 
     crossed, may_be_flat = False, True
 

@@ -1,4 +1,9 @@
-"""The declaration of a cross-fitted model, and the one way in which any of them is fitted."""
+"""`Learned`: a model's predictions as a feature or a prior.
+
+The model is cross-fitted: each labelled row gets its prediction from a fit that did not see it.
+Otherwise the model would look better on those rows than it is, and the constraint would trust it
+too much.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,8 +25,7 @@ from .boosting import BoostedTrees, boost
 from .columns import LearnedColumn
 from .estimators import fit_estimator
 from .linear import fit_linear
-from .noise import with_noise
-from .training import LearnedModel, Training
+from .training import LearnedModel, Training, with_noise
 
 
 class Learned(BuiltInFeature):
@@ -55,7 +59,7 @@ class Learned(BuiltInFeature):
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    declared: Any  # the model, which is known by its address for as long as it lives
+    declared: Any  # kept alive, since the cache of fits is keyed by its id()
     training: Training
     model: LearnedModel
     on_source: Floats  # margins, out of fold
@@ -97,7 +101,9 @@ def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] 
     return samples.once((id(model), settings, n_folds, seed), fit)
 
 
-def _fit_model(model: Any, training: Training, advance: Callable[[], object]) -> tuple[Any, Floats]:
+def _fit_model(
+    model: Any, training: Training, advance: Callable[[], object]
+) -> tuple[LearnedModel, Floats]:
     if isinstance(model, BaseFeature):
         return fit_linear(model, training)
     if isinstance(model, BoostedTrees):
@@ -117,7 +123,7 @@ def _fit_model(model: Any, training: Training, advance: Callable[[], object]) ->
     )
 
 
-def learned_in(*features: Any) -> Iterator[Learned]:
+def learned_in(*features: BaseFeature) -> Iterator[Learned]:
     for feature in features:
         if isinstance(feature, Joined):
             yield from learned_in(feature.left, feature.right)

@@ -1,14 +1,17 @@
-"""The rows that a learner is cross-fitted on, and what it gives back."""
+"""The rows that a learner is cross-fitted on, and the model that it gives back.
+
+A learner is a function from `Training` to a `LearnedModel` and its out-of-fold predictions.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints, totals
+from .._base.arrays import Floats, Ints, Name, totals
+from .._base.records import record
 from .._data.distinct import distinct_rows
 from .._data.folds import make_folds
 from .._data.samples import Samples
@@ -17,6 +20,7 @@ from .._outcomes.base import Outcome
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
 _MOST_AVERAGED = 50_000
+_LEAST_VARIANCE = 1e-7  # in standard units. With less, an exact fit would drown in rounding error
 
 
 class LearnedModel:
@@ -36,9 +40,9 @@ class Training:
     samples: Samples
     outcome: Outcome
     table: Table
-    columns: tuple[Any, ...]
-    labels: Any
-    y: np.ndarray  # the same as the user gave them
+    columns: tuple[Name, ...]
+    labels: np.ndarray  # class codes, or standardised numbers
+    y: np.ndarray  # the labels, as the user gave them
     weights: Floats  # they add up to the sample's size, if every row takes part
     held_out: Floats  # each fold's share of each row
     places: Ints  # where each source row lies in `table`, or -1 if it takes no part
@@ -62,7 +66,7 @@ class Training:
 
     @cached_property
     def target(self) -> tuple[Table, Floats]:
-        """The rows that predictions are averaged over, with their weights: a spread, if many."""
+        """The rows to average predictions over, and their weights. Too many are thinned evenly."""
         table, weights = self.samples.parts[-1]
         if table.n_rows <= _MOST_AVERAGED:
             return table, weights
@@ -79,3 +83,27 @@ class Training:
         if len(unseen := np.flatnonzero(self.places < 0)):
             margins[:, unseen] = model.margins(self.samples.source.take(unseen), self.outcome)
         return margins
+
+
+@record("with_noise")
+@dataclass(frozen=True, eq=False)
+class WithNoise(LearnedModel):
+    """A learner predicts only a number's mean, at unit variance. This gives it its own variance."""
+
+    model: LearnedModel
+    variance: float
+
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
+        return self.sharpened(self.model.margins(table, outcome))
+
+    def sharpened(self, margins: Floats) -> Floats:
+        return (margins + np.array([[0], [(self.variance - 1) / 2]])) / self.variance
+
+
+def with_noise(
+    model: LearnedModel, out_of_fold: Floats, training: Training
+) -> tuple[WithNoise, Floats]:
+    """The model and its out-of-fold margins, with the out-of-fold squared error as variance."""
+    error = np.average((out_of_fold[0] - training.labels) ** 2, weights=training.weights)
+    noisy = WithNoise(model, max(float(error), _LEAST_VARIANCE))
+    return noisy, noisy.sharpened(out_of_fold)

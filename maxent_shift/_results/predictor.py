@@ -23,7 +23,7 @@ from .._data.table import Table
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes, classes_for
 from .._outcomes.normal import Normal
-from .._priors.base import FittedPrior, positions_of
+from .._priors import FittedPrior, positions_of
 from .._weighting.ratio import Ratio
 from .probes import Witness
 

@@ -13,8 +13,7 @@ from .._base.errors import SpecError, warn
 from .._compile.fitted import FittedConstraint
 from .._compile.stages import Compilation, Stage, compile_constraints
 from .._compile.statements import Statement, unbounded
-from .._constraints.kinds import Expect, Match
-from .._constraints.naming import by_name, require_kind
+from .._constraints.kinds import Expect, Match, by_name, require_kind
 from .._data.one_sample import chunked_target, labelled_rows, unlabelled_rows
 from .._data.partitions import is_dask
 from .._data.samples import Samples

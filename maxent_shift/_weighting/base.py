@@ -28,8 +28,16 @@ from .._data.samples import Samples, read_samples
 from .._data.table import Table
 from .._outcomes.labels import read_labels
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted
-from .ratio import OtherRowsError, Ratio, RatioModel, UserRatio
-from .source_only import RowWeights, on_given_rows, on_kept_rows, serves_other_rows
+from .ratio import (
+    OtherRowsError,
+    Ratio,
+    RatioModel,
+    RowWeights,
+    UserRatio,
+    on_given_rows,
+    on_kept_rows,
+    serves_other_rows,
+)
 
 Clip: TypeAlias = tuple[float | None, float | None] | None
 DEFAULT_CLIP = (1e-4, 1e4)

@@ -19,7 +19,7 @@ from .._data.encoder import Encoder
 from .._data.margins import Margin, margin_gaps, read_margins
 from .._data.samples import Samples
 from .._data.table import Chunk, Table, at_most
-from .gaps import emptied
+from .features import emptied
 from .ratio import Ratio
 
 _LITTLE_OVERLAP = 0.1

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Ints
+from .._base.checks import require
 from .._base.errors import NotCertifiedError, SpecError
+from .._data.margins import Margins
 from .._data.numeric import Numeric, stack_numeric
 from .._data.samples import Samples
 from .._data.table import Chunk, Table
+from .._data.weights import unwrapped
 from .._features.base import BaseFeature
 from .._outcomes.classes import Classes
 from .._program.design import ConstraintColumns, Design, Piece, lay_out, rows_for
@@ -21,11 +24,11 @@ from .._sets.exact import NumericExact
 from .._sets.ridge import NumericRidge
 from .._solve.limits import Limits
 from .._solve.newton import solve_newton
-from .base import DEFAULT_CLIP, ON_A_SUBSAMPLE, BuiltInWeighting, Clip
+from .base import DEFAULT_CLIP, ON_A_SUBSAMPLE, BaseWeighting, BuiltInWeighting, Clip
 from .calibrated import fit_calibrated
 from .curves import Encodes, LogisticRatio, Review
-from .features import ExponentialTilt, fit_row_features, pooled_values
-from .gaps import compared_columns
+from .entropy_balance import EntropyBalance
+from .features import ExponentialTilt, compared_columns, fit_row_features, pooled_values
 from .ratio import RatioModel, UnitRatio
 
 _MOST_ROUNDS = 2
@@ -169,3 +172,10 @@ def _balanced_logistic(design: Design, rows: Rows, start: Floats | None = None) 
             "values, or give it another classifier."
         )
     return answer.at.theta
+
+
+def chosen_weighting(weighting: object, X_target: Any = None) -> BaseWeighting:
+    """The scheme that was passed. None means this one, or raking if the target is `Margins`."""
+    if weighting is None:
+        return EntropyBalance() if isinstance(unwrapped(X_target, 1), Margins) else Discriminator()
+    return require(weighting, BaseWeighting, "weighting", "a scheme, such as Discriminator()")

@@ -13,8 +13,7 @@ from .._features.base import BaseFeature, FittedFeature
 from .._features.linear import Linear
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .bounds import Bounds, read_bounds
-from .collinear import separating_basis
-from .features import ExponentialTilt, dense_values, fit_row_features
+from .features import ExponentialTilt, dense_values, fit_row_features, separating_basis
 from .pooled import Pooled
 from .raking import rake
 from .ratio import Ratio, RatioModel, UnitRatio

@@ -16,7 +16,7 @@ from .._data.encoder import fit_encoder
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
-from .source_only import SourceWeights
+from .ratio import SourceWeights
 
 _Measure = Callable[[Floats, Floats], Floats]
 _TIE = 1e-9  # dissimilarities this close, relative to their size, differ by rounding alone

@@ -12,7 +12,7 @@ from .diagnostics import overlap_by_scores, warn_of_troubles
 from .landmarks import kernel_of
 from .newton import SmallProblem
 from .pooled import Pooled, PooledWeighting
-from .source_only import SourceWeights
+from .ratio import SourceWeights
 from .ulsif import choose_settings
 
 MOST_ROWS = 50_000

@@ -23,7 +23,7 @@ from .._data.samples import Samples
 from .._data.table import Table, stack
 from .._data.user_estimators import is_common
 from .base import BuiltInWeighting
-from .gaps import compared_columns
+from .features import compared_columns
 from .ratio import RatioModel, UnitRatio
 
 N_FOLDS = 5

@@ -1,16 +1,22 @@
-"""The fitted density ratio r = P_source / P_target, kept as a logarithm throughout."""
+"""What a fitted weighting gives: the density ratio r = P_source / P_target, kept as a logarithm.
+
+Most schemes fit a function of x, which serves any row. Some, such as `KMM`, only find a weight for
+each source row. Those give `SourceWeights`, which refuse to answer for other rows.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from .._base.arrays import Floats
-from .._base.errors import DataError, SpecError
+from .._base.arrays import Floats, Ints, RowIndex
+from .._base.errors import DataError, MaxentShiftError, SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
 from .._data.calling import call_user, one_value_a_row
-from .._data.table import Table
+from .._data.distinct import row_ranks
+from .._data.samples import Samples
+from .._data.table import Table, stack
 
 LARGEST_LOG = 300.0  # the ratio and its square stay finite
 
@@ -102,3 +108,66 @@ class UserRatio:
             raise NotImplementedError("This weighting knows no densities.")
         density: Floats = model.log_target_density(schema.read(table.native, "X"))
         return density
+
+
+@dataclass(frozen=True, eq=False)
+class SourceWeights:
+    """A raw log ratio for each source row, and for no other."""
+
+    scheme: str
+    rows: Table
+    log_ratio: Floats
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        if table is not self.rows and not np.array_equal(*_ranks(self.rows, table)):
+            raise OtherRowsError.of(self.scheme)
+        return self.log_ratio
+
+
+def serves_other_rows(model: RatioModel, source: Table) -> bool:
+    """Whether it is a function of x. A user's class is tried, since it may extend `KMM`."""
+    if isinstance(model, UserRatio):
+        try:
+            model.log_source_over_target(source.take(slice(1)))
+        except MaxentShiftError as error:
+            return not isinstance(error, OtherRowsError)
+    return not isinstance(model, SourceWeights)
+
+
+class RowWeights:
+    """A weight for each row that was passed, to be found again by its cells."""
+
+    def __init__(self, samples: Samples, weights: Floats) -> None:
+        self.schema, self.counts = samples.schema, on_given_rows(samples, samples.weights)
+        # Copies are safe from later edits.
+        self.rows, self.weights = samples.given.take(np.arange(len(weights))), weights.copy()
+
+    def look_up(self, X: Any, wanted: RowIndex) -> Floats | None:
+        """Some rows' weights, if all are known. Out of their order, equal rows share their mean."""
+        ours, theirs = _ranks(self.rows, self.schema.read(X, "X"))
+        if np.array_equal(ours, theirs):
+            return self.weights[wanted]
+        if not np.isin(theirs[wanted], ours).all():
+            return None
+        totals, counts = (np.bincount(ours, self.counts * each) for each in (self.weights, 1))
+        return (totals / np.where(counts > 0, counts, 1))[theirs[wanted]]
+
+
+def on_given_rows(samples: Samples, values: Floats) -> Floats:
+    """The source rows' values, with 0 for each row that was passed with no weight."""
+    full = np.zeros(samples.given.n_rows)
+    full[samples.kept_rows] = values
+    return full
+
+
+def on_kept_rows(samples: Samples, y: np.ndarray) -> np.ndarray:
+    """A raw y without the rows of zero weight, so that it lines up with `samples.source`."""
+    if y.shape[:1] != (n_rows := samples.given.n_rows,):
+        raise DataError(f"X has {n_rows} rows but y has shape {y.shape}. Pass one a row.")
+    return y[samples.kept_rows]
+
+
+def _ranks(known: Table, other: Table) -> tuple[Ints, Ints]:
+    """Numbers for each table's rows, which agree where the rows do."""
+    ranks = row_ranks(stack(known, other))
+    return ranks[: known.n_rows], ranks[known.n_rows :]

@@ -1,26 +1,86 @@
-"""Priors that the user states: class shares, a fitted model or a function."""
+"""Priors: the predictions that a model keeps wherever no constraint moves it.
 
-from collections.abc import Mapping
+The user states one (class shares, a fitted model, a function), or has it learned from the source
+labels. Either becomes a `FittedPrior`, which gives logits for any rows. Solvers see only those.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats
-from .._base.declaration import describe
-from .._base.errors import DataError, SpecError
-from .._base.records import record
-from .._base.user_objects import UserObject
-from .._data.calling import call_user, check_row_by_row, row_values
-from .._data.samples import Samples
-from .._data.table import Table
-from .._outcomes.base import Outcome
-from .._outcomes.normal import Normal
-from .base import FittedPrior, class_columns, positions_of
+from ._base.arrays import Floats
+from ._base.declaration import describe
+from ._base.errors import DataError, SpecError, listed
+from ._base.records import record
+from ._base.user_objects import UserObject
+from ._data.calling import call_user, check_row_by_row, row_values
+from ._data.column import level_name
+from ._data.samples import Samples
+from ._data.table import Table
+from ._features.base import BaseFeature
+from ._learning.learned import Learned, cross_fit, learned_in
+from ._learning.training import LearnedModel
+from ._outcomes.base import Outcome
+from ._outcomes.normal import Normal
 
 _ROUNDED_SHARES = 0.0101  # published shares such as 0.33, 0.33 and 0.33
 _ROUNDED_PROBABILITIES = 1e-4
+
+
+class FittedPrior:
+    """A record that gives the margins of q(y | x), to which the constraints' logits are added."""
+
+    name: str  # for reports
+
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
+        raise NotImplementedError
+
+
+def positions_of(theirs: Any, classes: np.ndarray) -> tuple[int, ...]:
+    """Where each class stands among a prior's labels."""
+    theirs, ours = np.array(theirs, dtype=object).tolist(), classes.tolist()
+    if absent := [label for label in ours if label not in theirs]:
+        raise DataError(
+            f"The prior gives the label {listed(absent)} probability 0, since it knows only "
+            f"{listed(theirs, 20)}. Spell the labels alike, or use a prior that has them all."
+        )
+    if extra := [label for label in theirs if label not in ours]:
+        raise SpecError(
+            f"The prior has the label {listed(extra)}, which is not among the classes "
+            f"{listed(ours, 20)}. To predict it as well, pass compile(..., classes=[...]) with all "
+            "of the prior's labels."
+        )
+    return tuple(map(theirs.index, ours))
+
+
+def class_columns(proba: Any, classes: np.ndarray, what: str) -> tuple[int, ...]:
+    """Each class's column: in a frame the one of its name, and in an array that of its rank."""
+    if not nw.dependencies.is_into_dataframe(proba):
+        return tuple(range(len(classes)))
+    theirs = [level_name(name) for name in nw.from_native(proba).columns]
+    if sorted(theirs) != sorted(ours := [level_name(label) for label in classes.tolist()]):
+        raise DataError(
+            f"{what} has the columns {listed(theirs)}, but the classes are {listed(ours)}. Name "
+            "the columns after the classes, or give an array with the classes in sorted order."
+        )
+    return tuple(map(theirs.index, ours))
+
+
+def check_observed(margins: Floats, codes: np.ndarray, outcome: Outcome) -> None:
+    """Refuse a prior that rules out an observed label, since no multiplier could undo that."""
+    if (allowed := outcome.possible(margins)).all():
+        return
+    if not (possible := allowed[codes, np.arange(len(codes))]).all():
+        labels = outcome.decode(np.unique(codes[~possible]))
+        raise DataError(
+            f"The prior gives probability 0 to the observed label of {np.sum(~possible)} labelled "
+            f"rows ({listed(labels)}), so no model near it can explain them. Keep its "
+            "probabilities above 0, as with 0.99 * p + 0.01 / n_classes."
+        )
 
 
 @record("constant_prior")
@@ -100,6 +160,7 @@ def labels_of(prior: Any) -> list[Any] | None:
 
 
 def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
+    """The record for a prior that the user states, or for "source"."""
     outcome, codes = samples.labels.outcome, samples.labels.codes
     if isinstance(prior, str) and prior == "source":
         if codes is None:
@@ -151,7 +212,7 @@ def _fit_normals(prior: Any, samples: Samples) -> FittedPrior:
 
 
 def constant_prior(title: str, means: Floats, outcome: Outcome) -> ConstantPrior:
-    """`title` has a place for what the figures are."""
+    """A prior that is the same for every row. The {} in `title` becomes "class shares" or so."""
     if isinstance(outcome, Normal):
         (mean,), (deviation,) = outcome.predict(outcome.margins_of(means[:, None]))
         name = f"{title.format('mean and deviation')} ({mean:.4g}, {deviation:.4g})"
@@ -173,3 +234,40 @@ def _shares(stated: Mapping[Any, Any], classes: np.ndarray) -> Floats:
             "Divide counts or percentages by their total."
         )
     return shares / shares.sum()
+
+
+@record("learned_prior")
+@dataclass(frozen=True, eq=False)
+class LearnedPrior(FittedPrior):
+    name: str
+    model: LearnedModel
+
+    def margins(self, table: Table, outcome: Outcome) -> Floats:
+        return self.model.margins(table, outcome)
+
+
+def learned_prior(
+    prior: Any, features: Iterable[BaseFeature], samples: Samples
+) -> FittedPrior | None:
+    """The prior for `Learned(model)` or "learned", and None for any other.
+
+    "learned" averages the `Learned` terms among `features`, which are the spec's.
+    """
+    if isinstance(prior, Learned) or (isinstance(prior, str) and prior == "learned"):
+        samples.require_memory("A learned prior")
+    if isinstance(prior, Learned):
+        return LearnedPrior(repr(prior), cross_fit(prior, samples).model)
+    if not (isinstance(prior, str) and prior == "learned"):
+        return None
+    if not (fits := [cross_fit(learned, samples) for learned in learned_in(*features)]):
+        raise SpecError(
+            'prior="learned" is the mean prediction of the spec\'s Learned features, and it has '
+            'none. Add Match(Learned(...)), or use prior="source" or prior=Learned(...).'
+        )
+    outcome = samples.labels.outcome
+    means = np.mean([fit.mean_prediction() for fit in fits], axis=0)
+    title = f"the learned models' {{}} in the {'target' if samples.target else 'source'}"
+    if not samples.labels.are_classes:
+        means[2] = means[1] ** 2 + 1  # the mean square, for a variance of 1 in standard units
+        title = title.format("mean") + ", with Gaussian's scale"
+    return constant_prior(title, means, outcome)

@@ -1,1 +1,0 @@
-"""Priors: the predictions that a model keeps wherever no constraint moves it."""
