@@ -63,6 +63,12 @@ def test_the_public_interface_is_the_recorded_one():
     assert sorted(set(interface())) == (FIXTURES / "interface.txt").read_text().splitlines()
 
 
+def test_completion_shows_what_a_user_calls_and_no_result_type():
+    results = (Path(__file__).parents[1] / "docs/api.md").read_text().split("## Results")[1]
+    hidden = set(re.findall(r"maxent_shift\.([A-Z]\w+)", results)) | {"Certificate", "History"}
+    assert set(dir(ms)) == {*ms.__all__, "__version__", "datasets", "plot"} - hidden
+
+
 def test_the_saved_records_are_the_recorded_ones():
     assert record_fields() == json.loads((FIXTURES / "records.json").read_text())
 

@@ -1,4 +1,8 @@
-"""Call a user's function on rows, and check what comes back."""
+"""Call a user's function on rows, and check what comes back.
+
+Whatever goes wrong becomes one of our errors and names the function: an exception, a wrong shape,
+a NaN, or a value that depends on which other rows were in the call.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -32,7 +36,10 @@ def call_user(function: Callable[..., Any], what: str, *arguments: Any) -> Any:
 def call_hook(
     hook: Callable[..., Any], what: str, samples: Samples, *leading: Any, margins: bool = False
 ) -> None:
-    """Call a user's `hook(X, *leading, sample_weight, X_target)`, with any `target_weight`."""
+    """Call a user's `hook(X, *leading, sample_weight, X_target)`, with any `target_weight`.
+
+    With `margins`, a target that was given as `Margins` is passed as such, and not as None.
+    """
     if (weights := samples.target_design) is not None and np.ptp(weights) > 0:
         takes = inspect.signature(hook).parameters
         if "target_weight" in takes or any(p.kind is p.VAR_KEYWORD for p in takes.values()):

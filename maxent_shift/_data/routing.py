@@ -1,7 +1,11 @@
 """Get weights to every part of a user's estimator that can take them, and name the others.
 
-Predictors and scorers get the weights. Transformers get the user's own counts, so that 2 equals a
-repeated row there. All of this is done to a clone, under settings that are local to the thread.
+Two vectors travel. Predictors and scorers get the importance `weights`. Transformers get the user's
+own `counts`, so that 2 equals a repeated row there.
+
+scikit-learn's metadata routing delivers both. It only serves parts that have asked, so we ask on
+their behalf, on a clone and under a setting that is local to the thread. Some estimators, such as
+AdaBoost, raise under routing. A model that holds one gets plain `step__sample_weight` arguments.
 """
 
 import inspect
@@ -34,7 +38,7 @@ _RESAMPLERS = (
     ensemble.BaggingRegressor,
     RANSACRegressor,
 )
-# These learn no more than which values occur.
+# These learn only which values occur, so going without weights needs no warning.
 _NEED_NO_WEIGHTS = (
     preprocessing.FunctionTransformer,
     preprocessing.MinMaxScaler,
@@ -50,7 +54,7 @@ def takes_weights(estimator: Any, *, everywhere: bool = False) -> bool:
     """Whether weights can reach some of its predictors, or all of them."""
     if not _can_route(estimator):
         return _plain_argument(estimator) is not None
-    found = [_is_weighted(p) for p, early in _parts(estimator) if not (early or _members(p))]
+    found = [_is_weighted(p) for p, prepares in _parts(estimator) if not (prepares or _members(p))]
     return all(found) if everywhere else any(found) or _is_weighted(estimator)
 
 
@@ -67,7 +71,11 @@ def fit_weighted(
 
 
 def fit_routed(
-    estimator: Any, what: str, data: tuple[Any, ...], weights: Floats | None, counts: Any
+    estimator: Any,
+    what: str,
+    data: tuple[Any, ...],
+    weights: Floats | None,
+    counts: np.ndarray | None,
 ) -> list[str]:
     """Fit a predictor, or without `weights` a transformer. Gives the parts that went without."""
     if counts is not None and (counts == 1).all() and _members(estimator):
@@ -78,13 +86,14 @@ def fit_routed(
         name, counted = call_user(prepare, what, estimator)
         arguments: dict[str, Any] = {} if counts is None else dict.fromkeys(counted, counts)
         arguments |= {} if weights is None else {name: weights}
-        if has_fit_parameter(estimator, "design_weight"):  # one of ours must not judge them anew
+        # One of our own estimators would otherwise take large fractions for survey weights.
+        if has_fit_parameter(estimator, "design_weight"):
             arguments["design_weight"] = 1.0
         call_user(partial(estimator.fit, **arguments), what, *data)
-    leaves = [(part, early) for part, early in _parts(estimator) if not _members(part)]
-    missed = [part for part, early in leaves if not (early or _is_weighted(part))]
+    leaves = [(part, prepares) for part, prepares in _parts(estimator) if not _members(part)]
+    missed = [part for part, prepares in leaves if not (prepares or _is_weighted(part))]
     if counts is not None and np.ptp(counts) > 0:
-        missed += [part for part, early in leaves if early and part not in counted.values()]
+        missed += [part for part, prepares in leaves if prepares and part not in counted.values()]
     return sorted({type(part).__name__ for part in missed if type(part) not in _NEED_NO_WEIGHTS})
 
 
@@ -98,17 +107,18 @@ def _within(value: Any) -> list[Any]:
 
 
 def _members(estimator: Any) -> list[Any]:
+    """The estimators directly within it, which it will fit."""
     opens = hasattr(estimator, "get_params") and not isinstance(estimator, _RESAMPLERS)
     return _within(estimator.get_params(deep=False)) if opens else []
 
 
-def _parts(estimator: Any, early: bool = False) -> Iterator[tuple[Any, bool]]:
-    """It and all within it, each with whether it only prepares rows for a predictor."""
-    early = early or not is_predictor(estimator)
-    yield estimator, early
+def _parts(estimator: Any, prepares: bool = False) -> Iterator[tuple[Any, bool]]:
+    """The estimator and all within it, each with whether it only prepares rows for a predictor."""
+    prepares = prepares or not is_predictor(estimator)
+    yield estimator, prepares
     for member in _members(estimator):
         not_last = isinstance(estimator, Pipeline) and member is not estimator.steps[-1][1]
-        yield from _parts(member, early or not_last)
+        yield from _parts(member, prepares or not_last)
 
 
 def _is_search(part: Any) -> bool:
@@ -130,16 +140,20 @@ def _can_route(estimator: Any) -> bool:
 
 
 def _routed_arguments(estimator: Any) -> tuple[str, dict[str, Any]]:
-    """The argument of `fit` for the weights, and those for the counts, each with its part."""
-    asking = {"counts": None}  # as scorers do
-    for index, (part, early) in enumerate(_parts(estimator)):
+    """Make every part request its weights, and give the names under which to pass them to `fit`.
+
+    Those are one name for the importance weights, and for the counts a name for each part that
+    will get them.
+    """
+    asking = {"counts": None}  # the name that scorers ask for
+    for index, (part, prepares) in enumerate(_parts(estimator)):
         if _is_weighted(part):
-            part.set_fit_request(sample_weight=f"counts{index}" if early else True)
+            part.set_fit_request(sample_weight=f"counts{index}" if prepares else True)
             asking[f"counts{index}"] = part
         if type(part) is preprocessing.TargetEncoder:
             part.__class__ = TargetEncoder
         if _is_search(part):
-            part.scoring = _weighted_scoring(part, part.scoring, early)
+            part.scoring = _weighted_scoring(part, part.scoring, prepares)
     if any(_misroutes_counts(part) for part, _ in _parts(estimator)):
         return "sample_weight", {}
     names = get_routing_for_object(estimator).consumes("fit", list(asking))
@@ -155,28 +169,35 @@ class TargetEncoder(preprocessing.TargetEncoder):
 
 
 def _misroutes_counts(part: Any) -> bool:
-    # A grid may swap out the step that asked for them. A stack hands all it gets to its last
-    # estimator, and an IterativeImputer all rows' counts to one that it fits on some rows.
+    """Whether routing counts through it would raise, so that its transformers must go without.
+
+    A grid may swap out the step that asked for them. A stack hands all that it gets to its final
+    estimator. An `IterativeImputer` hands all rows' counts to a model that it fits on some rows.
+    """
     grid = getattr(part, "param_grid", None) or getattr(part, "param_distributions", [])
     keys = [key for each in ([grid] if isinstance(grid, dict) else grid) for key in each]
     swaps = any(_within(part.estimator.get_params().get(key)) for key in keys)
     return swaps or hasattr(part, "final_estimator") or hasattr(part, "imputation_order")
 
 
-def _weighted_scoring(search: Any, scoring: Any, early: bool) -> Any:
+def _weighted_scoring(search: Any, scoring: Any, prepares: bool) -> Any:
+    """A search's `scoring` argument, with each scorer made to request weights."""
     if isinstance(scoring, list | tuple | set | dict):
         named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
-        return {name: _weighted_scoring(search, each, early) for name, each in named.items()}
+        return {name: _weighted_scoring(search, each, prepares) for name, each in named.items()}
     scorer = check_scoring(search.estimator, scoring)
     if isinstance(search, TunedThresholdClassifierCV):  # it takes the scorer apart
         return scorer.set_score_request(sample_weight=True)
     # A shift_scorer has importance weights of its own.
-    counted = early or isinstance(getattr(scorer, "weighting", None), Declaration)
+    counted = prepares or isinstance(getattr(scorer, "weighting", None), Declaration)
     return _Scorer(None if scoring is None else scorer, "counts" if counted else True)
 
 
 class _Scorer:
-    """Asks for weights on behalf of any scorer, or of the estimator's own `score`."""
+    """Asks for weights on behalf of any scorer, or of the estimator's own `score`.
+
+    Routing gives a plain function no weights, and does not say so.
+    """
 
     def __init__(self, scorer: Any, request: str | bool) -> None:
         self.scorer, self.request = scorer, request
@@ -215,7 +236,8 @@ def _plain_argument(estimator: Any) -> str | None:
 
 def _plain_arguments(estimator: Any) -> tuple[str, dict[str, Any]]:
     """The same as `_routed_arguments`. Counts reach no deeper than a pipeline's own steps."""
-    for search in [part for part, early in _parts(estimator) if _is_search(part) and not early]:
+    predictors = [part for part, prepares in _parts(estimator) if not prepares]
+    for search in filter(_is_search, predictors):
         if _plain_argument(search) != "sample_weight" or not _SEARCHES_WEIGHT_SCORES:
             warn(
                 f"{type(search).__name__} fits with the weights but scores without them, since "

@@ -454,6 +454,16 @@ def test_a_method_that_needs_all_rows_says_so(name):
         REFUSED[name](problem)
 
 
+def test_a_subclass_that_overrides_nothing_runs_as_its_parent_does():
+    class Renamed(ms.Linear):
+        pass
+
+    match = ms.Match(ms.Intercept() + Renamed(), within=ms.Ridge(0.1))
+    spec = ms.Spec([match], weighting=type("Plain", (ms.NoShift,), {})())
+    found, expected = compiled(spec, lazy(SOURCE), lazy(TARGET)), compiled(spec, SOURCE, TARGET)
+    assert_alike(found.solve(), expected.solve(), TARGET[COLUMNS])
+
+
 class Learning(ms.Linear):
     def fit(self, *arguments, **options):
         raise AssertionError("it was shown some rows")

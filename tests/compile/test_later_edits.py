@@ -102,7 +102,7 @@ def test_an_edit_that_no_copy_stops_is_refused(monkeypatch):
     problem = DATA.compile(ms.Match(ms.Feature(above_limit), within=ms.Ridge(0.1)))
     solution = problem.solve()
     monkeypatch.setitem(LIMITS, "level", 1.0)
-    for call in (problem.solve, lambda: solution.predict_proba(DATA.T)):
+    for call in (problem.solve, problem.math, lambda: solution.predict_proba(DATA.T)):
         with pytest.raises(ms.SpecError, match="'above_limit' has changed since compile"):
             call()
 
