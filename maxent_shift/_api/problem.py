@@ -56,7 +56,7 @@ class Problem(Printable):
             for statement in statements:
                 with blaming(statement.name):
                     statement.check_set()
-            self._current = key, Fit(self._compilation)
+            self._current = key, Fit(self._compilation, self._witness)
         return self._current[1]
 
     @property

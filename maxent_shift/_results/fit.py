@@ -34,22 +34,33 @@ from .doubts import (
     strain_of,
 )
 from .predictor import Predictor
+from .probes import Witness
 from .solution import Solution, proba_of, solution_of
 
 
 class Fit:
     """A compilation's programs, each built on the solution of the stages before it."""
 
-    def __init__(self, compilation: Compilation, settled: Sequence[SolvedStage] = ()) -> None:
+    def __init__(
+        self,
+        compilation: Compilation,
+        witness: Witness | None = None,
+        settled: Sequence[SolvedStage] = (),
+    ) -> None:
         self.compilation, self.stages = compilation, compilation.stages()
+        self._witness = witness or Witness(compilation)
         # The leading stages' certified solutions, which every solve of the last one shares.
         pairs = zip(settled, self.stages[:-1], strict=False)
         self.settled = [kept for kept, _ in takewhile(lambda p: p[0].stage == p[1], pairs)]
         self._held: tuple[list[SolvedStage], Forms] | None = None
 
-    def variant(self, statements: Iterable[Statement]) -> Fit:
-        """The fit of other statements, which keeps the stages that they leave as they were."""
-        return Fit(self.compilation.variant(statements), self.settled)
+    def variant(self, statements: Iterable[Statement], *, rewitness: bool = False) -> Fit:
+        """The fit of other statements, which keeps the stages that they leave as they were.
+
+        `rewitness` is for statements that bring objects of the user's that are new.
+        """
+        witness = None if rewitness else self._witness
+        return Fit(self.compilation.variant(statements), witness, self.settled)
 
     def _prepare(self, limits: Limits) -> tuple[list[SolvedStage], Forms]:
         """Solve all stages but the last by the default solver, and build the last."""
@@ -123,7 +134,7 @@ class Fit:
         for each in solved:
             parts |= parts_of(each.stage.statements, each.answer.at.theta)
         theta = np.concatenate([np.zeros(0), *(parts[s.name] for s in self.compilation.statements)])
-        predictor = Predictor.of(self.compilation, theta)
+        predictor = Predictor.of(self.compilation, self._witness, theta)
         separable = divergence is not None
         solution, doubts = solution_of(self.compilation, predictor, solved, separable, doubts)
         solution = replace(solution, edited=edited)
@@ -153,7 +164,7 @@ class Fit:
         if last != solved[-1].stage:
             for stage in earlier:  # the source's, if there is one
                 if stage != solved[0].stage:
-                    solved = Fit(joint.variant(stage.statements)).by_default[1]
+                    solved = Fit(joint.variant(stage.statements), self._witness).by_default[1]
                 before.append(solved[0])
             program = last.program(before)
         proba = proba_of(solution, last.sample.table).T

@@ -113,7 +113,7 @@ def trace_path(fit: Fit, name: str, offered: Mapping[str, Any]) -> Path:
     solutions: list[Solution] = []
     optima = []
     for step, version in zip(steps, versions, strict=True):
-        fit = fit.variant({**statements, name: version}.values())
+        fit = fit.variant({**statements, name: version}.values(), rewitness=is_moved)
         # A population scales the logits, so another one's theta is no place to start.
         start = solutions[-1].theta if solutions and not is_moved else None
         try:

@@ -47,7 +47,7 @@ class Predictor:
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
-    def of(cls, compilation: Compilation, theta: Floats) -> Predictor:
+    def of(cls, compilation: Compilation, witness: Witness, theta: Floats) -> Predictor:
         schema, prior, theta = compilation.samples.schema, compilation.prior, theta + 0.0
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)
@@ -61,7 +61,7 @@ class Predictor:
         predictor = cls(
             schema, classes, ratio, fitted, theta, levels, prior, has_source, scope, normal
         )
-        predictor.witnesses.append(Witness(compilation))
+        predictor.witnesses.append(witness)
         return predictor
 
     def read(self, rows: Any, what: str = "X") -> Table:
