@@ -34,16 +34,15 @@ from ._estimators.svm.hinge import HingeCertificate
 from ._features.base import BaseFeature
 from ._features.function import Feature, JointFeature
 from ._features.kernel import Kernel
-from ._features.linear import Intercept, Label, Linear
+from ._features.linear import Intercept, Linear
 from ._features.moments import Moments
 from ._features.ranks import Ranks
-from ._features.response import Response
+from ._features.response import Label, Response
 from ._features.transformed import Transformed
 from ._learning.boosting import BoostedTrees
 from ._learning.learned import Learned
 from ._outcomes.gaussian import Gaussian
-from ._populations.base import BasePopulation
-from ._populations.from_ratio import Between, Overlap, Source, Target
+from ._populations.base import BasePopulation, Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
 from ._results.paths import Path
 from ._results.report import ConstraintReport
@@ -79,7 +78,6 @@ __all__ = [
     "KLIEP",
     "KMM",
     "ULSIF",
-    "Balance",
     "Ball",
     "BaseFeature",
     "BasePopulation",
@@ -88,31 +86,20 @@ __all__ = [
     "Between",
     "Bins",
     "BoostedTrees",
-    "Bounds",
     "Box",
-    "Certificate",
-    "Comparison",
-    "ConstraintReport",
     "Convex",
     "DataError",
     "Decreasing",
     "Discriminator",
-    "Effect",
     "EntropyBalance",
-    "Estimate",
     "Exact",
     "Expect",
-    "Expressions",
     "Feature",
     "Gaussian",
     "GaussianFit",
     "Generalization",
-    "HingeCertificate",
-    "HingeProblem",
-    "History",
     "Increasing",
     "InfeasibleError",
-    "Influence",
     "Intercept",
     "JointFeature",
     "Kernel",
@@ -124,14 +111,12 @@ __all__ = [
     "Linear",
     "Margins",
     "Match",
-    "Mathematics",
     "MaxentShiftError",
     "Moments",
     "NaiveProduct",
     "NoShift",
     "NotCertifiedError",
     "Overlap",
-    "Path",
     "Penalty",
     "Problem",
     "Ranks",
@@ -141,21 +126,15 @@ __all__ = [
     "RobustClassifier",
     "RobustRegressor",
     "SamplingError",
-    "Selection",
-    "ShiftScorer",
     "ShiftWarning",
     "Sign",
     "Solution",
-    "SolverComparison",
     "Source",
     "Spec",
-    "SpecComparison",
     "SpecError",
     "Target",
     "Transformed",
-    "WeightDiagnostics",
     "WeightedSVM",
-    "WorstCaseLoss",
     "check_declaration",
     "compare",
     "estimate_mean",
@@ -163,6 +142,36 @@ __all__ = [
     "load",
     "shift_scorer",
 ]
+_LISTED = (*__all__, "__version__", "datasets", "plot")
+
+# Calls return these and users never build them, so they are public but left out of completion.
+__all__ += [
+    "Balance",
+    "Bounds",
+    "Certificate",
+    "Comparison",
+    "ConstraintReport",
+    "Effect",
+    "Estimate",
+    "Expressions",
+    "HingeCertificate",
+    "HingeProblem",
+    "History",
+    "Influence",
+    "Mathematics",
+    "Path",
+    "Selection",
+    "ShiftScorer",
+    "SolverComparison",
+    "SpecComparison",
+    "WeightDiagnostics",
+    "WorstCaseLoss",
+]
+
+
+def __dir__() -> list[str]:
+    return list(_LISTED)
+
 
 if _typing.TYPE_CHECKING:
     from . import datasets as datasets

@@ -20,8 +20,7 @@ from .._data.table import Table
 from .._features.linear import Linear
 from .._features.ranks import Ranks
 from .._weighting.discriminator import Discriminator, bent_ratio
-from .._weighting.features import fit_row_features, side_by_side
-from .._weighting.gaps import compared_columns
+from .._weighting.features import compared_columns, fit_row_features, side_by_side
 from .._weighting.ratio import RatioModel
 
 _LEAST_GROUP = 0.002  # of the source's weight, for a bias of its own in the ratio

@@ -16,8 +16,8 @@ from .._constraints.groups import fit_groups
 from .._data.margins import margin_gaps, read_margins
 from .._data.samples import Samples
 from .._weighting.base import fit_weighting
-from .._weighting.default import chosen_weighting
-from .._weighting.gaps import compared_columns
+from .._weighting.discriminator import chosen_weighting
+from .._weighting.features import compared_columns
 from .basis import Basis, DefaultRatio
 from .estimate import Estimate
 from .intervals import Estimation, Figures, Side

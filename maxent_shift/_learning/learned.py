@@ -1,4 +1,9 @@
-"""The declaration of a cross-fitted model, and the one way in which any of them is fitted."""
+"""`Learned`: a model's predictions as a feature or a prior.
+
+The model is cross-fitted: each labelled row gets its prediction from a fit that did not see it.
+Otherwise the model would look better on those rows than it is, and the constraint would trust it
+too much.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,17 +19,16 @@ from .._base.errors import SpecError
 from .._base.process import own_threads
 from .._data.samples import Samples
 from .._data.user_estimators import is_estimator
-from .._features.base import BaseFeature, FittedFeature
-from .._features.built_in import Joined, LabelledFeature
+from .._features.base import BaseFeature, BuiltInFeature, FittedFeature
+from .._features.combined import Joined
 from .boosting import BoostedTrees, boost
 from .columns import LearnedColumn
 from .estimators import fit_estimator
 from .linear import fit_linear
-from .noise import with_noise
-from .training import LearnedModel, Training
+from .training import LearnedModel, Training, with_noise
 
 
-class Learned(LabelledFeature):
+class Learned(BuiltInFeature):
     """A model's log probability of the label, less the prior's. It can also be a spec's prior.
 
     The model is fitted once for each fold of the source rows, without importance weights and
@@ -42,18 +46,20 @@ class Learned(LabelledFeature):
         random_state: Seeds the folds, and a model that has no seed of its own.
     """
 
+    _reads_label = True
+
     def __init__(self, model: Any, *, folds: int = 5, random_state: int = 0) -> None:
         self.model = model
         self.folds = folds
         self.random_state = random_state
 
-    def _fit(self, samples: Samples) -> list[FittedFeature]:
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [LearnedColumn(describe(self.model), cross_fit(self, samples).model)]
 
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    declared: Any  # the model, which is known by its address for as long as it lives
+    declared: Any  # kept alive, since the cache of fits is keyed by its id()
     training: Training
     model: LearnedModel
     on_source: Floats  # margins, out of fold
@@ -95,7 +101,9 @@ def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] 
     return samples.once((id(model), settings, n_folds, seed), fit)
 
 
-def _fit_model(model: Any, training: Training, advance: Callable[[], object]) -> tuple[Any, Floats]:
+def _fit_model(
+    model: Any, training: Training, advance: Callable[[], object]
+) -> tuple[LearnedModel, Floats]:
     if isinstance(model, BaseFeature):
         return fit_linear(model, training)
     if isinstance(model, BoostedTrees):
@@ -115,7 +123,7 @@ def _fit_model(model: Any, training: Training, advance: Callable[[], object]) ->
     )
 
 
-def learned_in(*features: Any) -> Iterator[Learned]:
+def learned_in(*features: BaseFeature) -> Iterator[Learned]:
     for feature in features:
         if isinstance(feature, Joined):
             yield from learned_in(feature.left, feature.right)
