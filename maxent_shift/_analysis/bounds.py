@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from .._base.arrays import Floats
-from .._base.errors import DataError, InfeasibleError, NotCertifiedError, listed, warn
+from .._base.errors import DataError, InfeasibleError, listed, warn
 from .._base.printing import Printable, Section
 from .._compile.stages import Compilation, Stage
 from .._compile.statements import fit_statement
@@ -18,7 +18,6 @@ from .._priors.base import class_columns
 from .._program.program import Program
 from .._program.rows import Block
 from .._sets.box import Box
-from .._solve.limits import Limits
 from .conflicts import raise_any_conflict
 from .linear import LabelSets, weighted_logits
 
@@ -85,7 +84,7 @@ def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> Lab
         return sets
     sets.allows_reference, steps = False, {term.name: term.unit for term in hard.terms}
     if sets.smallest_move(list(steps), steps, _ROOM) > _ROOM:
-        raise_any_conflict(hard, bool)
+        raise_any_conflict(hard)
         raise InfeasibleError("No labels meet them all. Widen a set.", list(steps))
     return sets
 
@@ -96,7 +95,6 @@ def mean_bounds(
     feature: BaseFeature,
     where: Any,
     by: Any,
-    limits: Limits,
 ) -> Bounds:
     question, outcome = (
         checked(Expect(feature, within=Box(), where=where, by=by)),
@@ -109,15 +107,7 @@ def mean_bounds(
     for index, entry in enumerate(np.eye(statement.layout.size)):
         gain = weighted_logits(asked, entry)
         estimate = (gain * sets.reference).sum()
-        try:
-            ends = [-sets.maximum(-gain, limits), sets.maximum(gain, limits)]
-        except NotCertifiedError:
-            if not limits.is_late():
-                raise
-            raise NotCertifiedError(
-                f"bounds reached time_limit={limits.time_limit} after {index} of {found.shape[1]} "
-                "means. Raise it, or ask for fewer groups."
-            ) from None
+        ends = [-sets.maximum(-gain), sets.maximum(gain)]
         # Rounding must not carry a bound past what any labels could give, or past the estimate.
         ends += [estimate] * sets.allows_reference
         widest = gain.min(axis=0).sum(), gain.max(axis=0).sum()

@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time
 from .._base.errors import InfeasibleError, NotCertifiedError, listed
 from .._outcomes.classes import Classes
 from .._program.program import Program
@@ -25,15 +26,16 @@ _MOST_TRIALS = 500
 Names = tuple[str, ...]
 
 
-def raise_any_conflict(program: Program, is_late: Callable[[], bool]) -> None:
+def raise_any_conflict(program: Program) -> None:
     """Raise `InfeasibleError` if the program has no feasible point. A `Ridge` never conflicts."""
+    check_time()
     hard = program.with_sets(t.set.unpaid() for t in program.terms)
     if not program.rows.in_memory:
-        _raise_proven_conflict(hard, is_late)
+        _raise_proven_conflict(hard)
         return
     outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
     reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
-    sets = LabelSets(hard, reference, is_late) if isinstance(outcome, Classes) else NormalSets(hard)
+    sets = LabelSets(hard, reference) if isinstance(outcome, Classes) else NormalSets(hard)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
 
     holding: list[set[str]] = []
@@ -82,11 +84,11 @@ def _pruned(conflict: Names, conflicts: Callable[[Names], bool]) -> Names:
     return conflict
 
 
-def _raise_proven_conflict(program: Program, is_late: Callable[[], bool]) -> None:
+def _raise_proven_conflict(program: Program) -> None:
     """From sums alone: a dual value below the floor proves one, but not how far it is from none."""
 
     def conflicts(names: Names) -> bool:
-        if not names or is_late():
+        if not names:
             return False
         some = _holding(program, names)
         return some.objective(solve_roughly(some, None, 1e-14)[0]) < some.floor

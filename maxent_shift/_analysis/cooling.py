@@ -4,7 +4,6 @@ Under a prior whose logits are the gain over a heat, the solution maximises the 
 times the entropy. As it cools, it closes in on the dual bound that its theta gives.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +20,7 @@ _CLOSE = 3e-7
 
 
 @own_threads()
-def cooled_maximum(program: Program, gain: Floats, is_late: Callable[[], bool]) -> float | None:
+def cooled_maximum(program: Program, gain: Floats) -> float | None:
     """The most that `sum(gain * p)` can be, for a gain of size 1, or None if that was not found.
 
     The program must be feasible, and its sets must charge nothing.
@@ -44,7 +43,7 @@ def cooled_maximum(program: Program, gain: Floats, is_late: Callable[[], bool]) 
             bound, _, gap = _gaps(cooled, gain, at, heat)
             if abs(gap) <= 2 * _CLOSE and violation_at(cooled, at) <= _CLOSE:
                 return bound
-        if is_late() or not np.isfinite(at.value):
+        if not np.isfinite(at.value):
             break
     return None
 

@@ -19,7 +19,6 @@ from .._base.optional import cp
 from .._program.forms import moment_expression
 from .._program.program import Program
 from .._program.rows import Block
-from .._solve.limits import Limits
 from .cooling import cooled_maximum
 
 _FIRST_CLUSTERS = 64
@@ -42,15 +41,9 @@ class LabelSets:
     """The label distributions on a program's rows. `reference` is one that clusters keep."""
 
     allows_reference = True
-    _limits = Limits()
 
-    def __init__(
-        self,
-        program: Program,
-        reference: Callable[[Block], Floats],
-        is_late: Callable[[], bool] = bool,
-    ) -> None:
-        self.program, self._is_late, n_rows = program, is_late, program.rows.n_rows
+    def __init__(self, program: Program, reference: Callable[[Block], Floats]) -> None:
+        self.program, n_rows = program, program.rows.n_rows
         self.reference = np.hstack(program.rows.gather(reference))
         self.mass = np.hstack(program.rows.gather(lambda block: block.mass))
         offsets = program.rows.gather(lambda block: block.offset)
@@ -66,20 +59,21 @@ class LabelSets:
         self._pool(clusters)
 
     def _pool(self, keys: Ints) -> None:
-        self._clusters = np.unique(keys, return_inverse=True)[1]
-        self._members = sp.csc_array((np.ones(len(keys)), (self._clusters, np.arange(len(keys)))))
+        clusters = np.unique(keys, return_inverse=True)[1]
+        members = sp.csc_array((np.ones(len(keys)), (clusters, np.arange(len(keys)))))
 
         def pooled(block: Block) -> tuple[Matrix]:
-            return (self._members[:, block.span] @ block.columns.matrix(block.mass),)
+            return (members[:, block.span] @ block.columns.matrix(block.mass),)
 
-        self._wide = sp.csr_array(self.program.rows.reduce(pooled)[0])
+        wide = sp.csr_array(self.program.rows.reduce(pooled)[0])
+        # All at once, since a time limit can end the pass above, and this object is used again.
+        self._clusters, self._members, self._wide = clusters, members, wide
 
-    def maximum(self, gain: Floats, limits: Limits | None = None) -> float:
+    def maximum(self, gain: Floats) -> float:
         """The most that `sum(gain * p)` can be under all the constraints. Classes run down."""
-        self._limits = limits or Limits()
         size = float(np.abs(gain).max(axis=0).sum()) or 1.0
         if self.program.is_native and self.possible.all():
-            found = cooled_maximum(self.program, gain / size, self._limits.is_late)
+            found = cooled_maximum(self.program, gain / size)
             if found is not None:
                 return size * found
         return size * self._refine(gain / size, [term.name for term in self.program.terms], {})
@@ -115,7 +109,7 @@ class LabelSets:
             if bound < low or (best - pooled <= _CLOSE and abs(bound - answer.value) <= _AGREEMENT):
                 return float(bound)
             keys = self._clusters * len(scores) + scores.argmax(axis=0)
-            if self._is_late() or len(np.unique(keys)) == self._members.shape[0]:
+            if len(np.unique(keys)) == self._members.shape[0]:
                 break
             self._pool(self._merged(keys, scores, answer.shares))
         raise unsolved()
@@ -153,7 +147,7 @@ class LabelSets:
         total = sum(row @ p for row, p in zip(gain @ self._members.T, proba, strict=True))
         total += kept * float((gain * self.reference).sum()) - move
         problem = cp.Problem(cp.Maximize(count * total), constraints)
-        if self._limits.is_late() or not solve_small(problem, self._limits.seconds_left):
+        if not solve_small(problem):
             raise unsolved()
         theta = -matching.dual_value / program.unit
         theta = program.admissible(program.joined(lambda t, s: theta[s] * (t.name in names)))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
 from .._base.chunks import not_by_chunks
-from .._base.deadline import takes_time_limit
+from .._base.deadline import Deadline, takes_time_limit
 from .._base.errors import DataError, SpecError
 from .._base.printing import Printable, Section, stacked
 from .._base.process import leaving_no_trace
@@ -123,7 +123,11 @@ class Problem(Printable):
             NotCertifiedError: The result fails the certificate, the labels are separable, or a
                 statement fights the matches. The error carries the result.
         """
-        limits = Limits(tol, max_iter, time_limit, check_flag("solve", "verbose", verbose))
+        if time_limit is not None:
+            check_number("solve", "time_limit", time_limit, least=0)
+        limits = Limits(
+            tol, max_iter, Deadline(time_limit), check_flag("solve", "verbose", verbose)
+        )
         strict, polish = (
             check_flag("solve", "strict", strict),
             check_flag("solve", "polish", polish),
@@ -199,6 +203,7 @@ class Problem(Printable):
         return compare_solvers(self._fit, solvers)
 
     @leaving_no_trace
+    @takes_time_limit("ask for fewer groups")
     def bounds(
         self,
         feature: BaseFeature,
@@ -216,20 +221,15 @@ class Problem(Printable):
             feature: In its own units, as for `Expect`; such as `Label("sick")`.
             where: A subgroup, as for `Expect`.
             by: A column, `Bins` or a list of them, for bounds in each group.
-            time_limit: The most seconds to search for, after the spec's own solve.
+            time_limit: The most seconds for the whole call.
 
         Raises:
             NotCertifiedError: The time ran out.
         """
-        if time_limit is not None:
-            check_number("bounds", "time_limit", time_limit, least=0)
         self._compilation.samples.required_target("bounds")
         self._compilation.samples.require_memory("bounds")
         self._witness.check()
-        sets = self._fit.allowed_labels
-        return mean_bounds(
-            self._compilation, sets, feature, where, by, Limits(time_limit=time_limit)
-        )
+        return mean_bounds(self._compilation, self._fit.allowed_labels, feature, where, by)
 
     @leaving_no_trace
     @takes_time_limit()

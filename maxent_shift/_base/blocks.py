@@ -1,8 +1,9 @@
 """Work on blocks of rows, so that temporaries stay in the cache and inputs are never copied."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import reduce
 from itertools import pairwise, starmap
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ import numpy as np
 
 from . import kernels
 from .arrays import Floats, Matrix
-from .deadline import check_time, checking_time
+from .deadline import check_time
 from .process import own_threads
 
 _Result = TypeVar("_Result")
@@ -68,34 +69,39 @@ def sum_blocks(
     # the same for any number of threads.
     length = -(-len(blocks) // _RUNS)
     runs = [blocks[start : start + length] for start in range(0, len(blocks), length)]
-    work = checking_time(work)
-    return reduce(combine, map_blocks(lambda run: reduce(combine, map(work, run)), runs))
+    return reduce(combine, map_blocks(lambda run: reduce(combine, _in_turn(work, run)), runs))
 
 
 def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
     """Apply `work` to each item, in order, on as many threads as BLAS is allowed."""
-    work = checking_time(work)
     if len(items) < 2:
-        return [work(item) for item in items]
+        return list(_in_turn(work, items))
     with own_threads() as count:
         if count < 2:
-            return [work(item) for item in items]
+            return list(_in_turn(work, items))
         pending, results = deque(enumerate(items)), {}
 
         def drain() -> None:
             try:
                 while (taken := _popped(pending)) is not None:
+                    check_time()
                     results[taken[0]] = work(taken[1])
             finally:
                 pending.clear()  # an error stops the other threads too
 
         # This thread works as well. If it slept, two new ones would often start on one core.
         with ThreadPoolExecutor(count - 1) as pool:
-            helpers = [pool.submit(drain) for _ in items[1:count]]
+            helpers = [pool.submit(copy_context().run, drain) for _ in items[1:count]]
             drain()
         for helper in helpers:
             helper.result()
         return [results[index] for index in range(len(items))]
+
+
+def _in_turn(work: Callable[[Any], _Result], items: list[Any]) -> Iterator[_Result]:
+    for item in items:
+        check_time()
+        yield work(item)
 
 
 def _popped(queue: deque[Any]) -> Any:

@@ -1,8 +1,9 @@
 """The one place that runs a cvxpy problem."""
 
+import math
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .deadline import check_time, time_left
+from .deadline import NEVER, Deadline, check_time
 from .errors import SpecError
 from .optional import cp
 from .process import quietly
 
 TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
+TIME_OPTION = {"CLARABEL": "time_limit", "SCS": "time_limit_secs"}
 STALLED = "stalled"
 _INTERRUPTED = {"ECOS": ("exitFlag", -4), "SCS": ("status_val", -5)}
 _STATUS_WARNING = r"\s*(Solution may be inaccurate|The problem is either)"
@@ -33,7 +35,12 @@ class Attempt(NamedTuple):
 
 
 def attempts(
-    problem: Any, solver: str, settings: Iterable[Mapping[str, Any]], *, verbose: bool = False
+    problem: Any,
+    solver: str,
+    settings: Iterable[Mapping[str, Any]],
+    deadline: Deadline = NEVER,
+    *,
+    verbose: bool = False,
 ) -> Iterator[Attempt]:
     """Solve under each of the settings in turn, for as long as the caller asks for another.
 
@@ -50,8 +57,8 @@ def attempts(
     for each in settings:
         stalled, options = False, dict(each)
         verbose = bool(options.pop("verbose", verbose))
-        if (left := time_left()) is not None and solver == "SCS":
-            options["time_limit_secs"] = min(options.get("time_limit_secs") or left, left)
+        if solver in TIME_OPTION and (left := deadline.seconds_left()) < math.inf:
+            options[TIME_OPTION[solver]] = max(left, 1e-9)  # to SCS, 0 means no limit
         if solver == "CLARABEL":
             raw = _by_clarabel(data, verbose, options)
             if stalled := str(raw.status) == "InsufficientProgress":  # cvxpy would drop its point
@@ -103,8 +110,8 @@ def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]
     with ThreadPoolExecutor(1) as pool:
         try:
             running = pool.submit(solver.solve)
-            while wait([running], 0.02).not_done:
-                check_time()
+            while not running.done():  # on Windows, one long wait would not end at Ctrl-C
+                wait([running], 0.02)
             return running.result()
         finally:
             stop.set()
@@ -144,11 +151,7 @@ def _set_up_scs(data: Mapping[str, Any], verbose: bool, options: dict[str, Any])
         return solver.result()
 
 
-def solve_small(problem: Any, seconds_left: Callable[[], float | None] = lambda: None) -> bool:
+def solve_small(problem: Any) -> bool:
     """Solve a helper problem as exactly as Clarabel can, and say whether it has an answer."""
-    settings = (
-        each if (left := seconds_left()) is None else {**each, "time_limit": left}
-        for each in (TIGHT_CLARABEL, {"max_step_fraction": 0.8})
-    )
-    tried = attempts(problem, "CLARABEL", settings)
+    tried = attempts(problem, "CLARABEL", (TIGHT_CLARABEL, {"max_step_fraction": 0.8}))
     return any(each.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) for each in tried)

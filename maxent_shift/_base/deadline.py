@@ -1,22 +1,76 @@
-"""One time limit over a whole public call, which the loops inside it look at."""
+"""The time limit.
+
+Inside `with deadline.enforced():`, the first `check_time()` after the deadline abandons the block.
+Every pass over rows and every cvxpy solve makes that check, so no function hands a limit on. Most
+public calls then raise, through `takes_time_limit`. `solve` enforces its deadline around the search
+alone, and goes on to report the point that it had reached.
+"""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from .checks import check_number
 from .errors import NotCertifiedError
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_END: ContextVar[float] = ContextVar("end", default=math.inf)
+_END: ContextVar[float] = ContextVar("end", default=math.inf)  # of the earliest enforced deadline
 
 
 class _OutOfTime(BaseException):
-    """Not an `Exception`, or a fallback, ours or a search's, would go on with a lesser model."""
+    """Not an `Exception`, which a grid search would catch, and go on with another candidate."""
+
+
+class Deadline:
+    """The moment that is `seconds` from now. With None, it never comes."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self.seconds = seconds
+        self._end = math.inf if seconds is None else time.perf_counter() + seconds
+
+    def seconds_left(self) -> float:
+        """Until this deadline, or until an enforced one if that is earlier."""
+        return _seconds_until(min(self._end, _END.get()))
+
+    def has_passed(self) -> bool:
+        return _seconds_until(self._end) <= 0
+
+    @contextmanager
+    def enforced(self) -> Iterator[None]:
+        """Once the deadline has passed, skip from the next `check_time()` to the block's end."""
+        outer = _END.get()
+        token = _END.set(min(self._end, outer))
+        try:
+            yield
+        except _OutOfTime:
+            if outer <= self._end:  # it was the deadline of a block around this one
+                raise
+        finally:
+            _END.reset(token)
+
+
+NEVER = Deadline()
+
+
+def check_time() -> None:
+    """Call between units of work, in a long loop that makes no pass over rows."""
+    time_left()
+
+
+def time_left() -> float:
+    """The same check, which also gives the seconds left. Without a limit they are infinite."""
+    if (left := _seconds_until(_END.get())) <= 0:
+        raise _OutOfTime
+    return left
+
+
+def _seconds_until(end: float) -> float:
+    return math.inf if end == math.inf else end - time.perf_counter()
 
 
 def takes_time_limit(
@@ -35,55 +89,20 @@ def takes_time_limit(
             name, state = call.__name__, {}
             if restores:
                 name, state = f"{type(arguments[0]).__name__}.{name}", vars(arguments[0])
-            seconds = check_number(name, "time_limit", time_limit, least=0)
-            outer, before = _END.get(), dict(state)
-            end = min(time.perf_counter() + seconds, outer)
-            token = _END.set(end)
-            try:
-                check_time()
-                return call(*arguments, **options)
-            except _OutOfTime:
-                state.clear()
-                state.update(before)
-                if end == outer:  # a call around this one ran out, and reports it
+            before = dict(state)
+            with Deadline(check_number(name, "time_limit", time_limit, least=0)).enforced():
+                try:
+                    check_time()
+                    return call(*arguments, **options)
+                except _OutOfTime:
+                    state.clear()
+                    state.update(before)
                     raise
-                raise NotCertifiedError(
-                    f"{name} reached time_limit={time_limit} before it had a result. Raise the "
-                    f"limit, or {remedy}."
-                ) from None
-            finally:
-                _END.reset(token)
+            raise NotCertifiedError(
+                f"{name} reached time_limit={time_limit} before it had a result. Raise the "
+                f"limit, or {remedy}."
+            )
 
         return limited
 
     return decorate
-
-
-def time_left() -> float | None:
-    """Seconds, above 0, or None without a limit. If none are left, it ends the limited call."""
-    return _left_until(_END.get())
-
-
-def check_time() -> None:
-    """Call between units of work. It ends the limited call if that is late."""
-    _left_until(_END.get())
-
-
-def checking_time(work: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
-    """`work` with a check before it, for a worker thread, which does not inherit the limit."""
-    if (end := _END.get()) == math.inf:
-        return work
-
-    def checked(item: Any) -> _Result:
-        _left_until(end)
-        return work(item)
-
-    return checked
-
-
-def _left_until(end: float) -> float | None:
-    if end == math.inf:
-        return None
-    if (left := end - time.perf_counter()) <= 0:
-        raise _OutOfTime
-    return left

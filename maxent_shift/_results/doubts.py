@@ -198,7 +198,7 @@ def explaining(stage: Stage, preamble: str = "") -> Iterator[None]:
 
 def divergence_of(solved: SolvedStage, limits: Limits) -> str | None:
     if not solved.answer.certified and (
-        limits.is_late() or collinear_entries(solved.program).weak.any()
+        limits.deadline.has_passed() or collinear_entries(solved.program).weak.any()
     ):
         return None
     names = diverging_terms(solved.program, solved.answer.at.theta)

@@ -181,8 +181,9 @@ def _run(stage: Stage, forms: Forms, options: Options, start: Floats | None = No
     program, answer = forms.program, solve_program(forms, options, start)
     is_done = answer.certified or collinear_entries(program).lost.any()
     suspect = program.may_be_infeasible and (not is_done or revives(program, answer.at.theta))
-    if suspect and not options.limits.is_late():
+    if suspect:
+        deadline = options.limits.deadline
         # If the search is undecided, the solver's own failure is what gets reported.
-        with contextlib.suppress(NotCertifiedError), explaining(stage):
-            raise_any_conflict(program, options.limits.is_late)
+        with deadline.enforced(), contextlib.suppress(NotCertifiedError), explaining(stage):
+            raise_any_conflict(program)
     return answer if is_done else with_fallback(forms, options, answer)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time
 from .._sets.numeric import NumericSet
 from .curvature import DenseCurvature
 from .model import Model, line_minimum
@@ -80,7 +81,7 @@ def by_barrier(model: Model, far: Floats, scale: float) -> Floats:
         found, error = model.theta + step, barrier * len(step)
         square = model.curvature.square(step)
         if error <= model.accuracy**2 * square and barrier < first:
-            return model.unsolved if model.gives_up(square) else found
+            return model.unsolved if square > model.largest_square else found
         barrier /= _SHRINK
     return found if error <= 1e-10 * scale else model.unsolved
 
@@ -100,10 +101,11 @@ def _most_to_gain(model: Model, unit: Floats) -> float:
 def _centre(model: Model, rounded: Rounded, step: Floats, barrier: float) -> Floats | None:
     """The minimum under one barrier, if it can be found from this step."""
     for _ in range(_STEPS):
+        check_time()
         moved, done = rounded.improved(step, barrier)
         if done:
             return moved
-        if np.array_equal(moved, step) or model.gives_up(0.0):
+        if np.array_equal(moved, step):
             break
         step = moved
     return None

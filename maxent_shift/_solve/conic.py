@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.conic import STALLED, TIGHT_CLARABEL, attempts
+from .._base.conic import STALLED, TIGHT_CLARABEL, TIME_OPTION, attempts
+from .._base.deadline import Deadline
 from .._base.errors import SpecError, listed
 from .._base.optional import cp
 from .._program.forms import Forms
@@ -38,7 +39,6 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
 }
 _MOST_ROWS_TO_RETRY = 20_000  # with more, another attempt costs minutes and polishing does not
 _ITERATION_OPTION = {"CLARABEL": "max_iter", "ECOS": "max_iters", "SCS": "max_iters"}
-_TIME_OPTION = {"CLARABEL": "time_limit", "SCS": "time_limit_secs"}
 
 
 @cache
@@ -53,8 +53,11 @@ def check_solver(solver: str, limits: Limits) -> None:
             f"solver={solver!r} is unknown or not installed.{extra} Choose from 'NEWTON', "
             f"'GRADIENT', {listed(_installed(), 20)}."
         )
-    for name, known in (("max_iter", _ITERATION_OPTION), ("time_limit", _TIME_OPTION)):
-        if getattr(limits, name) is not None and solver not in known:
+    for name, limit, known in (
+        ("max_iter", limits.max_iter, _ITERATION_OPTION),
+        ("time_limit", limits.deadline.seconds, TIME_OPTION),
+    ):
+        if limit is not None and solver not in known:
             raise SpecError(f"{solver} has no {name}. Drop it, or use {listed(list(known))}.")
 
 
@@ -62,18 +65,25 @@ def solve_conic(
     forms: Forms, form: str, solver: str, limits: Limits, given: Mapping[str, Any], *, polish: bool
 ) -> Answer:
     program, conic = forms.program, forms.primal if form == "primal" else forms.dual
-    distinct = {
-        repr(sorted((ours | {**given}).items())): ours for ours in _ATTEMPTS.get(solver, [{}])
-    }
-    settings = ({**_limited(ours, solver, limits), **given} for ours in distinct.values())
-    # A limit among the user's options is theirs as much as the argument for it would be.
-    theirs = replace(
-        limits,
+    ours = {}
+    if limits.max_iter is not None:  # Clarabel overflows on a larger number
+        ours[_ITERATION_OPTION[solver]] = int(min(max(limits.max_iter, 1), 2**31 - 1))
+    settings: list[dict[str, Any]] = []
+    for usual in _ATTEMPTS.get(solver, [{}]):
+        if (merged := {**usual, **ours, **given}) not in settings:
+            settings.append(merged)
+    # A limit in `solver_options` ends the solve just as `max_iter` or `time_limit` does.
+    seconds = given.get(TIME_OPTION.get(solver, ""))
+    theirs = Limits(
         max_iter=given.get(_ITERATION_OPTION.get(solver, ""), limits.max_iter),
-        time_limit=given.get(_TIME_OPTION.get(solver, "")) or limits.time_limit,
+        deadline=Deadline(seconds)
+        if seconds and isinstance(seconds, int | float)
+        else limits.deadline,
     )
     found: list[tuple[Answer, bool]] = []
-    for attempt in attempts(conic.problem, solver, settings, verbose=limits.verbose):
+    for attempt in attempts(
+        conic.problem, solver, settings, theirs.deadline, verbose=limits.verbose
+    ):
         usable = attempt.has_answer and bool(np.isfinite(conic.theta()).all())
         at = program.evaluate(program.admissible(conic.theta() if usable else program.anchor))
         answer = Answer(at, certify(program, at, limits.tol), solver, form, attempt.iterations)
@@ -100,12 +110,3 @@ def solve_conic(
         if mended.certified:
             return replace(best, at=mended.at, certificate=mended.certificate, polished=True)
     return best
-
-
-def _limited(settings: dict[str, Any], solver: str, limits: Limits) -> dict[str, Any]:
-    options = dict(settings)
-    if limits.max_iter is not None:
-        options[_ITERATION_OPTION[solver]] = int(min(max(limits.max_iter, 1), 2**31 - 1))
-    if (seconds := limits.seconds_left()) is not None:
-        options[_TIME_OPTION[solver]] = max(seconds, 1e-9)  # to SCS, 0 means no limit
-    return options

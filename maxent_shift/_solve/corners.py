@@ -47,7 +47,7 @@ def by_corners(model: Model) -> Floats:
     for _ in range(_MOST_STEPS):
         slope, products = model.gradient + curvature.times(step), shares * slack
         square = float((slope - model.gradient) @ step)
-        if not np.isfinite(square) or model.gives_up(square):
+        if not np.isfinite(square) or square > model.largest_square:
             break
         if products.sum() <= (3 * model.accuracy) ** 2 * square and infeasible < 0.01:
             return model.theta + step

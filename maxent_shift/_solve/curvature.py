@@ -11,6 +11,7 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time
 from .._base.errors import SpecError
 from .._program.program import Evaluation, Program
 from .._program.rows import Block
@@ -150,9 +151,8 @@ class ImplicitCurvature(Curvature):
         theta: Floats,
         accuracy: float,
         damping: float = 0.0,
-        is_late: Callable[[], bool] = bool,
     ) -> None:
-        self._program, self._accuracy, self._is_late = program, accuracy, is_late
+        self._program, self._accuracy = program, accuracy
         self._products_left = _MOST_PRODUCTS
         outcome = program.design.outcome
         self._rows = program.rows.keeping(program.predicting(theta))
@@ -179,8 +179,9 @@ class ImplicitCurvature(Curvature):
         scale = diagonal**-0.5
 
         def product(scaled: Floats) -> Floats:
+            check_time()
             self._products_left -= 1
-            if self._products_left < 0 or self._is_late():
+            if self._products_left < 0:
                 raise TimeoutError
             direction = scale * scaled
             result = self.times(direction)

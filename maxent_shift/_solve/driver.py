@@ -41,8 +41,6 @@ def read_options(
     check_number("solve", "tol", limits.tol, least=0, exclusive=True)
     if limits.max_iter is not None:
         check_count("solve", "max_iter", limits.max_iter, least=0)
-    if limits.time_limit is not None:
-        check_number("solve", "time_limit", limits.time_limit, least=0)
     if form is not None and str(form) not in ("primal", "dual"):
         raise SpecError(f'form must be "primal", "dual" or None, not {form!r}.')
     if solver is not None:
@@ -89,7 +87,7 @@ def solve_program(forms: Forms, options: Options, start: Floats | None = None) -
 
 def with_fallback(forms: Forms, options: Options, failed: Answer) -> Answer:
     """The better of the native solver's answer and Clarabel's, where the options allow that."""
-    limited = options.limits.max_iter is not None or options.limits.is_late()
+    limited = options.limits.max_iter is not None or options.limits.deadline.has_passed()
     if options.solver is not None or limited or not fits_conic_solvers(forms.program):
         return failed
     return min(

@@ -1,44 +1,37 @@
-"""What a solver is allowed to spend."""
+"""What every solver is told: when it has done enough, when to give up, and whether to show it."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tqdm.auto import tqdm
 
-from .._base.deadline import check_time
+from .._base.deadline import NEVER, Deadline, check_time
 
 
 class LimitReached(str):
-    """A reason to stop that the user can lift."""
+    """A reason to stop that the user can lift, by raising `max_iter` or `time_limit`."""
 
 
 @dataclass(frozen=True)
 class Limits:
     tol: float = 1e-6
     max_iter: int | None = None
-    time_limit: float | None = None
+    deadline: Deadline = NEVER
     verbose: bool = False
-    started: float = field(default_factory=time.perf_counter)
 
-    def seconds_left(self) -> float | None:
-        if self.time_limit is None:
-            return None
-        return max(self.time_limit - (time.perf_counter() - self.started), 0.0)
-
-    def is_late(self) -> bool:
-        """Whether this solve's own time is up. The limit of a call around it raises instead."""
-        check_time()
-        return self.seconds_left() == 0
+    @property
+    def out_of_time(self) -> LimitReached:
+        return LimitReached(f"it reached time_limit={self.deadline.seconds}")
 
     def reached(self, iterations: int, usual_most: float = math.inf) -> str | None:
         """Why a solver must stop now, if it must."""
         most = usual_most if self.max_iter is None else self.max_iter
         if iterations >= most:
             return LimitReached(f"it reached max_iter={most}")
-        return LimitReached(f"it reached time_limit={self.time_limit}") if self.is_late() else None
+        check_time()
+        return self.out_of_time if self.deadline.has_passed() else None
 
     @contextmanager
     def progress(self, solver: str) -> Iterator[Callable[[float], None]]:

@@ -27,7 +27,7 @@ class Model:
     gradient: Floats
     curvature: Curvature
     accuracy: float  # the error to allow, as a share of the step
-    gives_up: Callable[[float], bool]  # asked with the step's square in the Hessian's norm
+    largest_square: float  # of a step that is worth finding, in the Hessian's norm
 
     @property
     def unsolved(self) -> Floats:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time
 from .model import Model, line_minimum
 
 _ROUNDS = 60
@@ -64,12 +65,13 @@ class Multipliers:
     def _minimise(self, step: Floats, pushed: Floats, most: int) -> tuple[Floats, Floats, bool]:
         model, root = self.model, math.sqrt(self.stiffness) * self.unit
         for _ in range(most):
+            check_time()
             probe, smooth = self._probe(step), model.gradient + pushed
             slope = smooth - self._project(probe)
             extra = [(s, root[s], each.jacobian(probe[s], self.unit[s])) for s, each in model.sets]
             direction = -model.curvature.solve(slope, extra)
             descent, change = float(slope @ direction), model.curvature.times(direction)
-            if not np.isfinite(descent) or model.gives_up(float(step @ pushed)):
+            if not np.isfinite(descent) or step @ pushed > model.largest_square:
                 return model.unsolved, pushed, False
             if descent >= 0:
                 return step, pushed, True

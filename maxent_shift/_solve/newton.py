@@ -125,9 +125,7 @@ class _Descent:
         # Conjugate gradients are spared the directions in which the rows give no curvature.
         damping = max(self.damping, 0.1 * min(self.decrement, 0.1))
         self.at = at
-        self.curvature = ImplicitCurvature(
-            program, at.theta, accuracy, damping, self.limits.is_late
-        )
+        self.curvature = ImplicitCurvature(program, at.theta, accuracy, damping)
 
     def to_certificate(self, patience: float) -> tuple[Answer, str | None]:
         """Descend ever further until that is certified. Gives the best, and why it stopped."""
@@ -150,12 +148,15 @@ class _Descent:
 
     def run(self, accuracy: float, if_slow: float = 0.0, patience: float = math.inf) -> str | None:
         """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
+        with self.limits.deadline.enforced():
+            return self._iterate(accuracy, if_slow, patience)
+        return self.limits.out_of_time
+
+    def _iterate(self, accuracy: float, if_slow: float, patience: float) -> str | None:
         program, stalls, least, entropy = self.program, 0, self.decrement, math.inf
         while True:
             previous = self.decrement
-            self.point, self.curvature = unhindered_point(
-                program, self.at, self.curvature, self.limits.is_late
-            )
+            self.point, self.curvature = unhindered_point(program, self.at, self.curvature)
             step = self.point - self.at.theta
             if not np.isfinite(step).all():
                 if self._damp():
@@ -201,7 +202,7 @@ class _Descent:
 
     def _damp(self) -> bool:
         """Shorten the next step, unless that has been tried enough."""
-        if self.damping >= 1e4 or self.limits.is_late():
+        if self.damping >= 1e4:
             return False
         self.damping = max(100 * self.damping, 1e-4)
         self.refresh(self.at)

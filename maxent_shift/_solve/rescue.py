@@ -51,7 +51,7 @@ def candidates(
             break
     nearest = (visited[index] for index in sorted(close, key=close.__getitem__))
     for at in chain(islice(nearest, _TRIES), islice(_without_gap(program, visited, tol), _TRIES)):
-        if limits.is_late():
+        if limits.deadline.has_passed():
             return
         yield at
 

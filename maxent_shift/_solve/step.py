@@ -1,7 +1,5 @@
 """The proximal Newton step, by the method that suits the sets."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._base.arrays import Floats
@@ -19,7 +17,6 @@ def newton_point(
     program: Program,
     at: Evaluation,
     curvature: Curvature,
-    is_late: Callable[[], bool] = bool,
     accuracy: float = 0.03,
 ) -> Floats:
     """Where a full Newton step from `at` lands, or NaN if it runs off or takes too long.
@@ -35,9 +32,7 @@ def newton_point(
     # A step that promises far more than all there is to gain has left the model's range.
     scale = program.totals.mass + abs(at.value)
     most = 100 * (scale - program.floor)
-    model = Model(
-        sets, at.theta, gradient, curvature, accuracy, lambda gain: gain > most or is_late()
-    )
+    model = Model(sets, at.theta, gradient, curvature, accuracy, most)
     point = by_corners(model) if is_far_among_corners(model, scale) else model.unsolved
     if _descends(program, at, curvature, point):
         return point
@@ -52,20 +47,20 @@ def newton_point(
 
 
 def unhindered_point(
-    program: Program, at: Evaluation, curvature: Curvature, is_late: Callable[[], bool] = bool
+    program: Program, at: Evaluation, curvature: Curvature
 ) -> tuple[Floats, Curvature]:
     """The same, but with finer curvature where the damping alone holds back a real slope.
 
     A stated mean or a carried centre has an error that would pass for a slope, so with those this
     is only for nearly collinear columns.
     """
-    point = newton_point(program, at, curvature, is_late)
+    point = newton_point(program, at, curvature)
     held, noise = curvature.square_of_damping(point - at.theta), 1e-19 * abs(at.value)
     doubtful = program.may_be_infeasible and program.basis is None
     if doubtful or not held > max(curvature.square(point - at.theta) / 2, noise):
         return point, curvature
     finer = RootCurvature(program, at.theta, 1e-6 * ABOVE_ROUNDING)
-    return newton_point(program, at, finer, is_late), finer
+    return newton_point(program, at, finer), finer
 
 
 def _descends(program: Program, at: Evaluation, curvature: Curvature, point: Floats) -> bool:

@@ -2,16 +2,16 @@
 
 import itertools
 import pickle
-from concurrent.futures import wait
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
+import clarabel
 import numpy as np
 import pytest
 import scs
 import sklearn
-from helpers import Shifted, raw
+from helpers import raw
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import maxent_shift as ms
-from maxent_shift._base import blocks, conic, deadline
+from maxent_shift._base import blocks, deadline
 
 RNG = np.random.default_rng(0)
 X, TARGET = RNG.normal(size=(120, 2)), RNG.normal(0.7, size=(100, 2))
@@ -32,10 +32,9 @@ AMPLE = 10**9
 
 @pytest.fixture
 def clock(monkeypatch):
-    """A second passes at each look, and none while waiting for Clarabel."""
+    """A second passes at each look."""
     ticks = itertools.count()
     monkeypatch.setattr(deadline, "time", SimpleNamespace(perf_counter=ticks.__next__))
-    monkeypatch.setattr(conic, "wait", lambda running, _: wait(running))
     return ticks
 
 
@@ -74,6 +73,7 @@ CALLS = [
         lambda r: [theta(each) for each in r.solutions.values()],
     ),
     ("worst_case_loss", lambda: partial(problem().worst_case_loss, [[0.4, 0.6]] * 100), float),
+    ("bounds", lambda: partial(problem().bounds, ms.Label(True)), str),
     ("path", lambda: partial(problem().path, "source", [0.1, 0.01]), str),
     ("influence", lambda: problem().influence, str),
     ("given", lambda: partial(problem().solve().given, SHARE, X_target=TARGET), theta),
@@ -189,7 +189,7 @@ def test_of_nested_limits_the_first_to_end_is_reported(outer, inner, first, cloc
 
     with pytest.raises(ms.NotCertifiedError, match=f"^{first} reached time_limit=5 ") as caught:
         around(time_limit=outer)
-    assert deadline.time_left() is None
+    assert deadline.time_left() == np.inf
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
@@ -236,10 +236,30 @@ def test_scs_is_given_the_time_left_and_its_cut_answer_is_not_used(monkeypatch):
     assert given == [7]
 
 
-def test_clarabel_is_stopped_while_it_runs(clock, monkeypatch):
-    monkeypatch.setattr(conic, "wait", lambda running, _: SimpleNamespace(not_done=running))
+def test_clarabel_is_given_the_time_left(monkeypatch):
+    given, set_up = [], clarabel.DefaultSolver
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(perf_counter=lambda: sum(given)))
+
+    def recording(*arguments):
+        given.append(arguments[-1].time_limit)
+        return set_up(*arguments)
+
+    monkeypatch.setattr(clarabel, "DefaultSolver", recording)
     with pytest.raises(ms.NotCertifiedError, match=r"^compare reached"):
-        Shifted().compile(ms.Match(raw())).compare(time_limit=1000)
+        problem().compare(time_limit=7)
+    assert given == [7]
+
+
+@pytest.mark.parametrize("within", [ms.Ball(0.02), ms.Convex(lambda e: [e <= 0.02, e >= -0.02])])
+def test_a_solve_that_is_stopped_anywhere_reports_where_it_was(within, clock):
+    compiled = ms.Spec([ms.Match(raw(), within=within)]).compile(X, Y, X_target=TARGET)
+    start = next(clock)
+    expected = compiled.solve(time_limit=AMPLE).theta
+    for limit in np.linspace(0, (next(clock) - start) / 2, 6):
+        with pytest.raises(ms.NotCertifiedError, match="reached time_limit") as caught:
+            compiled.solve(time_limit=limit)
+        assert np.isfinite(caught.value.solution.certificate.gap)
+    assert_array_equal(compiled.solve().theta, expected)
 
 
 @pytest.mark.parametrize("routing", [False, True])

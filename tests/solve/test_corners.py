@@ -20,7 +20,7 @@ def test_it_minimises_the_model_as_cvxpy_does_with_any_rank(seed, rows, start):
     radius = np.abs(gradient).sum() * rng.uniform(0.001, 0.1)
     curvature = DenseCurvature(root.T @ root + 1e-12 * np.eye(12))
     sets = [(held, NumericBall(radius, 1))]
-    point = by_corners(Model(sets, theta, gradient, curvature, 1e-4, lambda _: False))
+    point = by_corners(Model(sets, theta, gradient, curvature, 1e-4, np.inf))
 
     x = cp.Variable(12)
     value = gradient @ (x - theta) + cp.sum_squares(root @ (x - theta)) / 2
