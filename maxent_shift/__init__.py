@@ -57,8 +57,7 @@ from ._sets.exact import Exact
 from ._sets.orders import Decreasing, Increasing
 from ._sets.ridge import Ridge
 from ._sets.sign import Sign
-from ._solve.certificate import Certificate
-from ._solve.history import History
+from ._solve.certificate import Certificate, History
 from ._weighting.base import BaseWeighting
 from ._weighting.diagnostics import Balance, WeightDiagnostics
 from ._weighting.discriminator import Discriminator

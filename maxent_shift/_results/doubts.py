@@ -19,8 +19,7 @@ from .._features.linear import LabelIndicator
 from .._outcomes.base import Outcome
 from .._outcomes.normal import Normal
 from .._program.program import Evaluation, Program
-from .._solve.collinear import collinear_entries
-from .._solve.directions import diverging_terms
+from .._solve.directions import collinear_entries, diverging_terms
 from .._solve.limits import LimitReached, Limits
 from .._solve.newton import solve_newton
 

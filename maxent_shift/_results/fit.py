@@ -21,7 +21,7 @@ from .._compile.statements import Statement
 from .._outcomes.classes import classes_for
 from .._program.forms import Forms
 from .._solve.certificate import Answer
-from .._solve.collinear import collinear_entries
+from .._solve.directions import collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
 from .._solve.limits import Limits
 from .doubts import (

@@ -24,9 +24,8 @@ from .._data.samples import Samples
 from .._data.scope import some_rows
 from .._data.table import Chunk, Table
 from .._outcomes.base import Outcome
-from .._solve.certificate import Certificate
+from .._solve.certificate import Certificate, History, history_of
 from .._solve.driver import Options
-from .._solve.history import History, history_of
 from .._weighting.diagnostics import WeightDiagnostics
 from . import files
 from .predictor import EarlierSolution, Predictor

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from .._base.optional import cp
 from .._data.calling import call_user
 from .formulas import Formulas
 from .numeric import NumericSet
-from .squares import with_squares_near_one
 
 _INWARDS = 1e-9  # of the way from a domain's edge to a point well inside
 _LEAST_COST = 1e-6  # to scale by
+_LEAST_SIZE = 1e-6
 
 
 class ConicSet(NumericSet):
@@ -164,7 +165,7 @@ class ConicSet(NumericSet):
         (cost, limits), most = self._written, self.payment(residual)
         self._residual.value = residual
         with np.errstate(all="ignore"):
-            excess = with_squares_near_one(cost) - most
+            excess = _with_squares_near_one(cost) - most
         return self._limited_by([*limits, excess / max(abs(most), _LEAST_COST) <= 0])
 
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
@@ -243,3 +244,31 @@ def checked_cost(cost: Any, title: str) -> Any:
     if not all(np.isfinite(leaf.value.sum()) for leaf in cost.constants()):
         raise SpecError(f"{title} holds NaN or an infinity. Give finite numbers.")
     return cp.sum(cost) if cost.shape else cost
+
+
+@cache
+def _square_atoms() -> list[Any]:
+    """The classes of cvxpy's squares. In some releases these names are only functions."""
+    x = cp.Variable(2)
+    return list(
+        map(type, (cp.huber(x), cp.square(x), cp.sum_squares(x), cp.quad_form(x, np.eye(2))))
+    )
+
+
+def _with_squares_near_one(expression: Any) -> Any:
+    """The same function, rescaled so that what it squares is near 1 at the variables' values.
+
+    cvxpy writes a square as a cone that holds the constant 1. Beside that, the square of a tiny
+    number is lost in rounding.
+    """
+    if not expression.args or expression.is_constant():
+        return expression
+    first, *others = map(_with_squares_near_one, expression.args)
+    size = float(np.fmin(np.fmax(np.abs(first.value).max(), _LEAST_SIZE), 1))
+    huber, power, *quadratic = _square_atoms()
+    if isinstance(expression, huber):
+        return size**2 * cp.huber(first / size, expression.M.value / size)
+    is_square = isinstance(expression, power) and expression.p.value == 2
+    if is_square or isinstance(expression, tuple(quadratic)):
+        return size**2 * expression.copy([first / size, *others])
+    return expression.copy([first, *others])

@@ -15,7 +15,8 @@ from .._base.arrays import Floats
 from .._base.deadline import check_time
 from .._sets.numeric import NumericSet
 from .curvature import DenseCurvature
-from .model import Model, line_minimum
+from .line_search import line_minimum
+from .model import Model
 
 MOST_FOR_BARRIER = 300  # moments
 _SHRINK = 30

@@ -1,14 +1,15 @@
 """The certificate: recomputed from theta alone, whichever solver found it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from .._base.arrays import Floats
 from .._base.printing import Printable, Section
 from .._base.records import record
 from .._program.program import Evaluation, Program
-from .collinear import collinear_entries
 from .curvature import (
     DenseCurvature,
     ImplicitCurvature,
@@ -16,13 +17,41 @@ from .curvature import (
     has_dense_hessian,
     hessian_at,
 )
-from .history import History, history_of
+from .directions import collinear_entries
 from .line_search import best_length
 from .step import newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
 _MODEL_RANGE = 0.025  # a step that could move a probability further changes the curvature
 _FOLLOW_UPS = 10
+
+
+@record("history")
+@dataclass(frozen=True, eq=False, repr=False)
+class History(Printable):
+    """The certificate's measures after each iteration of a native solver. Empty for a conic one.
+
+    Attributes:
+        dual_value: The dual objective, in nats.
+        gap: Its absolute difference from the primal value.
+        violation: The furthest that any moment lies outside its set, in that feature's unit.
+    """
+
+    dual_value: Floats
+    gap: Floats
+    violation: Floats
+
+    def __len__(self) -> int:
+        return len(self.gap)
+
+    def _sections(self) -> list[Section]:
+        lines = zip(self.dual_value, self.gap, self.violation, strict=True)
+        rows = [(n, f"{d:.9g}", f"{g:.1e}", f"{v:.1e}") for n, (d, g, v) in enumerate(lines, 1)]
+        return [Section("Iterations", ("iteration", "dual_value", "gap", "violation"), rows)]
+
+
+def history_of(iterations: Sequence[tuple[float, float, float]] = ()) -> History:
+    return History(*np.array(iterations, dtype=np.float64).reshape(-1, 3).T)
 
 
 @record("certificate")

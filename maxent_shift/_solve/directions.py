@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._base.arrays import Bools, Floats
-from .._program.program import Evaluation, Program
+from .._program.program import Evaluation, Program, Term
 from .._program.rows import Block
 from .._program.span import FAINT, even_weights, root_of
 from .curvature import DenseCurvature, has_dense_hessian, hessian_at
 from .step import newton_point
 
 _NULL = 1e-11
-_SLIGHT = 1e-8
+_FAINT_PULL = 1e-8
 _CERTAIN = 1e-3  # a certified model can leave this much on the wrong side of a separation
 _CERTAIN_WITHOUT_LABELS = 1e-7
+_SLIGHT = 1e-10  # of a moment: more than a direction that is lost in rounding can move it
+_SLIGHT_FOR_CVXPY = 1e-6  # the same for one that is lost in Clarabel's tolerance
 
 
 def _free_directions(
@@ -80,7 +83,7 @@ def nearest_to_anchor(program: Program, at: Evaluation, *, polish: bool) -> Floa
     # towards the anchor follows those, and is too weak to leave them.
     pull = np.zeros_like(hessian)
     stretched = basis * scale[:, None]
-    pull[np.ix_(free, free)] = _SLIGHT / program.totals.count * stretched @ stretched.T
+    pull[np.ix_(free, free)] = _FAINT_PULL / program.totals.count * stretched @ stretched.T
     pulled = replace(at, residual=at.residual + pull @ away)
     moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull), accuracy=1e-6)
     # Where a corner blocks it, the pull has strained theta a little. A step without it lets go.
@@ -125,3 +128,33 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
         return []
     size = np.abs(part * program.unit)
     return [term.name for term, span in program.spans if size[span].max() > 1e-3 * size.max()]
+
+
+class Collinear(NamedTuple):
+    """Entries of theta, under such sets."""
+
+    weak: Bools  # their columns are nearly collinear
+    faint: Bools  # what little parts them was taken for rounding error
+    lost: Bools  # no Newton step can see what parts them
+
+
+def collinear_entries(program: Program) -> Collinear:
+    none, dense = np.zeros(program.design.size, dtype=bool), has_dense_hessian(program)
+    # With a Hessian the basis is known already. Without one, loose sets spare its cost.
+    if dense and not (program.as_given or program.basis):
+        return Collinear(none, none, none)
+    tight = program.joined(lambda term, _: _is_tight(term, program.totals.mass)) > 0
+    if not tight.any() or (basis := program.as_given or program.basis) is None:
+        return Collinear(none, none, none)
+    # Conjugate gradients and Clarabel both stop at a tolerance, which may hide a weak direction.
+    by_cvxpy = program.joined(lambda term, _: not term.set.is_native) > 0
+    hidden = (by_cvxpy & (basis.least < _SLIGHT_FOR_CVXPY)) | (not dense)
+    lost = basis.lost | (basis.weak & hidden)
+    return Collinear(basis.weak & tight, basis.faint & tight, lost & tight)
+
+
+def _is_tight(term: Term, mass: float) -> bool:
+    if not term.set.is_hard:
+        return term.set.payment(_SLIGHT * term.unit) > mass
+    slight = _SLIGHT if term.set.is_native else _SLIGHT_FOR_CVXPY
+    return max(term.violation(sign * slight * term.unit) for sign in (-1, 1)) > slight / 10

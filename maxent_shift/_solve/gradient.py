@@ -16,9 +16,8 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._data.calling import call_user
 from .._program.program import Evaluation, Program
-from .certificate import Answer, certify, measures_at
+from .certificate import Answer, certify, history_of, measures_at
 from .curvature import DenseCurvature
-from .history import history_of
 from .limits import Limits
 from .step import newton_point
 

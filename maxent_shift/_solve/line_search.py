@@ -5,11 +5,38 @@ again and again; the exact minimum lands on it, so that the next Hessian knows o
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
+
+from scipy.optimize import brentq
 
 from .._base.arrays import Floats
 from .._program.program import Evaluation, Program
 from .._program.rows import Block
-from .model import line_minimum
+
+_LOG_SHORTEST = -100
+
+
+def line_minimum(slope_at: Callable[[float], float], descent: float, flat: float = 0.01) -> float:
+    """The length up to 1 at which a convex function has a `flat` share of its first slope left.
+
+    Slopes stay meaningful where differences of values are lost in rounding. A flat direction can
+    be too long by many orders of magnitude, so the search is on logarithms.
+    """
+
+    def squashed(log_length: float) -> float:
+        slope = slope_at(math.exp(log_length))
+        return 0.0 if abs(slope) < -flat * descent else math.asinh(slope / -descent)
+
+    squashed, longest = cache(squashed), 0.0
+    if squashed(longest) <= 0:
+        return 1.0
+    while not squashed(shorter := 2 * longest - 2) <= 0:
+        if (longest := shorter) < _LOG_SHORTEST:
+            return 0.0
+    if math.isnan(squashed(longest)):
+        return math.exp(shorter)
+    return math.exp(brentq(squashed, shorter, longest, xtol=1e-13, disp=False))
 
 
 def best_length(program: Program, at: Evaluation, step: Floats, squared: float) -> float:

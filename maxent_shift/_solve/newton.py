@@ -13,8 +13,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.process import own_threads
 from .._program.program import Evaluation, Program
-from .certificate import Answer, certify, measures_at
-from .collinear import collinear_entries
+from .certificate import Answer, certify, history_of, measures_at
 from .curvature import (
     Curvature,
     DenseCurvature,
@@ -23,7 +22,7 @@ from .curvature import (
     has_dense_hessian,
     hessian_at,
 )
-from .history import history_of
+from .directions import collinear_entries
 from .limits import LimitReached, Limits
 from .line_search import best_length
 from .rescue import candidates, has_path

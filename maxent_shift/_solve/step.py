@@ -9,8 +9,7 @@ from .._program.program import Evaluation, Program
 from .barrier import MOST_FOR_BARRIER, by_barrier
 from .corners import by_corners, is_far_among_corners
 from .curvature import ABOVE_ROUNDING, Curvature, DenseCurvature, RootCurvature
-from .model import Model
-from .multipliers import Multipliers
+from .model import Model, Multipliers
 
 
 def newton_point(

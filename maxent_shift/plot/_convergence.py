@@ -9,7 +9,7 @@ import numpy as np
 from .._base.checks import require
 from .._base.errors import SpecError
 from .._results.solution import Solution
-from .._solve.history import history_of
+from .._solve.certificate import history_of
 from ._canvas import BLUE, COLOURS, GREY, ORANGE, Axes, add_legend, add_summary, canvas
 
 _FLOOR = 1e-16
