@@ -28,9 +28,8 @@ from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier
 from ._estimators.scoring import ShiftScorer, shift_scorer
 from ._estimators.selection import Selection
-from ._estimators.svm.estimator import WeightedSVM
-from ._estimators.svm.forms import HingeProblem
-from ._estimators.svm.hinge import HingeCertificate
+from ._estimators.svm import WeightedSVM
+from ._estimators.svm_problem import HingeCertificate, HingeProblem
 from ._features.base import BaseFeature
 from ._features.function import Feature, JointFeature
 from ._features.kernel import Kernel

@@ -1,4 +1,11 @@
-"""The one place that runs a cvxpy problem."""
+"""The one place that runs a cvxpy problem.
+
+It takes the three steps of `Problem.solve` apart: `get_problem_data`, the solver, and
+`unpack_results`. The reason is Ctrl-C. Under `Problem.solve`, Clarabel ignores it until it has
+finished, which can be minutes; SCS loses it while it sets up; and ECOS reports it as a failure.
+"""
+
+from __future__ import annotations
 
 import math
 import signal
@@ -6,7 +13,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,9 +23,13 @@ from .errors import SpecError
 from .optional import cp
 from .process import quietly
 
+if TYPE_CHECKING:
+    from cvxpy import Problem
+
 TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
 TIME_OPTION = {"CLARABEL": "time_limit", "SCS": "time_limit_secs"}
-STALLED = "stalled"
+STALLED = "stalled"  # Clarabel made no more progress, but its last point may be worth polishing
+# The field of each solver's report, and its value, that stand for Ctrl-C.
 _INTERRUPTED = {"ECOS": ("exitFlag", -4), "SCS": ("status_val", -5)}
 _STATUS_WARNING = r"\s*(Solution may be inaccurate|The problem is either)"
 _SIGNAL_HANDLER = threading.Lock()
@@ -35,7 +46,7 @@ class Attempt(NamedTuple):
 
 
 def attempts(
-    problem: Any,
+    problem: Problem,
     solver: str,
     settings: Iterable[Mapping[str, Any]],
     deadline: Deadline = NEVER,
@@ -44,14 +55,15 @@ def attempts(
 ) -> Iterator[Attempt]:
     """Solve under each of the settings in turn, for as long as the caller asks for another.
 
-    No one setting suits every problem, and a status is no evidence, so the caller judges each.
+    No one setting suits every problem, and a solver can call a wrong answer optimal, so the caller
+    judges each. At `deadline` Clarabel and SCS stop, and the attempt holds the point they reached.
     """
     check_time()
     try:
         data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
     except cp.SolverError as error:
         raise SpecError(
-            f"{solver} cannot take this problem's {_lacking(problem, solver)}. Use CLARABEL. "
+            f"{solver} cannot take this problem's {_hard_cones(problem, solver)}. Use CLARABEL. "
             f"cvxpy says: {error}"
         ) from error
     for each in settings:
@@ -66,7 +78,7 @@ def attempts(
                 raw = SimpleNamespace(**fields | {"status": "MaxIterations"})
         else:
             raw = _by_another(chain.solver, data, verbose, options)
-        check_time()  # an answer that the call's limit cut short must not be judged
+        check_time()  # an answer that an enforced deadline cut short must not pass for the best
         try:
             # cvxpy evaluates the objective, perhaps a hair outside its domain.
             with quietly(UserWarning, _STATUS_WARNING), np.errstate(all="ignore"):
@@ -79,22 +91,19 @@ def attempts(
             )
 
 
-def _lacking(problem: Any, solver: str) -> str:
-    """The kinds of cone that the problem has and the solver does not."""
-    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
-
+def _hard_cones(problem: Problem, solver: str) -> str:
+    """The problem's cones of the kinds that some solvers lack, in words."""
     dims = problem.get_problem_data("CLARABEL", solver_opts={})[0]["dims"]
-    known = getattr(SOLVER_MAP_CONIC.get(solver), "SUPPORTED_CONSTRAINTS", ())
     cones = {
-        "exponential": dims.exp and cp.ExpCone not in known,
-        "semidefinite (PSD)": dims.psd and not any("PSD" in kind.__name__ for kind in known),
-        "power": dims.p3d and cp.PowCone3D not in known,
+        "exponential": dims.exp and solver != "ECOS",
+        "semidefinite (PSD)": dims.psd,
+        "power": dims.p3d,
     }
-    return f"{' and '.join(name for name, lacks in cones.items() if lacks)} cones".strip()
+    return f"{' or '.join(name for name, present in cones.items() if present)} cones".strip()
 
 
 def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
-    """Clarabel looks for no signal, so it runs in a thread. This one minds Ctrl-C and the time."""
+    """Run Clarabel in another thread, so that this one can receive Ctrl-C and tell it to stop."""
     import clarabel
     from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
 
@@ -118,7 +127,11 @@ def _by_clarabel(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]
 
 
 def _by_another(solver: Any, data: Any, verbose: bool, options: dict[str, Any]) -> Any:
-    """ECOS and SCS borrow the handler of Ctrl-C, so they take turns, and give it as a status."""
+    """Run any other solver, and raise `KeyboardInterrupt` if it reports Ctrl-C.
+
+    ECOS and SCS replace the process's signal handler while they run. Two at once would restore
+    each other's, so a lock makes them take turns.
+    """
     name = solver.name()
     try:
         with _SIGNAL_HANDLER:
@@ -136,7 +149,7 @@ def _by_another(solver: Any, data: Any, verbose: bool, options: dict[str, Any]) 
 
 
 def _set_up_scs(data: Mapping[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
-    """SCS forgets a Ctrl-C that comes while it sets up, so meanwhile the handler is taken back."""
+    """SCS loses a Ctrl-C during its set-up, so meanwhile keep putting Python's handler back."""
     import scs
     from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS, dims_to_solver_dict
 
@@ -151,7 +164,7 @@ def _set_up_scs(data: Mapping[str, Any], verbose: bool, options: dict[str, Any])
         return solver.result()
 
 
-def solve_small(problem: Any) -> bool:
+def solve_small(problem: Problem) -> bool:
     """Solve a helper problem as exactly as Clarabel can, and say whether it has an answer."""
     tried = attempts(problem, "CLARABEL", (TIGHT_CLARABEL, {"max_step_fraction": 0.8}))
     return any(each.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) for each in tried)

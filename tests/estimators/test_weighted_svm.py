@@ -89,7 +89,7 @@ def test_decision_values_agree_with_svc_on_random_problems(seed, options, n_clas
 
 @pytest.fixture
 def without_clarabel(monkeypatch):
-    monkeypatch.delattr("maxent_shift._estimators.svm.solve._by_clarabel")
+    monkeypatch.delattr("maxent_shift._estimators.svm_solver._by_clarabel")
 
 
 @pytest.mark.parametrize(("n_classes", "apart"), [(2, 0.3), (2, 5), (3, 1)])

@@ -1,5 +1,6 @@
 """A support vector machine whose hinge loss carries importance weights."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,22 +8,20 @@ import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..._base.arrays import Floats, Matrix
-from ..._base.blocks import row_blocks
-from ..._base.checks import check_flag, check_number
-from ..._base.errors import NotCertifiedError, warn
-from ..._base.process import leaving_no_trace
-from ..._data.distinct import row_ranks
-from ..._data.samples import Samples, read_samples
-from ..._data.user_estimators import EstimatorInput
-from ..._outcomes.labels import read_labels
-from ..._weighting.base import BaseWeighting
-from ..._weighting.pooled import dense_rows
-from ..base import ShiftEstimator, flat_labels, usable_encoder
-from .forms import HingeProblem
-from .hinge import HingeCertificate, Tournament
-from .kernel import SVMKernel
-from .solve import solve
+from .._base.arrays import Floats, Matrix
+from .._base.blocks import row_blocks
+from .._base.checks import check_flag, check_number
+from .._base.errors import NotCertifiedError, warn
+from .._base.process import leaving_no_trace
+from .._data.distinct import row_ranks
+from .._data.samples import Samples, read_samples
+from .._data.user_estimators import EstimatorInput
+from .._outcomes.labels import read_labels
+from .._weighting.base import BaseWeighting
+from .._weighting.pooled import dense_rows
+from .base import ShiftEstimator, flat_labels, usable_encoder
+from .svm_problem import HingeCertificate, HingeProblem, SVMKernel, Tournament
+from .svm_solver import solve
 
 
 class _Compiled(NamedTuple):
@@ -63,7 +62,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         weighting: BaseWeighting | None = None,
         *,
         C: float = 1.0,
-        kernel: Any = "linear",
+        kernel: str | Callable[[Matrix, Matrix], Matrix] = "linear",
         gamma: float | str = "scale",
         degree: int = 3,
         coef0: float = 0.0,

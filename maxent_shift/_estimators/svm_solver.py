@@ -1,4 +1,12 @@
-"""Solve a hinge problem: by libsvm or an interior point, and by Clarabel where those fail."""
+"""Solve each pair of classes' hinge problem until its duality gap is within the tolerance.
+
+One call of libsvm, through scikit-learn's `SVC`, gives the first answer for all pairs. A pair that
+fails its certificate is polished, and then goes to other solvers in turn, with Clarabel last.
+
+libsvm alone would not do. Under the linear kernel its single precision often leaves too wide a gap,
+it stalls on columns of unlike sizes, and on 10,000 rows it takes 15 times as long as the
+interior-point method at the end of this file.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,31 +14,35 @@ from contextlib import suppress
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lstsq
+from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, minres
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from ..._base.arrays import Floats, Ints
-from ..._base.blocks import BLOCK_CELLS
-from ..._base.conic import TIGHT_CLARABEL, attempts
-from ..._base.deadline import check_time
-from ..._base.errors import MaxentShiftError
-from ..._base.optional import cp
-from ..._base.process import quietly
-from .forms import primal_form
-from .hinge import Answers, Hinges, Tournament, marked_first
-from .interior import by_interior_point
-from .kernel import squares
+from .._base.arrays import Bools, Floats, Ints
+from .._base.blocks import BLOCK_CELLS
+from .._base.conic import TIGHT_CLARABEL, attempts
+from .._base.deadline import check_time
+from .._base.errors import MaxentShiftError
+from .._base.optional import cp
+from .._base.process import quietly
+from .svm_problem import Answers, Hinges, Tournament, marked_first, primal_form, squares
 
-# libsvm's own tolerances. The first mostly certifies once polished, and the second as it stands.
+# libsvm's tolerances: for an answer to polish, for one to use as it is, and for a second attempt.
 _ROUGH, _CLOSE, _FINE = 1e-4, 3e-7, 1e-8
 _MOSTLY_ZERO = 0.2  # the share of filled cells below which libsvm is faster on sparse rows
-_AT_BOUND = 1e-7
+_AT_BOUND = 1e-7  # a multiplier this near to 0 or to its cost, as a share, is taken to be there
 _MOST_POLISHED_ROWS = 1_500
 _MOST_FACTORED_LINEAR_ROWS = 300
 _POLISHING_STEPS = 10
 _MOST_CONIC_KERNEL_ROWS = 1_500
-_TALL = 1_500, 100  # rows above and columns below which an interior point beats libsvm
+_TALL_ROWS, _TALL_COLUMNS = 1_500, 100  # with more rows and fewer columns, libsvm is the slower
+
+# The interior-point method starts on about this many rows of a class, and at least every tenth.
+_PILOT_ROWS, _WIDEST_STRIDE = 300, 10
+_NEAR = 1.5  # rows with a smaller margin may become support vectors
+_MOST_STEPS = 100
+_GAP = 1e-10
 
 
 def solve(tournament: Tournament, tol: float) -> Answers:
@@ -44,9 +56,10 @@ def solve(tournament: Tournament, tol: float) -> Answers:
             found += _mended(hinges, _rough(_alone(hinges)), tol)
             continue
         earlier, later = tournament.classes[:, pairs, None]
+        # libsvm gives each row one multiplier against each other class, and skips its own.
         starts = shared[np.where(hinges.signs > 0, earlier, later - 1), hinges.members]
-        left = np.arange(len(pairs))
-        if not _is_dense_linear(tournament):
+        left = np.arange(len(pairs))  # those not yet certified
+        if not _is_dense_linear(tournament):  # otherwise libsvm was too rough to go unpolished
             found.append(hinges.answers(starts))
             left = left[found[-1].errors > tol]
         if len(left) > 1:
@@ -60,7 +73,7 @@ def solve(tournament: Tournament, tol: float) -> Answers:
 
 
 def _batches(tournament: Tournament, shared: Floats | None) -> Iterator[Ints]:
-    """Pairs with like numbers of rows and of support vectors, so that little is padding."""
+    """Groups of pairs to stack. Like numbers of rows and support vectors need little padding."""
     if shared is None:
         yield from np.arange(tournament.n_pairs)[:, None]
         return
@@ -89,14 +102,14 @@ def _mended(hinge: Hinges, start: Floats | None, tol: float) -> Iterator[Answers
 
 
 def _proposals(hinge: Hinges, start: Floats | None) -> Iterator[tuple[Floats, Floats | None]]:
-    """A solver's multipliers and, if it has its own, its w."""
+    """Multipliers for one pair from ever costlier solvers, with w where the solver has one."""
     kernel, n_rows = hinge.tournament.kernel, hinge.members.size
     if start is not None:
         yield start, None
     if not _is_dense_linear(hinge.tournament):
         yield _by_libsvm(_alone(hinge), _FINE, _patience(n_rows)), None
-    elif hinge.rows.shape[1] <= max(n_rows, _TALL[1]):
-        multipliers, slopes = by_interior_point(hinge.rows, hinge.signs[0], hinge.costs[0])
+    elif hinge.rows.shape[1] <= max(n_rows, _TALL_COLUMNS):
+        multipliers, slopes = _by_interior_point(hinge.rows, hinge.signs[0], hinge.costs[0])
         yield multipliers[None], slopes[None]
     else:
         yield _by_libsvm(_alone(hinge), _FINE, 20 * max(n_rows, 1000)), None
@@ -105,6 +118,7 @@ def _proposals(hinge: Hinges, start: Floats | None) -> Iterator[tuple[Floats, Fl
 
 
 def _alone(hinge: Hinges) -> Tournament:
+    """One pair as a tournament of two classes."""
     codes = (hinge.signs[0] > 0).astype(np.intp)
     return Tournament(hinge.rows, codes, hinge.costs[0], hinge.tournament.kernel)
 
@@ -114,7 +128,7 @@ def _rough(tournament: Tournament) -> Floats | None:
     sizes = tournament.sizes[tournament.classes].sum(axis=0)
     if not _is_dense_linear(tournament):
         return _by_libsvm(tournament, _CLOSE, _patience(sizes.max()))
-    if np.mean(sizes**2) >= _TALL[0] ** 2 and tournament.rows.shape[1] <= _TALL[1]:
+    if np.mean(sizes**2) >= _TALL_ROWS**2 and tournament.rows.shape[1] <= _TALL_COLUMNS:
         return None
     # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
     return _by_libsvm(tournament, _ROUGH, 20 * max(sizes.max(), 1000))
@@ -125,6 +139,7 @@ def _is_dense_linear(tournament: Tournament) -> bool:
 
 
 def _patience(n_rows: int) -> int:
+    """libsvm's most iterations, where no other solver would be faster."""
     return max(1_000_000, 100 * n_rows)
 
 
@@ -150,7 +165,7 @@ def _by_libsvm(tournament: Tournament, tol: float, max_iter: int) -> Floats:
             multipliers[:, machine.support_] = found.toarray() if sp.issparse(found) else found
         except MaxentShiftError:
             raise
-        except (OverflowError, ValueError):  # the input is checked, so just an attempt that failed
+        except (OverflowError, ValueError):  # the input was checked, so libsvm has overflowed
             pass
     return multipliers
 
@@ -165,9 +180,11 @@ def _by_clarabel(hinge: Hinges) -> Iterator[tuple[Floats, Floats]]:
 
 
 def _polished(hinges: Hinges, multipliers: Floats) -> Floats:
-    """Put the rows with free multipliers exactly on the margin.
+    """Remove the error that libsvm leaves by keeping the kernel in single precision.
 
-    libsvm keeps the kernel in single precision, which leaves gaps that this removes.
+    A multiplier is free if it lies strictly between 0 and its cost. At the optimum its row is
+    exactly on the margin, which is a linear system in the free multipliers. If solving that takes
+    some out of their range, they are clipped, and the others are solved for again.
     """
     multipliers, costs = hinges.feasible(multipliers), hinges.costs
     largest = multipliers.max(axis=1, keepdims=True)
@@ -190,7 +207,7 @@ def _polished(hinges: Hinges, multipliers: Floats) -> Floats:
     return multipliers
 
 
-def _corrected(hinges: Hinges, multipliers: Floats, free: np.ndarray) -> Floats:
+def _corrected(hinges: Hinges, multipliers: Floats, free: Bools) -> Floats:
     """The multipliers, with the free ones changed to meet the optimality conditions."""
     places = marked_first(free)
     members, signs = hinges.members[places], hinges.signs[places]
@@ -209,7 +226,7 @@ def _corrected(hinges: Hinges, multipliers: Floats, free: np.ndarray) -> Floats:
     return moved
 
 
-def _corrected_by_minres(hinge: Hinges, multipliers: Floats, free: np.ndarray) -> Floats:
+def _corrected_by_minres(hinge: Hinges, multipliers: Floats, free: Bools) -> Floats:
     """The same for one pair under the linear kernel, without its kernel matrix."""
     rows, signs, signed = hinge.rows[free[0]], hinge.signs[free], (multipliers * hinge.signs)[0]
     columns, size = rows.T, max(squares(rows).mean(), 1e-300)
@@ -227,9 +244,67 @@ def _corrected_by_minres(hinge: Hinges, multipliers: Floats, free: np.ndarray) -
 
 
 def _solutions(systems: Floats, residuals: Floats) -> Floats:
-    """Only LU takes a stack. A pair that it spoils fails its certificate, and returns alone."""
+    """Solve a stack of linear systems, by LU if there are several, since that takes one call.
+
+    LU is wrong on a nearly singular system. That pair then fails its certificate, and comes back
+    here alone, for least squares.
+    """
     if len(systems) > 1:
         with suppress(np.linalg.LinAlgError):
             return np.asarray(np.linalg.solve(systems, residuals[:, :, None])[:, :, 0], np.float64)
     sides = zip(systems, residuals, strict=True)
     return np.array([lstsq(*each, cond=1e-14, lapack_driver="gelsy")[0] for each in sides])
+
+
+def _by_interior_point(rows: Floats, signs: Floats, costs: Floats) -> tuple[Floats, Floats]:
+    """The multipliers and w under the linear kernel, in a time that is linear in the rows.
+
+    It fits a few rows first, and adds those near the margin until no row left out is inside it.
+    """
+    signed = signs[:, None] * np.column_stack([rows, np.ones(len(rows))])
+    kept = np.zeros(len(rows), dtype=bool)
+    for side in (signs < 0, signs > 0):
+        kept[np.flatnonzero(side)[:: min(1 + side.sum() // _PILOT_ROWS, _WIDEST_STRIDE)]] = True
+    with np.errstate(all="ignore"):  # an overflow is an attempt that fails its certificate
+        while True:
+            found, plane = _follow_path(signed[kept], costs[kept])
+            margins = signed @ plane
+            if not (margins[~kept] < 1).any():
+                break
+            kept |= margins < _NEAR
+    multipliers = np.zeros(len(rows))
+    multipliers[kept] = found
+    return multipliers, plane[:-1]
+
+
+def _follow_path(signed: Floats, costs: Floats) -> tuple[Floats, Floats]:
+    """Mehrotra's predictor and corrector. The plane is w and then b.
+
+    `duals` has each multiplier and what it leaves of its cost. At the optimum their products with
+    `slacks`, the margin's excess over 1 and the hinge loss, are zero.
+    """
+    penalty, plane = np.append(np.ones(signed.shape[1] - 1), 0), np.zeros(signed.shape[1])
+    duals, slacks = np.array([costs, costs]) / 2, np.ones((2, len(costs)))
+    for _ in range(_MOST_STEPS):
+        check_time()
+        products = duals * slacks
+        if not (gap := products.sum()) > _GAP * duals[0].sum():
+            break
+        ratios = slacks / duals
+        weights = 1 / (ratios[0] + ratios[1])
+        factor, failed = dpotrf((signed.T * weights) @ signed + np.diag(penalty))
+        if failed:
+            break
+        shortfalls, aims = 1 - signed @ plane, np.zeros_like(duals)
+        for is_predictor in (True, False):
+            pulls = weights * (shortfalls + aims[0] - aims[1])
+            move = dpotrs(factor, (duals[0] + pulls) @ signed - penalty * plane)[0]
+            dual_moves = (pulls - weights * (signed @ move)) * [[1], [-1]]
+            slack_moves = aims - slacks - ratios * dual_moves
+            step = 0.99 / max(0.99, -(dual_moves / duals).min(), -(slack_moves / slacks).min())
+            reached = duals + step * dual_moves, slacks + step * slack_moves
+            if is_predictor:
+                centre = (np.vdot(*reached) / gap) ** 3 * gap / duals.size
+                aims = (centre - dual_moves * slack_moves) / duals
+        plane, (duals, slacks) = plane + step * move, reached
+    return duals[0], plane

@@ -1,1 +1,0 @@
-"""The weighted support vector machine: its problem, its solvers and its estimator."""
