@@ -27,7 +27,9 @@ def cooled_maximum(program: Program, gain: Floats) -> float | None:
     """
     design, outcome = program.design, program.design.outcome
     margins = outcome.contrast @ gain / np.hstack(program.rows.gather(lambda block: block.mass))
-    terms = tuple(replace(term, is_match=True) for term in program.terms)  # so no floor is minded
+    # Calling every term a Match turns off the solver's test for infeasibility. The program is known
+    # to be feasible, and a cold prior takes the dual to values that would trip that test.
+    terms = tuple(replace(term, is_match=True) for term in program.terms)
     feasible = replace(program, terms=terms, is_labelled=False)
     earlier = multipliers = np.zeros(design.size)
     for level in range(_LEVELS):

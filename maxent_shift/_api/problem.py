@@ -108,7 +108,7 @@ class Problem(Printable):
                 cvxpy has. None is "NEWTON", and then Clarabel if that does not certify.
             tol: The most that the certificate's gap and violation may be.
             max_iter: The most iterations to take.
-            time_limit: The most seconds to take, checked between iterations.
+            time_limit: The most seconds to search for. The result is then judged as it stands.
             verbose: Show progress.
             strict: Raise on a result that is uncertified, separable or wrecked by a statement.
                 False returns it with a warning.

@@ -1,4 +1,8 @@
-"""Work on blocks of rows, so that temporaries stay in the cache and inputs are never copied."""
+"""Cut rows into blocks, and work through the blocks on several threads.
+
+A block's temporary arrays stay in the processor's cache, and the input is never copied whole. The
+time limit is checked before each block.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,6 +19,7 @@ from .arrays import Floats, Matrix
 from .deadline import check_time
 from .process import own_threads
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 BLOCK_CELLS = 500_000
 _LEAST_ROWS = 256
@@ -29,11 +34,11 @@ def row_blocks(n_rows: int, width: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
-def matrix_blocks(cells: Any, width: int) -> list[slice]:
-    """The same for a pass over this matrix.
+def matrix_blocks(cells: Matrix, width: int) -> list[slice]:
+    """`row_blocks` for a pass over this matrix, but larger if the compiled kernels can read it.
 
-    A compiled pass keeps to the cache by itself. It gets fewer and equal blocks, an even number,
-    since threads wait for each other between blocks.
+    They keep to the cache by themselves. An even number of equal blocks keeps two threads busy
+    until the end.
     """
     n_rows = cells.shape[0]
     if len(blocks := row_blocks(n_rows, width)) < 2 or not kernels.serves_grams(cells):
@@ -43,7 +48,7 @@ def matrix_blocks(cells: Any, width: int) -> list[slice]:
 
 
 def weighted_rows(weights: Floats, block: Matrix) -> Floats:
-    """`weights @ block`. For a result this small, only `dot` lets other threads run meanwhile."""
+    """`weights @ block`. It uses `dot`, since `@` holds the GIL for a result this small."""
     if weights.ndim == 2 and (found := kernels.products(weights, block, forward=False)) is not None:
         return found
     contiguous = isinstance(block, np.ndarray) and block.flags.c_contiguous  # or dot would copy it
@@ -62,7 +67,7 @@ def add_up(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def sum_blocks(
-    work: Callable[[Any], Any], blocks: list[Any], combine: Callable[[Any, Any], Any] = add_up
+    work: Callable[[_Item], Any], blocks: list[_Item], combine: Callable[[Any, Any], Any] = add_up
 ) -> Any:
     """Combine what `work` gives for each of the blocks, in their order."""
     # A fixed number of runs bounds the partial sums in memory, and keeps the order of additions
@@ -72,7 +77,7 @@ def sum_blocks(
     return reduce(combine, map_blocks(lambda run: reduce(combine, _in_turn(work, run)), runs))
 
 
-def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
+def map_blocks(work: Callable[[_Item], _Result], items: list[_Item]) -> list[_Result]:
     """Apply `work` to each item, in order, on as many threads as BLAS is allowed."""
     if len(items) < 2:
         return list(_in_turn(work, items))
@@ -91,6 +96,7 @@ def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result
 
         # This thread works as well. If it slept, two new ones would often start on one core.
         with ThreadPoolExecutor(count - 1) as pool:
+            # A new thread does not inherit the time limit, so each gets a copy of this context.
             helpers = [pool.submit(copy_context().run, drain) for _ in items[1:count]]
             drain()
         for helper in helpers:
@@ -98,13 +104,13 @@ def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result
         return [results[index] for index in range(len(items))]
 
 
-def _in_turn(work: Callable[[Any], _Result], items: list[Any]) -> Iterator[_Result]:
+def _in_turn(work: Callable[[_Item], _Result], items: list[_Item]) -> Iterator[_Result]:
     for item in items:
         check_time()
         yield work(item)
 
 
-def _popped(queue: deque[Any]) -> Any:
+def _popped(queue: deque[_Item]) -> _Item | None:
     try:
         return queue.popleft()
     except IndexError:

@@ -1,4 +1,7 @@
-"""State that the whole process shares. Calls borrow it from any thread, and give it back."""
+"""Borrow and restore what the whole process shares: BLAS's threads and the warning filters.
+
+Calls may overlap in a user's threads, so a plain save and restore would put back the wrong value.
+"""
 
 import threading
 import warnings
@@ -24,7 +27,7 @@ class _OwnThreads:
         self._allowed, self._owner = 1, threading.Lock()
 
     @cached_property
-    def _blas(self) -> Any:
+    def _blas(self) -> ThreadpoolController:
         return ThreadpoolController().select(user_api="blas")
 
     @contextmanager
@@ -34,7 +37,7 @@ class _OwnThreads:
             yield self._allowed
             return
         try:
-            # The most, since SCS ships a BLAS of its own that never has threads.
+            # Take the largest count, since SCS ships a BLAS of its own that always has one thread.
             most = max((library.num_threads for library in self._blas.lib_controllers), default=1)
             self._allowed = min(most, _MOST_THREADS)
             with self._blas.limit(limits=1):
@@ -74,7 +77,7 @@ leaving_no_trace = _NoTrace()
 
 @contextmanager
 def quietly(category: type[Warning] = Warning, message: str = "") -> Iterator[None]:
-    """Ignore warnings during a brief call. That is every thread's, so name them narrowly."""
+    """Ignore some warnings during a brief call. It affects all threads, so name them narrowly."""
     with leaving_no_trace, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message, category)
         yield

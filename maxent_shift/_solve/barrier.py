@@ -29,7 +29,7 @@ class Rounded:
 
     sets: list[tuple[slice, NumericSet]]
     theta: Floats
-    far: Floats
+    far: Floats  # the distance at which a set's open side is closed
     slope: Callable[[Floats], Floats]  # the smooth function's
     root: Callable[[Floats], Floats]  # of its Hessian
     quadratic: bool = True
@@ -88,7 +88,7 @@ def by_barrier(model: Model, far: Floats, scale: float) -> Floats:
 
 
 def _most_to_gain(model: Model, unit: Floats) -> float:
-    """A bound by duality, which says how far along the path theta is already."""
+    """A bound on how far the model can fall. The first barrier need be no larger."""
     inside, gap = np.zeros(len(unit)), 0.0
     for span, within in model.sets:
         inside[span] = within.project(model.gradient[span], unit[span])

@@ -1,4 +1,9 @@
-"""The certificate: recomputed from theta alone, whichever solver found it."""
+"""Decide whether a theta solves its program, without trusting the solver that found it.
+
+Three measures are recomputed from theta alone: the gap between the primal and dual values, how far
+the moments lie outside their sets, and how far one more Newton step would move a prediction. The
+third is needed because a row of tiny mass can be badly wrong while the first two are tiny.
+"""
 
 import math
 from collections.abc import Sequence
@@ -158,13 +163,13 @@ def violation_at(program: Program, at: Evaluation) -> float:
 
 
 def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
-    """Judge a theta that is admissible, so that the dual is finite at it."""
+    """Judge a theta. It must come from `Program.admissible`, so that the dual is finite."""
     if not np.isfinite([at.value, *at.residual]).all():
         return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
     dual, parts = values_at(program, at)
     primal, gap, violation = dual - sum(parts), abs(sum(parts, 0.0)), violation_at(program, at)
     close = gap <= tol * max(1.0, abs(dual)) and violation <= tol
-    # Without a Hessian the step is costly, and by then it could not change the verdict.
+    # Without a dense Hessian the step is costly, so it is skipped once another measure has failed.
     wanted = (close or has_dense_hessian(program)) and not collinear_entries(program).lost.any()
     step = _newton_step(program, at) if wanted else math.nan
     certified = bool(close and step <= LARGEST_STEP)
@@ -174,8 +179,9 @@ def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
 def _newton_step(program: Program, at: Evaluation) -> float:
     """How far one more Newton step would move any probability, with those that it calls for.
 
-    A heavy row on its way to certainty barely moves, yet its curvature holds a light row still
-    until it has gone. So a step that leaves the range of its own model is followed up.
+    One step can understate the error. A heavy row whose probability is near 1 barely moves, but
+    its curvature keeps the step short, and so hides how far a light row has yet to go. So if a
+    step is long enough to change the curvature, up to ten more are taken.
     """
     dense = has_dense_hessian(program)
     if dense and at.hessian is None and program.basis is None and (some := program.subsample):
@@ -203,5 +209,5 @@ def _newton_step(program: Program, at: Evaluation) -> float:
             or curvature.square(step) <= program.totals.least_mass * LARGEST_STEP**2
             or program.largest_shift(step) <= _MODEL_RANGE
         ):
-            return max(moves)  # NaN only if the first is
+            return max(moves)  # a NaN counts only if it is the first move
         at = program.evaluate(point, hessian=dense)

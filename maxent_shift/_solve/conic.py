@@ -1,4 +1,8 @@
-"""Solve a cvxpy form. Its status is never the evidence: each attempt goes to the certificate."""
+"""Solve a program's primal or dual cvxpy form with Clarabel, ECOS, SCS or another conic solver.
+
+These can call a wrong answer optimal, so every attempt goes to the certificate. If none passes,
+Newton's method polishes the best of them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

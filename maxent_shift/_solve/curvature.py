@@ -1,4 +1,9 @@
-"""The dual's Hessian: a dense matrix, or for thousands of moments only its products."""
+"""The dual's Hessian, in the three forms that a Newton step can use.
+
+`DenseCurvature` is a plain matrix. `RootCurvature` holds its square root, which keeps twice the
+digits, for nearly collinear columns. `ImplicitCurvature` never forms it, for thousands of moments.
+Each is damped: a little is added to the diagonal, so that it stays positive definite.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +28,15 @@ ABOVE_ROUNDING = 1e-13  # the least damping that a Hessian of collinear columns 
 _MOST_DENSE_FOR_CVXPY = 5000
 _CG_STEPS = 2000
 _MOST_PRODUCTS = 20_000  # for one Newton step
-Extra: TypeAlias = Sequence[tuple[slice, Floats, Jacobian]]  # on a span: a Jacobian, and its unit
+# What the sets add to the Hessian for one solve: each one's place in theta, unit and Jacobian.
+Extra: TypeAlias = Sequence[tuple[slice, Floats, Jacobian]]
 
 
 class Curvature(ABC):
     """The Hessian of the dual's smooth part, with the ridge, made positive definite."""
 
     diagonal: Floats
-    takes_any_basis = True  # a `Jacobian`'s need not be orthonormal
+    takes_any_basis = True  # whether it accepts a `Jacobian` whose basis is not orthonormal
 
     @abstractmethod
     def times(self, vector: Floats) -> Floats: ...
@@ -46,7 +52,7 @@ class Curvature(ABC):
     def solve(self, vector: Floats, extra: Extra = ()) -> Floats: ...
 
     def solver(self, extra: Extra) -> Callable[[Floats], Floats]:
-        """The same for several vectors."""
+        """`solve` as a function of the vector, which factors the matrix only once."""
         return lambda vector: self.solve(vector, extra)
 
 
@@ -114,8 +120,9 @@ class RootCurvature(DenseCurvature):
         inverse, apart, share = np.eye(design.size), root, np.full(design.size, damping)
         if (basis := program.basis) is not None:
             inverse[np.ix_(basis.entries, basis.entries)] = basis.root
-            # An exactly collinear column is damped as it stands, but so lightly that the weakest
-            # direction stays open through it: its set may be the only one that lets theta go there.
+            # An exactly collinear column has no direction of its own in the basis, so it is damped
+            # directly. That must be light: it may be the only column whose set lets theta move
+            # along the weakest direction.
             apart = np.linalg.solve(inverse.T, root.T).T.astype(np.float64)
             apart[:, basis.flat] = (root / inverse.diagonal())[:, basis.flat]
             share[basis.flat] *= min(1e9 * basis.least**2, 1.0)

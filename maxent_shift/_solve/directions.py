@@ -1,4 +1,9 @@
-"""Directions of theta that the rows leave free, or push to infinity."""
+"""Directions in which the rows do not pin theta down.
+
+Collinear columns leave theta free along a direction, and `nearest_to_anchor` picks one point on it.
+Separable labels push theta to infinity, and `diverging_terms` names the constraints at fault.
+Nearly collinear columns leave a direction that rounding can hide, which `collinear_entries` finds.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,16 +22,17 @@ _NULL = 1e-11
 _FAINT_PULL = 1e-8
 _CERTAIN = 1e-3  # a certified model can leave this much on the wrong side of a separation
 _CERTAIN_WITHOUT_LABELS = 1e-7
-_SLIGHT = 1e-10  # of a moment: more than a direction that is lost in rounding can move it
-_SLIGHT_FOR_CVXPY = 1e-6  # the same for one that is lost in Clarabel's tolerance
+_SLIGHT = 1e-10  # a direction that is lost in rounding moves a moment by less than this share
+_SLIGHT_FOR_CVXPY = 1e-6  # likewise for one that is lost in Clarabel's tolerance
 
 
 def _free_directions(
     program: Program, entries: Bools, live: Callable[[Block], Floats]
 ) -> tuple[Floats, Floats]:
-    """The directions of some entries that part no two live classes of any row.
+    """The directions in some entries that change no row's odds between live classes.
 
-    They come as an orthonormal basis for the variables theta * scale, with that scale.
+    `live` marks the classes that count in each row. The directions come as an orthonormal basis
+    for the variables theta * scale, with that scale.
     """
     design, outcome = program.design, program.design.outcome
     if program.basis is None:
@@ -86,7 +92,7 @@ def nearest_to_anchor(program: Program, at: Evaluation, *, polish: bool) -> Floa
     pull[np.ix_(free, free)] = _FAINT_PULL / program.totals.count * stretched @ stretched.T
     pulled = replace(at, residual=at.residual + pull @ away)
     moved = newton_point(program, pulled, DenseCurvature.of(program, hessian + pull), accuracy=1e-6)
-    # Where a corner blocks it, the pull has strained theta a little. A step without it lets go.
+    # The pull has also moved theta slightly off the optimum. A step without it undoes that.
     released = replace(at, theta=moved, residual=at.residual + hessian @ (moved - theta))
     moved = newton_point(program, released, DenseCurvature.of(program, hessian), accuracy=1e-6)
     if not np.isfinite(moved).all():
@@ -131,7 +137,10 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
 
 
 class Collinear(NamedTuple):
-    """Entries of theta, under such sets."""
+    """Masks over theta. What parts two nearly collinear columns is their tiny difference.
+
+    Only entries under a tight set are marked. Under a loose one that difference cannot matter.
+    """
 
     weak: Bools  # their columns are nearly collinear
     faint: Bools  # what little parts them was taken for rounding error
@@ -140,7 +149,7 @@ class Collinear(NamedTuple):
 
 def collinear_entries(program: Program) -> Collinear:
     none, dense = np.zeros(program.design.size, dtype=bool), has_dense_hessian(program)
-    # With a Hessian the basis is known already. Without one, loose sets spare its cost.
+    # A dense solve has found the basis already. Otherwise it is costly, so look at the sets first.
     if dense and not (program.as_given or program.basis):
         return Collinear(none, none, none)
     tight = program.joined(lambda term, _: _is_tight(term, program.totals.mass)) > 0
@@ -154,6 +163,7 @@ def collinear_entries(program: Program) -> Collinear:
 
 
 def _is_tight(term: Term, mass: float) -> bool:
+    """Whether the set forbids even a slight residual, or charges heavily for it."""
     if not term.set.is_hard:
         return term.set.payment(_SLIGHT * term.unit) > mass
     slight = _SLIGHT if term.set.is_native else _SLIGHT_FOR_CVXPY

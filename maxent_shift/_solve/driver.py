@@ -1,4 +1,7 @@
-"""Choose a solver for a program, run it, and make its answer canonical."""
+"""The way into the solvers: check the user's options, and run the solver that they name.
+
+Where several thetas are equally good, the answer is then moved to the one that every solver gives.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -67,6 +70,7 @@ def read_options(
 
 
 def solve_program(forms: Forms, options: Options, start: Floats | None = None) -> Answer:
+    """One solver's answer, certified or not. Only Newton's method uses `start`."""
     program, limits = forms.program, options.limits
     if options.solver == "GRADIENT":
         answer = solve_gradient(program, limits, options.learning_rate)

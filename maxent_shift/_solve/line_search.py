@@ -1,7 +1,7 @@
-"""The best length for a Newton step that overshoots.
+"""How far to go along a Newton step that overshoots.
 
 A row with a huge ratio bends the dual almost like a hinge. Backtracking stops short of such a bend
-again and again; the exact minimum lands on it, so that the next Hessian knows of it.
+again and again. The exact minimum lands on it, so that the next Hessian includes it.
 """
 
 import math

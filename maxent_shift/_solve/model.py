@@ -1,8 +1,11 @@
-"""The dual with its smooth part made quadratic, whose minimiser is the proximal Newton step.
+"""The subproblem of a Newton step where a set's dual term has kinks, and its usual solver.
+
+The `Model` keeps the sets' dual terms, and replaces the rest of the dual by a quadratic:
 
     minimise over x   gradient . (x - theta) + |x - theta|^2_H / 2 + sum_j dual_term_j(-x_j)
 
-It has as many unknowns as there are moments, whatever the number of rows.
+It has as many unknowns as there are moments, whatever the number of rows. `Multipliers` minimises
+it, usually in two or three linear solves. `barrier` and `corners` take the hard cases.
 """
 
 import math
@@ -32,14 +35,21 @@ class Model:
 
     @property
     def unsolved(self) -> Floats:
-        """A step that was not found must never pass for a short one."""
+        """The result of a failure. It is NaN, since theta itself would look like convergence."""
         return np.full(len(self.theta), np.nan)
 
 
 class Multipliers:
+    """The method of multipliers, with semismooth Newton inside.
+
+    The multiplier is the `residual` that the step predicts. Each round minimises the model with
+    the kinks smoothed, less so as `stiffness` grows, and then updates that residual. It asks a set
+    only for its projection, and needs no dense Hessian.
+    """
+
     def __init__(self, model: Model) -> None:
         self.model, self.metric = model, model.curvature.diagonal.copy()
-        for span, _ in model.sets:  # one unit for a whole set is the faster to project in
+        for span, _ in model.sets:  # projection is faster if a set's entries share one unit
             if self.metric[span].max() < 1e3 * self.metric[span].min():
                 self.metric[span] = self.metric[span].mean()
         self.stiffness, self.unit = 1.0, np.sqrt(self.metric)
@@ -62,7 +72,7 @@ class Multipliers:
             step, pushed, settled = self._minimise(step, pushed, 25 if patient else 12)
             if not np.isfinite(step).all() or not (settled or patient):
                 break
-            if not settled:  # softer sets have milder kinks
+            if not settled:  # smooth the kinks more, and try again
                 self.stiffness /= 100
                 continue
             probe = self._probe(step)
@@ -82,6 +92,7 @@ class Multipliers:
         return model.accuracy**2 * float(step @ pushed) + 1e-30 * float(size)
 
     def _minimise(self, step: Floats, pushed: Floats, most: int) -> tuple[Floats, Floats, bool]:
+        """One round: the new step, the Hessian times it, and whether it converged."""
         model, root = self.model, math.sqrt(self.stiffness) * self.unit
         for _ in range(most):
             check_time()

@@ -58,7 +58,8 @@ def solve_roughly(
 ) -> tuple[Evaluation, Floats]:
     """Descend until a step would gain less than this, which is far short of a certificate.
 
-    Gives the last evaluation, which can start a solve under other sets, and where that step lands.
+    Gives the last evaluation, from which a solve under other sets can start, and the theta that
+    the next step would reach.
     """
     # A few products with the Hessian give a rough step for far less than it costs to build.
     smooth = all(term.set.is_smooth for term in program.terms)
@@ -70,6 +71,12 @@ def solve_roughly(
 
 
 class _Descent:
+    """The state of one run of Newton's method.
+
+    The `decrement` is the latest step's length in the Hessian's norm, which measures the distance
+    left to go. While `is_approximate`, the curvature is a subsample's and not that of all rows.
+    """
+
     at: Evaluation
     curvature: Curvature
     point: Floats  # where the latest Newton step pointed
@@ -81,7 +88,8 @@ class _Descent:
         self.decrement, self.is_approximate = math.inf, False
         self.visited: list[Evaluation] = []
         self.damping = 0.0  # Levenberg-Marquardt, and only after a step has run off
-        # Any slack keeps theta finite, and rows outside the program can tell where it settles.
+        # Under a set with room in it, theta is finite even for separable labels. The descent must
+        # then go on to find it, since predictions on new rows depend on its size.
         self.has_slack = program.ridge.any() or any(
             term.is_match and term.set.surrounds_zero for term in program.terms
         )
@@ -91,6 +99,7 @@ class _Descent:
         return len(self.visited)
 
     def begin(self, start: Floats | None) -> None:
+        """Stand at `start`, or else at a subsample's solution, or else at the anchor."""
         program = self.program
         theta = program.admissible(program.anchor if start is None else start)
         some = program.subsample if self.dense and program.basis is None else None
@@ -108,7 +117,8 @@ class _Descent:
         else:
             self.at, self.is_approximate = at or program.evaluate(theta), True
             hessian = hessian_at(some, self.at.theta) if hessian is None else hessian
-            # Without its damping on record, it is never exchanged for a finer one.
+            # The bare matrix hides its damping from `unhindered_point`, which would otherwise
+            # replace this cheap Hessian by a costly one from all the rows.
             self.curvature = DenseCurvature(DenseCurvature.of(some, hessian).matrix)
         if start is not None and not self.at.value < math.inf:  # outside the outcome's domain
             self.begin(None)
@@ -121,7 +131,7 @@ class _Descent:
             self.curvature = dense_curvature(program, self.at, self.damping)
             return
         accuracy = min(max(math.sqrt(self.decrement), 1e-3), 0.1)
-        # Conjugate gradients are spared the directions in which the rows give no curvature.
+        # Damping keeps conjugate gradients out of directions in which the rows give no curvature.
         damping = max(self.damping, 0.1 * min(self.decrement, 0.1))
         self.at = at
         self.curvature = ImplicitCurvature(program, at.theta, accuracy, damping)
@@ -131,7 +141,7 @@ class _Descent:
         program, tol = self.program, self.limits.tol
         # The decrement is a root mean square over rows, and the certificate looks at the worst.
         accuracy = tol / (1e4 if program.is_native and not self.is_approximate else 15)
-        # Rows that tend to certainty slow the last digits, which not even the lightest row needs.
+        # Rows near certainty make convergence slow. Then settle for what the lightest row needs.
         if_slow = 10 * tol * math.sqrt(program.totals.least_mass / program.totals.mass)
         found: list[Answer] = []
         for _ in range(5):
@@ -146,7 +156,11 @@ class _Descent:
         return min(found, key=Answer.shortfall), stopped
 
     def run(self, accuracy: float, if_slow: float = 0.0, patience: float = math.inf) -> str | None:
-        """Iterate until the Newton decrement is below `accuracy`, or say why it stopped."""
+        """Iterate until the decrement is below `accuracy`. Gives None, or why it stopped short.
+
+        `if_slow` is enough once a step shrinks the decrement less than fivefold. `patience` is the
+        most steps to take before leaving the rest to `rescue`.
+        """
         with self.limits.deadline.enforced():
             return self._iterate(accuracy, if_slow, patience)
         return self.limits.out_of_time

@@ -1,8 +1,15 @@
-"""Theta from a solved problem that a user built on the primal, which holds only probabilities."""
+"""Recover theta after a user has edited the primal and solved it.
+
+The primal holds probabilities for its own rows, but predicting on new rows needs a theta. There
+are two sources: the multipliers of the moment constraints, called their prices here, and a fit of
+theta to the probabilities. If the fit does not reproduce them, no theta does, which is an error.
+"""
+
+from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -17,12 +24,15 @@ from .._sets.ridge import NumericRidge
 from .limits import Limits
 from .newton import solve_newton
 
+if TYPE_CHECKING:
+    from cvxpy import Problem
+
 # What a solver's default tolerances leave in a probability: more on a row of little mass.
 _NOISE, _MOST_NOISE = 1e-3, 1e-2
 _PULL = 1e-11  # enough to keep rounding error from driving theta along free directions
 
 
-def thetas_in(forms: Forms, solved: Any) -> list[Floats]:
+def thetas_in(forms: Forms, solved: Problem) -> list[Floats]:
     """The thetas that give its probabilities: the moments' prices if they do, and a fitted one."""
     program = forms.program
     outcome = program.design.outcome
@@ -54,10 +64,11 @@ def thetas_in(forms: Forms, solved: Any) -> list[Floats]:
     return [start, fitted] if is_priced else [fitted]
 
 
-def _prices(forms: Forms, solved: Any) -> Floats:
+def _prices(forms: Forms, solved: Problem) -> Floats:
     """The moments' multipliers, which fix theta even in directions that the rows leave free.
 
-    An edit's own use of the moments has no multiplier. So a copy is solved in which it has.
+    Where an edit uses `expressions.moments`, no constraint gives a multiplier for that use. So a
+    copy is solved, in which a new variable stands for the moments and a constraint ties the two.
     """
     program, matching = forms.program, forms.primal.matching
     scale = program.rows.n_rows

@@ -1,8 +1,9 @@
-"""Other points to put to the certificate, where the end of Newton's descent fails it.
+"""A second search for a theta that certifies, where Newton's method ends without one.
 
-Rows that are all but certain leave the dual nearly flat between the sets' kinks, so steps wander.
-And a statement on the edge of what is possible leaves it a slope of rounding error for ever. An
-interior path avoids both: the kinks are rounded off and theta is tethered, both ever less.
+That happens in two ways. Rows that are all but certain leave the dual nearly flat between the sets'
+kinks, so steps wander. And a statement on the edge of what is possible has its optimum at infinity.
+An interior path avoids both. It rounds off the kinks and adds a ridge, the tether, that pulls theta
+towards the anchor. Then it weakens both, level by level.
 """
 
 import contextlib
@@ -34,7 +35,7 @@ def has_path(program: Program) -> bool:
 def candidates(
     program: Program, visited: list[Evaluation], limits: Limits, advance: Callable[[float], None]
 ) -> Iterator[Evaluation]:
-    """The most promising first. The path's steps are added to those `visited`."""
+    """Points to certify, the most promising first. The path's steps are added to `visited`."""
     tol, close, best = limits.tol, dict[int, float](), math.inf
     infeasible = bool(visited) and program.objective(visited[-1]) < program.floor
     infeasible = infeasible and min(violation_at(program, at) for at in visited) > 100 * tol
@@ -83,8 +84,9 @@ def _interior_path(program: Program) -> Iterator[Evaluation]:
 def _without_gap(program: Program, visited: list[Evaluation], tol: float) -> Iterator[Evaluation]:
     """Points on the way, latest first, that are feasible and have no gap.
 
-    Where theta is huge, the gap is theta times a rounding error, and takes either sign. It is also
-    the dual's slope along theta, so the way is carried on by a slight stretch.
+    Where theta is huge, the gap is theta times a rounding error, and takes either sign. So between
+    two visited points whose gaps differ in sign there is one with none. Failing that, the last
+    theta is scaled slightly, since the gap is also the dual's slope in that direction.
     """
 
     @cache

@@ -1,4 +1,8 @@
-"""The proximal Newton step, by the method that suits the sets."""
+"""Where one Newton step lands, by the method that suits the program's sets.
+
+Under `Exact` and `Ridge` it is a linear solve. Other built-in sets have kinks, so the step
+minimises a `Model`. A user's own set is known only through cvxpy, which then finds the step.
+"""
 
 import numpy as np
 
@@ -18,7 +22,7 @@ def newton_point(
     curvature: Curvature,
     accuracy: float = 0.03,
 ) -> Floats:
-    """Where a full Newton step from `at` lands, or NaN if it runs off or takes too long.
+    """Where a full Newton step from `at` lands, or NaN if none was found.
 
     `accuracy` is the error to allow, as a share of the step.
     """
@@ -28,7 +32,7 @@ def newton_point(
     if not program.is_native:
         assert isinstance(curvature, DenseCurvature)
         return program.admissible(_through_cvxpy(program, at.theta, gradient, curvature))
-    # A step that promises far more than all there is to gain has left the model's range.
+    # The dual cannot fall below its floor, so a step that promises far more is not worth finding.
     scale = program.totals.mass + abs(at.value)
     most = 100 * (scale - program.floor)
     model = Model(sets, at.theta, gradient, curvature, accuracy, most)
@@ -38,7 +42,7 @@ def newton_point(
     has_fallback = isinstance(curvature, DenseCurvature) and len(gradient) <= MOST_FOR_BARRIER
     point = Multipliers(model).solve(patient=not has_fallback)
     if np.isfinite(point).all():
-        point = program.admissible(point)  # a hair outside its domain, the dual seems to fall
+        point = program.admissible(point)  # rounding can leave it just outside the dual's domain
     if has_fallback and not _descends(program, at, curvature, point):
         far = 100 * (program.unit + np.abs(at.residual))
         return program.admissible(by_barrier(model, far, scale))
@@ -48,10 +52,12 @@ def newton_point(
 def unhindered_point(
     program: Program, at: Evaluation, curvature: Curvature
 ) -> tuple[Floats, Curvature]:
-    """The same, but with finer curvature where the damping alone holds back a real slope.
+    """`newton_point`, and the curvature that gave it, which may be a less damped one.
 
-    A stated mean or a carried centre has an error that would pass for a slope, so with those this
-    is only for nearly collinear columns.
+    A Hessian has a little added to its diagonal, to stay above rounding. If that damping is what
+    keeps the step short, the step is found again with a million times less. But a stated mean, or
+    one carried from an earlier stage, has an error of its own that an undamped step would chase.
+    So a program with those gets the second try only if its columns are nearly collinear.
     """
     point = newton_point(program, at, curvature)
     held, noise = curvature.square_of_damping(point - at.theta), 1e-19 * abs(at.value)
