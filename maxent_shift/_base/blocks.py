@@ -4,11 +4,11 @@ A block's temporary arrays stay in the processor's cache, and the input is never
 time limit is checked before each block.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
@@ -74,44 +74,28 @@ def sum_blocks(
     # the same for any number of threads.
     length = -(-len(blocks) // _RUNS)
     runs = [blocks[start : start + length] for start in range(0, len(blocks), length)]
-    return reduce(combine, map_blocks(lambda run: reduce(combine, _in_turn(work, run)), runs))
+    checked = partial(_checked, work)
+    return reduce(combine, map_blocks(lambda run: reduce(combine, map(checked, run)), runs))
 
 
 def map_blocks(work: Callable[[_Item], _Result], items: list[_Item]) -> list[_Result]:
     """Apply `work` to each item, in order, on as many threads as BLAS is allowed."""
-    if len(items) < 2:
-        return list(_in_turn(work, items))
-    with own_threads() as count:
+    checked = partial(_checked, work)
+    with own_threads() if len(items) > 1 else nullcontext(1) as count:
         if count < 2:
-            return list(_in_turn(work, items))
-        pending, results = deque(enumerate(items)), {}
-
-        def drain() -> None:
-            try:
-                while (taken := _popped(pending)) is not None:
-                    check_time()
-                    results[taken[0]] = work(taken[1])
-            finally:
-                pending.clear()  # an error stops the other threads too
-
-        # This thread works as well. If it slept, two new ones would often start on one core.
-        with ThreadPoolExecutor(count - 1) as pool:
-            # A new thread does not inherit the time limit, so each gets a copy of this context.
-            helpers = [pool.submit(copy_context().run, drain) for _ in items[1:count]]
-            drain()
-        for helper in helpers:
-            helper.result()
-        return [results[index] for index in range(len(items))]
+            return [checked(item) for item in items]
+        pool = ThreadPoolExecutor(count - 1)
+        try:
+            # A new thread does not inherit the time limit, so each job gets a copy of the context.
+            jobs = {pool.submit(copy_context().run, checked, item): item for item in items}
+            # This thread takes back each job that has not begun. If it slept, two new threads
+            # would often start on one core.
+            done_here = {job: checked(item) for job, item in jobs.items() if job.cancel()}
+            return [done_here[job] if job in done_here else job.result() for job in jobs]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
-def _in_turn(work: Callable[[_Item], _Result], items: list[_Item]) -> Iterator[_Result]:
-    for item in items:
-        check_time()
-        yield work(item)
-
-
-def _popped(queue: deque[_Item]) -> _Item | None:
-    try:
-        return queue.popleft()
-    except IndexError:
-        return None
+def _checked(work: Callable[[_Item], _Result], item: _Item) -> _Result:
+    check_time()
+    return work(item)
