@@ -4,7 +4,6 @@ Under a prior whose logits are the gain over a heat, the solution maximises the 
 times the entropy. As it cools, it closes in on the dual bound that its theta gives.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,14 +20,16 @@ _CLOSE = 3e-7
 
 
 @own_threads()
-def cooled_maximum(program: Program, gain: Floats, is_late: Callable[[], bool]) -> float | None:
+def cooled_maximum(program: Program, gain: Floats) -> float | None:
     """The most that `sum(gain * p)` can be, for a gain of size 1, or None if that was not found.
 
     The program must be feasible, and its sets must charge nothing.
     """
     design, outcome = program.design, program.design.outcome
     margins = outcome.contrast @ gain / np.hstack(program.rows.gather(lambda block: block.mass))
-    terms = tuple(replace(term, is_match=True) for term in program.terms)  # so no floor is minded
+    # Calling every term a Match turns off the solver's test for infeasibility. The program is known
+    # to be feasible, and a cold prior takes the dual to values that would trip that test.
+    terms = tuple(replace(term, is_match=True) for term in program.terms)
     feasible = replace(program, terms=terms, is_labelled=False)
     earlier = multipliers = np.zeros(design.size)
     for level in range(_LEVELS):
@@ -44,7 +45,7 @@ def cooled_maximum(program: Program, gain: Floats, is_late: Callable[[], bool]) 
             bound, _, gap = _gaps(cooled, gain, at, heat)
             if abs(gap) <= 2 * _CLOSE and violation_at(cooled, at) <= _CLOSE:
                 return bound
-        if is_late() or not np.isfinite(at.value):
+        if not np.isfinite(at.value):
             break
     return None
 

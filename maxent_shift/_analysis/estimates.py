@@ -1,5 +1,6 @@
 """The target's share of a label, or its mean or quantile of a number."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -142,7 +143,7 @@ def _inverted(
 ) -> Figures:
     """A quantile's figures, from those of the share of rows at or below a guess at it."""
     if not len(y := part[0]):
-        return share._replace(lower=-np.inf, upper=np.inf)
+        return replace(share, lower=-np.inf, upper=np.inf)
     # The model moved the weighted share at the guess by some amount, and does so at any value.
     wanted = q - (share.value - np.average(y <= guess, weights=part[1]))
     normal, least = ndtri((1 + level) / 2), 0.5 / share.effective_sample_size
@@ -153,7 +154,8 @@ def _inverted(
     lower, value, upper = (_quantile(*part, wanted + side * reach) for side in (-1, 0, 1))
     value = float(np.clip(value, y.min(), y.max()))
     lower, upper = min(lower, value), max(upper, value)
-    return share._replace(
+    return replace(
+        share,
         value=value,
         lower=lower,
         upper=upper,

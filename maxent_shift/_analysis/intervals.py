@@ -28,7 +28,8 @@ class Side(NamedTuple):
     sampling: Sampling
 
 
-class Figures(NamedTuple):
+@dataclass(frozen=True)
+class Figures:
     """One group's, as `Estimate` names them."""
 
     value: float
@@ -88,7 +89,7 @@ class Estimation:
             else:
                 bounds = value + _skewed_reach(variance, cubes, quantile)
         figures = np.array([value, *bounds, variance**0.5, y.mean(), size]).tolist()
-        return Figures._make([*figures, bool(poor), sp.csr_array(deviations[None])])
+        return Figures(*[*figures, bool(poor), sp.csr_array(deviations[None])])
 
     @cached_property
     def _skewness(self) -> float:

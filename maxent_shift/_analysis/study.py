@@ -113,7 +113,7 @@ class Study:
         for group, name in enumerate(names):
             if part := self._unmatched(group):
                 guessed.append(f"{name}: {part}" if self._is_split else part)
-                found[group] = found[group]._replace(poor_overlap=True)
+                found[group] = replace(found[group], poor_overlap=True)
         notes = list(self._notes)
         if guessed:
             parts = "; ".join(guessed[:5])
@@ -128,7 +128,7 @@ class Study:
             )
         if notes:
             warn(f"{asker}: {' '.join(notes)}")
-        columns = dict(zip(Figures._fields, zip(*found, strict=True), strict=True))
+        columns = {name: [getattr(own, name) for own in found] for name in vars(found[0])}
         correlation = _correlation(sp.vstack(columns.pop("deviations")))
         fields: Any = {k: np.array(v) if self._is_split else v[0] for k, v in columns.items()}
         fields |= {"_subject": subject, "_notes": tuple(notes), "_correlation": correlation}

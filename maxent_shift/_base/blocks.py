@@ -1,9 +1,14 @@
-"""Work on blocks of rows, so that temporaries stay in the cache and inputs are never copied."""
+"""Cut rows into blocks, and work through the blocks on several threads.
 
-from collections import deque
+A block's temporary arrays stay in the processor's cache, and the input is never copied whole. The
+time limit is checked before each block.
+"""
+
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
+from contextlib import nullcontext
+from contextvars import copy_context
+from functools import partial, reduce
 from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
@@ -11,9 +16,10 @@ import numpy as np
 
 from . import kernels
 from .arrays import Floats, Matrix
-from .deadline import check_time, checking_time
+from .deadline import check_time
 from .process import own_threads
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 BLOCK_CELLS = 500_000
 _LEAST_ROWS = 256
@@ -28,11 +34,11 @@ def row_blocks(n_rows: int, width: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
-def matrix_blocks(cells: Any, width: int) -> list[slice]:
-    """The same for a pass over this matrix.
+def matrix_blocks(cells: Matrix, width: int) -> list[slice]:
+    """`row_blocks` for a pass over this matrix, but larger if the compiled kernels can read it.
 
-    A compiled pass keeps to the cache by itself. It gets fewer and equal blocks, an even number,
-    since threads wait for each other between blocks.
+    They keep to the cache by themselves. An even number of equal blocks keeps two threads busy
+    until the end.
     """
     n_rows = cells.shape[0]
     if len(blocks := row_blocks(n_rows, width)) < 2 or not kernels.serves_grams(cells):
@@ -42,7 +48,7 @@ def matrix_blocks(cells: Any, width: int) -> list[slice]:
 
 
 def weighted_rows(weights: Floats, block: Matrix) -> Floats:
-    """`weights @ block`. For a result this small, only `dot` lets other threads run meanwhile."""
+    """`weights @ block`. It uses `dot`, since `@` holds the GIL for a result this small."""
     if weights.ndim == 2 and (found := kernels.products(weights, block, forward=False)) is not None:
         return found
     contiguous = isinstance(block, np.ndarray) and block.flags.c_contiguous  # or dot would copy it
@@ -61,45 +67,35 @@ def add_up(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def sum_blocks(
-    work: Callable[[Any], Any], blocks: list[Any], combine: Callable[[Any, Any], Any] = add_up
+    work: Callable[[_Item], Any], blocks: list[_Item], combine: Callable[[Any, Any], Any] = add_up
 ) -> Any:
     """Combine what `work` gives for each of the blocks, in their order."""
     # A fixed number of runs bounds the partial sums in memory, and keeps the order of additions
     # the same for any number of threads.
     length = -(-len(blocks) // _RUNS)
     runs = [blocks[start : start + length] for start in range(0, len(blocks), length)]
-    work = checking_time(work)
-    return reduce(combine, map_blocks(lambda run: reduce(combine, map(work, run)), runs))
+    checked = partial(_checked, work)
+    return reduce(combine, map_blocks(lambda run: reduce(combine, map(checked, run)), runs))
 
 
-def map_blocks(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
+def map_blocks(work: Callable[[_Item], _Result], items: list[_Item]) -> list[_Result]:
     """Apply `work` to each item, in order, on as many threads as BLAS is allowed."""
-    work = checking_time(work)
-    if len(items) < 2:
-        return [work(item) for item in items]
-    with own_threads() as count:
+    checked = partial(_checked, work)
+    with own_threads() if len(items) > 1 else nullcontext(1) as count:
         if count < 2:
-            return [work(item) for item in items]
-        pending, results = deque(enumerate(items)), {}
-
-        def drain() -> None:
-            try:
-                while (taken := _popped(pending)) is not None:
-                    results[taken[0]] = work(taken[1])
-            finally:
-                pending.clear()  # an error stops the other threads too
-
-        # This thread works as well. If it slept, two new ones would often start on one core.
-        with ThreadPoolExecutor(count - 1) as pool:
-            helpers = [pool.submit(drain) for _ in items[1:count]]
-            drain()
-        for helper in helpers:
-            helper.result()
-        return [results[index] for index in range(len(items))]
+            return [checked(item) for item in items]
+        pool = ThreadPoolExecutor(count - 1)
+        try:
+            # A new thread does not inherit the time limit, so each job gets a copy of the context.
+            jobs = {pool.submit(copy_context().run, checked, item): item for item in items}
+            # This thread takes back each job that has not begun. If it slept, two new threads
+            # would often start on one core.
+            done_here = {job: checked(item) for job, item in jobs.items() if job.cancel()}
+            return [done_here[job] if job in done_here else job.result() for job in jobs]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
-def _popped(queue: deque[Any]) -> Any:
-    try:
-        return queue.popleft()
-    except IndexError:
-        return None
+def _checked(work: Callable[[_Item], _Result], item: _Item) -> _Result:
+    check_time()
+    return work(item)

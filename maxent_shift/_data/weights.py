@@ -91,22 +91,28 @@ class Frequencies:
     n_rows: int
     total: float
     n_small: int
+    ends: tuple[float, float]
     are_whole: bool
 
     @classmethod
     def of(cls, counts: Floats) -> Self:
         # Shares times a total are whole only to within rounding.
         are_whole = np.allclose(counts, counts.round(), rtol=1e-9, atol=0)
-        return cls(len(counts), counts.sum(), int((counts < 10).sum()), are_whole)
+        ends = counts.min(), counts.max()
+        return cls(len(counts), counts.sum(), int((counts < 10).sum()), ends, are_whole)
 
     def __add__(self, other: Self) -> Self:
         sums = self.n_rows + other.n_rows, self.total + other.total, self.n_small + other.n_small
-        return type(self)(*sums, self.are_whole and other.are_whole)
+        ends = min(self.ends + other.ends), max(self.ends + other.ends)
+        return type(self)(*sums, ends, self.are_whole and other.are_whole)
 
     def are_survey_weights(self) -> bool:
         """Whether to read them so, with a warning. Whole numbers stay counts, however large."""
         mean, total = self.total / self.n_rows, f"{self.total:,.0f} observations"
-        if mean >= 5 and not self.are_whole:
+        are_fractions = mean >= 5 and not self.are_whole
+        are_alike = self.n_rows >= 10 and not self.n_small and self.ends[1] < 100 * self.ends[0]
+        # A short table whose weights differ widely may be one of cells, with estimated counts.
+        if are_fractions and (self.n_rows >= 100 or are_alike):
             warn(
                 f"sample_weight holds large fractions, so it is read as survey weights: its "
                 f"{self.n_rows:,} rows do not count as {total}. Pass survey weights as "
@@ -114,9 +120,10 @@ class Frequencies:
             )
             return True
         # A long table of real counts has many small ones.
-        if self.n_rows >= 100 and self.n_small < 0.05 * self.n_rows and mean >= 50:
+        are_large = self.n_rows >= 100 and self.n_small < 0.05 * self.n_rows and mean >= 50
+        if are_large or are_fractions:
             warn(
-                "sample_weight looks like survey weights, but whole numbers are frequencies: "
+                "sample_weight looks like survey weights, but is read as frequencies: "
                 f"{self.n_rows:,} rows count as {total}. Pass survey weights as design_weight. "
                 "If these are frequencies, add design_weight=1 to say so."
             )

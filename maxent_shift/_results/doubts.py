@@ -19,8 +19,7 @@ from .._features.response import LabelIndicator
 from .._outcomes.base import Outcome
 from .._outcomes.normal import Normal
 from .._program.program import Evaluation, Program
-from .._solve.collinear import collinear_entries
-from .._solve.directions import diverging_terms
+from .._solve.directions import collinear_entries, diverging_terms
 from .._solve.limits import LimitReached, Limits
 from .._solve.newton import solve_newton
 
@@ -198,7 +197,7 @@ def explaining(stage: Stage, preamble: str = "") -> Iterator[None]:
 
 def divergence_of(solved: SolvedStage, limits: Limits) -> str | None:
     if not solved.answer.certified and (
-        limits.is_late() or collinear_entries(solved.program).weak.any()
+        limits.deadline.has_passed() or collinear_entries(solved.program).weak.any()
     ):
         return None
     names = diverging_terms(solved.program, solved.answer.at.theta)

@@ -21,7 +21,7 @@ from .._compile.statements import Statement
 from .._outcomes.classes import classes_for
 from .._program.forms import Forms
 from .._solve.certificate import Answer
-from .._solve.collinear import collinear_entries
+from .._solve.directions import collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
 from .._solve.limits import Limits
 from .doubts import (
@@ -142,7 +142,10 @@ class Fit:
         if failure and strict:
             raise NotCertifiedError(message, solution)
         if strict and not study and separated:
-            raise NotCertifiedError(f"{message} This error's .solution is the fit.", solution)
+            raise NotCertifiedError(
+                f"{message} This error's .solution is the fit, which strict=False returns.",
+                solution,
+            )
         if strict and not study and strain and not self.compilation.insists:
             raise NotCertifiedError(f'{message} statements="joint" insists on this fit.', solution)
         if message:
@@ -181,8 +184,9 @@ def _run(stage: Stage, forms: Forms, options: Options, start: Floats | None = No
     program, answer = forms.program, solve_program(forms, options, start)
     is_done = answer.certified or collinear_entries(program).lost.any()
     suspect = program.may_be_infeasible and (not is_done or revives(program, answer.at.theta))
-    if suspect and not options.limits.is_late():
+    if suspect:
+        deadline = options.limits.deadline
         # If the search is undecided, the solver's own failure is what gets reported.
-        with contextlib.suppress(NotCertifiedError), explaining(stage):
-            raise_any_conflict(program, options.limits.is_late)
+        with deadline.enforced(), contextlib.suppress(NotCertifiedError), explaining(stage):
+            raise_any_conflict(program)
     return answer if is_done else with_fallback(forms, options, answer)

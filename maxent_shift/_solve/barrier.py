@@ -12,9 +12,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time
 from .._sets.numeric import NumericSet
 from .curvature import DenseCurvature
-from .model import Model, line_minimum
+from .line_search import line_minimum
+from .model import Model
 
 MOST_FOR_BARRIER = 300  # moments
 _SHRINK = 30
@@ -27,7 +29,7 @@ class Rounded:
 
     sets: list[tuple[slice, NumericSet]]
     theta: Floats
-    far: Floats
+    far: Floats  # the distance at which a set's open side is closed
     slope: Callable[[Floats], Floats]  # the smooth function's
     root: Callable[[Floats], Floats]  # of its Hessian
     quadratic: bool = True
@@ -80,13 +82,13 @@ def by_barrier(model: Model, far: Floats, scale: float) -> Floats:
         found, error = model.theta + step, barrier * len(step)
         square = model.curvature.square(step)
         if error <= model.accuracy**2 * square and barrier < first:
-            return model.unsolved if model.gives_up(square) else found
+            return model.unsolved if square > model.largest_square else found
         barrier /= _SHRINK
     return found if error <= 1e-10 * scale else model.unsolved
 
 
 def _most_to_gain(model: Model, unit: Floats) -> float:
-    """A bound by duality, which says how far along the path theta is already."""
+    """A bound on how far the model can fall. The first barrier need be no larger."""
     inside, gap = np.zeros(len(unit)), 0.0
     for span, within in model.sets:
         inside[span] = within.project(model.gradient[span], unit[span])
@@ -100,10 +102,11 @@ def _most_to_gain(model: Model, unit: Floats) -> float:
 def _centre(model: Model, rounded: Rounded, step: Floats, barrier: float) -> Floats | None:
     """The minimum under one barrier, if it can be found from this step."""
     for _ in range(_STEPS):
+        check_time()
         moved, done = rounded.improved(step, barrier)
         if done:
             return moved
-        if np.array_equal(moved, step) or model.gives_up(0.0):
+        if np.array_equal(moved, step):
             break
         step = moved
     return None

@@ -1,14 +1,20 @@
-"""The certificate: recomputed from theta alone, whichever solver found it."""
+"""Decide whether a theta solves its program, without trusting the solver that found it.
+
+Three measures are recomputed from theta alone: the gap between the primal and dual values, how far
+the moments lie outside their sets, and how far one more Newton step would move a prediction. The
+third is needed because a row of tiny mass can be badly wrong while the first two are tiny.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from .._base.arrays import Floats
 from .._base.printing import Printable, Section
 from .._base.records import record
 from .._program.program import Evaluation, Program
-from .collinear import collinear_entries
 from .curvature import (
     DenseCurvature,
     ImplicitCurvature,
@@ -16,13 +22,41 @@ from .curvature import (
     has_dense_hessian,
     hessian_at,
 )
-from .history import History, history_of
+from .directions import collinear_entries
 from .line_search import best_length
 from .step import newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
 _MODEL_RANGE = 0.025  # a step that could move a probability further changes the curvature
 _FOLLOW_UPS = 10
+
+
+@record("history")
+@dataclass(frozen=True, eq=False, repr=False)
+class History(Printable):
+    """The certificate's measures after each iteration of a native solver. Empty for a conic one.
+
+    Attributes:
+        dual_value: The dual objective, in nats.
+        gap: Its absolute difference from the primal value.
+        violation: The furthest that any moment lies outside its set, in that feature's unit.
+    """
+
+    dual_value: Floats
+    gap: Floats
+    violation: Floats
+
+    def __len__(self) -> int:
+        return len(self.gap)
+
+    def _sections(self) -> list[Section]:
+        lines = zip(self.dual_value, self.gap, self.violation, strict=True)
+        rows = [(n, f"{d:.9g}", f"{g:.1e}", f"{v:.1e}") for n, (d, g, v) in enumerate(lines, 1)]
+        return [Section("Iterations", ("iteration", "dual_value", "gap", "violation"), rows)]
+
+
+def history_of(iterations: Sequence[tuple[float, float, float]] = ()) -> History:
+    return History(*np.array(iterations, dtype=np.float64).reshape(-1, 3).T)
 
 
 @record("certificate")
@@ -129,13 +163,13 @@ def violation_at(program: Program, at: Evaluation) -> float:
 
 
 def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
-    """Judge a theta that is admissible, so that the dual is finite at it."""
+    """Judge a theta. It must come from `Program.admissible`, so that the dual is finite."""
     if not np.isfinite([at.value, *at.residual]).all():
         return Certificate(math.nan, math.nan, math.inf, math.inf, math.inf, tol, False)
     dual, parts = values_at(program, at)
     primal, gap, violation = dual - sum(parts), abs(sum(parts, 0.0)), violation_at(program, at)
     close = gap <= tol * max(1.0, abs(dual)) and violation <= tol
-    # Without a Hessian the step is costly, and by then it could not change the verdict.
+    # Without a dense Hessian the step is costly, so it is skipped once another measure has failed.
     wanted = (close or has_dense_hessian(program)) and not collinear_entries(program).lost.any()
     step = _newton_step(program, at) if wanted else math.nan
     certified = bool(close and step <= LARGEST_STEP)
@@ -145,8 +179,9 @@ def certify(program: Program, at: Evaluation, tol: float) -> Certificate:
 def _newton_step(program: Program, at: Evaluation) -> float:
     """How far one more Newton step would move any probability, with those that it calls for.
 
-    A heavy row on its way to certainty barely moves, yet its curvature holds a light row still
-    until it has gone. So a step that leaves the range of its own model is followed up.
+    One step can understate the error. A heavy row whose probability is near 1 barely moves, but
+    its curvature keeps the step short, and so hides how far a light row has yet to go. So if a
+    step is long enough to change the curvature, up to ten more are taken.
     """
     dense = has_dense_hessian(program)
     if dense and at.hessian is None and program.basis is None and (some := program.subsample):
@@ -174,5 +209,5 @@ def _newton_step(program: Program, at: Evaluation) -> float:
             or curvature.square(step) <= program.totals.least_mass * LARGEST_STEP**2
             or program.largest_shift(step) <= _MODEL_RANGE
         ):
-            return max(moves)  # NaN only if the first is
+            return max(moves)  # a NaN counts only if it is the first move
         at = program.evaluate(point, hessian=dense)

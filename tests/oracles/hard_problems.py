@@ -46,8 +46,7 @@ class HardProblem:
         densities = {"source": LogDensityIn(LOG_RATIO), "target": LogDensityIn(None)}
         spec = ms.Spec(self.constraints, weighting=ms.KnownDensities(**densities, clip=None))
         source, target = table.rows[table.source], table.rows[table.target]
-        counts = {"sample_weight": table.weights, "design_weight": 1}  # fractions, yet frequencies
-        return spec.compile(source, table.y, X_target=target, **counts)
+        return spec.compile(source, table.y, X_target=target, sample_weight=table.weights)
 
 
 def generate(seed):
