@@ -25,7 +25,7 @@ from .._weighting.ratio import RatioModel
 
 _LEAST_GROUP = 0.002  # of the source's weight, for a bias of its own in the ratio
 _TRIED_EDGES, _KNOTS, _MOST_BANDED = 100, 12, 5
-_EVIDENT = 3.5  # in standard errors, for the worst of a column's stretches
+_EVIDENT = 3.5  # in standard errors, for the worst of one column's stretches
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,8 @@ class Basis:
                 cells = np.concatenate([t.column(name) for t, _ in self.samples.parts])
                 found.append(_worst_stretch(name, cells[: len(errors)], errors, variances))
         found.sort(key=lambda each: -each[0])
-        bands = [each for evidence, each in found[:_MOST_BANDED] if evidence > _EVIDENT]
+        least = np.sqrt(_EVIDENT**2 + 2 * np.log(max(len(found), 1)))  # as many false alarms
+        bands = [each for evidence, each in found[:_MOST_BANDED] if evidence > least]
         return replace(self, features=(*self.features, *bands)) if bands else None
 
 

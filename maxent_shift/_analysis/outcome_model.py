@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 from sklearn.base import is_classifier
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.pipeline import Pipeline
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Floats, Ints, Matrix
 from .._base.deadline import check_time
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import SpecError, warn
@@ -47,15 +47,17 @@ def default_model(
     The `groups` are those of both samples.
     """
     folds = _folds(samples, y, is_share, clusters, seed)
-    model = LogisticRegression(solver="newton-cg") if is_share else RidgeCV(np.logspace(-1, 4, 11))
-    if is_share:  # scikit-learn 1.10 replaces C by its inverse
-        model.set_params(**({"alpha": 2.0} if "alpha" in model.get_params() else {"C": 0.5}))
 
     def predictions(basis: Basis) -> tuple[Floats, Floats]:
         values = stack_numeric(*(basis.encode(table) for table, _ in samples.parts))
         rows = values.dense() if values.n_rows * values.width < _DENSE_CELLS else values.uncentred()
         means = _each_fold(
-            model if values.width else None, rows.__getitem__, samples, y, folds, seed
+            _linear_model(rows[: len(y)], y, samples.weights, is_share),
+            rows.__getitem__,
+            samples,
+            y,
+            folds,
+            seed,
         )
         if values.width and (not is_share or min(y.sum(), (1 - y).sum()) >= _FOLDS):
             bending = Bending(y, samples.weights, folds, is_share)
@@ -69,6 +71,17 @@ def default_model(
     # A run of small errors on one side is usual where y is skewed, and no sign of a step.
     banded = basis.banded(errors, (errors**2 + np.mean(errors**2)) / 2)
     return found if banded is None else predictions(banded)
+
+
+def _linear_model(rows: Matrix, y: Floats, weights: Floats, is_share: bool) -> Any:
+    """None if there are no columns. A number's ridge is chosen once, for all the folds."""
+    if not rows.shape[1]:
+        return None
+    if not is_share:
+        return Ridge(RidgeCV(np.logspace(-1, 4, 11)).fit(rows, y, weights).alpha_, tol=1e-8)
+    model = LogisticRegression(solver="newton-cg")
+    # scikit-learn 1.10 replaces C by its inverse.
+    return model.set_params(**({"alpha": 2.0} if "alpha" in model.get_params() else {"C": 0.5}))
 
 
 def own_model(
