@@ -67,10 +67,9 @@ class Estimation:
         deviations = source.sampling.deviations(terms, shares)
         variance: Any = deviations @ deviations if units >= 1.5 else np.inf
         skew = self._skew(deviations, shares)
-        variance = max(variance, self._least_variance(group, shares))
+        variance = ours = max(variance, self._least_variance(group, shares))
         freedom = source.sampling.freedom(shares)
         poor = units < _FEW or size < _FEW_EFFECTIVE * len(y)
-        cubes = skew * variance**1.5 if variance < np.inf else 0.0
         if (target := self.target) is not None:
             mass = target.weights * (target.groups == group)
             mass, mean = mass / mass.sum(), np.average(self.expected, weights=mass)
@@ -87,7 +86,8 @@ class Estimation:
             if self.is_share:
                 bounds = _wilson(value, variance, quantile, size, min(y.sum(), (1 - y).sum()))
             else:
-                bounds = value + _skewed_reach(variance, cubes, quantile)
+                skew *= (ours / (variance + 1e-300)) ** 1.5  # the target's part has none
+                bounds = value + variance**0.5 * _skewed_reach(skew, quantile)
         figures = np.array([value, *bounds, variance**0.5, y.mean(), size]).tolist()
         return Figures(*[*figures, bool(poor), sp.csr_array(deviations[None])])
 
@@ -148,12 +148,13 @@ class Estimation:
         return max(mass @ beyond, doubt @ beyond / doubt.sum())
 
 
-def _skewed_reach(variance: float, cubes: float, quantile: float) -> Floats:
-    """Student's interval about 0, but longer towards a long tail, by Cornish and Fisher's term."""
-    lean = np.clip(
-        cubes / (variance**1.5 + 1e-300) * (2 * quantile**2 + 1) / 6, -quantile, quantile
-    )
-    return variance**0.5 * np.array([min(lean, 0) - quantile, max(lean, 0) + quantile])
+def _skewed_reach(skew: float, quantile: float) -> Floats:
+    """Student's interval about 0, moved towards a long tail by Cornish and Fisher's term.
+
+    The term is rough, so the end on the short side moves only half as far.
+    """
+    lean = np.clip(skew * (2 * quantile**2 + 1) / 6, -quantile, quantile)
+    return np.array([min(lean, lean / 2) - quantile, max(lean, lean / 2) + quantile])
 
 
 def _label_variance(chance: Floats) -> Floats:

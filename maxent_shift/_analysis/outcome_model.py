@@ -51,14 +51,8 @@ def default_model(
     def predictions(basis: Basis) -> tuple[Floats, Floats]:
         values = stack_numeric(*(basis.encode(table) for table, _ in samples.parts))
         rows = values.dense() if values.n_rows * values.width < _DENSE_CELLS else values.uncentred()
-        means = _each_fold(
-            _linear_model(rows[: len(y)], y, samples.weights, is_share),
-            rows.__getitem__,
-            samples,
-            y,
-            folds,
-            seed,
-        )
+        model = _linear_model(rows[: len(y)], y, samples.weights, is_share)
+        means = _each_fold(model, rows.__getitem__, samples, y, folds, seed)
         if values.width and (not is_share or min(y.sum(), (1 - y).sum()) >= _FOLDS):
             bending = Bending(y, samples.weights, folds, is_share)
             scores = logit(means.clip(1e-9, 1 - 1e-9)) if is_share else means
