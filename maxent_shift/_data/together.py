@@ -1,8 +1,8 @@
 """Source rows that belong together, such as one patient's visits. Folds keep them together.
 
 Otherwise a flexible model recognises the patient, and looks far better held out than it will on the
-target. Where nothing names the blocks, they are clusters, as coarse as puts held-out rows as far
-from the others as the target's are. That follows Linnenbrink, Mila, Ludwig and Meyer, "kNNDM CV".
+target. Where nothing names the blocks, they are clusters, sized so that held-out rows lie as far
+from the rest as the target's rows do. That follows Linnenbrink, Mila, Ludwig and Meyer, "kNNDM CV".
 """
 
 from collections.abc import Sequence
@@ -17,15 +17,13 @@ from .._base.arrays import Bools, Floats, Ints, Matrix, Name, totals
 from .._base.blocks import row_blocks
 from .._base.deadline import check_time
 from .column import Categories
-from .distinct import content_form, distinct_rows, row_ranks
+from .distinct import content_form, distinct_rows
 from .identifiers import IDENTIFIER
 from .samples import Samples
-from .table import Table, at_most, stack
+from .table import at_most
+from .traits import LEAST_BLOCKS, same_traits
 
-_LEAST_BLOCKS = 10
 _MOST_CLUSTERED, _MOST_MEASURED = 2000, 400  # rows
-_MOST_TRAITS = 200  # columns
-_LEAST_EXCESS = 0.3  # the share of rows whose traits recur, less that of the target's who have them
 _TOLERANCE = 0.1  # of the target's mean distance. Within it, the finer grain is taken
 
 
@@ -39,7 +37,7 @@ def named_blocks(samples: Samples) -> Ints | None:
         if isinstance(column, Categories):
             column = np.where(column.codes < 0, np.nan, column.codes)
         values, codes = np.unique(column, return_inverse=True, equal_nan=False)
-        recurs = _LEAST_BLOCKS <= len(values) < 0.9 * len(codes)
+        recurs = LEAST_BLOCKS <= len(values) < 0.9 * len(codes)
         if recurs and (found is None or codes.max() < found.max()):
             found = codes
     return found
@@ -53,13 +51,13 @@ def matched_blocks(
     `is_cell` marks the rows whose copies such dealing would put in different folds.
     """
     encoder = samples.pooling(labelled=True).encoder()
-    if samples.target is None or not encoder.columns or len(rows) < 2 * _LEAST_BLOCKS:
+    if samples.target is None or not encoder.columns or len(rows) < 2 * LEAST_BLOCKS:
         return None
     target, weights = samples.target.select(encoder.columns), samples.target_weights
     first, ranks = distinct_rows(content_form(target, weights))
     theirs, ours = at_most(_MOST_MEASURED, len(first)), at_most(_MOST_MEASURED, len(rows))
     tables = samples.source.take(rows).select(columns), samples.target.take(first[theirs])
-    if (people := _same_traits(tables[0], tables[1].select(columns), ours)) is not None:
+    if (people := same_traits(tables[0], tables[1].select(columns))) is not None:
         return people
     points, others = map(encoder.encode, tables)
     if points.is_sparse and others.is_sparse and (points.offset == others.offset).all():
@@ -82,41 +80,6 @@ def matched_blocks(
     found = _nearest(source[ours], source, [(grain[ours], grain) for grain in grains])
     mismatches = np.array([as_dealt, *map(mismatch, found)])
     return [None, *grains][np.argmax(mismatches <= mismatches.min() + slack)]
-
-
-def _same_traits(source: Table, target: Table, asked: Ints) -> Ints | None:
-    """Blocks of rows that agree in some columns, if the target's rows seldom agree with them.
-
-    A person's fixed traits repeat exactly, however far the other columns put their rows apart. So
-    here nearness is the surprise of the values that two rows share, in nats.
-    """
-    if source.is_sparse or target.is_sparse:
-        return None
-    both, n_rows = stack(source, target), source.n_rows
-    codes = {name: row_ranks(both, [name]) for name in source.names[:_MOST_TRAITS]}
-    codes = {name: own for name, own in codes.items() if own.max() < 0.9 * len(own)}
-    asked = np.append(asked, np.arange(n_rows, both.n_rows))
-    cells = np.array([own.astype(np.int32) for own in codes.values()]).reshape(-1, both.n_rows)
-    counts = np.array([np.bincount(own[:n_rows], minlength=len(own))[own[asked]] for own in cells])
-    surprises, best, partners = -np.log(np.maximum(counts, 1) / n_rows).round(6), [], []
-    for row, surprise in zip(asked, surprises.T, strict=False):
-        check_time()
-        scores = surprise @ (cells[:, :n_rows] == cells[:, [row]])
-        scores[row : row + 1] = -1
-        partners.append(scores.round(5).argmax())
-        best.append(scores[partners[-1]].round(5))
-    if not best:
-        return None
-    is_close = (asked < n_rows) & (best > np.quantile(best[-target.n_rows :], 0.9))
-    if is_close.sum() < _LEAST_EXCESS * (len(asked) - target.n_rows):
-        return None
-    agree = (cells[:, asked] == cells[:, partners])[:, is_close].mean(axis=1)
-    blocks = row_ranks(
-        both, [name for name, share in zip(codes, agree, strict=True) if share > 0.8]
-    )
-    sizes = np.bincount(blocks[:n_rows], minlength=len(blocks))
-    excess = np.mean(sizes[blocks[:n_rows]] > 1) - np.mean(sizes[blocks[n_rows:]] > 0)
-    return blocks[:n_rows] if excess > _LEAST_EXCESS and sum(sizes > 0) >= _LEAST_BLOCKS else None
 
 
 def _clumping(ours: Floats, theirs: Floats) -> float:
@@ -153,6 +116,6 @@ def _clusters(points: Matrix) -> list[Ints]:
     parts = row_blocks(n_rows, count := drawn.shape[0])
     nearest = np.concatenate([_squares(points[rows], drawn).argmin(axis=1) for rows in parts])
     tree = linkage(np.sqrt(squareform(_squares(drawn, drawn), checks=False)), "average")
-    counts = [count >> k for k in range(count == n_rows, 12) if count >> k >= _LEAST_BLOCKS]
+    counts = [count >> k for k in range(count == n_rows, 12) if count >> k >= LEAST_BLOCKS]
     grains = [fcluster(tree, each, "maxclust")[nearest] for each in counts]
-    return [grain for grain in grains if len(np.unique(grain)) >= _LEAST_BLOCKS]
+    return [grain for grain in grains if len(np.unique(grain)) >= LEAST_BLOCKS]
