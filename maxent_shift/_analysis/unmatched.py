@@ -58,8 +58,15 @@ def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[
     theirs = np.ravel(np.ravel_multi_index([each.theirs for each in columns], shape))
     counts = np.bincount(ours, minlength=math.prod(shape))
     unseen = totals(theirs, shares * (counts[theirs] == 0))
+    if unseen.sum() < least:
+        return None
+    # A combination of levels that are each scarce in the source is empty by chance more often.
+    expected = shares * (counts[theirs] == 0)
+    for each in columns if len(columns) > 1 else ():
+        scarcity = np.bincount(each.ours, minlength=len(each.names))[each.theirs] / len(ours)
+        expected *= np.minimum(scarcity / totals(each.theirs, shares)[each.theirs], 1)
     # By chance, about as many rows fall in empty cells as there are source rows alone in theirs.
-    if unseen.sum() - 2 * (counts == 1).sum() / len(ours) < least:
+    if expected.sum() - 2 * (counts == 1).sum() / len(ours) < least:
         return None
     largest = [cell for cell in np.argsort(-unseen)[:4] if unseen[cell] > unseen.max() / 10]
     names = [

@@ -53,5 +53,7 @@ def _summary(matches: Compilation, theta: Floats, seed: int) -> HeldOutLosses:
     ratio, log_ratio = matches.weighting.ratio, matches.weighting.log_ratio
     log_ratio = replace(ratio, temper=1.0)(samples.source) if ratio.model else log_ratio
     counts = samples.frequencies * folds.sample_size / samples.weights.sum()
-    importance = samples.design * np.exp(log_ratio.min() - log_ratio)
-    return HeldOutLosses.of(logs, source.labels[rows], counts[rows] * shares, importance[rows])
+    design = np.broadcast_to(samples.design, n_rows)[rows]
+    return HeldOutLosses.of(
+        logs, source.labels[rows], counts[rows] * shares, design, log_ratio[rows]
+    )

@@ -2,7 +2,7 @@
 
 After Tibshirani, Barber, Candes and Ramdas, "Conformal Prediction Under Covariate Shift". Their
 theorem needs a half split, and a new row's whole weight at an infinite loss. That gives sets too
-large to use, so here folds replace the split, and the new row weighs as much as a typical one.
+large to use, so here folds replace the split, and the new row's weight is tempered.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from .._base.arrays import Bools, Floats, Ints
 from .._base.records import record
 
 _LEAST_BIN, _BIN_SHARE = 3, 0.04  # in rows, and of the rows that have a greater loss
+_OWN_TEMPER = 1 / 3
 _MOST_LOSS = 300.0  # whose probability can still be squared
 
 
@@ -56,12 +57,15 @@ class LossCurve:
         expected = np.interp(limits, *believed).round(4)
         return cls(limits, shares.round(4), expected, round(size, 1), round(effective, 1))
 
-    def limit(self, level: float) -> float:
-        """The loss within which a new row's lies at this level; infinite if rows are too few."""
+    def limit(self, level: float, own: Floats) -> Floats:
+        """The loss within which each new row's lies at this level; infinite if rows are too few.
+
+        A new row counts as `own` rows whose loss is unknown.
+        """
         # Uneven weights make the quantile noisy, so it is raised by half the error that they add.
         added = max(1 / self.effective_size - 1 / self.size, 0)
-        level = (level + math.sqrt(level * (1 - level) * added) / 2) * (1 + 1 / self.size)
-        return float(np.append(self.limits, np.inf)[self.shares.searchsorted(level - 1e-9)])
+        needed = (level + math.sqrt(level * (1 - level) * added) / 2) * (1 + own / self.size)
+        return np.append(self.limits, np.inf)[self.shares.searchsorted(needed - 1e-9)]
 
     def carried(self, losses: Floats, weights: Floats) -> LossCurve:
         """For another model: the limits at which it expects, of some rows, what this one did."""
@@ -84,21 +88,30 @@ def _believed(losses: Floats, weights: Floats) -> tuple[Floats, Floats]:
 class HeldOutLosses:
     by_class: tuple[LossCurve, ...]
     together: LossCurve
+    usual: float  # the source rows' mean of the tempered importance weight
 
     @classmethod
-    def of(cls, logs: Floats, labels: Ints, counts: Floats, importance: Floats) -> HeldOutLosses:
+    def of(
+        cls, logs: Floats, labels: Ints, counts: Floats, design: Floats, log_ratio: Floats
+    ) -> HeldOutLosses:
         """`logs` has each row's log probabilities, from a fit that did not see the row."""
         losses, is_true = _losses(logs), labels[:, None] == np.arange(logs.shape[1])
+        importance = design * np.exp(log_ratio.min() - log_ratio)
         each = [
             LossCurve.of(losses[:, some], is_true[:, some], counts, importance)
             for some in _parts(logs)
         ]
-        return cls(tuple(each[:-1]), each[-1])
+        usual = np.average(np.exp(-_OWN_TEMPER * log_ratio), weights=counts * design)
+        return cls(tuple(each[:-1]), each[-1], float(f"{usual:.3g}"))
 
-    def limits(self, level: float, by_class: bool) -> Floats:
+    def class_limits(self, level: float) -> Floats:
         """For each class, the greatest loss at which a set holds it."""
-        curves = self.by_class if by_class else [self.together] * len(self.by_class)
-        return np.array([curve.limit(level) for curve in curves])
+        return np.hstack([curve.limit(level, np.ones(1)) for curve in self.by_class])
+
+    def row_limits(self, level: float, log_ratio: Floats | None) -> Floats:
+        """The same for all classes together. A row that the source lacks gets a higher one."""
+        own = np.ones(1) if log_ratio is None else np.exp(-_OWN_TEMPER * log_ratio) / self.usual
+        return self.together.limit(level, own)[:, None]
 
     def carried(self, logs: Floats, weights: Floats) -> HeldOutLosses:
         """For a revised model, from its log probabilities on some weighted rows."""
@@ -107,7 +120,7 @@ class HeldOutLosses:
             zip((*self.by_class, self.together), _parts(logs), strict=True),
         )
         each = [curve.carried(losses[:, some], weights) for curve, some in pairs]
-        return HeldOutLosses(tuple(each[:-1]), each[-1])
+        return HeldOutLosses(tuple(each[:-1]), each[-1], self.usual)
 
 
 def _losses(logs: Floats) -> Floats:

@@ -145,9 +145,12 @@ class Solution(Printable):
                 "predict_set needs held-out losses, and this solution has none. Fit "
                 "RobustClassifier(spec), and use it or its solution_."
             )
-        limits, table = self._losses.limits(level, by_class), model.read(X)
-        losses = -model.proba(table, log=True)
-        if len(unjudged := classes[np.isinf(limits)]):
+        losses = -model.proba(table := model.read(X), log=True)
+        if not by_class:
+            origin, rows = model.origin(table)
+            ratio = replace(origin.ratio, temper=1.0)
+            limits = self._losses.row_limits(level, ratio(rows) if ratio.model else None)
+        elif len(unjudged := classes[np.isinf(limits := self._losses.class_limits(level))]):
             warn(
                 f"Too few labelled rows like the target's can judge class {listed(unjudged)} at "
                 f"level {level:g}, so every set holds it. Lower the level, or label more rows."
