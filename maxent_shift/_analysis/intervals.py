@@ -151,10 +151,11 @@ class Estimation:
 def _skewed_reach(skew: float, quantile: float) -> Floats:
     """Student's interval about 0, moved towards a long tail by Cornish and Fisher's term.
 
-    The term is rough, so the end on the short side moves only half as far.
+    The term is rough, so the end on the short side moves less, and only under a strong skew.
     """
     lean = np.clip(skew * (2 * quantile**2 + 1) / 6, -quantile, quantile)
-    return np.array([min(lean, lean / 2) - quantile, max(lean, lean / 2) + quantile])
+    short = np.sign(lean) * np.clip(abs(lean) - 0.5, 0, abs(lean) / 2)
+    return np.array([min(lean, short) - quantile, max(lean, short) + quantile])
 
 
 def _label_variance(chance: Floats) -> Floats:
