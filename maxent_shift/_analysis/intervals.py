@@ -151,11 +151,12 @@ class Estimation:
 def _skewed_reach(skew: float, quantile: float) -> Floats:
     """Student's interval about 0, moved towards a long tail by Cornish and Fisher's term.
 
-    The term is rough, so the end on the short side moves less, and only under a strong skew.
+    A sample that missed the tail understates its skew, and one that hit it overstates it. So the
+    far end moves twice as much, up to a limit, and the near end only under a strong skew.
     """
-    lean = np.clip(skew * (2 * quantile**2 + 1) / 6, -quantile, quantile)
-    short = np.sign(lean) * np.clip(abs(lean) - 0.5, 0, abs(lean) / 2)
-    return np.array([min(lean, short) - quantile, max(lean, short) + quantile])
+    lean = min(abs(skew) * (2 * quantile**2 + 1) / 6, quantile)
+    far, near = min(2 * lean, 0.4 * quantile), np.clip(lean - 0.5, 0, lean / 2)
+    return np.array([-quantile, quantile]) + ([near, far] if skew > 0 else [-far, -near])
 
 
 def _label_variance(chance: Floats) -> Floats:
