@@ -80,7 +80,11 @@ class Encoder:
         """The encoded rows. A matrix is not copied, and a sparse one stays sparse."""
         by_column = table.matrix is None or not self.columns
         values = self._encode_columns(table) if by_column else self._encode_matrix(table)
-        return values.beside(table.select(self.marked).gaps()) if self.marked else values
+        if not self.marked:
+            return values
+        values = values.beside(table.select(self.marked).gaps())
+        # Columns have been copied already, so they are joined once, and not at each pass.
+        return replace(values, stored=values.stored[:]) if by_column else values
 
     def _encode_matrix(self, table: Table) -> Numeric:
         picked = np.array(table.positions(self.columns), dtype=np.intp)
