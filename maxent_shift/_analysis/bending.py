@@ -13,10 +13,9 @@ from scipy.stats import false_discovery_control
 from .._base.arrays import Floats, Ints
 from .._base.deadline import check_time
 from .._data.numeric import Numeric
+from .._weighting.curves import LEAST_VARIANCE, REACH
 
 _MOST_COLUMNS, _MOST_PRODUCTS, _MOST_ROUNDS = 60, 30, 3
-_LEAST_VARIANCE = 0.02  # which leaves out the levels of under 2% of the rows
-_REACH = 4.0  # in standard deviations. Beyond it a product grows no more, so no far cell rules it
 _DISCOVERY_RATE = 0.1
 _RIDGES = 10.0 ** np.arange(5)
 _LEAST_GAIN = 2.0  # in nats, over all the rows
@@ -36,7 +35,7 @@ class Bending:
     def bent(self, scores: Floats, values: Numeric, groups: Ints) -> Floats:
         columns = self._varied(values)
         terms, pairs = np.c_[np.ones(len(columns)), columns], np.zeros((2, 0), np.intp)
-        factors = columns.clip(-_REACH, _REACH)
+        factors = columns.clip(-REACH, REACH)
         for _ in range(_MOST_ROUNDS):
             more = np.unique(np.hstack([pairs, self._lacking(scores, factors)]), axis=1)
             wider = np.c_[
@@ -69,8 +68,8 @@ class Bending:
         means = ours.weighted_sum(shares)
         variances = ours.weighted_squares(shares) - means**2
         errors = self.y - shares @ self.y
-        sums = ours.weighted_sum(shares * errors) ** 2 / np.maximum(variances, _LEAST_VARIANCE)
-        varied = np.flatnonzero(variances > _LEAST_VARIANCE)
+        sums = ours.weighted_sum(shares * errors) ** 2 / np.maximum(variances, LEAST_VARIANCE)
+        varied = np.flatnonzero(variances > LEAST_VARIANCE)
         chosen = varied[np.argsort(-sums[varied], kind="stable")[:_MOST_COLUMNS]]
         return values.select(chosen).dense() - means[chosen]
 
@@ -95,9 +94,8 @@ class Bending:
             rows = np.flatnonzero(groups == group)
             ours = rows[rows < n_rows]
             for fold, own in enumerate(scores):
-                held, trained = (
-                    ours[test(self.folds[ours], fold)] for test in (np.equal, np.not_equal)
-                )
+                is_held = self.folds[ours] == fold
+                held, trained = ours[is_held], ours[~is_held]
                 slopes = self._slopes(terms[trained], own[trained], trained)
                 tried[:, held] += slopes @ terms[held].T
                 fits.append((fold, rows, slopes))

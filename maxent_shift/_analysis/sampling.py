@@ -11,8 +11,7 @@ from scipy.linalg import pinvh
 
 from .._base.arrays import Floats, Ints, RowIndex, totals
 from .._base.errors import DataError, listed, warn
-from .._data.column import Categories, categories_of
-from .._data.reading import read_vector
+from .._data.reading import read_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +24,13 @@ class Sampling:
         """From a user's names for each of the rows as passed. `rows` is "X" or "X_target"."""
         what, codes = "clusters" if rows == "X" else "target_clusters", np.arange(n_rows)[kept]
         if clusters is not None:
-            codes = _names(clusters, n_rows, kept, what, rows).codes
+            codes = read_names(clusters, n_rows, kept, what, rows).codes
         if strata is None:
             if clusters is not None and not codes.any():
                 raise DataError(f"{what} names one cluster. An interval needs two or more.")
             return cls(np.unique(codes, return_inverse=True)[1])
         # Surveys often number their clusters afresh in each stratum.
-        names = _names(strata, n_rows, kept, "strata", rows)
+        names = read_names(strata, n_rows, kept, "strata", rows)
         keys, codes = np.unique(names.codes * n_rows + codes, return_inverse=True)
         if lone := [names.levels[i] for i in np.flatnonzero(np.bincount(keys // n_rows) == 1)]:
             raise DataError(
@@ -57,13 +56,6 @@ class Sampling:
         return (sums - totals(self.strata, sums)[self.strata] / sizes) * np.sqrt(
             sizes / (sizes - 1)
         )
-
-
-def _names(given: Any, n_rows: int, kept: RowIndex, what: str, rows: str) -> Categories:
-    names = categories_of(read_vector(given, n_rows, what, rows)[kept].tolist())
-    if names.codes.min() < 0:
-        raise DataError(f"{what} has missing values. Give a name for every row.")
-    return names
 
 
 def unexplained_by_margins(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.arrays import Floats, Ints, Name, totals
-from .._data.column import Categories
+from .._data.column import Categories, without_gaps
 from .._data.encoder import blank_name, display_name
 from .._data.table import Table
 from .._data.units import ColumnUnits
@@ -57,11 +57,11 @@ def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[
     ours = np.ravel(np.ravel_multi_index([each.ours for each in columns], shape))
     theirs = np.ravel(np.ravel_multi_index([each.theirs for each in columns], shape))
     counts = np.bincount(ours, minlength=math.prod(shape))
-    unseen = totals(theirs, shares * (counts[theirs] == 0))
+    expected = shares * (counts[theirs] == 0)
+    unseen = totals(theirs, expected)
     if unseen.sum() < least:
         return None
     # A combination of levels that are each scarce in the source is empty by chance more often.
-    expected = shares * (counts[theirs] == 0)
     for each in columns if len(columns) > 1 else ():
         scarcity = np.bincount(each.ours, minlength=len(each.names))[each.theirs] / len(ours)
         expected *= np.minimum(scarcity / totals(each.theirs, shares)[each.theirs], 1)
@@ -87,8 +87,8 @@ def _cells(source: Table, target: Table, name: Name) -> _Cells:
         codes = [each.recoded(levels, missing=len(levels)) for each in (ours, theirs)]
         return _Cells([*(f"{shown}={level}" for level in levels), blank_name(name)], *codes)
     ours, theirs, text = np.asarray(ours), np.asarray(theirs), ColumnUnits(source, name).text
-    values, holes = np.unique(_known(np.append(ours, theirs))), []
-    if len(values) <= _MOST_PAIRED_CELLS // 3 or not len(_known(ours)):
+    values, holes = np.unique(without_gaps(np.append(ours, theirs))), []
+    if len(values) <= _MOST_PAIRED_CELLS // 3 or not len(without_gaps(ours)):
         names, edges = [f"{shown}={text(value)}" for value in values], values[1:]
     else:
         ends = np.nanquantile(ours, np.linspace(0, 1, 5), method="lower")
@@ -96,7 +96,7 @@ def _cells(source: Table, target: Table, name: Name) -> _Cells:
             [f"{shown} from {text(a)} to {text(b)}" for a, b in pairwise(ends)],
             ends[1:-1],
         )
-        holes = _holes(np.sort(_known(ours)), np.sort(_known(theirs)))
+        holes = _holes(np.sort(without_gaps(ours)), np.sort(without_gaps(theirs)))
     codes = [
         np.where(np.isnan(c), len(names), edges.searchsorted(c, "right")) for c in (ours, theirs)
     ]
@@ -110,10 +110,6 @@ def _cells(source: Table, target: Table, name: Name) -> _Cells:
         ]
         names.append(f"{shown} {' and '.join(sides)}")
     return _Cells(names, *codes)
-
-
-def _known(cells: Floats) -> Floats:
-    return cells[~np.isnan(cells)]
 
 
 def _holes(ours: Floats, theirs: Floats) -> list[tuple[float, float]]:

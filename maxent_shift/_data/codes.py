@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .._base.arrays import Floats, Name
-from .scope import extremes, some_rows
+from .column import without_gaps
+from .scope import joint_extremes, numeric_cells, some_rows
 from .table import Table
 
 Codes = tuple[tuple[Name, float], ...]
@@ -36,9 +37,8 @@ def find_codes(tables: Sequence[Table]) -> Codes:
     names = [name for name in tables[0].names if not tables[0].is_categorical(name)]
     if not names:
         return ()
-    parts = [some_rows(table).select(names) for table in tables]
-    cells = [part.matrix if part.is_sparse else part.numbers() for part in parts]
-    least, most = extremes(np.vstack([end for each in cells for end in extremes(each)]))
+    parts = [some_rows(table) for table in tables]
+    least, most = joint_extremes([numeric_cells(part, names) for part in parts])
     # Only a column with a usual code at an end, or a round end and a wide range, need be sorted.
     is_wide = (most - least >= 99) & ((least % 1 == 0) | (most % 1 == 0))
     return tuple(
@@ -50,7 +50,7 @@ def find_codes(tables: Sequence[Table]) -> Codes:
 
 
 def _codes_among(cells: Floats) -> list[float]:
-    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    values, counts = np.unique(without_gaps(cells), return_counts=True)
     # There may be codes at both ends, each of which widens the range that judges the other.
     for low, high in sorted(np.ndindex(_MOST_CODES + 1, _MOST_CODES + 1), key=sum, reverse=True):
         rest = values[low : max(len(values) - high, 0)]

@@ -132,6 +132,10 @@ def is_gap(column: Column) -> Bools:
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
 
 
+def without_gaps(cells: Floats) -> Floats:
+    return cells[~np.isnan(cells)]
+
+
 def with_gaps_filled(column: Column, fill: Any) -> Column:
     """`fill` is a number or a level."""
     if not isinstance(column, Categories):

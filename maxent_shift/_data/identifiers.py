@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints, Name
-from .column import Tally
+from .._base.arrays import Ints, Name
+from .column import Tally, without_gaps
 from .native import cell_types
 from .table import Table
 
@@ -82,7 +82,7 @@ def _spaced(table: Table, count: int) -> Table:
 
 
 def _number_fault(name: Name, source: Table, target: Table) -> str:
-    ours, theirs = (_known(np.asarray(table.column(name))) for table in (source, target))
+    ours, theirs = (without_gaps(np.asarray(table.column(name))) for table in (source, target))
     if not (len(ours) and len(theirs)):
         return ""
     (values, counts), others = np.unique(ours, return_counts=True), np.unique(theirs)
@@ -103,10 +103,6 @@ def _number_fault(name: Name, source: Table, target: Table) -> str:
     is_serial = len(values) >= _LEAST_SERIALS and np.mean(steps == 1) >= _NEARLY_ALL and is_even
     is_coded = _CODE_NAME.search(str(name)) and not (steps % 1).any()
     return IDENTIFIER if is_serial or is_coded else ""
-
-
-def _known(cells: Floats) -> Floats:
-    return cells[~np.isnan(cells)]
 
 
 def may_be_people(name: Name, source: Tally, target: Tally | None) -> bool:

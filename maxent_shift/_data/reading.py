@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Name
+from .._base.arrays import Floats, Name, RowIndex
 from .._base.blocks import matrix_blocks, sum_blocks
 from .._base.chunks import not_by_chunks
 from .._base.errors import DataError, listed
@@ -201,6 +201,16 @@ def read_vector(values: Any, n_rows: int, what: str, rows: str = "X") -> np.ndar
             f"{rows} has {n_rows} rows but {what} has {len(array)}. Pass one value a row."
         )
     return array
+
+
+def read_names(values: Any, n_rows: int, kept: RowIndex, what: str, rows: str = "X") -> Categories:
+    """The group, cluster or stratum of each kept row."""
+    names = categories_of(read_vector(values, n_rows, what, rows)[kept].tolist())
+    if names.codes.min() < 0:
+        raise DataError(
+            f"{what} has missing values. Give a name for every row, also one that stands alone."
+        )
+    return names
 
 
 def real_numbers(y: np.ndarray, remedy: str, *, times: bool = False) -> Floats:

@@ -17,7 +17,7 @@ from .._base.errors import DataError, warn
 from .borrowed import Borrowed
 from .chunked_reading import read_chunked
 from .codes import blanked, find_codes, said_of
-from .column import Categories, categories_of, is_gap
+from .column import Categories, is_gap
 from .distinct import level_order
 from .doubts import check_gaps, check_text
 from .encoder import Encoder, fit_encoder
@@ -32,7 +32,7 @@ from .identifiers import (
 )
 from .margins import Margins
 from .partitions import is_dask
-from .reading import read_table, read_vector
+from .reading import read_names, read_table
 from .schema import Schema, holds_codes, kind_mismatch
 from .scope import Scope
 from .spelling import respelled
@@ -126,11 +126,9 @@ class Samples:
                 )
             return tuple(name for name in self.source.names if name not in self.naming)
 
-        return (
-            self.once("telling", telling)
-            if columns is None
-            else self.source.resolve(columns, asker)
-        )
+        if columns is None:
+            return self.once("telling", telling)
+        return self.source.resolve(columns, asker)
 
     @property
     def source_chunks(self) -> Chunks[Chunk]:
@@ -236,9 +234,8 @@ class Samples:
         target = None if self.target is None else self.target.select(source.names)
         schema = self.schema.select(source.names)
         changes: dict[str, Any] = {"labels": None, "given": source, "kept": None, "design": 1.0}
-        changes |= {"source": source, "weights": np.ones(source.n_rows), "groups": None}
-        changes |= {"splits": None}
-        return replace(self, target=target, schema=schema, **changes)
+        changes |= {"source": source, "weights": np.ones(source.n_rows)}
+        return replace(self, target=target, schema=schema, groups=None, splits=None, **changes)
 
 
 def read_samples(
@@ -277,10 +274,7 @@ def with_groups(samples: Samples, groups: Any) -> Samples:
     samples.require_memory("groups=")
     if isinstance(groups, str):
         raise DataError(f"groups needs a name for each row. Pass the column, as X[{groups!r}].")
-    names = read_vector(groups, samples.given.n_rows, "groups")[samples.kept_rows]
-    codes = categories_of(names.tolist()).codes
-    if (codes < 0).any():
-        raise DataError("groups has missing values. Give a row that stands alone its own name.")
+    codes = read_names(groups, samples.given.n_rows, samples.kept_rows, "groups").codes
     if not codes.any():
         raise DataError("groups names one group, so no rows can be held out. Pass two or more.")
     if made_up := samples.schema.made_up:

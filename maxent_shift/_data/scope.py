@@ -33,7 +33,7 @@ class Scope:
         """The source comes first. Only the `ranged` columns can put a row outside."""
         tables, names = [some_rows(table) for table in tables], tables[0].names
         numeric = [name for name in ranged if not tables[0].is_categorical(name)]
-        lower, upper = _ranges([_cells(table, numeric) for table in tables])
+        lower, upper = _ranges([numeric_cells(table, numeric) for table in tables])
         varies = np.flatnonzero(lower < upper)
         lower, upper, margin = lower[varies], upper[varies], _MARGIN * (upper - lower)[varies]
         blank = max(
@@ -60,7 +60,7 @@ class Scope:
         lower, upper = self.lower - margin, self.upper + margin
         found, suspect = {}, np.zeros(len(self.columns), dtype=bool)
         for rows in row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)):
-            least, most = extremes(_cells(table.take(rows), self.columns))
+            least, most = _extremes(numeric_cells(table.take(rows), self.columns))
             suspect |= (least < lower) | (most > upper)
         for index in np.flatnonzero(suspect):
             values = np.asarray(table.column(name := self.columns[index]))
@@ -76,11 +76,11 @@ def _blanks(table: Table) -> np.ndarray:
     return np.zeros(table.n_rows) if table.complete else table.gaps().sum(axis=1)
 
 
-def _cells(table: Table, names: Sequence[Name]) -> Matrix:
+def numeric_cells(table: Table, names: Sequence[Name]) -> Matrix:
     return table.select(names).matrix if table.is_sparse else table.select(names).numbers()
 
 
-def extremes(cells: Matrix) -> tuple[Floats, Floats]:
+def _extremes(cells: Matrix) -> tuple[Floats, Floats]:
     """NaN for a column without cells."""
     if not (width := cells.shape[1]):
         return np.zeros(0), np.zeros(0)
@@ -91,9 +91,14 @@ def extremes(cells: Matrix) -> tuple[Floats, Floats]:
     return least, most
 
 
+def joint_extremes(parts: list[Matrix]) -> tuple[Floats, Floats]:
+    """Each column's least and greatest value in all the parts."""
+    return _extremes(np.vstack([ends for part in parts for ends in _extremes(part)]))
+
+
 def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:
     """Each column's least and greatest value, but for a few wild ones."""
-    lower, upper = extremes(np.vstack([ends for part in parts for ends in extremes(part)]))
+    lower, upper = joint_extremes(parts)
     if any(map(sp.issparse, parts)):
         stored = sum((part != 0).sum(axis=0) for part in parts)
         return lower, np.where(stored < _LEAST_STORED, lower, upper)

@@ -80,10 +80,8 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
         self.weighting_, weights = self._fit_weighting(self.weighting, samples, y)
         rows = self._form(samples.source)
         check_time()
-        if samples.groups is not None and (cv := getattr(estimator, "cv", "")) not in (
-            "",
-            "prefit",
-        ):
+        cv = getattr(estimator, "cv", "prefit")  # which, like having no cv, makes no folds
+        if samples.groups is not None and cv != "prefit":
             splitter = GroupKFold(cv or 5) if isinstance(cv, int | None) else check_cv(cv)
             splits = splitter.split(rows, outcomes, samples.groups)
             estimator.cv = call_user(list, _WHAT, splits)

@@ -21,9 +21,9 @@ from .._data.numeric import LazyRows, Numeric
 from .._data.samples import Samples
 from .._data.table import Chunk, Table
 
-_REACH = 4.0  # in standard deviations. Beyond it a product grows no more, so no far cell rules it
+REACH = 4.0  # in standard deviations. Beyond it a product grows no more, so no far cell rules it
 _MOST_COLUMNS, _MOST_ADDED = 100, 30
-_LEAST_VARIANCE = 0.02  # which leaves out the levels of under 2% of the rows
+LEAST_VARIANCE = 0.02  # which leaves out the levels of under 2% of the rows
 # False discovery rates: some term must pass the first, and then all that pass the second join.
 _EVIDENT, _LIKELY = 0.005, 0.1
 
@@ -85,7 +85,7 @@ class LogisticRatio:
 
 
 def _factors(values: Numeric, centres: Floats, rows: RowIndex) -> Floats:
-    return np.clip(values.dense(rows) - centres, -_REACH, _REACH)
+    return np.clip(values.dense(rows) - centres, -REACH, REACH)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,7 @@ class Review:
         self.scales = theirs[0][2] / ours[0][1], ours[0][2] / theirs[0][1]
         # Centred so, a product says next to nothing that the columns themselves say.
         self.centres, squares = np.array(sums) / curvature
-        varied = np.flatnonzero(squares - self.centres**2 > _LEAST_VARIANCE)
+        varied = np.flatnonzero(squares - self.centres**2 > LEAST_VARIANCE)
         self.n_varied = len(varied)
         self.columns = varied[_largest(np.abs(ours[3] - theirs[3])[varied], _MOST_COLUMNS)]
 
