@@ -26,8 +26,8 @@ from ._learning.learned import Learned, cross_fit, learned_in
 from ._learning.training import LearnedModel
 from ._outcomes.base import Outcome
 from ._outcomes.normal import Normal
+from ._sets.labelled import ROUNDED_SHARES
 
-_ROUNDED_SHARES = 0.0101  # published shares such as 0.33, 0.33 and 0.33
 _ROUNDED_PROBABILITIES = 1e-4
 
 
@@ -228,7 +228,7 @@ def _shares(stated: Mapping[Any, Any], classes: np.ndarray) -> Floats:
         shares = np.array([float(share) for share in stated.values()])[positions]
     except (TypeError, ValueError):
         shares = np.full(len(classes), np.nan)
-    if not (shares.min() >= 0 and abs(shares.sum() - 1) <= _ROUNDED_SHARES):
+    if not (shares.min() >= 0 and abs(shares.sum() - 1) <= ROUNDED_SHARES):
         raise SpecError(
             f"The prior's shares must be non-negative numbers with a sum of 1, not {stated!r}. "
             "Divide counts or percentages by their total."

@@ -13,7 +13,7 @@ import numpy as np
 from .._base.errors import SpecError, listed
 from .._data.column import as_number, is_date, level_name
 
-_ROUNDED_SHARES = 0.0101
+ROUNDED_SHARES = 0.0101  # published shares such as 0.33, 0.33 and 0.33
 Axis = Sequence[set[str]]  # for each moment, the spellings of one of its labels
 Cells = list[tuple[tuple[Any, ...], Any]]  # each value, after the labels that lead to it
 
@@ -117,7 +117,7 @@ def _check_implied(cells: Cells, place: int, implied: str, what: str) -> None:
     for path, value in cells:
         totals.setdefault(path[:place] + path[place + 1 :], []).append(value)
     sums = (sum(float(v) for v in pair if isinstance(v, numbers.Real)) for pair in totals.values())
-    if what != "value" or any(abs(total - 1) > _ROUNDED_SHARES for total in sums):
+    if what != "value" or any(abs(total - 1) > ROUNDED_SHARES for total in sums):
         raise SpecError(
             f"{what} names the class {implied!r}, which has no moment of its own here. Give a "
             "value of shares with a sum of 1, or name each class that you mean with Label(...)."
