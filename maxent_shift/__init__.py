@@ -31,13 +31,11 @@ from ._estimators.selection import Selection
 from ._estimators.svm import WeightedSVM
 from ._estimators.svm_problem import HingeCertificate, HingeProblem
 from ._features.base import BaseFeature
-from ._features.function import Feature, JointFeature
+from ._features.function import Feature, JointFeature, Transformed
 from ._features.kernel import Kernel
-from ._features.linear import Intercept, Linear
-from ._features.moments import Moments
+from ._features.linear import Intercept, Linear, Moments
 from ._features.ranks import Ranks
 from ._features.response import Label, Response
-from ._features.transformed import Transformed
 from ._learning.boosting import BoostedTrees
 from ._learning.learned import Learned
 from ._outcomes.gaussian import Gaussian

@@ -14,8 +14,8 @@ from .._data.column import is_gap
 from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import FittedFeature
-from .._features.combined import ClassColumns
 from .._features.linear import EncodedColumns
+from .._features.response import ClassColumns
 from .._sets.box import NumericBox
 from .._sets.numeric import NumericSet
 from .fitted import FittedConstraint

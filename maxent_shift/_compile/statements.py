@@ -17,7 +17,7 @@ from .._constraints.kinds import Expect, Match, checked
 from .._data.calling import check_row_by_row
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature, is_standardised
-from .._features.combined import has_bare_columns
+from .._features.linear import has_bare_columns
 from .._features.response import Label
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation, fit_population

@@ -1,8 +1,12 @@
-"""Which rows a statement is about (`where`), and how they are grouped (`by`)."""
+"""Which rows a statement is about (`where`), and how they are grouped (`by`).
+
+Both are read into conditions: small records that say of any row whether it meets them, and so
+serve new rows too. `Groups` holds the conditions that every row must meet, and one for each group.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -94,14 +98,13 @@ class UserCondition:
 @record("all_of")
 @dataclass(frozen=True)
 class AllOf:
-    parts: tuple[Interval | OneOf, ...]
+    parts: tuple[Any, ...]  # an `Interval` or a `OneOf` for each column
 
     def holds(self, table: Table) -> Bools:
         return np.all([part.holds(table) for part in self.parts], axis=0)
 
 
 Condition = Interval | OneOf | AllOf | UserCondition
-Named = list[tuple[str, Any]]  # groups' names, each with its condition
 
 
 @record("groups")
@@ -112,7 +115,7 @@ class Groups:
     where: tuple[Condition, ...]
     by: tuple[Condition, ...]
     names: tuple[str, ...]
-    ordered: bool = True  # or else their sequence means nothing
+    ordered: bool = True  # whether the groups have a natural order, as bands do
 
     def codes(self, table: Table) -> Ints:
         """Each row's group, or -1."""
@@ -124,7 +127,7 @@ class Groups:
         return codes
 
     def keys(self) -> dict[Name, list[set[str]]]:
-        """For each column of `by`, the spellings of each group's level or band."""
+        """For each column of `by`, the keys for each group's level or band in a user's dict."""
         found: dict[Name, list[set[str]]] = {}
         for condition, name in zip(self.by, self.names, strict=False):
             parts: Any = condition.parts if isinstance(condition, AllOf) else (condition,)
@@ -143,55 +146,53 @@ class Groups:
 
 def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -> Groups:
     """Read `where` and `by`, and check that every group has some of these rows."""
-    groups = Groups(_conditions(where, rows, samples), (), ("",))
-    if not (chosen := rows.total_rows if where is None else _sizes(groups, rows)[0]):
+    selected = Groups(_conditions(where, rows, samples), (), ("",))
+    if not (total := rows.total_rows if where is None else _sizes(selected, rows)[0]):
         raise DataError(f"where= selects none of the {whose} rows, so it is empty. Widen it.")
     if by is None:
-        return groups
+        return selected
     splits = [
-        (_bands(each, rows), True)
+        _bands(each, selected, rows)
         if isinstance(each, Bins)
-        else _levels(each, groups, rows, samples)
+        else _levels(each, selected, rows, samples)
         for each in (by if isinstance(by, list | tuple) and by else [by])
     ]
-    named, ordered = max(splits, key=lambda split: len(split[0]))
-    if len(splits) > 1 and all(len(split) <= _MOST_GROUPS for split, _ in splits):
-        named, ordered = _combinations([split for split, _ in splits], groups, rows), False
-    if len(named) > _MOST_GROUPS and not isinstance(by, Bins):
+    groups = max(splits, key=lambda split: len(split.by))
+    if len(splits) > 1 and len(groups.by) <= _MOST_GROUPS:
+        groups = _combinations(splits, rows)
+    if len(groups.by) > _MOST_GROUPS and not isinstance(by, Bins):
         raise SpecError(
             f"by={by!r} is past the limit of {_MOST_GROUPS} groups. Use Bins(column, edges), or "
             "fewer columns."
         )
-    groups = _split(replace(groups, ordered=ordered), named)
-    counts = _sizes(groups, rows)[: len(named)]
+    counts = _sizes(groups, rows)[: len(groups.by)]
     empty = [name for name, count in zip(groups.names, counts, strict=True) if not count]
-    if empty or not named:
+    if empty or not groups.by:
         raise DataError(
             f"Group {listed(empty or [by])} is empty: none of the {whose} rows is in it. "
             "Merge it with a neighbour, or drop it."
         )
-    if left := chosen - counts.sum():
+    if left := total - counts.sum():
         warn(
-            f"by={by!r} leaves {left} of {chosen} {whose} rows in no group: they are "
+            f"by={by!r} leaves {left} of {total} {whose} rows in no group: they are "
             "missing in that column, or outside the edges. None as an edge leaves an end open."
         )
     return groups
 
 
-def _split(groups: Groups, named: Named) -> Groups:
-    return replace(groups, by=tuple(c for _, c in named), names=tuple(n for n, _ in named))
-
-
-def _combinations(splits: list[Named], chosen: Groups, rows: Table) -> Named:
-    """Those that some row has. The last column changes fastest."""
+def _combinations(splits: list[Groups], rows: Table) -> Groups:
+    """Each combination of one group from each split that has a row. The last changes fastest."""
 
     def occurring(chunk: Chunk) -> set[tuple[int, ...]]:
-        codes = np.column_stack([_split(chosen, split).codes(chunk.table) for split in splits])
+        codes = np.column_stack([split.codes(chunk.table) for split in splits])
         return set(map(tuple, np.unique(codes[codes.min(axis=1) >= 0], axis=0).tolist()))
 
-    found = sorted(rows.whole().reduce(occurring, set.union))
-    parts = ([split[code] for split, code in zip(splits, each, strict=True)] for each in found)
-    return [(" & ".join(n for n, _ in each), AllOf(tuple(c for _, c in each))) for each in parts]
+    conditions, names = [], []
+    for codes in sorted(rows.whole().reduce(occurring, set.union)):
+        chosen = list(zip(splits, codes, strict=True))
+        conditions.append(AllOf(tuple(split.by[code] for split, code in chosen)))
+        names.append(" & ".join(split.names[code] for split, code in chosen))
+    return Groups(splits[0].where, tuple(conditions), tuple(names), ordered=False)
 
 
 def _sizes(groups: Groups, rows: Table) -> Ints:
@@ -253,7 +254,7 @@ def _ordered_levels(name: Name, samples: Samples) -> tuple[list[str], bool]:
     """A column's categories in order, and whether that order is more than the alphabet's."""
     columns = [table.tally(name).column for table, _ in reversed(samples.parts)]
     levels = sorted({level for column in columns for level in column.levels})
-    # pandas sorts the levels of a type that it infers, so such an order tells nothing.
+    # pandas sorts the categories that it infers, so only another order shows the user's intent.
     orders = [list(column.levels) for column in columns if column.declared]
     declared = [order for order in orders if order != sorted(order)]
     for order in declared:
@@ -283,7 +284,8 @@ def _edges(name: Name, edges: Sequence[Any], units: ColumnUnits) -> list[float]:
     return numbers
 
 
-def _bands(bins: Bins, rows: Table) -> Named:
+def _bands(bins: Bins, selected: Groups, rows: Table) -> Groups:
+    """The selected rows, split into bands."""
     name = rows.resolve(bins.column, "Bins")[0]
     if rows.is_categorical(name):
         raise SpecError(f"Bins needs numbers, but column {name!r} is text. Use by={name!r}.")
@@ -292,29 +294,30 @@ def _bands(bins: Bins, rows: Table) -> Named:
             f"Bins takes a list of edges, such as [0, 40, 60, None], not {bins.edges!r}."
         )
     units, shown = ColumnUnits(rows, name), display_name(name)
-    return [
-        (f"{shown} in [{units.text(low)}, {units.text(high)})", Interval(name, low, high))
-        for low, high in pairwise(_edges(name, list(bins.edges), units))
-    ]
+    ends = list(pairwise(_edges(name, list(bins.edges), units)))
+    names = tuple(f"{shown} in [{units.text(low)}, {units.text(high)})" for low, high in ends)
+    return Groups(selected.where, tuple(Interval(name, *each) for each in ends), names)
 
 
-def _levels(by: Any, chosen: Groups, rows: Table, samples: Samples) -> tuple[Named, bool]:
+def _levels(by: Any, selected: Groups, rows: Table, samples: Samples) -> Groups:
+    """The selected rows, split by the values that they have in one column."""
     if not isinstance(by, str | int | np.integer):
         raise SpecError(f"by takes a column's name, Bins(column, edges) or a list, not {by!r}.")
     name = rows.resolve(by if isinstance(by, str) else int(by), "by")[0]
 
     def occurring(chunk: Chunk) -> list[Any]:
-        cells = chunk.table.column(name)[chosen.codes(chunk.table) == 0]
+        cells = chunk.table.column(name)[selected.codes(chunk.table) == 0]
         if isinstance(cells, Categories):
             return cells.present()[: _MOST_GROUPS + 1]
         return np.unique(cells[~np.isnan(cells)])[: _MOST_GROUPS + 1].tolist()
 
     values = rows.whole().reduce(occurring, lambda a, b: sorted({*a, *b})[: _MOST_GROUPS + 1])
-    text: Callable[[Any], str] = str
-    ordered = True
     if rows.is_categorical(name):
         levels, ordered = _ordered_levels(name, samples)
-        values = [level for level in levels if level in values]
+        values = shown = [level for level in levels if level in values]
     else:
-        text = ColumnUnits(rows, name).text
-    return [(f"{display_name(name)}={text(v)}", OneOf(name, (v,))) for v in values], ordered
+        shown, ordered = list(map(ColumnUnits(rows, name).text, values)), True
+    if not values:
+        raise DataError(f"Group {by!r} is empty: that column is blank in these rows. Drop it.")
+    names = tuple(f"{display_name(name)}={text}" for text in shown)
+    return Groups(selected.where, tuple(OneOf(name, (value,)) for value in values), names, ordered)

@@ -1,9 +1,11 @@
-"""How a feature, the statistic f(x, y) that a constraint is about, is declared and fitted.
+"""What a feature is, and how one is fitted.
 
-Its protocol is `fit`, `values` and `names`. `fit_feature` turns any feature into `FittedFeature`
-records, which are all that the rest of the package sees. A user's feature becomes a record that
-calls its `values`. A built-in one writes its own records, of plain arrays, and `BuiltInFeature`
-derives the three methods from those.
+A feature is the statistic f(x, y) that a constraint is about. Every one has the methods `fit`,
+`values` and `names`, and a new one needs no more. `fit_feature` turns it into `FittedFeature`
+records, which are all that the rest of the package sees.
+
+Such a record usually calls the feature's `values`, so a saved file needs the feature's code. A
+`BuiltInFeature` avoids that: it fits records of plain arrays, and its three methods evaluate them.
 """
 
 from __future__ import annotations
@@ -28,21 +30,22 @@ from .._data.samples import Samples, read_samples
 from .._data.table import Table
 
 MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build
+_LONGEST_CHAIN = 50
 _ON_A_SUBSAMPLE = "Fit it to some rows in memory with its fit method, and use Feature(it.values)."
 
 
 class FittedFeature:
-    """What a feature fits: a record that gives values for any rows.
+    """A record that gives a feature's columns for any rows.
 
-    Most depend on the row alone. They are `crossed`: they implement `values`, and the compiler
-    makes a copy of those columns for each class. The others implement `values_by_class`, which
-    gives f(x, y) for each class where that is not 0.
+    Most depend on x alone and implement `values`. They are `crossed`: the compiler makes a copy of
+    their columns for each class. The others implement `values_by_class`, which gives f(x, y) under
+    the position of each class for which it is not 0.
     """
 
     crossed: ClassVar[bool] = True
-    from_user: ClassVar[bool] = False  # so its values are checked for depending on other rows
-    may_be_flat: ClassVar[bool] = False  # if so, tiny values draw no warning about units
-    usual_ridge: ClassVar[float] = 1.0  # in `Learned`, as a multiple of a standardised column's
+    from_user: ClassVar[bool] = False  # if so, check that a row's value ignores the other rows
+    may_be_flat: ClassVar[bool] = False  # if so, a nearly constant column is not an error
+    usual_ridge: ClassVar[float] = 1.0  # its penalty in `Learned`; a standardised column's is 1
 
     def values(self, table: Table) -> Numeric:
         raise NotImplementedError
@@ -84,8 +87,6 @@ class BaseFeature(Declaration):
         return None
 
     def __add__(self, other: BaseFeature) -> BaseFeature:
-        from .combined import Joined
-
         if not isinstance(other, BaseFeature):
             raise SpecError(
                 f"Only features can be joined with +, not {other!r}. Wrap a function in "
@@ -94,7 +95,7 @@ class BaseFeature(Declaration):
         return Joined(self, other)
 
     def __mul__(self, other: BaseFeature) -> BaseFeature:
-        from .combined import product
+        from .response import product  # that module imports this one
 
         return product(self, other)
 
@@ -105,7 +106,7 @@ class BaseFeature(Declaration):
 
 
 class BuiltInFeature(BaseFeature):
-    """A feature that implements `_fit_parts`. Its records are fast, and are saved as arrays."""
+    """A feature whose `fit`, `values` and `names` all follow from the records of `_fit_parts`."""
 
     _by_chunks: ClassVar[bool] = False  # whether it can be fitted to rows on Dask
     _reads_label: ClassVar[bool] = False  # if so, it refuses `fit` and `values`, which have no y
@@ -117,6 +118,7 @@ class BuiltInFeature(BaseFeature):
         """Fit as `compile` would. `sample_weight` and `X_target` may be None."""
         if self._reads_label:
             raise _refusal(type(self).__name__)
+        # With a design weight given, sample_weight is taken as it is, even if it is fractional.
         weights = {"design_weight": 1, "target_weight": target_weight}
         samples = read_samples(X, None, sample_weight, X_target, read_y=None, **weights)
         parts, first = self._fit_parts(samples), samples.source.take(slice(3))
@@ -151,6 +153,42 @@ class BuiltInFeature(BaseFeature):
         raise NotImplementedError
 
 
+class Joined(BuiltInFeature):
+    """The result of `left + right`."""
+
+    _by_chunks = True
+
+    def __init__(self, left: BaseFeature, right: BaseFeature) -> None:
+        self.left = left
+        self.right = right
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return " + ".join(map(repr, terms_of(self)))
+
+    def __add__(self, other: BaseFeature) -> BaseFeature:
+        """A long sum becomes a balanced tree, since `clone` would recurse too deep in a chain."""
+        chain = total = super().__add__(other)
+        length = 0
+        while isinstance(chain, Joined):
+            chain, length = chain.left, length + 1
+        return _balanced(terms_of(total)) if length > _LONGEST_CHAIN else total
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        return [part for term in terms_of(self) for part in fit_feature(term, samples)]
+
+
+def terms_of(feature: BaseFeature) -> list[BaseFeature]:
+    """The terms of a sum in order, or else the feature alone."""
+    if isinstance(feature, Joined):
+        return terms_of(feature.left) + terms_of(feature.right)
+    return [feature]
+
+
+def _balanced(terms: list[BaseFeature]) -> BaseFeature:
+    half = len(terms) // 2
+    return Joined(_balanced(terms[:half]), _balanced(terms[half:])) if half else terms[0]
+
+
 def _refusal(feature: str) -> SpecError:
     return SpecError(
         f"{feature} depends on the label, but fit, values and names are about the rows alone, "
@@ -161,7 +199,7 @@ def _refusal(feature: str) -> SpecError:
 
 def fit_feature(feature: BaseFeature, samples: Samples) -> tuple[FittedFeature, ...]:
     """The records that give the feature's values. The declaration is left as it was."""
-    if not inherits(feature, BuiltInFeature, "fit", "values", "names"):
+    if not inherits(feature, BuiltInFeature, "fit", "values", "names"):  # an override must count
         return (_fit_users_own(feature, samples),)
     if not feature._by_chunks:
         samples.require_memory(repr(feature), "" if feature._reads_label else _ON_A_SUBSAMPLE)
@@ -187,11 +225,11 @@ def _fit_users_own(feature: BaseFeature, samples: Samples) -> UserColumns:
 
 def is_standardised(feature: BaseFeature) -> bool:
     """Whether its values are in units that the samples decide."""
-    return feature._is_standardised()
+    return any(term._is_standardised() for term in terms_of(feature))
 
 
 def numbered(title: str, given: Sequence[str] | None, width: int) -> Sequence[str]:
-    """Names for a function's columns."""
+    """The names given for a function's columns, or else its title with each one's number."""
     if given is None:
         return (title,) if width == 1 else tuple(f"{title}[{i}]" for i in range(width))
     if len(given) != width:

@@ -1,4 +1,8 @@
-"""A Gaussian kernel on a few landmarks: smooth functions of all the columns at once."""
+"""A Gaussian kernel on a few landmarks: smooth functions of all the columns at once.
+
+A row's features are its kernel values at the landmarks, whitened so that two rows' inner product
+approximates their kernel value (Nystroem's method). Kernel weightings use the same functions.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +22,8 @@ from .._data.table import Table
 from .base import MOST_CELLS, BuiltInFeature, FittedFeature
 
 _LEAST_EIGENVALUE = 1e-8  # as a share of the largest
-_AVERAGED, _POOL = 5, 2000  # rows in a landmark, and those that they are chosen from
+_AVERAGED = 5  # rows in each landmark
+_POOL = 2000  # rows that those are chosen from
 _JITTER = 1e-4  # landmarks that nearly coincide must not amplify rounding error
 
 
@@ -83,6 +88,7 @@ class Kernel(BuiltInFeature):
             return [KernelColumns(encoder, np.zeros((1, 0)), 1.0, np.ones((1, 1)))]
         table, weights = samples.parts[-1]
         chosen = table.select(encoder.columns)
+        # Rows are drawn in an order of their content, so shuffling the input changes nothing.
         form = content_form(chosen, weights) if self.columns is None else chosen
         distinct, ranks = distinct_rows(form)
         count = min(count, len(distinct))
@@ -94,7 +100,7 @@ class Kernel(BuiltInFeature):
         pool = np.random.default_rng(seed).permutation(len(distinct))[: max(count, _POOL)]
         people = np.maximum(samples.frequencies, 1) if samples.target is None else None
         encoded = encoder.encode(table.take(distinct[pool]))
-        landmarks = local_means(encoded, totals(ranks, people)[pool], count)
+        landmarks = _local_means(encoded, totals(ranks, people)[pool], count)
         gamma = 0.5 / (bandwidth**2 * _total_variance(encoder, samples.parts))
         whitening = nystroem(landmarks, gamma, jitter=_JITTER, symmetric=True)
         return [KernelColumns(encoder, landmarks, gamma, whitening)]
@@ -103,8 +109,8 @@ class Kernel(BuiltInFeature):
         return True
 
 
-def local_means(encoded: Numeric, people: Floats, count: int) -> Floats:
-    """For each of the first rows, the mean of the few people nearest to it. None is a real one."""
+def _local_means(encoded: Numeric, people: Floats, count: int) -> Floats:
+    """The mean of the few people nearest to each of the first rows. A row may be many people."""
     squares = distances_from(encoded, encoded.dense(slice(count)))(slice(None)).round(5)
     means = []
     for order in squares.argsort(axis=0, kind="stable").T:
@@ -113,7 +119,7 @@ def local_means(encoded: Numeric, people: Floats, count: int) -> Floats:
     return np.array(means)
 
 
-def squared_distances(points: Matrix, landmarks: Floats) -> Floats:
+def _squared_distances(points: Matrix, landmarks: Floats) -> Floats:
     squares = points @ (-2 * landmarks.T)
     dense = isinstance(points, np.ndarray)
     squares += (np.einsum("ij,ij->i", points, points) if dense else (points**2).sum(1))[:, None]
@@ -124,10 +130,10 @@ def squared_distances(points: Matrix, landmarks: Floats) -> Floats:
 def distances_from(encoded: Numeric, landmarks: Floats) -> Callable[[RowIndex], Floats]:
     """A function that gives some rows' squared distances from the landmarks."""
     if not encoded.is_sparse:
-        return lambda rows: squared_distances(encoded.dense(rows), landmarks)
+        return lambda rows: _squared_distances(encoded.dense(rows), landmarks)
     # Distances do not depend on the origin, so sparse rows can stay uncentred.
     moved = np.asfortranarray(landmarks - encoded.offset)  # or each sparse product would copy it
-    return lambda rows: squared_distances(encoded.take(rows).uncentred(), moved)
+    return lambda rows: _squared_distances(encoded.take(rows).uncentred(), moved)
 
 
 def gaussian_kernel(squares: Floats, gamma: float) -> Floats:
@@ -141,7 +147,7 @@ def nystroem(landmarks: Floats, gamma: float, jitter: float = 0, symmetric: bool
 
     The `symmetric` one may be wider, but does not depend on the eigenvectors' arbitrary signs.
     """
-    gram = gaussian_kernel(squared_distances(landmarks, landmarks), gamma)
+    gram = gaussian_kernel(_squared_distances(landmarks, landmarks), gamma)
     values, vectors = np.linalg.eigh(gram + jitter * np.eye(len(gram)))
     kept = values > _LEAST_EIGENVALUE * values[-1]
     rotation = vectors[:, kept] / np.sqrt(values[kept])

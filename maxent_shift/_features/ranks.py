@@ -1,4 +1,7 @@
-"""Numeric columns as their ranks, which no skew or outlier can stretch."""
+"""Numeric columns as their ranks, which no skew or outlier can stretch.
+
+Each column gets a piecewise-linear curve from its values to their ranks, with knots at quantiles.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,7 +23,7 @@ from .base import BuiltInFeature, FittedFeature
 from .linear import blanks_of
 
 _LEVELS = np.arange(1, 32) / 32
-_LEAST_TIED = 2.999  # three rows, less rounding
+_LEAST_TIED = 2.999  # a value that three rows share points to no one person; less rounding
 _SPAN = math.sqrt(12)  # a uniform variable of this range has variance 1
 _Cells = tuple[Floats, Floats | None]  # values, and their weights unless all are 1
 
@@ -28,7 +31,7 @@ _Cells = tuple[Floats, Floats | None]  # values, and their weights unless all ar
 @record("rank_columns")
 @dataclass(frozen=True, eq=False)
 class RankColumns(FittedFeature):
-    """One piecewise-linear curve for each column. Their knots lie end to end."""
+    """All columns' curves, end to end: column j has `knots[starts[j] : starts[j + 1]]`."""
 
     columns: tuple[Name, ...]
     starts: Ints
@@ -46,7 +49,7 @@ class RankColumns(FittedFeature):
     def values(self, table: Table) -> Numeric:
         width = len(self.columns)
         if table.is_sparse and width:
-            # Measured from the rank of 0, the cells that were not stored need not be now.
+            # Storing each rank less the rank of 0 keeps the matrix sparse.
             stored = sp.csc_array(table.select(self.columns).matrix, dtype=np.float64, copy=True)
             for index in np.flatnonzero(np.diff(stored.indptr)).tolist():
                 cells = stored.data[stored.indptr[index] : stored.indptr[index + 1]]
@@ -115,7 +118,7 @@ def _for_each_column(work: Callable[[int], Any], width: int, table: Table) -> li
 
 
 def _cells(table: Table, weights: Floats | None, total: float, name: Name) -> list[_Cells]:
-    """A column's cells. A sparse column's zeros come as one."""
+    """A column's cells. A sparse column's zeros come as one cell with all their weight."""
     if not table.is_sparse:
         return [(np.asarray(table.column(name)), weights)]
     rows, stored = table.stored(name)
@@ -143,7 +146,8 @@ def _fit_curve(
     # The margin keeps rounding in the sums from deciding a level that falls between two rows.
     places = below.searchsorted(_LEVELS * below[-1] * (1 - 1e-10)) - 1
     knots = np.unique(values[np.append(places, (0, -1))])
-    if hide and len(knots) > 1:  # a knot that is one person's cell moves towards its neighbour
+    if hide and len(knots) > 1:
+        # A saved model must hold no one person's value, so a rare one moves towards the next.
         first, beyond = values.searchsorted(knots), values.searchsorted(knots, "right")
         neighbours = values[np.where(beyond < len(values), beyond, first - 1)]
         is_rare = below[beyond] - below[first] < _LEAST_TIED

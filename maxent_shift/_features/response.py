@@ -1,8 +1,8 @@
-"""Features of y alone: `Label` for one class, and `Response` for a number or its square."""
+"""Features that read y: `Label` for a class, `feature * Label(k)`, and `Response` for a number."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._base.records import record
 from .._data.numeric import Numeric
 from .._data.samples import Samples
 from .._data.table import Table
-from .base import BuiltInFeature, FittedFeature
+from .base import BaseFeature, BuiltInFeature, FittedFeature, Joined, fit_feature, is_standardised
 
 
 @record("label_indicator")
@@ -50,9 +50,70 @@ class Label(BuiltInFeature):
         return [LabelIndicator(position, str(classes[position]))]
 
 
+@record("class_columns")
+@dataclass(frozen=True, eq=False)
+class ClassColumns(FittedFeature):
+    """A feature's columns for the class at `position`, named `text`, and 0 for other classes."""
+
+    feature: FittedFeature
+    position: int
+    text: str
+    crossed = False
+
+    @property
+    def from_user(self) -> bool:  # type: ignore[override]
+        return self.feature.from_user
+
+    def values_by_class(self, table: Table, classes: np.ndarray) -> dict[int, Numeric]:
+        return {self.position: self.feature.values(table)}
+
+    def names(self, width: int) -> Sequence[str]:
+        return [f"{name} [y={self.text}]" for name in self.feature.names(width)]
+
+
+class ForClass(BuiltInFeature):
+    """The result of `feature * Label(k)`."""
+
+    _by_chunks = True
+    _reads_label = True
+
+    def __init__(self, feature: BaseFeature, label: Label) -> None:
+        self.feature = feature
+        self.label = label
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        shown = f"({self.feature!r})" if isinstance(self.feature, Joined) else repr(self.feature)
+        return f"{shown} * {self.label!r}"
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        label = cast(LabelIndicator, fit_feature(self.label, samples)[0])
+        parts = fit_feature(self.feature, samples)
+        if not all(part.crossed for part in parts):
+            raise SpecError(
+                f"{self.feature!r} depends on the label already. Only a feature of the rows alone "
+                "can be taken among a class, or multiplied by a Label."
+            )
+        return [ClassColumns(part, label.position, label.text) for part in parts]
+
+    def _is_standardised(self) -> bool:
+        return is_standardised(self.feature)
+
+
+def product(left: object, right: object) -> ForClass:
+    feature, label = (left, right) if isinstance(right, Label) else (right, left)
+    if not (isinstance(feature, BaseFeature) and isinstance(label, Label)):
+        raise SpecError(
+            f"* takes a feature and a Label, not {left!r} and {right!r}. For products of columns, "
+            "use Moments(2, mixed=True) or Feature(fn)."
+        )
+    return ForClass(feature, label)
+
+
 @record("response_power")
 @dataclass(frozen=True)
 class ResponsePower(FittedFeature):
+    """u is y standardised. Its powers 0, 1 and 2 take the places that classes otherwise have."""
+
     power: int
     crossed = False
 

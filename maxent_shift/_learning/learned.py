@@ -19,8 +19,7 @@ from .._base.errors import SpecError
 from .._base.process import own_threads
 from .._data.samples import Samples
 from .._data.user_estimators import is_estimator
-from .._features.base import BaseFeature, BuiltInFeature, FittedFeature
-from .._features.combined import Joined
+from .._features.base import BaseFeature, BuiltInFeature, FittedFeature, Joined
 from .boosting import BoostedTrees, boost
 from .columns import LearnedColumn
 from .estimators import fit_estimator
