@@ -4,8 +4,6 @@ import importlib as _importlib
 import typing as _typing
 
 from ._analysis.bounds import Bounds, WorstCaseLoss
-from ._analysis.estimate import Estimate
-from ._analysis.estimates import estimate_mean, estimate_quantile
 from ._api.checking import check_declaration
 from ._api.expressions import Expressions
 from ._api.mathematics import Mathematics
@@ -23,6 +21,8 @@ from ._base.errors import (
 from ._constraints.groups import Bins
 from ._constraints.kinds import Expect, Match
 from ._data.margins import Margins
+from ._estimates.calls import estimate_mean, estimate_quantile
+from ._estimates.estimate import Estimate
 from ._estimators.regressor import RobustRegressor
 from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier

@@ -1,4 +1,8 @@
-"""Parts of the target that no labelled row resembles, where an estimate can only guess."""
+"""Parts of the target that no labelled row resembles, where an estimate can only guess.
+
+Each column is cut into cells: its levels, or bands of its numbers. A cell, or a combination of two
+or three, is reported if it has no source row and more of the target than chance would leave there.
+"""
 
 import math
 from itertools import combinations, pairwise
@@ -34,6 +38,8 @@ def unmatched_part(
 
     The counts are those of each sample's clusters.
     """
+    if not source.n_rows:
+        return "all of it"
     if source.is_sparse or target.is_sparse or source.n_rows < 5:
         return None
     columns, shares = [_cells(source, target, n) for n in source.names], weights / weights.sum()
@@ -53,6 +59,7 @@ def _beyond_chance(n_tries: int, n_ours: int, n_theirs: int) -> float:
 
 
 def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[float, str] | None:
+    """The target's share in combinations that the source lacks, and words for the largest."""
     shape = [len(each.names) for each in columns]
     ours = np.ravel(np.ravel_multi_index([each.ours for each in columns], shape))
     theirs = np.ravel(np.ravel_multi_index([each.theirs for each in columns], shape))

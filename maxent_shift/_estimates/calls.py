@@ -1,13 +1,12 @@
 """The target's share of a label, or its mean or quantile of a number."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from .._base.arrays import Floats
-from .._base.checks import check_count, check_number
+from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, SpecError, listed
 from .._base.process import leaving_no_trace
@@ -69,16 +68,14 @@ def estimate_mean(
         random_state: Seeds the folds, and a model that has no seed of its own.
         time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
     """
-    level = check_number("estimate_mean", "level", level, least=0, most=1, exclusive=True)
-    seed = check_count("estimate_mean", "random_state", random_state, least=0)
     survey = {"design_weight": design_weight, "target_weight": target_weight}
     samples = read_samples(X, None, None, X_target, None, **survey)
     values = _numbers(y, samples) if label is None else _has_label(y, label, samples)
-    study = Study(samples, y, weighting, where, by, clusters, strata, target_clusters)
+    design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
+    options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
+    study = Study("estimate_mean", samples, y, level=level, **design, **options)
     subject = "mean of y" if label is None else f"share of {listed([label])}"
-    return study.estimate(
-        study.figures(values, model, level, seed), subject, level, "estimate_mean"
-    )
+    return study.estimate(study.figures(study.modelled(values, model)), subject)
 
 
 @leaving_no_trace
@@ -111,22 +108,22 @@ def estimate_quantile(
     The other arguments are `estimate_mean`'s, and `model` predicts y <= t.
     """
     q = check_number("estimate_quantile", "q", q, least=0, most=1, exclusive=True)
-    level = check_number("estimate_quantile", "level", level, least=0, most=1, exclusive=True)
-    seed = check_count("estimate_quantile", "random_state", random_state, least=0)
     survey = {"design_weight": design_weight, "target_weight": target_weight}
     samples = read_samples(X, None, None, X_target, None, **survey)
     values = _numbers(y, samples)
-    study = Study(samples, y, weighting, where, by, clusters, strata, target_clusters)
+    design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
+    options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
+    study = Study("estimate_quantile", samples, y, level=level, **design, **options)
     groups, weights = study.source.groups, study.source.weights
-    parts = [(values[groups == g], weights[groups == g]) for g in range(len(study.groups.names))]
+    parts = [(values[groups == g], weights[groups == g]) for g in range(len(study.names))]
     guesses = [_quantile(*part, q) for part in (*parts, (values, weights))]  # last, for no group
     # The model's correction hardly changes with t, so it is found near the answer, and then again.
     for _ in range(1 if study.target is None else 2):
         is_below = values <= np.array(guesses)[groups]
-        shares = study.figures(is_below.astype(np.float64), model, level, seed)
+        shares = study.figures(study.modelled(is_below.astype(np.float64), model))
         found = [_inverted(*each, q, level) for each in zip(shares, parts, guesses, strict=False)]
         guesses[:-1] = [each.value for each in found]
-    return study.estimate(found, f"{q:g} quantile of y", level, "estimate_quantile")
+    return study.estimate(found, f"{q:g} quantile of y")
 
 
 def _quantile(y: Floats, weights: Floats, share: float) -> float:
@@ -143,7 +140,7 @@ def _inverted(
 ) -> Figures:
     """A quantile's figures, from those of the share of rows at or below a guess at it."""
     if not len(y := part[0]):
-        return replace(share, lower=-np.inf, upper=np.inf)
+        return share._replace(lower=-np.inf, upper=np.inf)
     # The model moved the weighted share at the guess by some amount, and does so at any value.
     wanted = q - (share.value - np.average(y <= guess, weights=part[1]))
     normal, least = ndtri((1 + level) / 2), 0.5 / share.effective_sample_size
@@ -154,8 +151,7 @@ def _inverted(
     lower, value, upper = (_quantile(*part, wanted + side * reach) for side in (-1, 0, 1))
     value = float(np.clip(value, y.min(), y.max()))
     lower, upper = min(lower, value), max(upper, value)
-    return replace(
-        share,
+    return share._replace(
         value=value,
         lower=lower,
         upper=upper,

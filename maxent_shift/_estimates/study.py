@@ -1,0 +1,179 @@
+"""What all estimates about two samples share: their groups, their design and their weights.
+
+A `Study` fits the weights once. For any values of the source rows, `figures(modelled(values))` then
+gives each group's mean in the target, and `estimate` makes a result of such figures. Their
+`deviations` give the covariance of any two means, and so the variance of a function of several.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.arrays import Floats
+from .._base.checks import check_count, check_number
+from .._base.deadline import check_time
+from .._base.errors import DataError, SpecError, listed, warn
+from .._constraints.groups import fit_groups
+from .._data.margins import margin_gaps, read_margins
+from .._data.samples import Samples
+from .._weighting.base import fit_weighting
+from .._weighting.discriminator import chosen_weighting
+from .._weighting.features import compared_columns
+from .basis import Basis, DefaultRatio
+from .estimate import Estimate
+from .intervals import Figures, Modelled, Sampling, Side, group_figures, unexplained_by_margins
+from .models import CrossFit
+from .unmatched import unmatched_part
+
+_MANY_GROUPS = 20
+_MUCH_CAPPED = 0.1  # of the weight
+
+
+class Study:
+    """The arguments are `estimate_mean`'s. `asker` names the call in messages."""
+
+    def __init__(
+        self,
+        asker: str,
+        samples: Samples,
+        y: Any,
+        *,
+        where: Any = None,
+        by: Any = None,
+        level: float = 0.95,
+        clusters: Any = None,
+        strata: Any = None,
+        target_clusters: Any = None,
+        weighting: Any = None,
+        random_state: int = 0,
+    ) -> None:
+        self.asker, self.is_split = asker, by is not None
+        self.level = check_number(asker, "level", level, least=0, most=1, exclusive=True)
+        self.seed = check_count(asker, "random_state", random_state, least=0)
+        source, target = samples.source, samples.target
+        if source.n_rows < 2:
+            raise DataError("X has only one row of positive weight. An interval needs two or more.")
+        if target is None and target_clusters is not None:
+            raise DataError("target_clusters names the rows of X_target. Pass those rows as well.")
+        ours = Sampling.read(clusters, strata, samples.given.n_rows, samples.kept_rows, "X")
+        self._units = "rows" if clusters is None and target_clusters is None else "clusters"
+        self.samples = samples = replace(
+            samples, groups=None if clusters is None else ours.clusters
+        )
+        asked = (source, samples, "source") if target is None else (target, samples, "target")
+        self.groups = fit_groups(where, by, *asked)
+        self.names = tuple(name or "all" for name in self.groups.names)
+        if weighting is None and samples.margins is None:
+            samples.required_target(asker)
+            weighting = DefaultRatio(self._basis)
+        fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
+        importance = np.exp(-fitted.log_ratio)
+        weights = samples.weights * importance
+        self.source = Side(weights, importance, self.groups.codes(source), ours)
+        self.target: Side | None = None
+        if target is not None:
+            known = np.exp(-fitted.ratio(target)) if fitted.ratio.model else np.zeros(target.n_rows)
+            n_rows, kept = len(samples.target_counted), np.flatnonzero(samples.target_counted)
+            theirs = Sampling.read(target_clusters, None, n_rows, kept, "X_target")
+            self.target = Side(samples.target_weights, known, self.groups.codes(target), theirs)
+
+        self._notes = []
+        if fitted.ratio.temper < 1:
+            self._notes.append("Tempered weights make the interval too narrow. Leave temper at 1.")
+        ends = getattr(weighting, "bounds", None) or (None, None)
+        is_least, is_most = (np.isclose(importance, np.nan if e is None else e) for e in ends)
+        if (capped := np.average(is_most, weights=weights)) > _MUCH_CAPPED:
+            self._notes.append(
+                f"{capped:.0%} of the weight is at its upper bound. That trades variance for a "
+                "bias, which the interval leaves out. Compare the estimate without bounds."
+            )
+        if samples.margins is not None:
+            gaps = margin_gaps(read_margins(samples.margins, source), source)
+            # A weight at a bound cannot answer to a change in the margins.
+            fitting = weights * ~(is_least | is_most) if strata is None else samples.weights
+            unexplained = unexplained_by_margins(gaps, weights, fitting, strata is None)
+            self.source = self.source._replace(unexplained=unexplained)
+
+    @cached_property
+    def _basis(self) -> Basis:
+        return Basis.of(self.samples, self.groups)
+
+    def predict(self, y: Floats, model: Any = None) -> Floats:
+        """What a cross-fitted model expects of the source rows, and then of the target's."""
+        fit = CrossFit(self.samples, y, self.source.sampling.clusters, self.seed)
+        return fit.by_default(self._basis) if model is None else fit.by_own_model(model)
+
+    def modelled(self, y: Floats, model: Any = None) -> Modelled:
+        """Without target rows no model can help, and a mean is just the weighted one."""
+        if self.target is None and model is not None:
+            raise SpecError("A model needs target rows to predict. Pass some, or no model.")
+        return Modelled.of(y, np.zeros(len(y)) if self.target is None else self.predict(y, model))
+
+    def figures(self, rows: Modelled) -> list[Figures]:
+        """Each group's mean of y."""
+        groups = range(len(self.names))
+        return [group_figures(rows, self.source, self.target, each, self.level) for each in groups]
+
+    def estimate(self, found: list[Figures], subject: str) -> Estimate:
+        """The figures as a result, with a note and a warning for each doubt."""
+        fields: Any = dict(zip(Figures._fields, zip(*found, strict=True), strict=True))
+        correlation = _correlation(sp.vstack(fields.pop("deviations")))
+        fields["poor_overlap"] = [
+            own.poor_overlap or name in self._unmatched
+            for name, own in zip(self.names, found, strict=True)
+        ]
+        if notes := self._doubts(list(compress(self.names, fields["poor_overlap"]))):
+            warn(f"{self.asker}: {' '.join(notes)}")
+        fields = {name: np.array(own) if self.is_split else own[0] for name, own in fields.items()}
+        fields |= {"_subject": subject, "_notes": tuple(notes), "_correlation": correlation}
+        return Estimate(**fields, names=self.names, level=self.level)
+
+    def _doubts(self, poor: list[str]) -> list[str]:
+        notes = list(self._notes)
+        if parts := [
+            f"{n}: {part}" if self.is_split else part for n, part in self._unmatched.items()
+        ]:
+            notes.append(
+                f"No labelled row is like this part of the target: {'; '.join(parts[:5])}."
+            )
+        if poor:
+            whose = f" of {listed(poor)}" if self.is_split else ""
+            hint = " For a column of numbers, use by=Bins(...)." if len(poor) > _MANY_GROUPS else ""
+            notes.append(
+                f"Overlap is too poor to trust the interval{whose}: few {self._units} stand for "
+                "much of the target, so the truth may well lie outside it. Narrow the question "
+                f"with where=, merge groups, or get more {self._units}.{hint}"
+            )
+        return notes
+
+    @cached_property
+    def _unmatched(self) -> dict[str, str]:
+        """By a group's name, words for the part of it that no source row resembles."""
+        if (theirs := self.target) is None or (target := self.samples.target) is None:
+            return {}
+        columns, ours, found = compared_columns(self.samples), self.source, {}
+        for group, name in enumerate(self.names):
+            check_time()
+            here, there = (np.flatnonzero(side.groups == group) for side in (ours, theirs))
+            tables = (
+                self.samples.source.select(columns).take(here),
+                target.select(columns).take(there),
+            )
+            counts = (
+                len(set(ours.sampling.clusters[here])),
+                len(set(theirs.sampling.clusters[there])),
+            )
+            found[name] = unmatched_part(*tables, theirs.weights[there], *counts)
+        return {name: part for name, part in found.items() if part}
+
+
+def _correlation(deviations: sp.csr_array) -> Floats:
+    products = (deviations @ deviations.T).toarray()
+    lengths = np.sqrt(np.maximum(products.diagonal(), 1e-300))
+    return np.where(np.eye(len(lengths)), 1.0, products / lengths / lengths[:, None])
