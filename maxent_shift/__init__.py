@@ -20,7 +20,6 @@ from ._base.errors import (
 )
 from ._constraints.groups import Bins
 from ._constraints.kinds import Expect, Match
-from ._data.margins import Margins
 from ._estimates.calls import estimate_mean, estimate_quantile
 from ._estimates.estimate import Estimate
 from ._estimators.regressor import RobustRegressor
@@ -46,6 +45,7 @@ from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
 from ._results.specs import SpecComparison, compare
 from ._results.studies import Comparison, Effect, Influence
+from ._samples.margins import Margins
 from ._sets.ball import Ball
 from ._sets.base import BaseSet, Convex, Penalty
 from ._sets.box import Box, SamplingError

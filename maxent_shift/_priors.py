@@ -17,16 +17,16 @@ from ._base.declaration import describe
 from ._base.errors import DataError, SpecError, listed
 from ._base.records import record
 from ._base.user_objects import UserObject
-from ._data.calling import call_user, check_row_by_row, row_values
 from ._data.column import level_name
-from ._data.samples import Samples
 from ._data.table import Table
 from ._features.base import BaseFeature
 from ._learning.learned import Learned, cross_fit, learned_in
 from ._learning.training import LearnedModel
 from ._outcomes.base import Outcome
 from ._outcomes.normal import Normal
+from ._samples.samples import Samples
 from ._sets.labelled import ROUNDED_SHARES
+from ._user_code.calling import call_user, check_row_by_row, row_values
 
 _ROUNDED_PROBABILITIES = 1e-4
 

@@ -15,15 +15,14 @@ from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation, compile_constraints
 from .._constraints.kinds import Expect, Match, as_list, by_name, names_of, require_kind
-from .._data.one_sample import read_target_alone
-from .._data.partitions import is_dask
-from .._data.samples import Samples, read_source, with_groups, with_target
+from .._data.chunks import is_dask
 from .._outcomes.chunked import read_chunked_source
 from .._outcomes.classes import Classes
 from .._outcomes.gaussian import Gaussian, normal_of, with_numbers
 from .._outcomes.labels import Labels, read_classes, read_labels
 from .._priors import fit_prior, labels_of, learned_prior
 from .._results.solution import Solution, as_prior, outcome_of
+from .._samples.samples import Samples, read_source, read_target_alone, with_groups, with_target
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator, chosen_weighting
 from .._weighting.known import NoShift

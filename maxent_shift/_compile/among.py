@@ -11,11 +11,11 @@ from .._base.errors import SpecError
 from .._base.records import record
 from .._constraints.groups import Groups
 from .._data.column import is_gap
-from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import FittedFeature
 from .._features.linear import EncodedColumns
 from .._features.response import ClassColumns
+from .._samples.numeric import Numeric
 from .._sets.box import NumericBox
 from .._sets.numeric import NumericSet
 from .fitted import FittedConstraint

@@ -17,7 +17,6 @@ from .._base.errors import DataError
 from .._base.records import record
 from .._constraints.groups import Groups
 from .._data.column import level_name
-from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import FittedFeature
 from .._learning.columns import LogProbaColumn
@@ -26,6 +25,7 @@ from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
 from .._priors import FittedPrior, LearnedPrior
 from .._program.design import ConstraintColumns, Piece, lay_out
+from .._samples.numeric import Numeric
 from .._sets.labelled import Keys
 from .._weighting.ratio import Ratio
 

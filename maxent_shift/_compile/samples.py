@@ -12,9 +12,8 @@ import numpy as np
 from joblib import hash as content_hash
 
 from .._base.arrays import Floats
-from .._base.chunks import Chunks
 from .._base.errors import DataError
-from .._data.samples import Samples
+from .._data.chunks import Chunks
 from .._data.table import Chunk, Table
 from .._outcomes.base import Outcome
 from .._populations.base import FittedPopulation
@@ -22,6 +21,7 @@ from .._priors import FittedPrior
 from .._program.design import Design, lay_out, rows_for
 from .._program.program import Totals
 from .._program.rows import Block, ChunkedRows, Rows
+from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting, FittedWeighting
 from .._weighting.discriminator import Discriminator
 from .._weighting.ratio import Ratio

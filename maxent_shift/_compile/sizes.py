@@ -9,10 +9,10 @@ import numpy as np
 from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
 from .._base.process import own_threads
-from .._data.numeric import Numeric
 from .._outcomes.base import Outcome
 from .._outcomes.classes import classes_for
 from .._program.design import Piece
+from .._samples.numeric import Numeric
 from .fitted import FittedConstraint
 from .samples import WeightedSample
 

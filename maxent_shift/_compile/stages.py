@@ -18,10 +18,10 @@ from .._base.arrays import Name
 from .._base.checks import blaming
 from .._base.errors import SpecError, unheard
 from .._constraints.kinds import Expect, Match
-from .._data.samples import Samples
 from .._outcomes.base import Outcome
 from .._priors import FittedPrior, check_observed
 from .._program.program import Program, Totals
+from .._samples.samples import Samples
 from .._solve.certificate import Answer
 from .._solve.curvature import has_dense_hessian
 from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting

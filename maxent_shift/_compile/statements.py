@@ -14,7 +14,6 @@ from .._base.declaration import describe, edited
 from .._base.errors import DataError, SpecError
 from .._constraints.groups import Groups, fit_groups
 from .._constraints.kinds import Expect, Match, checked
-from .._data.calling import check_row_by_row
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature, is_standardised
 from .._features.linear import has_bare_columns
@@ -27,6 +26,7 @@ from .._sets.base import BaseSet, numeric_set
 from .._sets.box import Box
 from .._sets.layout import Layout
 from .._sets.numeric import NumericSet
+from .._user_code.calling import check_row_by_row
 from .among import as_excess, excess_in
 from .fitted import ByLogit, FittedConstraint, RatioTable, feature_values
 from .samples import WeightedSample, WeightedSamples

@@ -17,13 +17,13 @@ from .._base.declaration import Declaration
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import check_row_by_row, row_values
 from .._data.column import Categories, is_missing, level_name, non_numbers
-from .._data.encoder import display_name
-from .._data.samples import Samples
-from .._data.spelling import as_known
 from .._data.table import Chunk, Table
-from .._data.units import ColumnUnits
+from .._data.untidy import as_known
+from .._samples.encoder import display_name
+from .._samples.margins import ColumnUnits
+from .._samples.samples import Samples
+from .._user_code.calling import check_row_by_row, row_values
 
 _MOST_GROUPS = 500
 

@@ -1,1 +1,1 @@
-"""The input layer: frames, arrays and labels become checked columns."""
+"""Reading: whatever a user passes as rows becomes a checked `Table`."""

@@ -13,7 +13,7 @@ import numpy as np
 from narwhals.stable.v2.dependencies import get_pandas
 
 from .._base.arrays import Bools, Floats, Ints, Name
-from .._base.errors import DataError
+from .._base.errors import DataError, listed
 
 _DATES = (dt.date, dt.timedelta, np.datetime64, np.timedelta64)
 _NUMBERS = (numbers.Real, Decimal, np.bool_, *_DATES)
@@ -221,3 +221,21 @@ def non_numbers(levels: Sequence[str]) -> list[str]:
         except ValueError:
             found.append(level)
     return found
+
+
+def holds_codes(column: Categories) -> bool:
+    """Whether it is of a categorical type whose levels are numbers or booleans."""
+    return bool(column.storage) and set(non_numbers(column.levels)) <= {"False", "True"}
+
+
+def kind_mismatch(name: Name, column: Column, what: str, other: str = "the source") -> DataError:
+    """The error for a column that is numbers on one side and text on the other."""
+    if isinstance(column, Categories):
+        examples = listed(non_numbers(column.present()) or column.present(), 3)
+        found = f"text in {what} (such as {examples}) but numbers in {other}"
+    else:
+        found = f"numbers in {what} but text in {other}"
+    return DataError(
+        f"Column {name!r} is {found}. Give it one type on both sides: read marks such as '?' as "
+        "missing (na_values= in pandas, null_values= in polars), and check the decimal separator."
+    )

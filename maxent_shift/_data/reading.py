@@ -9,13 +9,11 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Name, RowIndex
 from .._base.blocks import matrix_blocks, sum_blocks
-from .._base.chunks import not_by_chunks
 from .._base.errors import DataError, listed
-from .borrowed import detached, scan_block
+from .chunks import is_dask, not_by_chunks
 from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
-from .margins import Margins
+from .edits import detached, scan_block
 from .native import as_array, as_frame, is_frame
-from .partitions import is_dask
 from .table import Table
 
 
@@ -49,8 +47,6 @@ def plain_name(name: Any) -> Name:
 
 def opened(rows: Any, what: str) -> Any:
     """The rows as a frame, a sparse matrix or an array, with some rows and some columns."""
-    if isinstance(rows, Margins):
-        raise DataError(f"{what} must be rows here, and Margins hold none. Pass a table of rows.")
     if isinstance(rows, dict) and not sp.issparse(rows):  # a DOK matrix is a dict too
         raise DataError(
             f"{what} is a dict. Put columns in a frame, and published shares in Margins."
@@ -92,6 +88,11 @@ def _cells(rows: Any, what: str) -> np.ndarray:
         array = np.asarray(rows)
     except ValueError as error:
         raise DataError(f"The rows of {what} differ in length. Pass a table.") from error
+    if array.ndim == 0 and array.dtype == object and rows is not None:
+        raise DataError(
+            f"{what} must be rows here, and objects of type {type(rows).__name__} hold none. "
+            "Pass a table of rows."
+        )
     if array.dtype.kind == "T" or (array.dtype.kind in "US" and not isinstance(rows, np.ndarray)):
         return np.asarray(rows, dtype=object)  # or NumPy turns the numbers into text as well
     return array

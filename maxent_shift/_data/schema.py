@@ -13,12 +13,21 @@ from narwhals.stable.v2.dependencies import is_pandas_series
 from .._base.arrays import Name
 from .._base.errors import DataError, listed, warn
 from .._base.records import record
-from .codes import Codes, blanked
-from .column import Categories, Column, categories_of, is_gap, level_name, non_numbers
+from .column import (
+    Categories,
+    Column,
+    categories_of,
+    holds_codes,
+    is_gap,
+    kind_mismatch,
+    level_name,
+    non_numbers,
+)
 from .made_up import MadeUpRows
 from .native import as_frame, is_frame, subset
 from .reading import opened, plain_name, read_table
 from .table import Table, near_match
+from .untidy import Codes, blanked
 
 
 @record("schema")
@@ -148,21 +157,3 @@ def _records(rows: Any, what: str) -> Sequence[Mapping[Any, Any]] | None:
         return [rows]
     is_listed = isinstance(rows, list | tuple) and len(rows) > 0
     return rows if is_listed and all(isinstance(row, Mapping) for row in rows) else None
-
-
-def holds_codes(column: Categories) -> bool:
-    """Whether it is of a categorical type whose levels are numbers or booleans."""
-    return bool(column.storage) and set(non_numbers(column.levels)) <= {"False", "True"}
-
-
-def kind_mismatch(name: Name, column: Column, what: str, other: str = "the source") -> DataError:
-    """The error for a column that is numbers on one side and text on the other."""
-    if isinstance(column, Categories):
-        examples = listed(non_numbers(column.present()) or column.present(), 3)
-        found = f"text in {what} (such as {examples}) but numbers in {other}"
-    else:
-        found = f"numbers in {what} but text in {other}"
-    return DataError(
-        f"Column {name!r} is {found}. Give it one type on both sides: read marks such as '?' as "
-        "missing (na_values= in pandas, null_values= in polars), and check the decimal separator."
-    )

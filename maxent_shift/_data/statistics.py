@@ -1,11 +1,13 @@
 """Means and standard deviations of numeric columns, in one pass over blocks of rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from .._base.arrays import Floats, Name
+from .._base.arrays import Floats, Matrix, Name
 from .._base.blocks import row_blocks, sum_blocks, weighted_rows
 from .table import Table
 
@@ -90,3 +92,30 @@ def _sparse_sums(matrix: Any, weights: Floats, pivot: Floats) -> Floats:
     return np.array(
         [by_column(cell_weights * known * cells**k) + zeros * (-pivot) ** k for k in range(3)]
     )
+
+
+def numeric_cells(table: Table, names: Sequence[Name]) -> Matrix:
+    return table.select(names).matrix if table.is_sparse else table.select(names).numbers()
+
+
+def extremes(cells: Matrix) -> tuple[Floats, Floats]:
+    """NaN for a column without cells."""
+    if not (width := cells.shape[1]):
+        return np.zeros(0), np.zeros(0)
+    if sp.issparse(cells):
+        return cells.nanmin(axis=0).toarray().ravel(), cells.nanmax(axis=0).toarray().ravel()
+    joined = side_by_side(cells)
+    least, most = (f.reduce(f.reduce(joined).reshape(-1, width)) for f in (np.fmin, np.fmax))
+    return least, most
+
+
+def joint_extremes(parts: list[Matrix]) -> tuple[Floats, Floats]:
+    """Each column's least and greatest value in all the parts."""
+    return extremes(np.vstack([ends for part in parts for ends in extremes(part)]))
+
+
+def side_by_side(block: np.ndarray) -> Floats:
+    """The block with several narrow rows joined into each row, so column sums run twice as fast."""
+    block = np.asarray(block, dtype=np.float64)
+    joined = math.gcd(len(block), 80) if block.flags.c_contiguous and block.shape[1] < 500 else 1
+    return block.reshape(len(block) // joined, -1)

@@ -12,10 +12,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
-from .._base.chunks import Chunks
 from .._base.errors import DataError, listed
+from .chunks import Chunks
 from .column import Categories, Column, Tally, is_gap
 from .native import is_frame, joined, rebuilt, subset
+
+_MOST_ROWS = 10_000  # of each sample; more would slow every fit, and hardly widen a range
 
 
 @dataclass(eq=False, repr=False)
@@ -266,3 +268,7 @@ def near_match(name: Any, names: Iterable[Name]) -> str:
     spelled = {str(each).strip().casefold(): each for each in names}
     close = difflib.get_close_matches(str(name).strip().casefold(), spelled, n=1)
     return f" Is {spelled[close[0]]!r} meant for {name!r}?" if close else ""
+
+
+def some_rows(table: Table) -> Table:
+    return table if table.n_rows <= _MOST_ROWS else table.take(at_most(_MOST_ROWS, table.n_rows))

@@ -14,11 +14,11 @@ import numpy as np
 from .._base.arrays import Floats, Ints, Name
 from .._base.deadline import check_time
 from .._constraints.groups import Groups
-from .._data.numeric import Numeric
-from .._data.samples import Samples
 from .._data.table import Table
 from .._features.linear import Linear
 from .._features.ranks import Ranks
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
 from .._weighting.discriminator import Discriminator, bent_ratio
 from .._weighting.features import compared_columns, fit_row_features, side_by_side
 from .._weighting.ratio import RatioModel

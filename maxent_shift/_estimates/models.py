@@ -21,14 +21,14 @@ from .._base.arrays import Floats, Ints, Matrix
 from .._base.deadline import check_time
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import SpecError, warn
-from .._data.calling import call_user, one_value_a_row
-from .._data.distinct import content_form, row_ranks
-from .._data.folds import deal
-from .._data.numeric import Numeric, stack_numeric
-from .._data.routing import fit_weighted, takes_weights
-from .._data.samples import Samples
 from .._data.table import stack
-from .._data.user_estimators import EstimatorInput, contains, is_predictor
+from .._samples.distinct import content_form, row_ranks
+from .._samples.folds import deal
+from .._samples.numeric import Numeric, stack_numeric
+from .._samples.samples import Samples
+from .._user_code.calling import call_user, one_value_a_row
+from .._user_code.estimators import EstimatorInput, contains, is_predictor
+from .._user_code.routing import fit_weighted, takes_weights
 from .._weighting.curves import LEAST_VARIANCE, REACH
 from .basis import Basis
 

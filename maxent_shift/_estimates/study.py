@@ -20,8 +20,8 @@ from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
 from .._base.errors import DataError, SpecError, listed, warn
 from .._constraints.groups import fit_groups
-from .._data.margins import margin_gaps, read_margins
-from .._data.samples import Samples
+from .._samples.margins import margin_gaps, read_margins
+from .._samples.samples import Samples
 from .._weighting.base import fit_weighting
 from .._weighting.discriminator import chosen_weighting
 from .._weighting.features import compared_columns

@@ -12,9 +12,9 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, Name, totals
 from .._data.column import Categories, without_gaps
-from .._data.encoder import blank_name, display_name
 from .._data.table import Table
-from .._data.units import ColumnUnits
+from .._samples.encoder import blank_name, display_name
+from .._samples.margins import ColumnUnits
 
 _LEAST_SHARE = 0.02  # of the target
 _SURPRISE = 7  # in nats: a chance of 1 in 1,000

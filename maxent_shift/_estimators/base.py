@@ -11,19 +11,18 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arrays import Floats
-from .._base.chunks import not_by_chunks
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, warn
 from .._base.process import leaving_no_trace
-from .._data.doubts import check_new_rows
-from .._data.encoder import Encoder
+from .._data.chunks import is_dask, not_by_chunks
 from .._data.native import as_frame
-from .._data.partitions import is_dask
-from .._data.samples import Samples, read_samples, with_groups
 from .._data.table import Table
+from .._data.untidy import check_new_rows
 from .._data.weights import read_weights
 from .._outcomes.labels import read_labels
+from .._samples.encoder import Encoder
+from .._samples.samples import Samples, read_samples, with_groups
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
 from .._weighting.discriminator import chosen_weighting
 from .._weighting.known import NoShift

@@ -10,8 +10,6 @@ from tqdm.auto import tqdm
 from .._api.spec import Spec
 from .._base.arrays import Floats
 from .._constraints.kinds import Match
-from .._data.folds import Folds
-from .._data.samples import Samples
 from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
@@ -19,6 +17,8 @@ from .._learning.boosting import BoostedTrees
 from .._learning.learned import CrossFit, Learned, cross_fit
 from .._outcomes.gaussian import Gaussian
 from .._populations.base import Overlap
+from .._samples.folds import Folds
+from .._samples.samples import Samples
 from .._sets.ridge import Ridge
 from .._weighting.base import estimate_ratio
 from .._weighting.discriminator import Discriminator

@@ -8,12 +8,12 @@ from .._base.arrays import Floats
 from .._base.errors import unheard
 from .._compile.fitted import margins_on
 from .._compile.stages import Compilation
-from .._data.folds import make_folds
 from .._learning.strength import Trial
 from .._outcomes.classes import Classes
 from .._results.fit import Fit
 from .._results.sets import HeldOutLosses
 from .._results.solution import Solution, with_carried_losses
+from .._samples.folds import make_folds
 from .._solve.driver import Options
 
 _FOLDS = 5

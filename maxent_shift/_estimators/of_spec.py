@@ -15,9 +15,9 @@ from .._base.errors import SpecError
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
 from .._constraints.kinds import as_list
-from .._data.folds import make_folds, with_splits
-from .._data.samples import Samples
 from .._results.fit import Fit
+from .._samples.folds import make_folds, with_splits
+from .._samples.samples import Samples
 from .._solve.driver import Options
 from .base import ShiftEstimator
 from .default import default_spec

@@ -7,10 +7,10 @@ from sklearn.base import RegressorMixin
 from .._base.arrays import Floats
 from .._base.checks import check_flag
 from .._base.process import leaving_no_trace
-from .._data.partitions import is_dask
-from .._data.samples import Samples
+from .._data.chunks import is_dask
 from .._outcomes.gaussian import Gaussian, with_numbers
 from .._results.solution import normals_of
+from .._samples.samples import Samples
 from .of_spec import SpecEstimator
 
 

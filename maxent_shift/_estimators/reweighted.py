@@ -17,12 +17,12 @@ from .._base.deadline import check_time
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
-from .._data.calling import call_user
 from .._data.native import as_array
 from .._data.reading import real_numbers
-from .._data.routing import fit_weighted, takes_weights
-from .._data.samples import Samples
-from .._data.user_estimators import EstimatorInput, contains, is_estimator, is_predictor
+from .._samples.samples import Samples
+from .._user_code.calling import call_user
+from .._user_code.estimators import EstimatorInput, contains, is_estimator, is_predictor
+from .._user_code.routing import fit_weighted, takes_weights
 from .._weighting.base import BaseWeighting
 from .._weighting.ratio import on_kept_rows
 from .base import ShiftEstimator, usable_encoder

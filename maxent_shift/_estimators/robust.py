@@ -7,7 +7,7 @@ from sklearn.base import ClassifierMixin
 
 from .._base.arrays import Bools, Floats
 from .._base.errors import SpecError
-from .._data.samples import Samples
+from .._samples.samples import Samples
 from .held_out import with_held_out_losses
 from .of_spec import SpecEstimator
 

@@ -14,12 +14,12 @@ from .._base.arrays import Floats
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, unheard
 from .._base.process import leaving_no_trace
-from .._data.calling import call_user
 from .._data.reading import read_vector, real_numbers
-from .._data.samples import read_samples
 from .._data.weights import read_weights
 from .._outcomes.classes import Classes
 from .._results.solution import outcome_of
+from .._samples.samples import read_samples
+from .._user_code.calling import call_user
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import chosen_weighting
 from .._weighting.ratio import RowWeights

@@ -17,9 +17,9 @@ from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation
 from .._compile.statements import Statement
 from .._constraints.kinds import Match
-from .._data.folds import Folds
 from .._learning.learned import learned_in
 from .._learning.strength import STEP, Trial, search
+from .._samples.folds import Folds
 from .._sets.base import loosened
 
 

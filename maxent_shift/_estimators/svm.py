@@ -13,10 +13,10 @@ from .._base.blocks import row_blocks
 from .._base.checks import check_flag, check_number
 from .._base.errors import NotCertifiedError, warn
 from .._base.process import leaving_no_trace
-from .._data.distinct import row_ranks
-from .._data.samples import Samples, read_samples
-from .._data.user_estimators import EstimatorInput
 from .._outcomes.labels import read_labels
+from .._samples.distinct import row_ranks
+from .._samples.samples import Samples, read_samples
+from .._user_code.estimators import EstimatorInput
 from .._weighting.base import BaseWeighting
 from .._weighting.pooled import dense_rows
 from .base import ShiftEstimator, flat_labels, usable_encoder

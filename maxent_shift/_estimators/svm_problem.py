@@ -27,7 +27,7 @@ from .._base.checks import check_count, check_number
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
 from .._base.optional import cp
-from .._data.calling import call_user, checked_matrix
+from .._user_code.calling import call_user, checked_matrix
 
 if TYPE_CHECKING:
     from cvxpy import Constraint, Expression, Maximize, Minimize, Problem, Variable

@@ -23,11 +23,11 @@ from .._base.declaration import Declaration, inherits
 from .._base.errors import SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import call_hook, call_user, row_values
-from .._data.doubts import check_new_rows
-from .._data.numeric import Numeric
-from .._data.samples import Samples, read_samples
 from .._data.table import Table
+from .._data.untidy import check_new_rows
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples, read_samples
+from .._user_code.calling import call_hook, call_user, row_values
 
 MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build
 _LONGEST_CHAIN = 50

@@ -17,15 +17,15 @@ from .._base.declaration import seeded_clone
 from .._base.errors import SpecError, listed, warn
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import row_values
 from .._data.column import as_floats, as_type, with_gaps_filled
-from .._data.distinct import distinct_rows
-from .._data.encoder import Encoder
 from .._data.native import cell_types
-from .._data.numeric import Numeric
-from .._data.routing import fit_routed
-from .._data.samples import Samples
 from .._data.table import Table, stack
+from .._samples.distinct import distinct_rows
+from .._samples.encoder import Encoder
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
+from .._user_code.calling import row_values
+from .._user_code.routing import fit_routed
 from .base import BuiltInFeature, FittedFeature, UserColumns, as_names, numbered
 from .linear import blanks_of
 

@@ -14,11 +14,11 @@ from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import SpecError
 from .._base.records import record
-from .._data.distinct import content_form, distinct_rows
-from .._data.encoder import Encoder
-from .._data.numeric import Numeric
-from .._data.samples import Samples
 from .._data.table import Table
+from .._samples.distinct import content_form, distinct_rows
+from .._samples.encoder import Encoder
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
 from .base import MOST_CELLS, BuiltInFeature, FittedFeature
 
 _LEAST_EIGENVALUE = 1e-8  # as a share of the largest

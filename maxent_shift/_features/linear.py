@@ -17,10 +17,10 @@ from .._base.arrays import Floats, Ints, Name
 from .._base.checks import check_count, check_flag
 from .._base.errors import DataError, SpecError
 from .._base.records import record
-from .._data.encoder import Encoder, blank_name
-from .._data.numeric import Numeric
-from .._data.samples import Samples
 from .._data.table import Table
+from .._samples.encoder import Encoder, blank_name
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
 from .base import MOST_CELLS, BaseFeature, BuiltInFeature, FittedFeature, terms_of
 
 _MOST_PRODUCTS = 200_000

@@ -15,10 +15,10 @@ from .._base.arrays import Floats, Ints, Name
 from .._base.blocks import map_blocks
 from .._base.errors import SpecError, listed
 from .._base.records import record
-from .._data.encoder import display_name
-from .._data.numeric import Numeric
-from .._data.samples import Samples
 from .._data.table import Table
+from .._samples.encoder import display_name
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
 from .base import BuiltInFeature, FittedFeature
 from .linear import blanks_of
 

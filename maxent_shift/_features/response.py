@@ -9,9 +9,9 @@ import numpy as np
 from .._base.checks import check_count
 from .._base.errors import SpecError, listed
 from .._base.records import record
-from .._data.numeric import Numeric
-from .._data.samples import Samples
 from .._data.table import Table
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
 from .base import BaseFeature, BuiltInFeature, FittedFeature, Joined, fit_feature, is_standardised
 
 

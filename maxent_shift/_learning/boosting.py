@@ -20,10 +20,10 @@ from .._base.deadline import check_time
 from .._base.declaration import Declaration
 from .._base.errors import SpecError
 from .._base.records import record
-from .._data.encoder import Encoder
-from .._data.numeric import Numeric
 from .._data.table import Table
 from .._outcomes.base import Outcome
+from .._samples.encoder import Encoder
+from .._samples.numeric import Numeric
 from .training import LearnedModel, Training
 
 _MOST_COLUMNS, _MOST_CUTS = 1000, 200

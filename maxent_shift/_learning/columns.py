@@ -8,11 +8,11 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.records import record
-from .._data.numeric import Numeric
-from .._data.samples import Samples
 from .._features.base import BuiltInFeature, FittedFeature
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
 from .training import LearnedModel
 
 _LOWEST_PRIOR = -2000.0  # so that no usual slope brings back a class that the prior rules out

@@ -12,13 +12,13 @@ from .._base.declaration import seeded_clone
 from .._base.errors import warn
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import call_user, checked_matrix
-from .._data.routing import fit_weighted, takes_weights
 from .._data.table import Table
-from .._data.user_estimators import EstimatorInput, contains, copies, resampled, runs_own_code
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
 from .._outcomes.normal import Normal
+from .._user_code.calling import call_user, checked_matrix
+from .._user_code.estimators import EstimatorInput, contains, copies, resampled, runs_own_code
+from .._user_code.routing import fit_weighted, takes_weights
 from .training import LearnedModel, Training
 
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1

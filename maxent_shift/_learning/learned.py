@@ -17,9 +17,9 @@ from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
 from .._base.process import own_threads
-from .._data.samples import Samples
-from .._data.user_estimators import is_estimator
 from .._features.base import BaseFeature, BuiltInFeature, FittedFeature, Joined
+from .._samples.samples import Samples
+from .._user_code.estimators import is_estimator
 from .boosting import BoostedTrees, boost
 from .columns import LearnedColumn
 from .estimators import fit_estimator

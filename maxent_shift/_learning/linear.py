@@ -9,7 +9,6 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import SpecError
 from .._base.records import record
-from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import ConstantColumn
@@ -17,6 +16,7 @@ from .._outcomes.base import Outcome
 from .._program.design import ConstraintColumns, Piece, lay_out
 from .._program.program import Program, Term, Totals
 from .._program.rows import Block
+from .._samples.numeric import Numeric
 from .._sets.ridge import NumericRidge
 from .strength import Trial, search
 from .training import LearnedModel, Training

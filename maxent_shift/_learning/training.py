@@ -12,11 +12,11 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, Name, totals
 from .._base.records import record
-from .._data.distinct import distinct_rows
-from .._data.folds import make_folds
-from .._data.samples import Samples
 from .._data.table import Table
 from .._outcomes.base import Outcome
+from .._samples.distinct import distinct_rows
+from .._samples.folds import make_folds
+from .._samples.samples import Samples
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
 _MOST_AVERAGED = 50_000

@@ -7,8 +7,8 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.errors import DataError
-from .._data.chunked_reading import read_chunked
-from .._data.samples import Samples
+from .._dask.reading import read_chunked
+from .._samples.samples import Samples
 from .base import Outcome
 from .gaussian import Gaussian, centre_and_spread, checked_numbers, normal_for
 from .labels import Labels, coded, read_labels

@@ -10,7 +10,7 @@ from .._base.checks import check_number
 from .._base.declaration import Declaration
 from .._base.errors import DataError, SpecError
 from .._data.reading import read_vector, real_numbers
-from .._data.samples import Samples
+from .._samples.samples import Samples
 from .base import Outcome
 from .labels import Labels
 from .normal import Normal

@@ -19,10 +19,10 @@ from .._base.declaration import Declaration, inherits
 from .._base.errors import DataError, SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import call_user, one_value_a_row
-from .._data.samples import Samples
 from .._data.schema import Schema
 from .._data.table import Table
+from .._samples.samples import Samples
+from .._user_code.calling import call_user, one_value_a_row
 from .._weighting.base import BaseWeighting
 from .._weighting.ratio import LARGEST_LOG, Ratio
 

@@ -10,11 +10,11 @@ import numpy as np
 from .._base.arrays import Floats, Name
 from .._base.errors import DataError, SpecError
 from .._base.records import record
-from .._data.calling import call_user
 from .._data.native import as_frame
 from .._data.reading import read_table
-from .._data.samples import Samples
 from .._data.table import Table
+from .._samples.samples import Samples
+from .._user_code.calling import call_user
 from .._weighting.base import BaseWeighting, estimate_ratio
 from .._weighting.known import Density, log_quotient
 from .._weighting.ratio import Ratio

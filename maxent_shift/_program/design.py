@@ -18,8 +18,8 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Ints, Matrix
 from .._base.blocks import row_blocks
 from .._base.errors import DataError
-from .._data.numeric import Numeric
 from .._outcomes.base import Outcome
+from .._samples.numeric import Numeric
 from .columns import Band, Columns
 from .rows import Block, MemoryRows, Rows
 

@@ -12,9 +12,9 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats
 from .._base.checks import blaming
-from .._base.chunks import not_by_chunks
 from .._base.errors import SpecError
 from .._base.optional import cp
+from .._data.chunks import not_by_chunks
 from .design import Design
 from .program import Program
 from .rows import Block

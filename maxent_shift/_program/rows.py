@@ -14,7 +14,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, RowIndex
 from .._base.blocks import add_up, matrix_blocks, row_blocks, sum_blocks
-from .._base.chunks import Chunks, not_by_chunks
+from .._data.chunks import Chunks, not_by_chunks
 from .columns import Columns
 
 

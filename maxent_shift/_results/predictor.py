@@ -13,17 +13,15 @@ from .._base.errors import DataError, SpecError, unheard, warn
 from .._base.records import record
 from .._compile.fitted import FittedConstraint, RatioTable, margins_on
 from .._compile.stages import Compilation
-from .._data.codes import blanked, is_far_code, said_of
-from .._data.doubts import check_new_rows
-from .._data.samples import Samples
 from .._data.schema import Schema
-from .._data.scope import Scope
-from .._data.spelling import respelled
 from .._data.table import Table
+from .._data.untidy import blanked, check_new_rows, is_far_code, respelled, said_of
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes, classes_for
 from .._outcomes.normal import Normal
 from .._priors import FittedPrior, positions_of
+from .._samples.samples import Samples
+from .._samples.scope import Scope
 from .._weighting.ratio import Ratio
 from .probes import Witness
 

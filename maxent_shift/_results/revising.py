@@ -14,15 +14,14 @@ from .._compile.fitted import FittedConstraint
 from .._compile.stages import Compilation, Stage, compile_constraints
 from .._compile.statements import Statement, unbounded
 from .._constraints.kinds import Expect, Match, by_name, require_kind
-from .._data.one_sample import chunked_target, labelled_rows, unlabelled_rows
-from .._data.partitions import is_dask
-from .._data.samples import Samples
+from .._data.chunks import is_dask
 from .._data.weights import read_source_weights, unwrapped
 from .._features.base import BaseFeature
 from .._features.linear import Intercept
 from .._learning.columns import PriorLogits, PriorMean
 from .._outcomes.gaussian import Gaussian, with_numbers
 from .._outcomes.labels import Labels, read_labels
+from .._samples.samples import Samples, chunked_target, labelled_rows, unlabelled_rows
 from .._sets.box import NumericBox
 from .._sets.ridge import Ridge
 from .._weighting.known import NoShift

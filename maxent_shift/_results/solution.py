@@ -19,11 +19,10 @@ from .._base.process import leaving_no_trace
 from .._base.records import record
 from .._compile.stages import Compilation, SolvedStage
 from .._constraints.kinds import Expect, Match
-from .._data.partitions import Method, lazy_on_dask
-from .._data.samples import Samples
-from .._data.scope import some_rows
-from .._data.table import Chunk, Table
+from .._dask.partitions import Method, lazy_on_dask
+from .._data.table import Chunk, Table, some_rows
 from .._outcomes.base import Outcome
+from .._samples.samples import Samples
 from .._solve.certificate import Certificate, History, history_of
 from .._solve.driver import Options
 from .._weighting.diagnostics import WeightDiagnostics

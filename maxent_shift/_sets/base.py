@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from .._base.checks import check_function
 from .._base.declaration import Declaration, edited, inherits
 from .._base.errors import SpecError
-from .._data.calling import call_user
+from .._user_code.calling import call_user
 from .conic import ConicSet, checked_cost, checked_limits
 from .layout import Layout
 from .numeric import NumericSet

@@ -15,7 +15,7 @@ from .._base.conic import solve_small
 from .._base.declaration import describe
 from .._base.errors import SpecError
 from .._base.optional import cp
-from .._data.calling import call_user
+from .._user_code.calling import call_user
 from .formulas import Formulas
 from .numeric import NumericSet
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
-from .._data.calling import call_user
 from .._program.program import Evaluation, Program
+from .._user_code.calling import call_user
 from .certificate import Answer, certify, history_of, measures_at
 from .curvature import DenseCurvature
 from .limits import Limits

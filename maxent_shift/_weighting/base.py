@@ -22,11 +22,11 @@ from .._base.declaration import Declaration, inherits
 from .._base.errors import MaxentShiftError, SpecError
 from .._base.process import leaving_no_trace
 from .._base.user_objects import UserObject
-from .._data.calling import call_hook, check_row_by_row
-from .._data.doubts import check_new_rows
-from .._data.samples import Samples, read_samples
 from .._data.table import Table
+from .._data.untidy import check_new_rows
 from .._outcomes.labels import read_labels
+from .._samples.samples import Samples, read_samples
+from .._user_code.calling import call_hook, check_row_by_row
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted
 from .ratio import (
     OtherRowsError,

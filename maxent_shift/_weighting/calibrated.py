@@ -17,12 +17,11 @@ from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import call_user, one_value_a_row
-from .._data.routing import fit_weighted, takes_weights
-from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
-from .._data.user_estimators import (
+from .._samples.samples import Samples
+from .._user_code.calling import call_user, one_value_a_row
+from .._user_code.estimators import (
     EstimatorInput,
     contains,
     copies,
@@ -30,6 +29,7 @@ from .._data.user_estimators import (
     resampled,
     runs_own_code,
 )
+from .._user_code.routing import fit_weighted, takes_weights
 from .pooled import N_FOLDS, Counts, Pooled
 from .ratio import RatioModel, UnitRatio
 

@@ -17,9 +17,9 @@ from scipy.stats import false_discovery_control
 from .._base.arrays import Floats, Ints, RowIndex
 from .._base.blocks import add_up, map_blocks, row_blocks, sum_blocks
 from .._base.records import record
-from .._data.numeric import LazyRows, Numeric
-from .._data.samples import Samples
 from .._data.table import Chunk, Table
+from .._samples.numeric import LazyRows, Numeric
+from .._samples.samples import Samples
 
 REACH = 4.0  # in standard deviations. Beyond it a product grows no more, so no far cell rules it
 _MOST_COLUMNS, _MOST_ADDED = 100, 30

@@ -9,16 +9,16 @@ import numpy as np
 
 from .._base.arrays import Floats, RowIndex
 from .._base.blocks import row_blocks, sum_blocks
-from .._base.chunks import Chunks, jointly
 from .._base.errors import warn
 from .._base.printing import Printable, Section
 from .._base.process import own_threads
 from .._base.records import record
+from .._data.chunks import Chunks, jointly
 from .._data.column import is_gap
-from .._data.encoder import Encoder
-from .._data.margins import Margin, margin_gaps, read_margins
-from .._data.samples import Samples
 from .._data.table import Chunk, Table, at_most
+from .._samples.encoder import Encoder
+from .._samples.margins import Margin, margin_gaps, read_margins
+from .._samples.samples import Samples
 from .features import emptied
 from .ratio import Ratio
 

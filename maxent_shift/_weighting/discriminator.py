@@ -10,9 +10,6 @@ import numpy as np
 from .._base.arrays import Floats, Ints
 from .._base.checks import require
 from .._base.errors import NotCertifiedError, SpecError
-from .._data.margins import Margins
-from .._data.numeric import Numeric, stack_numeric
-from .._data.samples import Samples
 from .._data.table import Chunk, Table
 from .._data.weights import unwrapped
 from .._features.base import BaseFeature
@@ -20,6 +17,9 @@ from .._outcomes.classes import Classes
 from .._program.design import ConstraintColumns, Design, Piece, lay_out, rows_for
 from .._program.program import Program, Term, Totals
 from .._program.rows import Block, ChunkedRows, Rows
+from .._samples.margins import Margins
+from .._samples.numeric import Numeric, stack_numeric
+from .._samples.samples import Samples
 from .._sets.exact import NumericExact
 from .._sets.ridge import NumericRidge
 from .._solve.limits import Limits

@@ -7,10 +7,10 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError, SpecError, listed, warn
-from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
 from .._features.base import BaseFeature, FittedFeature
 from .._features.linear import Linear
+from .._samples.samples import Samples
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .bounds import Bounds, read_bounds
 from .features import ExponentialTilt, dense_values, fit_row_features, separating_basis

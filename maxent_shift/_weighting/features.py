@@ -17,12 +17,12 @@ from .._base.blocks import row_blocks
 from .._base.declaration import describe
 from .._base.errors import SpecError
 from .._base.records import record
-from .._data.calling import check_row_by_row
 from .._data.column import Categories
-from .._data.numeric import Numeric, stack_numeric
-from .._data.samples import Samples
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
+from .._samples.numeric import Numeric, stack_numeric
+from .._samples.samples import Samples
+from .._user_code.calling import check_row_by_row
 from .bounds import NO_LIMITS, Bounds
 
 Features = tuple[FittedFeature, ...]

@@ -13,8 +13,8 @@ from .._base.checks import check_number
 from .._base.deadline import check_time
 from .._base.errors import DataError
 from .._base.records import record
-from .._data.encoder import Encoder
 from .._data.table import Table
+from .._samples.encoder import Encoder
 from .base import DEFAULT_CLIP, Clip
 from .pooled import Counts, Pooled, PooledWeighting, by_blocks
 

@@ -11,10 +11,10 @@ from .._base.blocks import row_blocks
 from .._base.checks import check_flag
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
-from .._data.calling import call_user, one_value_a_row
-from .._data.encoder import fit_encoder
-from .._data.numeric import Numeric
-from .._data.samples import Samples
+from .._samples.encoder import fit_encoder
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
+from .._user_code.calling import call_user, one_value_a_row
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .ratio import SourceWeights
 

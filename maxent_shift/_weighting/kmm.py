@@ -5,8 +5,8 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError
-from .._data.samples import Samples
 from .._features.kernel import blocks_of, nystroem
+from .._samples.samples import Samples
 from .base import DEFAULT_CLIP, Clip
 from .diagnostics import overlap_by_scores, warn_of_troubles
 from .landmarks import kernel_of

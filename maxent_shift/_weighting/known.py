@@ -11,9 +11,9 @@ from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import call_user, one_value_a_row
-from .._data.samples import Samples
 from .._data.table import Table
+from .._samples.samples import Samples
+from .._user_code.calling import call_user, one_value_a_row
 from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
 from .ratio import UnitRatio
 

@@ -8,10 +8,10 @@ import numpy as np
 from .._base.arrays import Floats, RowIndex
 from .._base.blocks import map_blocks
 from .._base.records import record
-from .._data.encoder import Encoder
-from .._data.numeric import Numeric
 from .._data.table import Table
 from .._features.kernel import blocks_of, distances_from, gaussian_kernel
+from .._samples.encoder import Encoder
+from .._samples.numeric import Numeric
 
 _WIDTHS = 2.0 ** np.arange(0.75, -4.6, -0.75)  # times the typical distance, widest first
 

@@ -13,8 +13,8 @@ from .._base.checks import check_number
 from .._base.errors import SpecError
 from .._base.records import record
 from .._data.column import Categories, Column, level_name
-from .._data.encoder import Encoder
 from .._data.table import Table
+from .._samples.encoder import Encoder
 from .base import DEFAULT_CLIP, Clip
 from .pooled import Counts, Pooled, PooledWeighting
 

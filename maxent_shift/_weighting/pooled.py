@@ -15,13 +15,13 @@ from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
 from .._base.errors import DataError
-from .._data.distinct import content_order, distinct_rows
-from .._data.encoder import Encoder
-from .._data.folds import deal, deal_copies
-from .._data.numeric import Numeric
-from .._data.samples import Samples
 from .._data.table import Table, stack
-from .._data.user_estimators import is_common
+from .._samples.distinct import content_order, distinct_rows
+from .._samples.encoder import Encoder
+from .._samples.folds import deal, deal_copies
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
+from .._user_code.estimators import is_common
 from .base import BuiltInWeighting
 from .features import compared_columns
 from .ratio import RatioModel, UnitRatio

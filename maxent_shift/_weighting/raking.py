@@ -9,11 +9,11 @@ from .._base.arrays import Bools, Floats
 from .._base.blocks import row_blocks
 from .._base.errors import DataError, listed
 from .._base.records import record
-from .._data.distinct import distinct_rows
-from .._data.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
-from .._data.samples import Samples
 from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
+from .._samples.distinct import distinct_rows
+from .._samples.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
+from .._samples.samples import Samples
 from .bounds import NO_LIMITS, Bounds
 from .pooled import Counts
 from .tilt import Tilt, check_size

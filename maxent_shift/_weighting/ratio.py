@@ -13,10 +13,10 @@ from .._base.arrays import Floats, Ints, RowIndex
 from .._base.errors import DataError, MaxentShiftError, SpecError
 from .._base.records import record
 from .._base.user_objects import UserObject
-from .._data.calling import call_user, one_value_a_row
-from .._data.distinct import row_ranks
-from .._data.samples import Samples
 from .._data.table import Table, stack
+from .._samples.distinct import row_ranks
+from .._samples.samples import Samples
+from .._user_code.calling import call_user, one_value_a_row
 
 LARGEST_LOG = 300.0  # the ratio and its square stay finite
 

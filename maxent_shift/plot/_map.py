@@ -13,12 +13,12 @@ from .._base.arrays import Floats, Name
 from .._base.checks import check_flag
 from .._base.errors import DataError, SpecError
 from .._data.column import Categories, Column, as_floats, as_type
-from .._data.encoder import display_name
 from .._data.native import cell_types
 from .._data.reading import read_table
 from .._data.schema import Schema
 from .._data.table import Table
 from .._outcomes.labels import read_labels
+from .._samples.encoder import display_name
 from ._canvas import PLAIN, Axes, add_legend, canvas
 from ._outline import outline
 from ._probabilities import class_probability

@@ -179,7 +179,7 @@ def test_text_is_one_hot_and_numbers_are_standardised_on_both_samples():
 def test_many_categories_are_stored_sparsely_with_the_same_answer(monkeypatch):
     source, target = (f.assign(town=[f"t{i % 45}" for i in range(len(f))]) for f in (X, T))
     expected = predict("Spec", source, y, target)
-    monkeypatch.setattr("maxent_shift._data.encoder._DENSE_CELLS", 0)
+    monkeypatch.setattr("maxent_shift._samples.encoder._DENSE_CELLS", 0)
     assert_same("Spec", predict("Spec", source, y, target), expected)
 
 

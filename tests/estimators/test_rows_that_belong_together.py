@@ -11,9 +11,9 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import maxent_shift as ms
-from maxent_shift._data.folds import make_folds, with_splits
-from maxent_shift._data.samples import read_samples, with_groups
 from maxent_shift._outcomes.labels import read_labels
+from maxent_shift._samples.folds import make_folds, with_splits
+from maxent_shift._samples.samples import read_samples, with_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
 

@@ -7,9 +7,9 @@ from scipy.special import softmax
 from sklearn.model_selection import GroupKFold, KFold
 
 import maxent_shift as ms
-from maxent_shift._data import folds
-from maxent_shift._data.samples import read_samples
 from maxent_shift._outcomes.labels import read_labels
+from maxent_shift._samples import folds
+from maxent_shift._samples.samples import read_samples
 
 
 def fit(data, *constraints, cv=3, **options):

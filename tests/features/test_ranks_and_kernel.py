@@ -11,8 +11,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 
 import maxent_shift as ms
-from maxent_shift._data.samples import read_samples
 from maxent_shift._features.base import fit_feature
+from maxent_shift._samples.samples import read_samples
 
 FEATURES = [ms.Ranks(), ms.Kernel(landmarks=6)]
 

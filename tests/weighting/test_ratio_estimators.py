@@ -276,7 +276,7 @@ def test_kernel_schemes_keep_many_categories_sparse(scheme, monkeypatch):
     tracemalloc.stop()
     assert peak < towns.size * 1500 * 8 / 4  # a quarter of the dense rows
     assert found.std() > 0.2
-    monkeypatch.setattr("maxent_shift._data.encoder._DENSE_CELLS", np.inf)
+    monkeypatch.setattr("maxent_shift._samples.encoder._DENSE_CELLS", np.inf)
     assert_allclose(found, weights(scheme, X, T), rtol=1e-6)
 
 

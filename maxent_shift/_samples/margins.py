@@ -1,5 +1,8 @@
 """Published shares, counts and means, which stand in for target rows."""
 
+from __future__ import annotations
+
+import datetime as dt
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,11 +14,11 @@ from .._base.arrays import Floats, Name
 from .._base.checks import check_number
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.records import record
-from .column import Categories, is_gap, level_name
+from .._data.column import Categories, as_number, is_date, is_gap, level_name
+from .._data.native import as_frame
+from .._data.table import Table
+from .._data.untidy import as_known
 from .encoder import display_name
-from .spelling import as_known
-from .table import Table
-from .units import ColumnUnits
 
 _ROUNDING = 0.02  # of published shares, together
 
@@ -174,3 +177,60 @@ def _band(value: Any, units: ColumnUnits) -> tuple[float, ...]:
         ends = zip(value, (-math.inf, math.inf), strict=True)
         return tuple(default if end is None else units.number(end) for end, default in ends)
     return (number := units.number(value)), math.nextafter(number, math.inf)
+
+
+class ColumnUnits:
+    """How one column was written, judged by its first cell that is not missing."""
+
+    def __init__(self, table: Table, name: Name) -> None:
+        self._name, self._cell = name, _first_cell(table, name)
+        self._zone = getattr(self._cell, "tzinfo", None)
+
+    def number(self, value: Any) -> float:
+        """A user's value on the column's scale. A time without a zone is in the column's zone."""
+        dated = is_date(self._cell)
+        try:
+            if dated and isinstance(value, str):
+                value = dt.datetime.fromisoformat(value)
+            if isinstance(value, float) and math.isinf(value):
+                return value
+            if isinstance(value, str) or (self._cell is not None and is_date(value) != dated):
+                raise TypeError
+            number = as_number(value)
+        except (TypeError, ValueError):
+            kind = "date" if dated else "number"
+            raise SpecError(
+                f"Column {self._name!r} holds {kind}s, so it cannot be compared with {value!r}. "
+                f"Give a {kind}; a range is a tuple, (lower, upper)."
+            ) from None
+        if self._zone is None or getattr(value, "tzinfo", None) is not None:
+            return number
+        wall_clock = dt.datetime.fromtimestamp(number, dt.UTC).replace(tzinfo=None)
+        if hasattr(self._zone, "localize"):  # a pytz zone, as older pandas has
+            return as_number(self._zone.localize(wall_clock))
+        return as_number(wall_clock.replace(tzinfo=self._zone))
+
+    def text(self, number: float) -> str:
+        if isinstance(self._cell, bool | np.bool_) and number in (0, 1):
+            return str(bool(number))
+        if not math.isfinite(number) or not is_date(self._cell):
+            return level_name(float(f"{number:.15g}" if abs(number) >= 1e6 else f"{number:.7g}"))
+        if isinstance(self._cell, dt.timedelta | np.timedelta64):
+            return str(dt.timedelta(seconds=number))
+        moment = dt.datetime.fromtimestamp(0, dt.UTC) + dt.timedelta(seconds=number)
+        local = moment.astimezone(self._zone or dt.UTC).replace(tzinfo=None)
+        return str(local).removesuffix(" 00:00:00")
+
+
+def _first_cell(table: Table, name: Name) -> Any:
+    """None for an empty column, and for a matrix, whose cells are plain numbers."""
+    if table.matrix is not None:
+        return None
+    if len(known := np.flatnonzero(~np.isnan(np.asarray(table.column(name))))):
+        row, position, frame = int(known[0]), table.positions([name])[0], as_frame(table.native)
+        return table.native[row, position] if frame is None else frame.item(row, position)
+    if not table.is_chunked:
+        return None
+    return table.whole().reduce(
+        lambda chunk: _first_cell(chunk.table, name), lambda a, b: b if a is None else a
+    )

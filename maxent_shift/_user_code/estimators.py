@@ -13,9 +13,9 @@ from sklearn.utils import get_tags
 
 from .._base.arrays import Bools, Floats, Ints
 from .._base.records import record
-from .encoder import Encoder
-from .native import as_frame
-from .table import Table
+from .._data.native import as_frame
+from .._data.table import Table
+from .._samples.encoder import Encoder
 
 _DENSE_CELLS = 5_000_000
 _MOST_COPIES = 100_000

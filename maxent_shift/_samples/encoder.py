@@ -11,11 +11,11 @@ import scipy.sparse as sp
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
 from .._base.errors import warn
 from .._base.records import record
-from .column import Categories, Column, check_levels, with_gaps_filled
-from .identifiers import is_identifier
+from .._data.column import Categories, Column, check_levels, with_gaps_filled
+from .._data.identifiers import is_identifier
+from .._data.statistics import mean_and_deviation
+from .._data.table import Table
 from .numeric import LazyRows, Numeric
-from .statistics import mean_and_deviation
-from .table import Table
 
 _FAR = 30  # a mean this many deviations from 0 is subtracted from the cells, to keep their digits
 _SINGLE_GRAIN = 1e8  # of float32

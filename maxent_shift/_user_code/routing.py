@@ -28,7 +28,7 @@ from .._base.arrays import Floats
 from .._base.declaration import Declaration
 from .._base.errors import listed, warn
 from .calling import call_user
-from .user_estimators import is_predictor
+from .estimators import is_predictor
 
 # These weight their members' rows themselves, and so count as one predictor.
 _RESAMPLERS = (

@@ -13,17 +13,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints
-from .._base.chunks import DaskChunks
 from .._base.errors import DataError
-from .chunked import Census, ChunkedTable
-from .column import Categories
-from .native import is_frame
+from .._data.column import Categories
+from .._data.native import is_frame
+from .._data.reading import read_table, read_vector
+from .._data.schema import Schema
+from .._data.table import Chunk, at_most, stack
+from .._data.untidy import Levels, respelled
+from .._data.weights import Frequencies, checked_weights
 from .partitions import partitions
-from .reading import read_table, read_vector
-from .schema import Schema
-from .spelling import Levels, respelled
-from .table import Chunk, at_most, stack
-from .weights import Frequencies, checked_weights
+from .table import Census, ChunkedTable, DaskChunks
 
 STAND_INS = 200  # the only rows that reach the caller's process
 _MOST_SAMPLED, _LEAST_SAMPLED, _SAMPLED_CELLS = 25_000, 2_000, 5_000_000

@@ -14,9 +14,9 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Matrix
 from .._base.errors import DataError, MaxentShiftError, ShiftWarning, SpecError, unheard, warn
-from .native import as_array
-from .samples import Samples
-from .table import Chunk, Table
+from .._data.native import as_array
+from .._data.table import Chunk, Table
+from .._samples.samples import Samples
 
 _PROBED_ROWS = 200
 

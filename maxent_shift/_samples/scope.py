@@ -10,13 +10,12 @@ import scipy.sparse as sp
 from .._base.arrays import Bools, Floats, Matrix, Name
 from .._base.blocks import row_blocks
 from .._base.records import record
-from .borrowed import side_by_side
-from .identifiers import unseen_levels
-from .table import Table, at_most
+from .._data.identifiers import unseen_levels
+from .._data.statistics import extremes, joint_extremes, numeric_cells
+from .._data.table import Table, some_rows
 
 _MARGIN = 0.5  # of a column's range, on either side
 _MOST_WILD = 0.01  # of the rows
-_MOST_ROWS = 10_000  # of each sample; more would slow every fit, and hardly widen a range
 _LEAST_STORED = 20  # fewer cells of a sparse column say nothing of its range
 
 
@@ -60,7 +59,7 @@ class Scope:
         lower, upper = self.lower - margin, self.upper + margin
         found, suspect = {}, np.zeros(len(self.columns), dtype=bool)
         for rows in row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)):
-            least, most = _extremes(numeric_cells(table.take(rows), self.columns))
+            least, most = extremes(numeric_cells(table.take(rows), self.columns))
             suspect |= (least < lower) | (most > upper)
         for index in np.flatnonzero(suspect):
             values = np.asarray(table.column(name := self.columns[index]))
@@ -68,32 +67,8 @@ class Scope:
         return found
 
 
-def some_rows(table: Table) -> Table:
-    return table if table.n_rows <= _MOST_ROWS else table.take(at_most(_MOST_ROWS, table.n_rows))
-
-
 def _blanks(table: Table) -> np.ndarray:
     return np.zeros(table.n_rows) if table.complete else table.gaps().sum(axis=1)
-
-
-def numeric_cells(table: Table, names: Sequence[Name]) -> Matrix:
-    return table.select(names).matrix if table.is_sparse else table.select(names).numbers()
-
-
-def _extremes(cells: Matrix) -> tuple[Floats, Floats]:
-    """NaN for a column without cells."""
-    if not (width := cells.shape[1]):
-        return np.zeros(0), np.zeros(0)
-    if sp.issparse(cells):
-        return cells.nanmin(axis=0).toarray().ravel(), cells.nanmax(axis=0).toarray().ravel()
-    joined = side_by_side(cells)
-    least, most = (f.reduce(f.reduce(joined).reshape(-1, width)) for f in (np.fmin, np.fmax))
-    return least, most
-
-
-def joint_extremes(parts: list[Matrix]) -> tuple[Floats, Floats]:
-    """Each column's least and greatest value in all the parts."""
-    return _extremes(np.vstack([ends for part in parts for ends in _extremes(part)]))
 
 
 def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:

@@ -5,7 +5,6 @@ whole, so that is borrowed instead: we keep its checksum, and refuse to go on if
 """
 
 import copy
-import math
 import zlib
 from functools import cache
 from typing import Any
@@ -26,7 +25,7 @@ from .._base.blocks import (
 )
 from .._base.errors import DataError
 from .native import as_frame
-from .statistics import column_sums
+from .statistics import column_sums, side_by_side
 from .table import Table
 
 
@@ -80,13 +79,6 @@ def _checksum(rows: Any) -> int:
         return scan_block(rows[span], span, summed=False)[:1]
 
     return int(sum_blocks(of_block, matrix_blocks(rows, rows.shape[1]))[0])
-
-
-def side_by_side(block: np.ndarray) -> Floats:
-    """The block with several narrow rows joined into each row, so column sums run twice as fast."""
-    block = np.asarray(block, dtype=np.float64)
-    joined = math.gcd(len(block), 80) if block.flags.c_contiguous and block.shape[1] < 500 else 1
-    return block.reshape(len(block) // joined, -1)
 
 
 def scan_block(rows: np.ndarray, span: slice, *, summed: bool) -> tuple[int, Any]:

@@ -11,15 +11,11 @@ import numpy as np
 
 from .._base.arrays import Ints
 from .._base.errors import DataError
-from .native import as_array
+from .._data.chunks import is_dask
+from .._data.native import as_array
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _MARK = "maxent_shift: "  # before the name of a column that is none of the user's
-
-
-def is_dask(value: Any) -> bool:
-    dask = sys.modules.get("dask")
-    return dask is not None and hasattr(value, "__dask_graph__") and dask.is_dask_collection(value)
 
 
 def partitions(rows: Any, vectors: Mapping[str, Any], what: str) -> list[Any]:

@@ -12,16 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._base.arrays import Bools, Floats, Ints, Name, RowIndex
-from .._base.chunks import Chunks, jointly, not_by_chunks
 from .._base.errors import DataError, warn
-from .borrowed import Borrowed
-from .chunked_reading import read_chunked
-from .codes import blanked, find_codes, said_of
-from .column import Categories, is_gap
-from .distinct import level_order
-from .doubts import check_gaps, check_text
-from .encoder import Encoder, fit_encoder
-from .identifiers import (
+from .._dask.reading import read_chunked
+from .._data.chunks import Chunks, is_dask, jointly, not_by_chunks
+from .._data.column import Categories, is_gap
+from .._data.edits import Borrowed
+from .._data.identifiers import (
     MANY_LEVELS,
     common_levels,
     levels_of_one_group,
@@ -30,14 +26,16 @@ from .identifiers import (
     naming_text,
     stand_ins,
 )
+from .._data.made_up import MadeUpRows
+from .._data.reading import read_names, read_table
+from .._data.schema import Schema, holds_codes, kind_mismatch
+from .._data.table import Chunk, Table
+from .._data.untidy import Levels, blanked, check_gaps, check_text, find_codes, respelled, said_of
+from .._data.weights import blank_rows, read_source_weights, read_target_weights, unwrapped
+from .distinct import level_order
+from .encoder import Encoder, fit_encoder
 from .margins import Margins
-from .partitions import is_dask
-from .reading import read_names, read_table
-from .schema import Schema, holds_codes, kind_mismatch
 from .scope import Scope
-from .spelling import respelled
-from .table import Chunk, Table
-from .weights import blank_rows, read_source_weights, read_target_weights, unwrapped
 
 T = TypeVar("T")
 
@@ -359,3 +357,47 @@ def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:
             raise kind_mismatch(name, column, "X", "X_target")
     text = tuple(name for name in schema.names if name in categorical)
     return replace(schema, categorical=text).keep(schema.made_up)
+
+
+def labelled_rows(
+    table: Table, schema: Schema, weights: Floats, read_y: Callable[..., Any], design: Any = 1.0
+) -> Samples:
+    """Rows that an earlier `schema` has read, as a source. `read_y(kept)` gives the labels."""
+    schema = replace(schema).keep(schema.made_up or MadeUpRows.like(table))
+    kept = None if weights.all() else np.flatnonzero(weights)
+    source = table if kept is None else table.take(kept)
+    weights = weights[weights > 0]
+    return Samples(source, weights, read_y(kept), None, schema, table, kept, design=design)
+
+
+def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: Any) -> Samples:
+    """The same as a target. It stands in for the source too, wherever features are fitted."""
+    weights = read_target_weights(target_weight, table.n_rows, blank_rows(table, "X_target"))
+    return _as_target(table, schema, weights, labels)
+
+
+def chunked_target(
+    X_target: Any, weight: Any, schema: Schema | None, labels: Any, known: Levels = ()
+) -> Samples:
+    """The same for rows on Dask, which are read here."""
+    weight = unwrapped(weight, 0)
+    few, schema, _ = read_chunked(X_target, "X_target", schema, known, survey_weights=weight)
+    return _as_target(few.table, schema, few.weights, labels)
+
+
+def _as_target(table: Table, schema: Schema, weights: Floats, labels: Any) -> Samples:
+    samples = labelled_rows(table, schema, weights, lambda _: labels)
+    return replace(samples, target=samples.source, target_design=samples.weights)
+
+
+def read_target_alone(X_target: Any, target_weight: Any, labels: Any) -> Samples:
+    if is_dask(X_target := unwrapped(X_target, 1)):
+        samples = chunked_target(X_target, target_weight, None, labels)
+    else:
+        table = read_table(X_target, "X_target", detach=True)
+        samples = unlabelled_rows(table, Schema.of(table), target_weight, labels)
+        samples = replace(samples, borrowed=(Borrowed(table, "X_target"),))
+    samples = without_codes(samples)
+    for name in samples.schema.categorical:
+        check_text(name, [samples.source.tally(name).column])
+    return samples

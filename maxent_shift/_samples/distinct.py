@@ -10,9 +10,9 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, Name
 from .._base.blocks import row_blocks
-from .column import Categories, Column
+from .._data.column import Categories, Column
+from .._data.table import Table
 from .encoder import fit_encoder
-from .table import Table
 
 
 def content_order(table: Table, weights: Floats) -> list[Name]:

@@ -1,0 +1,66 @@
+"""All that the package needs to know about rows that may not fit in memory.
+
+Such rows come in consecutive chunks, which `_dask` keeps on other machines. Rows in memory are a
+single chunk, so one piece of code serves both. It has three choices:
+
+* sum over all the rows, with `table.whole().reduce(work)`;
+* look at a seeded draw, with `table.drawn()`, and `jointly` for the draws of two samples;
+* refuse, with `not_by_chunks`.
+
+`work` travels to the workers with all that it refers to, so it must not refer to a whole sample.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from .._base.blocks import add_up
+from .._base.errors import DataError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Chunks(Generic[T]):
+    """The one chunk of what is in memory. Work on it is done at once."""
+
+    in_memory = True
+
+    def __init__(self, only: T) -> None:
+        self._only = only
+
+    def map(self, change: Callable[[T], U]) -> Chunks[U]:
+        return Chunks(change(self._only))
+
+    def reduce(self, work: Callable[[T], Any], combine: Callable[..., Any] = add_up) -> Any:
+        """Combine what `work` gives for each chunk, in their order."""
+        return work(self._only)
+
+    def only(self) -> Any:
+        """The single chunk, or a promise of it that `call` can redeem."""
+        return self._only
+
+    def call(self, work: Callable[..., U], singles: Sequence[Chunks[Any]]) -> U:
+        """`work` on several single chunks, in the place where this one is kept."""
+        return work(*(single.only() for single in singles))
+
+
+def jointly(work: Callable[..., U], singles: Sequence[Chunks[Any]]) -> U:
+    """`work` on several single chunks. If any of them is on a worker, it is done there."""
+    return next((each for each in singles if not each.in_memory), singles[0]).call(work, singles)
+
+
+def is_dask(value: object) -> bool:
+    dask = sys.modules.get("dask")
+    return dask is not None and hasattr(value, "__dask_graph__") and dask.is_dask_collection(value)
+
+
+def not_by_chunks(asker: str, remedy: str = "") -> DataError:
+    """The one refusal of whatever would have to gather Dask's rows."""
+    usual = (
+        "Spec.compile, solve, given and predictions run on Dask. For anything else, pass rows "
+        "that fit in memory, such as frame.sample(frac=0.01).compute()."
+    )
+    return DataError(f"{asker} needs the rows in memory, and these are on Dask. {remedy or usual}")
