@@ -38,6 +38,7 @@ from ._features.response import Label, Response
 from ._learning.boosting import BoostedTrees
 from ._learning.learned import Learned
 from ._outcomes.gaussian import Gaussian
+from ._outcomes.poisson import Poisson
 from ._populations.base import BasePopulation, Between, Overlap, Source, Target
 from ._populations.generalization import Generalization
 from ._results.paths import Path
@@ -114,6 +115,7 @@ __all__ = [
     "NotCertifiedError",
     "Overlap",
     "Penalty",
+    "Poisson",
     "Problem",
     "Ranks",
     "Response",

@@ -6,9 +6,9 @@ labels. Either becomes a `FittedPrior`, which gives logits for any rows. Solvers
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
@@ -17,18 +17,15 @@ from ._base.declaration import describe
 from ._base.errors import DataError, SpecError, listed
 from ._base.records import record
 from ._base.user_objects import UserObject
-from ._data.column import level_name
 from ._data.table import Table
 from ._features.base import BaseFeature
 from ._learning.learned import Learned, cross_fit, learned_in
 from ._learning.training import LearnedModel
 from ._outcomes.base import Outcome
-from ._outcomes.normal import Normal
+from ._outcomes.classes import Classes
 from ._samples.samples import Samples
 from ._sets.labelled import ROUNDED_SHARES
 from ._user_code.calling import call_user, check_row_by_row, row_values
-
-_ROUNDED_PROBABILITIES = 1e-4
 
 
 class FittedPrior:
@@ -40,46 +37,16 @@ class FittedPrior:
         raise NotImplementedError
 
 
-def positions_of(theirs: Any, classes: np.ndarray) -> tuple[int, ...]:
-    """Where each class stands among a prior's labels."""
-    theirs, ours = np.array(theirs, dtype=object).tolist(), classes.tolist()
-    if absent := [label for label in ours if label not in theirs]:
-        raise DataError(
-            f"The prior gives the label {listed(absent)} probability 0, since it knows only "
-            f"{listed(theirs, 20)}. Spell the labels alike, or use a prior that has them all."
-        )
-    if extra := [label for label in theirs if label not in ours]:
-        raise SpecError(
-            f"The prior has the label {listed(extra)}, which is not among the classes "
-            f"{listed(ours, 20)}. To predict it as well, pass compile(..., classes=[...]) with all "
-            "of the prior's labels."
-        )
-    return tuple(map(theirs.index, ours))
-
-
-def class_columns(proba: Any, classes: np.ndarray, what: str) -> tuple[int, ...]:
-    """Each class's column: in a frame the one of its name, and in an array that of its rank."""
-    if not nw.dependencies.is_into_dataframe(proba):
-        return tuple(range(len(classes)))
-    theirs = [level_name(name) for name in nw.from_native(proba).columns]
-    if sorted(theirs) != sorted(ours := [level_name(label) for label in classes.tolist()]):
-        raise DataError(
-            f"{what} has the columns {listed(theirs)}, but the classes are {listed(ours)}. Name "
-            "the columns after the classes, or give an array with the classes in sorted order."
-        )
-    return tuple(map(theirs.index, ours))
-
-
 def check_observed(margins: Floats, codes: np.ndarray, outcome: Outcome) -> None:
     """Refuse a prior that rules out an observed label, since no multiplier could undo that."""
     if (allowed := outcome.possible(margins)).all():
         return
-    if not (possible := allowed[codes, np.arange(len(codes))]).all():
-        labels = outcome.decode(np.unique(codes[~possible]))
+    if (barred := ((outcome.statistics(codes) != 0) & ~allowed).any(axis=0)).any():
+        labels = outcome.decode(np.unique(codes[barred]))
         raise DataError(
-            f"The prior gives probability 0 to the observed label of {np.sum(~possible)} labelled "
+            f"The prior gives probability 0 to the observed label of {barred.sum()} labelled "
             f"rows ({listed(labels)}), so no model near it can explain them. Keep its "
-            "probabilities above 0, as with 0.99 * p + 0.01 / n_classes."
+            "predictions above 0, as with 0.99 * p + 0.01 / n_classes, or drop those rows."
         )
 
 
@@ -93,57 +60,21 @@ class ConstantPrior(FittedPrior):
         return np.repeat(outcome.margins_of(self.means[:, None]), table.n_rows, axis=1)
 
 
-@record("user_normals")
-@dataclass(frozen=True, eq=False)
-class UserNormals(FittedPrior):
-    name: str
-    source: UserObject  # a function of the rows, or a fitted regressor
-
-    def normals(self, table: Table) -> Floats:
-        source, what = self.source.value, f"The prior {self.name}"
-
-        def predict(rows: Any) -> Any:
-            if not hasattr(source, "predict"):
-                return source(rows)
-            return np.column_stack(source.predict(rows, return_std=True))
-
-        found = row_values(predict, table, what)
-        if sp.issparse(found) or found.shape[1] != 2 or found[:, 1].min() <= 0:
-            raise DataError(
-                f"{what} must give each row a mean and a positive standard deviation, as "
-                "np.column_stack([mean, deviation]) does."
-            )
-        return found
-
-    def margins(self, table: Table, outcome: Any) -> Floats:
-        return outcome.margins_for(*self.normals(table).T)
-
-
 @record("user_prior")
 @dataclass(frozen=True, eq=False)
 class UserPrior(FittedPrior):
     name: str
     source: UserObject  # a function of the rows, or a fitted model
-    positions: tuple[int, ...]  # each class's column in what it returns
+    positions: tuple[int, ...]  # the order in which the outcome takes the columns that it returns
 
-    def proba(self, table: Table) -> Floats:
-        source, what = self.source.value, f"The prior {self.name}"
-        proba = row_values(getattr(source, "predict_proba", source), table, what)
-        proba = proba.toarray() if sp.issparse(proba) else proba
-        if proba.shape[1] != len(self.positions):
-            raise DataError(
-                f"{what} returned {proba.shape[1]} columns for {len(self.positions)} classes. "
-                "Return one for each class in sorted order, such as np.column_stack([1 - p, p])."
-            )
-        if proba.min() < 0 or np.abs(proba.sum(axis=1) - 1).max() > _ROUNDED_PROBABILITIES:
-            raise DataError(
-                f"{what} must return probabilities: non-negative, with a sum of 1 in each row. "
-                "Turn scores or logits into those first."
-            )
-        return proba[:, self.positions]
+    def predictions(self, table: Table, outcome: Outcome) -> Floats:
+        ask, what = outcome.asking(self.source.value), f"The prior {self.name}"
+        found = row_values(ask or self.source.value, table, what)
+        outcome.check_predictions(found := found.toarray() if sp.issparse(found) else found, what)
+        return found[:, self.positions]
 
     def margins(self, table: Table, outcome: Outcome) -> Floats:
-        return outcome.margins_of(self.proba(table).T)
+        return outcome.margins_for(self.predictions(table, outcome))
 
 
 def _by_label(prior: Any) -> dict[Any, Any]:
@@ -167,67 +98,33 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
             raise SpecError('prior="source" needs labelled rows. State the prior, or drop it.')
         sums = samples.source_chunks.reduce(lambda c: (outcome.statistics(c.labels) @ c.weights,))
         means = sums[0] / samples.source.total_weight(samples.weights)
-        return constant_prior("the source's {}", means, outcome)
-    if not samples.labels.are_classes:
-        return _fit_normals(prior, samples)
-    classes, name = samples.labels.classes, getattr(prior, "__name__", type(prior).__name__)
+        return ConstantPrior(f"the source's {outcome.described(means)}", means)
     if hasattr(prior, "keys"):
-        return constant_prior("the stated {}", _shares(_by_label(prior), classes), outcome)
-    if hasattr(prior, "predict_proba") and not isinstance(prior, type):
-        if (labels := labels_of(prior)) is None:
-            raise SpecError(
-                f"The prior {describe(prior)} has no classes_. Fit it first, or wrap it in "
-                "Learned to fit it here."
-            )
-        positions = positions_of(labels, classes)
-    elif callable(prior) and not isinstance(prior, type):
-        tried = call_user(prior, f"The prior {name!r}", samples.source.native)
-        positions = class_columns(tried, classes, f"The frame from the prior {name!r}")
-    else:
+        classes = outcome.classes_for("A prior of shares", f"Use {outcome.priors}.")
+        shares = _shares(_by_label(prior), classes)
+        return ConstantPrior(f"the stated {outcome.described(shares)}", shares)
+    if hasattr(prior, "predict_proba"):
+        outcome.classes_for("A prior with predict_proba", f"Use {outcome.priors}.")
+    if isinstance(prior, type) or outcome.asking(prior) is None:
         raise SpecError(
-            'prior must be "source", "learned", a mapping from labels to shares, a Solution, a '
-            "fitted model with predict_proba, Learned(model), or a function of the rows, not "
+            f'prior must be "source", "learned", a Solution, Learned(model), {outcome.priors}, not '
             f"{describe(prior)}."
         )
-    fitted = UserPrior(repr(name), UserObject("prior", prior), positions)
-    check_row_by_row(fitted.proba, samples.source, fitted.proba(samples.source), "The prior")
+    name = repr(getattr(prior, "__name__", type(prior).__name__))
+    tried = partial(call_user, prior, f"The prior {name}")
+    positions = outcome.prior_columns(prior, lambda: tried(samples.source.native))
+    fitted = UserPrior(name, UserObject("prior", prior), positions)
+    predict = partial(fitted.predictions, outcome=outcome)
+    check_row_by_row(predict, samples.source, predict(samples.source), "The prior")
     return fitted
 
 
-def _fit_normals(prior: Any, samples: Samples) -> FittedPrior:
-    if (
-        isinstance(prior, type)
-        or hasattr(prior, "predict_proba")
-        or not (callable(prior) or hasattr(prior, "predict"))
-    ):
-        raise SpecError(
-            'For a Gaussian outcome, prior must be "source", "learned", a Solution, a fitted model '
-            "with predict(X, return_std=True), Learned(model), or a function that gives each row's "
-            f"mean and deviation, not {describe(prior)}."
-        )
-    name = getattr(prior, "__name__", type(prior).__name__)
-    fitted = UserNormals(repr(name), UserObject("prior", prior))
-    check_row_by_row(fitted.normals, samples.source, fitted.normals(samples.source), "The prior")
-    return fitted
-
-
-def constant_prior(title: str, means: Floats, outcome: Outcome) -> ConstantPrior:
-    """A prior that is the same for every row. The {} in `title` becomes "class shares" or so."""
-    if isinstance(outcome, Normal):
-        (mean,), (deviation,) = outcome.predict(outcome.margins_of(means[:, None]))
-        name = f"{title.format('mean and deviation')} ({mean:.4g}, {deviation:.4g})"
-        return ConstantPrior(name, means)
-    parts = [f"{label}: {share:.3g}" for label, share in zip(outcome.names, means, strict=True)]
-    shown = ", ".join(parts[:12]) + ", ..." * (len(parts) > 12)
-    return ConstantPrior(f"{title.format('class shares')} ({shown})", means)
-
-
-def _shares(stated: Mapping[Any, Any], classes: np.ndarray) -> Floats:
-    positions = list(positions_of(list(stated), classes))
+def _shares(stated: Mapping[Any, Any], classes: Classes) -> Floats:
+    positions = list(classes.positions_in(list(stated)))
     try:
         shares = np.array([float(share) for share in stated.values()])[positions]
     except (TypeError, ValueError):
-        shares = np.full(len(classes), np.nan)
+        shares = np.full(len(positions), np.nan)
     if not (shares.min() >= 0 and abs(shares.sum() - 1) <= ROUNDED_SHARES):
         raise SpecError(
             f"The prior's shares must be non-negative numbers with a sum of 1, not {stated!r}. "
@@ -265,9 +162,6 @@ def learned_prior(
             'none. Add Match(Learned(...)), or use prior="source" or prior=Learned(...).'
         )
     outcome = samples.labels.outcome
-    means = np.mean([fit.mean_prediction() for fit in fits], axis=0)
-    title = f"the learned models' {{}} in the {'target' if samples.target else 'source'}"
-    if not samples.labels.are_classes:
-        means[2] = means[1] ** 2 + 1  # the mean square, for a variance of 1 in standard units
-        title = title.format("mean") + ", with Gaussian's scale"
-    return constant_prior(title, means, outcome)
+    means = outcome.fallback(np.mean([fit.mean_prediction() for fit in fits], axis=0))
+    whose = "target" if samples.target else "source"
+    return ConstantPrior(f"the {whose}'s {outcome.described(means)}, by the learned models", means)

@@ -103,8 +103,9 @@ def test_a_file_of_every_format_version_opens_whole(path):
 
 
 def test_each_kind_of_record_is_in_some_fixture():
+    migrated = ["user_normals"]
     manifests = "".join(zipfile.Path(path, "manifest.json").read_text() for path in SAVED)
-    assert set(re.findall(r'"record": "(\w+)"', manifests)) == set(RECORDS)
+    assert set(re.findall(r'"record": "(\w+)"', manifests)) == {*RECORDS, *migrated}
 
 
 def test_each_format_version_has_fixtures():

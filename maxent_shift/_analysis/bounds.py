@@ -14,7 +14,7 @@ from .._compile.stages import Compilation, Stage
 from .._compile.statements import fit_statement
 from .._constraints.kinds import Expect, checked
 from .._features.base import BaseFeature
-from .._priors import class_columns
+from .._outcomes.classes import Classes
 from .._program.program import Program
 from .._program.rows import Block
 from .._sets.box import Box
@@ -122,7 +122,7 @@ def mean_bounds(
     return Bounds(lower, upper, estimate, statement.fitted.moment_names(outcome))
 
 
-def worst_case_loss(sets: LabelSets, proba: Any, classes: np.ndarray) -> WorstCaseLoss:
+def worst_case_loss(sets: LabelSets, proba: Any, classes: Classes) -> WorstCaseLoss:
     n_classes, n_rows = sets.reference.shape
     try:
         given = np.asarray(proba, dtype=np.float64)
@@ -133,7 +133,7 @@ def worst_case_loss(sets: LabelSets, proba: Any, classes: np.ndarray) -> WorstCa
             f"proba has shape {given.shape}, but there are {n_rows} target rows and "
             f"{n_classes} classes. Pass predict_proba(X_target)."
         )
-    given = given[:, class_columns(proba, classes, "proba")]
+    given = given[:, classes.columns_in(proba, "proba")]
     if not ((given >= 0).all() and np.allclose(given.sum(axis=1), 1, rtol=0, atol=1e-5)):
         raise DataError("Each row of proba must be non-negative and sum to 1. Pass probabilities.")
     impossible, base, worst = (given.T == 0) & sets.possible, 0.0, math.inf

@@ -26,11 +26,11 @@ class NormalSets:
         self, names: Sequence[str], steps: Mapping[str, Floats], enough: float = np.inf
     ) -> float:
         program, count = self._program, self._program.rows.n_rows
-        mean, square, move = cp.Variable(count), cp.Variable(count), cp.Variable(nonneg=True)
-        means, residual = [np.ones(count), mean, square], cp.Variable(program.design.size)
+        means, possible = program.design.outcome.reachable(count)
+        residual, move = cp.Variable(program.design.size), cp.Variable(nonneg=True)
         scale = count / program.unit
         moments, constraints = moment_expression(program.design, self._wide, means, scale)
-        constraints += [moments - program.centre * scale == residual, cp.square(mean) <= square]
+        constraints += [moments - program.centre * scale == residual, *possible]
         constraints += within_sets(program, cp.multiply(1 / scale, residual), names, steps, move)
         if not solve_small(cp.Problem(cp.Minimize(count * move), constraints)):
             raise unsolved()

@@ -4,7 +4,6 @@ from typing import Any
 
 from .._base.errors import listed
 from .._base.optional import cp
-from .._outcomes.classes import classes_for
 from .._program.forms import Forms
 
 
@@ -29,7 +28,7 @@ class Expressions:
     @property
     def proba(self) -> Any:
         """The primal's probabilities, rows by classes, with the classes in sorted order."""
-        classes_for("proba", self._forms.program.design.outcome, "Use moments.")
+        self._forms.program.design.outcome.classes_for("proba", "Use moments.")
         return cp.vstack(self._forms.primal.means).T
 
     @property

@@ -9,7 +9,6 @@ import numpy as np
 
 from .._compile.stages import Stage
 from .._compile.statements import Statement
-from .._outcomes.normal import Normal
 from .._populations.base import RatioPower
 from .._program.program import Program, Term
 from .._sets.formulas import as_latex, number
@@ -27,7 +26,7 @@ _SPECIAL = {sign: "\\" + sign for sign in "_%&#${}"} | {
 }
 _LATEX = {
     r"\bsum_": r"\\sum_",
-    r"\b(log|exp|rho|int)\b": r"\\\1",
+    r"\b(log|exp|rho|mu|int)(?![a-z])": r"\\\1",
     r"\bKL\((\w+) \|\| ": r"\\operatorname{KL}(\1 \\,\\Vert\\, ",
     r"\bp_iy\b": "p_{iy}",
     r" \. ": r" \\cdot ",
@@ -112,22 +111,15 @@ def mathematics_of(stages: Sequence[Stage], programs: Sequence[Program]) -> Math
 
 
 def _programs(write: _Text, stage: Stage, program: Program) -> list[_Line]:
-    relative, say = stage.prior_name is not None, write.formula
-    if isinstance(stage.outcome, Normal):
-        gains = [say("- sum_i t_i KL(p_i || q_i)")]
-        costs = [say("sum_i t_i log int q(y | x_i) exp z(x_i, y) dy")]
-        limits, mean = [say("int p_i(y) dy = 1")], "int p_i(y) f@(x_i, y) dy"
-    else:
-        gains = [say("- sum_i t_i KL(p_i || q_i)" if relative else "sum_i t_i H(p_i)")]
-        costs = [say(f"sum_i t_i log sum_y {'q(y | x_i) ' * relative}exp z(x_i, y)")]
-        limits, mean = [say("sum_y p_iy = 1")], "sum_y p_iy f@(x_i, y)"
+    row, say = stage.outcome.formulas(stage.prior_name is not None), write.formula
+    gains, costs, limits = [say(row.gain)], [say(row.cost)], list(map(say, row.limits))
     domains: list[str] = []
     logits: list[str] = []
     for statement, term in zip(stage.statements, program.terms, strict=True):
         name = term.name
         own = term.set.formulas().written(write.subscript(name), latex=write.is_latex)
         rho, mass = _rho(statement), " / m@" * bool(_masses(statement))
-        moment = f"sum_i t_i {rho.replace('(x)', '(x_i)')}{mean}{mass}"
+        moment = f"sum_i t_i {rho.replace('(x)', '(x_i)')}{row.mean}{mass}"
         gains += [f"- {own.payment}"] if own.payment else []
         limits += filter(None, [say(f"e@ = {moment} - c@", name), own.limit])
         costs.append(say("- theta@ . c@", name) + f" + {own.dual_term}" * bool(own.dual_term))
@@ -176,10 +168,8 @@ def _symbols(write: _Text, stage: Stage, program: Program) -> Iterator[str]:
         yield from _prose(write, " is a constraint's population over the target", "rho")
     if stage.prior_name is not None:
         yield from _prose(write, f" is the prior: {stage.prior_name}", "q")
-    if isinstance(stage.outcome, Normal):
-        yield from _prose(write, f"The outcome is {stage.outcome}")
-        if stage.prior_name is None:
-            yield from _prose(write, " makes u standard normal", "q")
+    for sentence in stage.outcome.formulas(stage.prior_name is not None).symbols:
+        yield from _prose(write, sentence)
     for statement, term in zip(stage.statements, program.terms, strict=True):
         yield from _constraint(write, stage, statement, term)
 

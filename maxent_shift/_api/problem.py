@@ -248,7 +248,9 @@ class Problem(Printable):
         self._compilation.samples.required_target("worst_case_loss")
         self._compilation.samples.require_memory("worst_case_loss")
         sets = self._fit.allowed_labels
-        return worst_case_loss(sets, proba, self._compilation.samples.labels.classes)
+        return worst_case_loss(
+            sets, proba, self._compilation.outcome.classes_for("worst_case_loss")
+        )
 
     @leaving_no_trace
     @takes_time_limit("take fewer steps")

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal, Self
 
 from sklearn.base import clone
@@ -15,14 +14,12 @@ from .._base.errors import DataError, SpecError
 from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation, compile_constraints
 from .._constraints.kinds import Expect, Match, as_list, by_name, names_of, require_kind
-from .._data.chunks import is_dask
-from .._outcomes.chunked import read_chunked_source
-from .._outcomes.classes import Classes
-from .._outcomes.gaussian import Gaussian, normal_of, with_numbers
-from .._outcomes.labels import Labels, read_classes, read_labels
+from .._outcomes.base import BaseOutcome, Labels
+from .._outcomes.classes import ClassLabels
+from .._outcomes.reading import read_labelled
 from .._priors import fit_prior, labels_of, learned_prior
 from .._results.solution import Solution, as_prior, outcome_of
-from .._samples.samples import Samples, read_source, read_target_alone, with_groups, with_target
+from .._samples.samples import Samples, read_target_alone, with_groups, with_target
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator, chosen_weighting
 from .._weighting.known import NoShift
@@ -46,13 +43,13 @@ class Spec(Declaration):
         statements: "override" lets each `Expect` overrule the labelled rows, by the least change
             on its own population's rows. "joint" holds all constraints together. So does None,
             but `solve` raises where a statement fights the matches and would wreck the model.
-        outcome: None for classes, or `Gaussian()` for a number. A number's prior is a `Solution`,
-            "source", `Learned(model)`, a fitted model with `predict(X, return_std=True)`, a
-            function that gives a column of means and one of deviations, or "learned", which moves
-            the outcome's mean to the one that is predicted for the target.
+        outcome: None for classes, `Gaussian()` for a number or `Poisson()` for a count. Their prior
+            is a `Solution`, "source", "learned", `Learned(model)`, or a fitted model or function
+            that gives each row's mean. For a `Gaussian` it must give a deviation too, as
+            `predict(X, return_std=True)` or as a second column.
     """
 
-    outcome: Gaussian | None = None  # for a subclass with a constructor of its own
+    outcome: BaseOutcome | None = None  # for a subclass with a constructor of its own
 
     def __init__(
         self,
@@ -61,7 +58,7 @@ class Spec(Declaration):
         weighting: BaseWeighting | None = None,
         prior: Any = None,
         statements: Literal["joint", "override"] | None = None,
-        outcome: Gaussian | None = None,
+        outcome: BaseOutcome | None = None,
     ) -> None:
         self.constraints = constraints
         self.weighting = weighting
@@ -102,35 +99,27 @@ class Spec(Declaration):
         """
         named = checked_constraints(self)  # before any work on the rows
         if self.outcome is not None and classes is not None:
-            raise SpecError("A Gaussian outcome has no classes. Drop classes=, or the outcome.")
+            raise SpecError(f"{self.outcome!r} has no classes. Drop classes=, or the outcome.")
         if all(each is None for each in (X, y, sample_weight, design_weight, groups)):
             samples = self._without_labels(named, X_target, target_weight, classes)
         elif X is None:
             raise DataError("y, weights and groups belong to the source rows. Pass those as X.")
         else:
-            samples = self._labelled(X, y, sample_weight, design_weight, classes)
+            declared = self.outcome or ClassLabels(classes)
+            samples = read_labelled(X, y, sample_weight, design_weight, declared)
             samples = with_target(with_groups(samples, groups), X_target, target_weight)
         return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
 
-    def _labelled(self, X: Any, y: Any, frequencies: Any, design: Any, classes: Any) -> Samples:
-        known = None if classes is None else read_classes(classes)
-        if is_dask(X):
-            return read_chunked_source(X, y, frequencies, design, self.outcome, known)
-        if self.outcome:
-            return with_numbers(read_source(X, y, frequencies, design, None), y, self.outcome)
-        return read_source(X, y, frequencies, design, partial(read_labels, known=known))
-
     def _without_labels(self, named: Any, X_target: Any, weight: Any, classes: Any) -> Samples:
         require_kind(named, Expect, "A Match needs labelled rows. Pass X and y, or drop it.")
-        outcome = outcome_of(self.prior)
-        if self.outcome is not None:
-            outcome = normal_of(self.outcome, outcome)
-        elif (classes := labels_of(self.prior) if classes is None else classes) is not None:
-            outcome = Classes(read_classes(classes))
+        declared = self.outcome or ClassLabels(
+            labels_of(self.prior) if classes is None else classes
+        )
+        outcome = declared.without_rows(outcome_of(self.prior))
         if X_target is None or outcome is None:
             raise DataError(
                 "Without labelled rows, a spec needs rows to predict for and their possible "
-                "labels: compile(X_target=..., classes=[...]). A number needs a Gaussian outcome."
+                "labels: compile(X_target=..., classes=[...]). A number needs an outcome=."
             )
         return read_target_alone(X_target, weight, Labels(outcome, None))
 
@@ -205,7 +194,7 @@ def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
             "Expect goes in the list of constraints."
         )
     if spec.outcome is not None:
-        require(spec.outcome, Gaussian, "outcome", "Gaussian() for a number, or None for classes")
+        require(spec.outcome, BaseOutcome, "outcome", "Gaussian(), Poisson(), or None for classes")
     return by_name(spec.constraints)
 
 

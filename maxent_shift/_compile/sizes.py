@@ -10,7 +10,6 @@ from .._base.arrays import Floats, Ints
 from .._base.blocks import row_blocks
 from .._base.process import own_threads
 from .._outcomes.base import Outcome
-from .._outcomes.classes import classes_for
 from .._program.design import Piece
 from .._samples.numeric import Numeric
 from .fitted import FittedConstraint
@@ -26,7 +25,7 @@ def typical_sizes(
 ) -> tuple[Floats, float]:
     """Each feature's root mean square, times the mass that its moment sums over; and that mass."""
     squares, mass = sample.chunks.reduce(partial(_weighted_squares, fitted, outcome))
-    return np.sqrt(squares * mass), mass
+    return np.sqrt(squares * mass) * outcome.size, mass
 
 
 def _weighted_squares(
@@ -60,7 +59,7 @@ def nearly_constant_columns(values: Numeric) -> Ints:
 
 def standard_errors(fitted: FittedConstraint, sample: WeightedSample, outcome: Outcome) -> Floats:
     """The most that random labels could make each moment's standard error."""
-    classes_for("SamplingError", outcome, "Use a Ridge or a Ball.")
+    outcome.classes_for("SamplingError", "Use a Ridge or a Ball.")
     return np.sqrt(sample.chunks.reduce(partial(_squared_errors, fitted, outcome), np.add)) / 2
 
 

@@ -101,7 +101,7 @@ def fit_statement(
     samples = weighted.samples
     population, sample, own_rows = _located(declared, name, weighted, overrides)
     seen = samples.unmarked() if isinstance(declared, Expect) else samples
-    features = fit_feature(_features_of(declared, samples.labels.are_classes), seen)
+    features = fit_feature(_features_of(declared, outcome), seen)
     values = [_checked_values(feature, sample, outcome) for feature in features]
     for feature, by_logit in zip(features, values, strict=True):
         if feature.from_user or not (feature.may_be_flat or is_standardised(declared.features)):
@@ -119,20 +119,15 @@ def fit_statement(
     return replace(_placed(declared, fitted, sample, outcome, values), population_rows=own_rows)
 
 
-def _features_of(declared: Any, are_classes: bool) -> BaseFeature:
+def _features_of(declared: Any, outcome: Outcome) -> BaseFeature:
     features = declared.features
     if not isinstance(declared, Expect):
         return features
     if declared.among is not None:
-        if not are_classes:
-            raise SpecError("among= is for classes, and y is a number. Select rows with where=.")
+        outcome.classes_for("among=", "Select rows with where=.")
         return features * (among if isinstance(among := declared.among, Label) else Label(among))
-    if are_classes and has_bare_columns(features):
-        raise SpecError(
-            f"The mean of {features!r} could be one of two things. To state the mean among the "
-            "rows of one class, use Expect(..., among=label). For the mean over all rows of its "
-            "product with that class's indicator, write feature * Label(label)."
-        )
+    if has_bare_columns(features):
+        outcome.check_bare_mean(repr(features))
     return features
 
 

@@ -11,7 +11,7 @@ from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, SpecError, listed
 from .._base.process import leaving_no_trace
 from .._data.reading import read_vector, real_numbers
-from .._outcomes.labels import coded
+from .._outcomes.reading import coded
 from .._samples.samples import Samples, read_samples
 from .._weighting.base import BaseWeighting
 from .estimate import Estimate

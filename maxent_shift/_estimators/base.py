@@ -20,7 +20,7 @@ from .._data.native import as_frame
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._data.weights import read_weights
-from .._outcomes.labels import read_labels
+from .._outcomes.classes import read_labels
 from .._samples.encoder import Encoder
 from .._samples.samples import Samples, read_samples, with_groups
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy

@@ -8,8 +8,10 @@ from .._base.arrays import Floats
 from .._base.checks import check_flag
 from .._base.process import leaving_no_trace
 from .._data.chunks import is_dask
-from .._outcomes.gaussian import Gaussian, with_numbers
-from .._results.solution import normals_of
+from .._outcomes.base import BaseOutcome
+from .._outcomes.gaussian import Gaussian
+from .._outcomes.reading import with_y
+from .._results.solution import distribution_of
 from .._samples.samples import Samples
 from .of_spec import SpecEstimator
 
@@ -32,10 +34,10 @@ class RobustRegressor(RegressorMixin, SpecEstimator):
     score = SpecEstimator.score  # in place of the mixin's
 
     def _fit(self, samples: Samples, y: Any) -> None:
-        declared = Gaussian()
+        declared: BaseOutcome = Gaussian()
         if (spec := self._own_spec()) is not None:
             declared = spec.outcome = spec.outcome or declared
-        self._solve(spec, with_numbers(samples, y, declared))
+        self._solve(spec, with_y(samples, y, declared))
 
     @leaving_no_trace
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -44,7 +46,8 @@ class RobustRegressor(RegressorMixin, SpecEstimator):
         if is_dask(X):
             mean, deviation = self.solution_.predict(X), self.solution_.predict_std(X)
         else:
-            mean, deviation = normals_of(self.solution_, X, "predict")
+            found = distribution_of(self.solution_, X, "predict")
+            mean, deviation = found.mean(), found.std()
         return (mean, deviation) if check_flag("predict", "return_std", return_std) else mean
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:

@@ -13,7 +13,7 @@ from .._base.blocks import row_blocks
 from .._base.checks import check_flag, check_number
 from .._base.errors import NotCertifiedError, warn
 from .._base.process import leaving_no_trace
-from .._outcomes.labels import read_labels
+from .._outcomes.classes import read_labels
 from .._samples.distinct import row_ranks
 from .._samples.samples import Samples, read_samples
 from .._user_code.estimators import EstimatorInput

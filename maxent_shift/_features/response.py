@@ -112,26 +112,27 @@ def product(left: object, right: object) -> ForClass:
 @record("response_power")
 @dataclass(frozen=True)
 class ResponsePower(FittedFeature):
-    """u is y standardised. Its powers 0, 1 and 2 take the places that classes otherwise have."""
+    """A number's powers 0, 1 and 2 take the places that classes otherwise have."""
 
     power: int
+    symbol: str = "u"  # what the outcome calls y in a Match, where it may be standardised
     crossed = False
 
     def values_by_class(self, table: Table, classes: np.ndarray) -> dict[int, Numeric]:
         return {self.power: Numeric.ones(table.n_rows)}
 
     def names(self, width: int) -> Sequence[str]:
-        return ("u^2" if self.power == 2 else "u",)
+        return (self.symbol + "^2" * (self.power == 2),)
 
     def stated_names(self, width: int) -> Sequence[str]:
         return ("y^2" if self.power == 2 else "y",)
 
 
 class Response(BuiltInFeature):
-    """A `Gaussian` outcome to the power 1 or 2.
+    """A numeric y, or for a `Gaussian` outcome also its square.
 
-    In an `Expect` it is in y's own units, and in a `Match` standardised. A spec learns the spread
-    of y from `Response(2)`; without it, every prediction has the prior's.
+    In an `Expect` it is in y's own units, and a `Gaussian`'s `Match` standardises it. That learns
+    the spread of y from `Response(2)`; without it, every prediction has the prior's.
     """
 
     _by_chunks = True
@@ -141,11 +142,11 @@ class Response(BuiltInFeature):
         self.power = power
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
-        if samples.labels is None or samples.labels.are_classes:
-            raise SpecError(
-                "Response is for a numeric y. Declare Spec(..., outcome=Gaussian()), or for a "
-                "class use Label(value)."
-            )
-        if (power := check_count(self, "power", self.power)) > 2:
-            raise SpecError(f"Response: power must be 1 or 2, not {power}.")
-        return [ResponsePower(power)]
+        if samples.labels is None:
+            raise SpecError("Response needs y. Use features of the rows alone here.")
+        remedy = "Declare Spec(..., outcome=Gaussian()), or for a class use Label(value)."
+        outcome = samples.labels.outcome.number_for("Response", remedy)
+        if (power := check_count(self, "power", self.power)) >= len(outcome.names):
+            allowed = " or ".join(map(str, range(1, len(outcome.names))))
+            raise SpecError(f"Response: for {outcome.kind}, power must be {allowed}, not {power}.")
+        return [ResponsePower(power, outcome.names[1])]

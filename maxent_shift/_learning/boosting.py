@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from .._base.arrays import Bools, Floats, Ints
 from .._base.blocks import map_blocks, row_blocks
@@ -30,6 +29,7 @@ _MOST_COLUMNS, _MOST_CUTS = 1000, 200
 _TRIED_COLUMNS, _TRIED_SHARE, _TRIED_CUTS, _MOST_TRIED = 0.7, 0.6, 12, 300  # in one round
 _SEARCHED_ROWS = 8000  # that choose a round's tests; its leaves are fitted to all rows
 _RIDGE = 3.0  # on a leaf's value
+_LONGEST = 2.0  # of a leaf's step, since a huge count would make Newton's overshoot
 _JITTER = 0.2  # of a test's gain. It varies the trees, and keeps rounding from settling a tie
 _LEAST_GAIN, _LEAST_PROGRESS, _PATIENCE = 1e-3, 1e-5, 20
 
@@ -108,7 +108,7 @@ def boost(
     if (depth := check_count(declared, "depth", declared.depth)) > 7:
         raise SpecError(f"BoostedTrees: depth must be at most 7, not {depth}.")
     encoder = training.samples.encoder(training.columns)
-    loss = (LogLoss if training.samples.labels.are_classes else SquaredLoss)(training)
+    loss = (SquaredLoss if training.outcome.has_noise else LogLoss)(training)
     cuts = _Cuts(encoder.encode(training.table), training.weights)
     rng, n_folds = np.random.default_rng(training.seed), len(training.held_out)
     scores = np.repeat(loss.start[..., None], len(training.weights), axis=2)  # output, fold, row
@@ -127,7 +127,7 @@ def boost(
         places = (places + 2**depth * np.arange(n_folds)[:, None]).ravel()
         sums = [np.bincount(places, each.ravel(), n_folds * 2**depth) for each in slopes]
         downhill, curvature = np.split(np.array(sums), 2)
-        values = rate * loss.unit * downhill / (curvature + _RIDGE)
+        values = (rate * loss.unit * downhill / (curvature + _RIDGE)).clip(-_LONGEST, _LONGEST)
         scores += values.take(places, axis=1).reshape(scores.shape)
         grown.append((tests, values.reshape(len(values), n_folds, -1) / n_folds))
         advance()
@@ -230,6 +230,7 @@ class Loss(ABC):
 
     def __init__(self, training: Training) -> None:
         outcome, weights = training.outcome, training.weights
+        self._outcome, self._labels = outcome, training.labels
         self._outputs, self._truth = list(outcome.crossed), outcome.statistics(training.labels)
         self._trained = (1 - training.held_out) * weights
         self._held_out = training.held_out * weights / weights.sum()
@@ -250,19 +251,20 @@ class Loss(ABC):
 
 class LogLoss(Loss):
     def _start(self, sums: Floats) -> Floats:
-        logits = np.log(sums + 0.5)
-        return logits[1:] - logits[0] if len(self._outputs) == 1 else logits
+        outcome, sums = self._outcome, sums + 0.5
+        margins = outcome.margins_of(sums / self._trained.sum(axis=1))
+        return np.linalg.pinv(self.to_margins) @ margins
 
     def at(self, scores: Floats) -> tuple[float, Floats]:
-        if len(scores) == 1:
-            proba = 1 / (1 + np.exp(-scores))
-            own = np.abs(self._truth[0] - proba[0])
-        else:
-            proba = softmax(scores, axis=0)
-            own = np.einsum("kfn,kn->fn", proba, self._truth)
-        slopes = np.vstack([self._truth[self._outputs, None] - proba, proba * (1 - proba)])
-        slopes *= self._trained
-        return -float(np.vdot(self._held_out, np.log(own + 1e-15))), slopes
+        outcome, shape = self._outcome, scores.shape
+        margins = self.to_margins @ scores.reshape(len(scores), -1)
+        means = outcome.means(margins)
+        downhill = self._truth[self._outputs, None] - means[self._outputs].reshape(shape)
+        slopes = np.vstack([downhill, outcome.variances(means)[self._outputs].reshape(shape)])
+        held = self._held_out.ravel() > 0
+        labels = np.tile(self._labels, shape[1])[held]
+        losses, _ = outcome.loss_and_slope(margins[:, held], labels)
+        return float(self._held_out.ravel()[held] @ losses), slopes * self._trained
 
 
 class SquaredLoss(Loss):

@@ -10,7 +10,6 @@ from .._base.arrays import Floats
 from .._base.records import record
 from .._features.base import BuiltInFeature, FittedFeature
 from .._outcomes.base import Outcome
-from .._outcomes.classes import Classes
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .training import LearnedModel
@@ -42,15 +41,6 @@ class LogProbaColumn(FittedFeature):
         return {(k,): Numeric.plain(column[:, None]) for k, column in logs}
 
 
-def _logits(margins: Floats | None, outcome: Outcome, lowest: float) -> Floats:
-    """The log probability or density, as a factor for each statistic, but for a constant."""
-    if not isinstance(outcome, Classes):
-        base = np.array([[0], [0], [-0.5]])
-        return base if margins is None else base + outcome.contrast.T @ margins
-    logs = np.zeros(1) if margins is None else np.maximum(outcome.log_proba(margins), lowest)
-    return logs - logs.mean(axis=0)
-
-
 @record("learned_logits")
 @dataclass(frozen=True, eq=False)
 class LearnedColumn(LogProbaColumn):
@@ -58,8 +48,8 @@ class LearnedColumn(LogProbaColumn):
     model: LearnedModel
 
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
-        own = _logits(rows.learned(self.model, outcome), outcome, _LOWEST_LEARNED)
-        return own - _logits(rows.offset(outcome), outcome, _LOWEST_LEARNED)
+        own = outcome.log_density(rows.learned(self.model, outcome), _LOWEST_LEARNED)
+        return own - outcome.log_density(rows.offset(outcome), _LOWEST_LEARNED)
 
     def names(self, width: int) -> Sequence[str]:
         return (f"learned: {self.title}",)
@@ -71,7 +61,7 @@ class PriorColumn(LogProbaColumn):
     lowest: float = -50.0  # as in files of formats 1 and 2
 
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
-        return _logits(rows.offset(outcome), outcome, self.lowest)
+        return outcome.log_density(rows.offset(outcome), self.lowest)
 
     def names(self, width: int) -> Sequence[str]:
         return ("the prior's logits",)
@@ -85,7 +75,7 @@ class PriorMeanColumn(LogProbaColumn):
     centre: float | None
 
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
-        _, a, b = _logits(rows.offset(outcome), outcome, 0)
+        _, a, b = outcome.log_density(rows.offset(outcome), 0)
         return np.outer([0, 1, 0], -2 * b if self.centre is None else a + 2 * b * self.centre)
 
     def names(self, width: int) -> Sequence[str]:

@@ -14,14 +14,10 @@ from .._base.records import record
 from .._base.user_objects import UserObject
 from .._data.table import Table
 from .._outcomes.base import Outcome
-from .._outcomes.classes import Classes
-from .._outcomes.normal import Normal
 from .._user_code.calling import call_user, checked_matrix
 from .._user_code.estimators import EstimatorInput, contains, copies, resampled, runs_own_code
 from .._user_code.routing import fit_weighted, takes_weights
 from .training import LearnedModel, Training
-
-_LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
 
 
 @record("fold_estimators")
@@ -37,14 +33,9 @@ class FoldEstimators(LearnedModel):
 
 
 def _margins(estimator: Any, rows: Any, n_rows: int, outcome: Outcome) -> Floats:
-    method = "predict_proba" if isinstance(outcome, Classes) else "predict"
-    what = f"{type(estimator).__name__}.{method}"
-    found = checked_matrix(call_user(getattr(estimator, method), what, rows), n_rows, what)
-    if isinstance(outcome, Normal):
-        return outcome.margins_for(found[:, 0], np.full(n_rows, outcome.scale))
-    proba = np.zeros((len(outcome.names), n_rows))  # a fold may lack a class
-    proba[np.searchsorted(outcome.decode(slice(None)), estimator.classes_)] = found.T
-    return outcome.margins_of(np.maximum(proba, _LEAST_PROBABILITY))
+    what = f"{type(estimator).__name__}.{outcome.method}"
+    found = call_user(getattr(estimator, outcome.method), what, rows)
+    return outcome.margins_by(estimator, checked_matrix(found, n_rows, what))
 
 
 def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Floats]:

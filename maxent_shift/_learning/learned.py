@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sklearn.base import is_classifier, is_regressor
+from sklearn.utils import get_tags
 
 from .._base.arrays import Floats
 from .._base.checks import check_count
@@ -91,7 +91,7 @@ def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] 
         if len(training.held_out) < 2:
             raise SpecError("Learned needs two labelled rows or more, to hold some out.")
         fitted, out_of_fold = _fit_model(model, training, advance)
-        if not samples.labels.are_classes:
+        if training.outcome.has_noise:
             fitted, out_of_fold = with_noise(fitted, out_of_fold, training)
         samples.held_out[fitted] = training.on_source(fitted, out_of_fold)
         return CrossFit(model, training, fitted, samples.held_out[fitted])
@@ -107,18 +107,13 @@ def _fit_model(
         return fit_linear(model, training)
     if isinstance(model, BoostedTrees):
         return boost(model, training, advance)
-    if not training.samples.labels.are_classes:
-        if is_estimator(model) and is_regressor(model):
-            return fit_estimator(model, training)
-        raise SpecError(
-            "For a number, Learned takes a feature, BoostedTrees() or a scikit-learn regressor, "
-            f"not {describe(model)}."
-        )
-    if is_estimator(model) and is_classifier(model) and hasattr(model, "predict_proba"):
+    kind, method = training.outcome.estimator_type, training.outcome.method
+    if is_estimator(model) and get_tags(model).estimator_type == kind and hasattr(model, method):
         return fit_estimator(model, training)
+    hint = " (CalibratedClassifierCV gives any classifier one)" * (method == "predict_proba")
     raise SpecError(
-        "Learned takes a feature, BoostedTrees(), or a scikit-learn classifier with predict_proba "
-        f"(CalibratedClassifierCV gives any classifier one), not {describe(model)}."
+        f"For {training.outcome.kind}, Learned takes a feature, BoostedTrees(), or a "
+        f"scikit-learn {kind} with {method}{hint}, not {describe(model)}."
     )
 
 

@@ -43,7 +43,7 @@ def _times(parts: Sequence[Numeric], coefficients: Floats) -> Floats:
 
 def _profiled(training: Training) -> Callable[[float], float]:
     """From a number's loss at the base's variance, to its loss at the variance that fits best."""
-    if training.samples.labels.are_classes:
+    if not training.outcome.has_noise:
         return float
     square = float(np.average(training.labels**2, weights=training.weights))
     return lambda loss: math.log(max(2 * loss + square, 1e-10)) / 2

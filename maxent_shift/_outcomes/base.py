@@ -1,42 +1,123 @@
-"""What the rest of the package may ask of an outcome.
+"""The kind of y: classes, a normal number or a count. Everything that depends on it is here.
 
-A feature adds to some of a row's logits, one for each statistic of y. The row's distribution
-depends on them only through its margins, `contrast @ logits`. In every array here, logits or
-margins run down and rows run across. `labels` are the outcome's own code for y.
+A user declares a `BaseOutcome`. Reading y gives an `Outcome`, which holds what was learned of y,
+such as its classes. That codes y, judges priors, turns margins into predictions and refuses what it
+cannot do. It is also the usual `RowFunction`.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Bools, Floats, Matrix
+from .._base.arrays import Bools, Floats
+from .._base.declaration import Declaration
+from .._base.errors import SpecError
+from .._data.reading import real_numbers
+from .row import RowFunction
+
+if TYPE_CHECKING:
+    from .classes import Classes
+
+# How far `update` expects to move a model, as variances.
+USUAL_SHIFT = 1 / 2  # of the log odds or the log rate, or of a mean in its deviations
+USUAL_SLOPE = 1 / 10
+_FURTHEST = 1e8  # in nats. A statement that moves a number's prior further counts as impossible
 
 
-class Outcome(ABC):
-    names: Sequence[Any]  # of the logits
+@dataclass(frozen=True)
+class Labels:
+    """y as its outcome has read it."""
+
+    outcome: Outcome
+    codes: Any  # a place among the sorted classes, or a number; None where no row has a label
+    numbers: Floats | None = None  # as given, which decoding would round
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.outcome.decode(self.codes) if self.numbers is None else self.numbers
+
+    @property
+    def are_classes(self) -> bool:
+        return not isinstance(self.outcome, Number)
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.classes_for("This")
+
+    def classes_for(self, asker: str, remedy: str = "") -> np.ndarray:
+        return self.outcome.classes_for(asker, remedy).classes
+
+
+class BaseOutcome(Declaration):
+    """What a spec takes as `outcome=`."""
+
+    def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
+        """The outcome of these weighted values."""
+        raise NotImplementedError
+
+    def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
+        """A few weighted values that can stand in for these in `outcome`."""
+        raise NotImplementedError
+
+    def without_rows(self, prior: Outcome | None) -> Outcome | None:
+        """The outcome where no row has a label. A prior's own may supply what is not declared."""
+        raise NotImplementedError
+
+    def read(self, y: np.ndarray, weights: Floats) -> Labels:
+        return self.outcome(y, weights).read(y)
+
+    def codes(self, outcome: Outcome, y: np.ndarray) -> np.ndarray:
+        return outcome.read(y).codes
+
+
+class Move(NamedTuple):
+    """One multiplier that `update` fits, with the variance that is expected of it."""
+
+    of: Literal["intercept", "prior's logits", "prior's mean"]
+    variance: float
+    centre: float | None = None  # about which the prior's mean is stretched; None shifts it
+
+
+class Outcome(RowFunction):
+    """An exponential family for y. row.py explains its words."""
+
+    kind: str  # for messages, as in "this spec is for a number"
+    names: Sequence[Any]  # of the statistics
     crossed: tuple[int, ...]  # the logits that a feature of x alone adds to
     contrast: Floats
-    log_partition_at_zero: float
+    log_partition_at_zero = 0.0
+    size = 1.0  # the statistics' typical size, which scales the tolerances
+    has_noise = False  # whether its variance is free, so that features of x leave it unlearned
+    advice = ""  # what else may have kept a solve from its certificate
+
+    # What it cannot do
+
+    def classes_for(self, asker: str, remedy: str = "") -> Classes:
+        """Itself, for what only classes can do."""
+        raise SpecError(f"{asker} is for classes, and y is {self.kind}. {remedy}".strip())
+
+    def number_for(self, asker: str, remedy: str = "") -> Number:
+        """Itself, for what only a number can do."""
+        raise SpecError(f"{asker} is for a number, and y is a class. {remedy}".strip())
+
+    def check_bare_mean(self, features: str) -> None:
+        """Refuse a stated mean of these features of x alone, if it could mean several things."""
+        return
+
+    # y
 
     @abstractmethod
+    def read(self, y: np.ndarray) -> Labels:
+        """Check values of y, and code them."""
+
     def decode(self, labels: Any) -> np.ndarray:
         """y as the user knows it."""
-
-    @abstractmethod
-    def crossing(self, logit: int, is_stated: bool) -> str:
-        """What follows the name of a feature of x that adds to this logit."""
-
-    def in_own_units(self, logit: int) -> dict[int, float]:
-        """The statistic as an `Expect` means it: a factor for each of the logits' own."""
-        return {logit: 1.0}
-
-    def fused_sums(
-        self, cells: Matrix, rho: Any, coefficients: Floats, offset: Any, labels: Any, mass: Floats
-    ) -> tuple[float, Floats] | None:
-        """The summed loss and its gradient in one compiled pass, if the outcome has one."""
-        return None
+        return labels
 
     @abstractmethod
     def statistics(self, labels: Any) -> Floats:
@@ -46,48 +127,28 @@ class Outcome(ABC):
     def likeliest(self, margins: Floats | None, n_rows: int) -> Any:
         """Stand-ins for rows without labels. Their loss is small, and so keeps its digits."""
 
-    @abstractmethod
-    def possible(self, margins: Floats) -> Bools:
-        """For each statistic, whether a prior of these margins lets it differ from 0."""
+    def crossing(self, logit: int, is_stated: bool) -> str:
+        """What follows the name of a feature of x that adds to this logit."""
+        return f" * {self.names[logit]}"
+
+    def in_own_units(self, logit: int) -> dict[int, float]:
+        """The statistic as an `Expect` means it: a factor for each of the logits' own."""
+        return {logit: 1.0}
+
+    @property
+    def summary(self) -> str:
+        """Its line in a report."""
+        return f"Outcome: {self}"
+
+    # Predictions
 
     @abstractmethod
-    def means(self, margins: Floats) -> Floats:
-        """The means of those statistics: the prediction."""
+    def predict(self, margins: Floats) -> np.ndarray:
+        """Each row's likeliest label, or its mean."""
 
     @abstractmethod
     def margins_of(self, means: Floats) -> Floats:
         """The inverse of `means`."""
-
-    def tidied(self, means: Floats) -> Floats:
-        """A conic solver's means, without the rounding error that makes them impossible."""
-        return means
-
-    @abstractmethod
-    def loss_and_slope(self, margins: Floats, labels: Any) -> tuple[Floats, Floats]:
-        """Each row's log loss, and its derivative by the margins. May overwrite `margins`.
-
-        The slope of a well fitted row must keep its digits, however small it is.
-        """
-
-    @abstractmethod
-    def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
-        """The second derivative by margins a and b, for a <= b."""
-
-    @abstractmethod
-    def curvature_times(self, means: Floats, change: Floats) -> Floats:
-        """Each row's second derivative times its change of margins."""
-
-    @abstractmethod
-    def root_times(self, means: Floats, change: Floats) -> Floats:
-        """The same for a square root of it, true to its last digits. Changes may be stacked."""
-
-    @abstractmethod
-    def variances(self, means: Floats) -> Floats:
-        """The variance of each statistic."""
-
-    @abstractmethod
-    def entropy(self, means: Floats) -> Floats:
-        """That of each row's prediction."""
 
     @abstractmethod
     def distance(self, means: Floats, others: Floats) -> Floats:
@@ -97,23 +158,112 @@ class Outcome(ABC):
         """A bound on that distance, for this change of any margins."""
         return float("inf") if change.any() else 0.0
 
+    def entropy(self, means: Floats) -> Floats:
+        """That of each row's prediction, give or take a linear function of its means."""
+        margins = self.margins_of(means)
+        labels = self.likeliest(margins, means.shape[1])
+        loss, slope = self.loss_and_slope(margins.copy(), labels)
+        return loss - (margins * slope).sum(axis=0)
+
+    def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
+        """A floor under these rows' weighted entropy, relative to the prior, for any prediction."""
+        return -_FURTHEST * self.size * float(weights.sum())
+
+    def tidied(self, means: Floats) -> Floats:
+        """A conic solver's means, without the rounding error that makes them impossible."""
+        return means
+
+    def possible(self, margins: Floats) -> Bools:
+        """For each statistic, whether a prior of these margins lets it differ from 0."""
+        return np.ones((len(self.names), margins.shape[1]), dtype=bool)
+
     def live(self, means: Floats, least: float) -> Floats:
         """1 for each statistic, but 0 where its chance to differ from 0 is `least` or less."""
         return np.ones_like(means)
 
-    @abstractmethod
-    def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
-        """A floor under these rows' weighted entropy, relative to the prior, for any prediction."""
+    # Priors, and the user's own models
+
+    priors: str  # for messages: the models and functions that can be a prior
+    estimator_type: str  # of the scikit-learn estimators that can learn it
+    method: str  # by which they predict
+
+    def asking(self, prior: Any) -> Callable[[Any], Any] | None:
+        """The function of the rows that gives this prior's predictions, if it has one."""
+        return getattr(prior, self.method, prior if callable(prior) else None)
 
     @abstractmethod
-    def entropy_cones(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
-        """For the primal: expressions for the means, their weighted entropy, and constraints.
+    def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
+        """Where `margins_for` finds its columns in those predictions. `tried` gives some."""
 
-        With an offset to the margins, the entropy is relative to the prior that it stands for.
+    @abstractmethod
+    def check_predictions(self, found: Floats, what: str) -> None:
+        """Refuse what a user's prior returned, unless it holds predictions."""
+
+    @abstractmethod
+    def margins_for(self, predictions: Floats) -> Floats:
+        """From predictions as users write them: one row for each row, in y's own units."""
+
+    @abstractmethod
+    def margins_by(self, estimator: Any, predictions: Floats) -> Floats:
+        """The same from what a fitted estimator's `method` gave."""
+
+    def check_prior(self, earlier: Outcome) -> None:
+        """Refuse an earlier solution, of that outcome, as a prior."""
+        if type(earlier) is not type(self):
+            raise SpecError(
+                f"The spec is for {self.kind}, but its prior is for {earlier.kind}. Declare the "
+                "same outcome= in both."
+            )
+
+    def adopted(self, earlier: Any, margins: Floats) -> Floats:
+        """That solution's margins, as this outcome's."""
+        return margins
+
+    @abstractmethod
+    def described(self, means: Floats) -> str:
+        """One prediction in words, such as "class shares (no: 0.8, yes: 0.2)"."""
+
+    def fallback(self, means: Floats) -> Floats:
+        """The prior for `prior="learned"`, given the learned models' mean prediction."""
+        return means
+
+    def log_density(self, margins: Floats | None, lowest: float) -> Floats:
+        """A prediction's log probability of y, as a factor for each statistic, but for a constant.
+
+        None stands for no prior. A class's log probability is kept above `lowest`.
         """
+        return np.zeros((len(self.names), 1)) if margins is None else self.contrast.T @ margins
+
+    def usual_moves(self, margins: Floats, labels: Any, weights: Floats) -> dict[str, Move]:
+        """What `update` fits by default, given the prior's margins on the new labelled rows."""
+        # With more than two classes each has an intercept, and log odds take two of them.
+        shift = USUAL_SHIFT / min(len(self.crossed), 2)
+        return {"intercept": Move("intercept", shift), "slope": Move("prior's logits", USUAL_SLOPE)}
+
+
+class Number(Outcome):
+    """An outcome with a mean, a deviation and quantiles. Its statistics are 1, y and so on."""
+
+    crossed: tuple[int, ...] = (1,)
+    estimator_type, method = "regressor", "predict"
+
+    def number_for(self, asker: str, remedy: str = "") -> Number:
+        return self
 
     @abstractmethod
-    def partition_cones(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
-        """For the dual: the weighted log partition, and constraints. `logits` come weighted."""
+    def predictions(self, margins: Floats) -> Floats:
+        """The inverse of `margins_for`. The first column holds the means."""
+
+    @abstractmethod
+    def distribution(self, margins: Floats) -> Any:
+        """Each row's, as one frozen distribution of scipy.stats."""
+
+    def predict(self, margins: Floats) -> np.ndarray:
+        return self.predictions(margins)[:, 0]
+
+    def adopted(self, earlier: Number, margins: Floats) -> Floats:
+        return self.margins_for(earlier.predictions(margins))  # its base may be another
+
+
+def checked_numbers(y: np.ndarray) -> Floats:
+    return real_numbers(y, "For classes, use RobustClassifier or a spec with no outcome.")

@@ -1,31 +1,47 @@
-"""A label from a few classes: softmax. A margin is a later class's logit less the first's."""
+"""y is one of a few classes. This is a spec's outcome unless it declares another."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.special
 
-from .._base import kernels
-from .._base.arrays import Bools, Floats, Ints, Matrix
-from .._base.errors import SpecError
-from .._base.optional import cp
-from .base import Outcome
+from .._base.arrays import Bools, Floats, Ints
+from .._base.declaration import describe
+from .._base.errors import DataError, SpecError, listed
+from .._base.records import record
+from .._data.column import level_name
+from .._data.reading import read_vector
+from .base import BaseOutcome, Labels, Outcome
+from .reading import coded, values_of_y
+from .softmax import Softmax, below_top
 
-# No probability underflows to 0, which would make a finite log loss infinite, and none is a
-# subnormal number, which is slow to compute with.
-_LOWEST = -230.0
+_MOST_CLASSES, _MANY_CLASSES = 1000, 50
 _LOG_ZERO = -1e4  # a prior's log 0: finite, and far beyond what a multiplier makes up for
-_SIGNS = np.array([1.0, -1.0])
+_ROUNDED_PROBABILITIES = 1e-4
+_LEAST_LEARNED = 1e-4  # trees answer exactly 0 and 1
 
 
-class Classes(Outcome):
-    def __init__(self, classes: np.ndarray) -> None:
-        self.classes, self.names, count = classes, classes.tolist(), len(classes)
-        self.crossed = (1,) if count == 2 else tuple(range(count))
-        self.log_partition_at_zero = math.log(count)
+@record("classes")
+@dataclass(frozen=True, eq=False)
+class Classes(Softmax, Outcome):
+    classes: np.ndarray  # sorted. A label's code is its place here
+
+    kind, estimator_type, method = "classes", "classifier", "predict_proba"
+    priors = (
+        "a mapping from labels to shares, a fitted model with predict_proba, or a function of the "
+        "rows"
+    )
+
+    def __post_init__(self) -> None:
+        count = len(self.classes)
+        crossed = (1,) if count == 2 else tuple(range(count))
+        names, at_zero = self.classes.tolist(), math.log(count)
+        vars(self).update(names=names, crossed=crossed, log_partition_at_zero=at_zero)
 
     def __str__(self) -> str:
         return f"{len(self.names)} classes"
@@ -33,6 +49,30 @@ class Classes(Outcome):
     @cached_property
     def contrast(self) -> Floats:  # type: ignore[override]
         return np.eye(len(self.names))[1:] - np.eye(len(self.names))[0]
+
+    @property
+    def summary(self) -> str:
+        return f"Classes: {', '.join(map(str, self.classes))}"
+
+    def classes_for(self, asker: str, remedy: str = "") -> "Classes":
+        return self
+
+    def check_bare_mean(self, features: str) -> None:
+        raise SpecError(
+            f"The mean of {features} could be one of two things. To state the mean among the "
+            "rows of one class, use Expect(..., among=label). For the mean over all rows of its "
+            "product with that class's indicator, write feature * Label(label)."
+        )
+
+    def read(self, y: np.ndarray) -> Labels:
+        found, codes = coded(y)
+        position = {label: code for code, label in enumerate(self.names)}
+        if unknown := [label for label in found.tolist() if label not in position]:
+            raise DataError(
+                f"y has the label {listed(unknown)}, which has probability 0, since the classes "
+                f"are {listed(self.classes, 20)}. Spell the labels alike, or drop those rows."
+            )
+        return Labels(self, np.array([position[label] for label in found.tolist()])[codes])
 
     def decode(self, labels: Ints) -> np.ndarray:
         return self.classes[labels]
@@ -44,139 +84,155 @@ class Classes(Outcome):
         return (labels == np.arange(len(self.names))[:, None]).astype(np.float64)
 
     def likeliest(self, margins: Floats | None, n_rows: int) -> Ints:
-        return np.zeros(n_rows, np.intp) if margins is None else _below_top(margins).argmax(axis=0)
+        return np.zeros(n_rows, np.intp) if margins is None else below_top(margins).argmax(axis=0)
 
-    def means(self, margins: Floats) -> Floats:
-        if len(margins) == 1:  # half the exponentials will do, since the odds cannot overflow
-            powers = np.ones((2, margins.shape[1]))
-            np.exp(np.clip(margins[0], _LOWEST, -_LOWEST), out=powers[1])
-        else:
-            powers = _powers(_below_top(margins))
-        return np.divide(powers, powers.sum(axis=0), out=powers)
-
-    def log_proba(self, margins: Floats) -> Floats:
-        return scipy.special.log_softmax(_below_top(margins), axis=0)
+    def predict(self, margins: Floats) -> np.ndarray:
+        return self.classes[self.means(margins).argmax(axis=0)]
 
     def margins_of(self, means: Floats) -> Floats:
         logs = np.log(means, out=np.full_like(means, _LOG_ZERO), where=means > 0)
         return logs[1:] - logs[0]
 
-    def tidied(self, means: Floats) -> Floats:
-        return means.clip(0) / means.clip(0).sum(axis=0)
-
-    def possible(self, margins: Floats) -> Bools:
-        return _below_top(margins) > _LOG_ZERO / 2
-
-    def loss_and_slope(self, margins: Floats, labels: Ints) -> tuple[Floats, Floats]:
-        is_tame = max(margins.max(), -margins.min()) < -_LOWEST
-        if is_tame and len(margins) == 1:
-            sign = _SIGNS.take(labels)
-            odds = np.exp(np.multiply(margins, sign, out=margins), out=margins)  # against the label
-            total = odds[0] + 1
-            odds *= np.divide(sign, total, out=sign)
-            return np.log(total, out=total), odds
-        own = labels * len(labels) + np.arange(len(labels))
-        below: Any = 0.0  # how far the label's logit lies under the floor
-        if is_tame:  # nothing can overflow, so the first class needs no exponential
-            powers = np.empty((len(margins) + 1, len(labels)))
-            powers[0] = 1
-            np.exp(margins, out=powers[1:])
-        else:
-            logits = _below_top(margins)
-            below, powers = np.minimum(logits.take(own) - _LOWEST, 0), _powers(logits)
-        cells, ours = powers.ravel(), powers.take(own)
-        cells[own] = 0
-        others = powers.sum(axis=0)
-        cells[own] = -others  # p - 1 would lose its digits where p is near 1
-        total = ours + others
-        return np.log(total / ours) - below, np.multiply(powers[1:], 1 / total, out=powers[1:])
-
-    def fused_sums(
-        self, cells: Matrix, rho: Any, coefficients: Floats, offset: Any, labels: Any, mass: Floats
-    ) -> tuple[float, Floats] | None:
-        return kernels.class_sums(cells, coefficients, rho, offset, labels, mass, -_LOWEST)
-
-    def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
-        for a, variance in enumerate(self.variances(means)[1:]):
-            yield a, a, variance
-            for b in range(a + 1, len(means) - 1):
-                yield a, b, -means[a + 1] * means[b + 1]
-
-    def curvature_times(self, means: Floats, change: Floats) -> Floats:
-        if len(means) == 2:
-            return means[0] * means[1] * change
-        return means[1:] * (change - (means[1:] * change).sum(axis=0))
-
-    def root_times(self, means: Floats, change: Floats) -> Floats:
-        """Each class against the mean of those before it."""
-        totals = np.maximum(means.cumsum(axis=0), 1e-300)
-        earlier = np.zeros_like(change)
-        earlier[..., 1:, :] = (means[1:] * change).cumsum(axis=-2)[..., :-1, :] / totals[1:-1]
-        return np.sqrt(means[1:] * totals[:-1] / totals[1:]) * (change - earlier)
-
-    def variances(self, means: Floats) -> Floats:
-        return means * ((1 - np.eye(len(means))) @ means)  # 1 - p would lose its digits
-
-    def entropy(self, means: Floats) -> Floats:
-        return scipy.special.entr(means).sum(axis=0)
-
     def distance(self, means: Floats, others: Floats) -> Floats:
         return np.abs(means - others).max(axis=0)
-
-    def live(self, means: Floats, least: float) -> Floats:
-        return (means > least).astype(np.float64)
 
     def largest_move(self, change: Floats) -> float:
         return float(np.maximum(change.max(), 0) - np.minimum(change.min(), 0)) / 4
 
+    def entropy(self, means: Floats) -> Floats:
+        return scipy.special.entr(means).sum(axis=0)
+
     def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
         logs = np.zeros((1, len(weights))) if offset is None else self.log_proba(offset)
-        return float(
-            logs.min(axis=0, where=logs > -5000, initial=0.0) @ weights
-        )  # less stands for 0
+        return float(logs.min(axis=0, where=logs > _LOG_ZERO / 2, initial=0.0) @ weights)
 
-    def entropy_cones(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
-        proba = [cp.Variable(len(weights), name=f"p{k}") for k in range(len(self.names))]
-        entropy = [cp.Variable(len(weights), name=f"entropy{k}") for k in range(len(self.names))]
-        prior = np.ones(len(self.names)) if offset is None else self.means(offset)
-        # The cones say entropy <= -weights * p * log(p / q). With the weights inside them, rows of
-        # tiny mass stay visible to a solver; and p needs no bound, which ECOS stumbles on.
-        cones = [
-            cp.ExpCone(h, cp.multiply(weights, p), weights * q)
-            for h, p, q in zip(entropy, proba, prior, strict=True)
-        ]
-        return proba, sum(map(cp.sum, entropy)), [sum(proba[1:], proba[0]) == 1, *cones]
+    def tidied(self, means: Floats) -> Floats:
+        return means.clip(0) / means.clip(0).sum(axis=0)
 
-    def partition_cones(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
-        partition = cp.Variable(len(weights), name="partition")
-        shares = [cp.Variable(len(weights), name=f"share{k}") for k in range(len(self.names))]
-        if offset is not None:
-            logits = [z + weights * q for z, q in zip(logits, self.log_proba(offset), strict=True)]
-        # The perspective form of partition >= weights * logsumexp(z). Solvers fail far more often
-        # on cvxpy's log_sum_exp when the weights span many orders of magnitude.
-        cones = [
-            cp.ExpCone(z - partition, weights, share)
-            for z, share in zip(logits, shares, strict=True)
-        ]
-        return cp.sum(partition), [sum(shares[1:], shares[0]) <= weights, *cones]
+    def possible(self, margins: Floats) -> Bools:
+        return below_top(margins) > _LOG_ZERO / 2
+
+    def live(self, means: Floats, least: float) -> Floats:
+        return (means > least).astype(np.float64)
+
+    def positions_in(self, theirs: Any) -> tuple[int, ...]:
+        """Where each class stands among a prior's labels."""
+        theirs = np.array(theirs, dtype=object).tolist()
+        if absent := [label for label in self.names if label not in theirs]:
+            raise DataError(
+                f"The prior gives the label {listed(absent)} probability 0, since it knows only "
+                f"{listed(theirs, 20)}. Spell the labels alike, or use a prior that has them all."
+            )
+        if extra := [label for label in theirs if label not in self.names]:
+            raise SpecError(
+                f"The prior has the label {listed(extra)}, which is not among the classes "
+                f"{listed(self.names, 20)}. To predict it as well, pass compile(..., "
+                "classes=[...]) with all of the prior's labels."
+            )
+        return tuple(map(theirs.index, self.names))
+
+    def columns_in(self, table: Any, what: str) -> tuple[int, ...]:
+        """Each class's column: in a frame the one of its name, and in an array that of its rank."""
+        if not nw.dependencies.is_into_dataframe(table):
+            return tuple(range(len(self.names)))
+        theirs = [level_name(name) for name in nw.from_native(table).columns]
+        if sorted(theirs) != sorted(ours := [level_name(label) for label in self.names]):
+            raise DataError(
+                f"{what} has the columns {listed(theirs)}, but the classes are {listed(ours)}. "
+                "Name the columns after the classes, or give an array with the classes in sorted "
+                "order."
+            )
+        return tuple(map(theirs.index, ours))
+
+    def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
+        if not hasattr(prior, "predict_proba"):
+            return self.columns_in(tried(), f"The frame from the prior {describe(prior)!r}")
+        if not hasattr(prior, "classes_"):
+            raise SpecError(
+                f"The prior {describe(prior)} has no classes_. Fit it first, or wrap it in "
+                "Learned to fit it here."
+            )
+        return self.positions_in(list(prior.classes_))
+
+    def check_predictions(self, found: Floats, what: str) -> None:
+        if found.shape[1] != len(self.names):
+            raise DataError(
+                f"{what} returned {found.shape[1]} columns for {len(self.names)} classes. "
+                "Return one for each class in sorted order, such as np.column_stack([1 - p, p])."
+            )
+        if found.min() < 0 or np.abs(found.sum(axis=1) - 1).max() > _ROUNDED_PROBABILITIES:
+            raise DataError(
+                f"{what} must return probabilities: non-negative, with a sum of 1 in each row. "
+                "Turn scores or logits into those first."
+            )
+
+    def margins_for(self, predictions: Floats) -> Floats:
+        return self.margins_of(predictions.T)
+
+    def margins_by(self, estimator: Any, predictions: Floats) -> Floats:
+        proba = np.zeros((len(self.names), len(predictions)))  # its rows may have lacked a class
+        proba[np.searchsorted(self.classes, estimator.classes_)] = predictions.T
+        return self.margins_of(np.maximum(proba, _LEAST_LEARNED))
+
+    def check_prior(self, earlier: Outcome) -> None:
+        super().check_prior(earlier)
+        self.positions_in(earlier.names)
+
+    def described(self, means: Floats) -> str:
+        parts = [f"{label}: {share:.3g}" for label, share in zip(self.names, means, strict=True)]
+        return f"class shares ({', '.join(parts[:12])}{', ...' * (len(parts) > 12)})"
+
+    def log_density(self, margins: Floats | None, lowest: float) -> Floats:
+        logs = np.zeros(1) if margins is None else np.maximum(self.log_proba(margins), lowest)
+        return logs - logs.mean(axis=0)
 
 
-def classes_for(asker: str, outcome: Outcome, remedy: str = "") -> Classes:
-    """The one refusal of whatever is for classes only."""
-    if isinstance(outcome, Classes):
-        return outcome
-    raise SpecError(f"{asker} is for classes, and this outcome is a number. {remedy}".strip())
+class ClassLabels(BaseOutcome):
+    """Stands for `outcome=None`. `classes` are those that the user lists, which need not occur."""
+
+    def __init__(self, classes: Any = None) -> None:
+        self.classes = classes
+
+    def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
+        return self.without_rows(None) or _found_in(y, _MOST_CLASSES).outcome
+
+    def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
+        classes = coded(y)[0]
+        return classes, np.ones(len(classes))
+
+    def without_rows(self, prior: Outcome | None) -> Outcome | None:
+        if self.classes is None:
+            return prior
+        if np.ndim(self.classes) != 1 or len(set(self.classes)) < 2:
+            raise DataError(f"classes must be a list of two labels or more, not {self.classes!r}.")
+        try:
+            named = read_vector(self.classes, len(self.classes), "classes")
+            return _found_in(named, _MOST_CLASSES).outcome
+        except DataError as error:
+            raise DataError(f"classes must hold labels, as y would: {error}") from error
+
+    def read(self, y: np.ndarray, weights: Floats | None = None) -> Labels:
+        if (known := self.without_rows(None)) is not None:
+            return known.read(y)
+        return _found_in(y, min(max(len(y) // 2, _MANY_CLASSES), _MOST_CLASSES))
 
 
-def _below_top(margins: Floats) -> Floats:
-    """Every class's logit less the row's highest."""
-    logits = np.empty((len(margins) + 1, margins.shape[1]))
-    np.negative(margins.max(axis=0, initial=0.0), out=logits[0])
-    np.add(margins, logits[0], out=logits[1:])
-    return logits
+def read_labels(y: Any, n_rows: int, kept: Ints | None = None) -> Labels:
+    """Check class labels as the user passed them, and code those of the kept rows."""
+    return ClassLabels().read(values_of_y(y, n_rows, kept))
 
 
-def _powers(logits: Floats) -> Floats:
-    return np.exp(np.maximum(logits, _LOWEST, out=logits), out=logits)
+def _found_in(y: np.ndarray, most: int) -> Labels:
+    classes, codes = coded(y)
+    if len(classes) < 2:
+        raise DataError(
+            f"y has only one class, {listed(classes)}. Pass rows of at least two classes, "
+            "with positive weight."
+        )
+    if len(classes) > most:
+        raise DataError(
+            f"y has {len(classes):,} classes. The limit is {_MOST_CLASSES:,}, and beyond "
+            f"{_MANY_CLASSES} one for every two rows. If y is a number, use RobustRegressor or "
+            "outcome=Gaussian(). Otherwise merge the rare classes."
+        )
+    return Labels(Classes(classes), codes)

@@ -29,7 +29,7 @@ class Primal:
     def __init__(self, program: Program) -> None:
         design, scale, self._unit = program.design, program.rows.n_rows, program.unit
         wide, weights, offset = _gathered(program)
-        self.means, objective, constraints = design.outcome.entropy_cones(weights, offset)
+        self.means, objective, constraints = design.outcome.primal(weights, offset)
         residuals = []
         for term in program.terms:
             free = cp.Variable(len(term.unit), name=f"residual[{term.name}]")
@@ -61,7 +61,7 @@ class Dual:
                 logits.append(sp.csc_array(wide) @ coefficients)
             else:
                 logits.append(sp.csc_array(wide @ mapping) @ scaled if mapping.nnz else 0.0)
-        objective, constraints = design.outcome.partition_cones(logits, weights, offset)
+        objective, constraints = design.outcome.dual(logits, weights, offset)
         objective -= (scale * program.centre / program.unit) @ scaled
         for term, span in program.spans:
             with blaming(term.name):

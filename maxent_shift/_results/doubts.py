@@ -17,7 +17,6 @@ from .._compile.stages import SolvedStage, Stage
 from .._compile.statements import unbounded
 from .._features.response import LabelIndicator
 from .._outcomes.base import Outcome
-from .._outcomes.normal import Normal
 from .._program.program import Evaluation, Program
 from .._solve.directions import collinear_entries, diverging_terms
 from .._solve.limits import LimitReached, Limits
@@ -57,11 +56,7 @@ def first_failure(solved: Sequence[SolvedStage], *, several: bool) -> str | None
     why = f" ({answer.stopped})" if answer.stopped and not collinear.lost.any() else ""
     limited = isinstance(answer.stopped, LimitReached)
     remedy = "Raise that limit" if limited else "Try another solver, a wider set or a narrower clip"
-    if isinstance(failed.stage.outcome, Normal) and not limited:
-        remedy += (
-            ". If the features fit y exactly, its variance has no minimum above 0. A Gaussian's "
-            "stated mean and scale should be of y's size"
-        )
+    remedy += "" if limited else failed.stage.outcome.advice
     if collinear.lost.any() or (collinear.weak.any() and not limited):
         names = _names(failed, collinear.lost if collinear.lost.any() else collinear.weak)
         remedy = f"The features {names} are nearly collinear. {_PART_THEM}"

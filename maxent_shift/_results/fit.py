@@ -18,7 +18,6 @@ from .._base.errors import NotCertifiedError, warn
 from .._base.process import own_threads
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
-from .._outcomes.classes import classes_for
 from .._program.forms import Forms
 from .._solve.certificate import Answer
 from .._solve.directions import collinear_entries
@@ -160,7 +159,7 @@ class Fit:
     def allowed_labels(self) -> LabelSets:
         """The labels that the joint program allows on the target rows."""
         remedy = "For a mean with an interval, use estimate_mean."
-        classes_for("A bound or a worst case", self.compilation.outcome, remedy)
+        self.compilation.outcome.classes_for("A bound or a worst case", remedy)
         (solution, solved), joint = self.by_default, self.compilation.joint()
         *earlier, last = joint.stages(joint.weighted.target)
         program, before = solved[-1].program, []

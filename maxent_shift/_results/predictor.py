@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from .._data.schema import Schema
 from .._data.table import Table
 from .._data.untidy import blanked, check_new_rows, is_far_code, respelled, said_of
 from .._outcomes.base import Outcome
-from .._outcomes.classes import Classes, classes_for
-from .._outcomes.normal import Normal
-from .._priors import FittedPrior, positions_of
+from .._outcomes.classes import Classes
+from .._priors import FittedPrior
 from .._samples.samples import Samples
 from .._samples.scope import Scope
 from .._weighting.ratio import Ratio
@@ -33,7 +31,7 @@ _MOST_LINKS = 51  # each takes a dozen frames of the stack to predict, copy or s
 @dataclass(frozen=True, eq=False)
 class Predictor:
     schema: Schema
-    classes: np.ndarray  # none for a number
+    outcome: Outcome
     ratio: Ratio
     constraints: tuple[FittedConstraint, ...]
     theta: Floats
@@ -41,7 +39,6 @@ class Predictor:
     prior: FittedPrior | None = None
     has_source: bool = True  # or else the rows that it was fitted on were the target's
     scope: Scope | None = None  # format 1 has none
-    normal: Normal | None = None
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
@@ -50,15 +47,11 @@ class Predictor:
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)
         ratio, outcome = compilation.weighting.ratio, compilation.outcome
-        normal = outcome if isinstance(outcome, Normal) else None
-        classes = np.zeros(0) if normal else compilation.samples.labels.classes
         inherited = prior.predictor.levels if isinstance(prior, EarlierSolution) else ()
         levels = (*compilation.levels, *(x for x in inherited if x[0] in schema.categorical))
         has_source = compilation.weighted.in_order[0].name == "source"
         levels, scope = tuple(dict.fromkeys(levels)), compilation.samples.scope
-        predictor = cls(
-            schema, classes, ratio, fitted, theta, levels, prior, has_source, scope, normal
-        )
+        predictor = cls(schema, outcome, ratio, fitted, theta, levels, prior, has_source, scope)
         predictor.witnesses.append(witness)
         return predictor
 
@@ -77,10 +70,6 @@ class Predictor:
         for witness in self.witnesses:
             witness.check()
         return check_new_rows(table, self.levels)
-
-    @cached_property
-    def outcome(self) -> Outcome:
-        return self.normal or Classes(self.classes)
 
     def origin(self, table: Table) -> tuple[Predictor, Table]:
         """The latest link of a chain that had a source sample, and these rows as it reads them."""
@@ -107,28 +96,27 @@ class Predictor:
         for start in range(0, table.n_rows, step):
             rows = RatioTable(table.take(slice(start, start + step)), self.ratio, self.prior)
             parts.append(margins_on(rows, self.constraints, self.theta, self.outcome))
-        return np.hstack(parts)
+        if not np.isfinite(margins := np.hstack(parts)).all():
+            raise DataError(
+                "Some rows are so extreme that their logits overflow. Check their units, or bound "
+                "the ratio with clip=(lower, upper)."
+            )
+        return margins
 
     def classes_for(self, asker: str) -> Classes:
-        return classes_for(asker, self.outcome, "Use predict, predict_std or predict_interval.")
+        return self.outcome.classes_for(asker, "Use predict, predict_std or predict_interval.")
 
-    def normals(self, table: Table, asker: str) -> tuple[Floats, Floats]:
-        """A number's means and deviations."""
-        if self.normal is None:
-            raise SpecError(f"{asker} is for a number, and y is a class. Use predict_proba.")
-        return self.normal.predict(self.margins(table))
+    def distribution(self, table: Table, asker: str) -> Any:
+        """A number's, as one frozen distribution of scipy.stats."""
+        return self.outcome.number_for(asker, "Use predict_proba.").distribution(
+            self.margins(table)
+        )
 
     def proba(self, table: Table, *, log: bool = False) -> Floats:
         """Class probabilities, or their logarithms."""
         outcome = self.classes_for("predict_log_proba" if log else "predict_proba")
         link = outcome.log_proba if log else outcome.means
-        result = np.ascontiguousarray(link(self.margins(table)).T)
-        if np.isnan(result.sum()):
-            raise DataError(
-                "Some rows are so extreme that their logits overflow. Check their units, or bound "
-                "the ratio with clip=(lower, upper)."
-            )
-        return result
+        return np.ascontiguousarray(link(self.margins(table)).T)
 
 
 @record("earlier_solution")
@@ -155,13 +143,7 @@ class EarlierSolution(FittedPrior):
 
     def checked(self, samples: Samples) -> EarlierSolution:
         """Refuse other classes or missing columns, and warn of new categories."""
-        if samples.labels.are_classes != (self.predictor.normal is None):
-            raise SpecError(
-                "One of the spec and its prior is for classes, and the other for a number. For a "
-                "number, declare outcome=Gaussian() in both."
-            )
-        if samples.labels.are_classes:
-            positions_of(self.predictor.classes, samples.labels.classes)
+        samples.labels.outcome.check_prior(self.predictor.outcome)
         for (table, _), what in zip(samples.parts, ("X", "X_target"), strict=False):
             schema = self.predictor.schema
             own = schema.read(table.native, f"For the prior, {what}")
@@ -178,6 +160,4 @@ class EarlierSolution(FittedPrior):
             return respelled(schema.read(table.native, "For the prior, X"), self.predictor.levels)
 
     def margins(self, table: Table, outcome: Outcome) -> Floats:
-        if isinstance(outcome, Normal):  # its own mean and scale may be others
-            return outcome.margins_for(*self.predictor.normals(self.rows(table), "A prior"))
-        return self.predictor.margins(self.rows(table))
+        return outcome.adopted(self.predictor.outcome, self.predictor.margins(self.rows(table)))

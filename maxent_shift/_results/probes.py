@@ -39,11 +39,10 @@ OUTPUTS: dict[str, Callable[[Any, Table, Any], Any]] = {
     "transformed_columns": lambda held, row, _: held.values(row).dense(),
     "user_columns": lambda held, row, _: held.values(row).dense(),
     "user_condition": lambda held, row, _: held.holds(row),
-    "user_normals": lambda held, row, _: held.normals(row),
     "user_population": lambda held, row, _: [
         held.log_over_target(row, np.full(row.n_rows, log).copy) for log in (-1.5, 0.5)
     ],
-    "user_prior": lambda held, row, _: held.proba(row),
+    "user_prior": lambda held, row, outcome: held.predictions(row, outcome),
     "user_ratio": lambda held, row, _: held.log_source_over_target(row),
 }
 

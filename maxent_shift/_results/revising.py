@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -19,9 +18,9 @@ from .._data.weights import read_source_weights, unwrapped
 from .._features.base import BaseFeature
 from .._features.linear import Intercept
 from .._learning.columns import PriorLogits, PriorMean
-from .._outcomes.gaussian import Gaussian, with_numbers
-from .._outcomes.labels import Labels, read_labels
-from .._samples.samples import Samples, chunked_target, labelled_rows, unlabelled_rows
+from .._outcomes.base import Labels, Move
+from .._outcomes.reading import values_of_y
+from .._samples.samples import chunked_target, labelled_rows, unlabelled_rows
 from .._sets.box import NumericBox
 from .._sets.ridge import Ridge
 from .._weighting.known import NoShift
@@ -29,9 +28,6 @@ from .predictor import EarlierSolution, Predictor
 from .report import ConstraintReport
 
 _ROUNDING = 1e-6  # of a moment's typical size
-# How far an update is expected to move the model, as variances.
-_SHIFT = 1 / 2  # of the log odds, or of a mean in its deviations
-_SLOPE = 1 / 10
 
 
 def with_statements(
@@ -106,16 +102,16 @@ def _kept(fitted: FittedConstraint, report: ConstraintReport, compiled: Compilat
 def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any) -> Compilation:
     table = model.read(X)
     weights, design = read_source_weights(table, weight, None)
-    if normal := model.normal:
-        samples = labelled_rows(table, model.schema, weights, lambda _: None, design)
-        samples = with_numbers(samples, y, Gaussian(normal.mean, normal.scale))
-    else:
-        read_y = partial(read_labels, y, table.n_rows, known=model.classes)
-        samples = labelled_rows(table, model.schema, weights, read_y, design)
+    samples = labelled_rows(table, model.schema, weights, lambda _: None, design)
+    samples = replace(
+        samples, labels=model.outcome.read(values_of_y(y, table.n_rows, samples.kept))
+    )
     if constraints is None:
+        margins = model.margins(samples.source)
+        moves = model.outcome.usual_moves(margins, samples.labels.codes, samples.weights)
         constraints = [
-            Match(feature, within=Ridge(1 / (weights.sum() * variance)), name=name)
-            for name, feature, variance in _usual_moves(model, samples)
+            Match(_moving(move), within=Ridge(1 / (weights.sum() * move.variance)), name=name)
+            for name, move in moves.items()
         ]
     named = by_name(constraints)
     require_kind(named, Match, "update takes Match constraints. For an Expect, use given.")
@@ -124,18 +120,7 @@ def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any)
     return compilation
 
 
-def _usual_moves(model: Predictor, samples: Samples) -> list[tuple[str, BaseFeature, float]]:
-    """What an update moves, each with the variance that is expected of its multiplier."""
-    if model.normal is None:
-        # With more than two classes each has an intercept, and log odds take two of them.
-        variance = _SHIFT / min(len(model.outcome.crossed), 2)
-        return [("intercept", Intercept(), variance), ("slope", PriorLogits(), _SLOPE)]
-    means = model.outcome.means(model.margins(samples.source))
-    parts = [means[1], means[2] - means[1] ** 2, samples.labels.codes - means[1]]
-    centre, noise, error = np.average(parts, axis=1, weights=samples.weights).tolist()
-    # A number has no natural unit of change, so a larger error than expected is believed.
-    return [
-        ("intercept", PriorMean(), max(_SHIFT * noise, error**2)),
-        ("slope", PriorMean(centre), _SLOPE),
-        ("spread", PriorLogits(), _SLOPE),
-    ]
+def _moving(move: Move) -> BaseFeature:
+    if move.of == "prior's mean":
+        return PriorMean(move.centre)
+    return Intercept() if move.of == "intercept" else PriorLogits()

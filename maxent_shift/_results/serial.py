@@ -93,6 +93,7 @@ def decode(value: Any, members: Mapping[str, bytes], objects: Mapping[str, Any])
             return UserObject(value["role"], objects[name])
     if not isinstance(value, dict):
         return value
+    value = _migrated(value)
     if (cls := RECORDS.get(value["record"])) is None:
         raise DataError(
             f"This file holds a {value['record']!r}, which comes from a newer release. "
@@ -103,3 +104,16 @@ def decode(value: Any, members: Mapping[str, bytes], objects: Mapping[str, Any])
     for name in value.keys() & optional_fields(cls):
         object.__setattr__(built, name, inner(value[name]))
     return built
+
+
+def _migrated(value: dict[str, Any]) -> dict[str, Any]:
+    """A record of an older format, in today's."""
+    match value:
+        case {"record": "predictor", "fields": {"classes": classes}}:
+            fields = {key: item for key, item in value["fields"].items() if key != "classes"}
+            found = {"record": "classes", "fields": {"classes": classes}}
+            outcome = fields.pop("normal", None) or found
+            return value | {"fields": fields | {"outcome": outcome}}
+        case {"record": "user_normals", "fields": given}:
+            return {"record": "user_prior", "fields": given | {"positions": [0, 1]}}
+    return value

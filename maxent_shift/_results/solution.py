@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_flag, check_number
@@ -116,12 +115,11 @@ class Solution(Printable):
         """Their natural logarithms, exact even where a probability is too small to store."""
         return self._predictor.proba(self._predictor.read(X), log=True)
 
-    @_lazily(lambda model: model.classes[:0])
+    @_lazily(lambda model: model.outcome.predict(np.zeros((len(model.outcome.contrast), 0))))
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row, or for a number its mean."""
-        if self._predictor.normal:
-            return normals_of(self, X, "predict")[0]
-        return self._predictor.classes[self.predict_proba(X).argmax(axis=1)]
+        model = self._predictor
+        return model.outcome.predict(model.margins(model.read(X)))
 
     @_lazily(lambda model: _no_proba(model, "predict_set") > 0)
     def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = True) -> Bools:
@@ -160,14 +158,13 @@ class Solution(Printable):
     @_lazily(lambda _: np.zeros(0))
     def predict_std(self, X: Any) -> Floats:
         """For a number: the standard deviation of each row's y, in y's units."""
-        return normals_of(self, X, "predict_std")[1]
+        return distribution_of(self, X, "predict_std").std()
 
     @_lazily(lambda _: np.zeros((0, 2)))
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
         """For a number: the lower and upper end of each row's central interval, shape (n, 2)."""
         level = check_number("predict_interval", "level", level, least=0, most=1, exclusive=True)
-        mean, deviation = normals_of(self, X, "predict_interval")
-        return mean[:, None] + np.outer(deviation, [1, -1]) * ndtri((1 - level) / 2)
+        return np.column_stack(distribution_of(self, X, "predict_interval").interval(level))
 
     @_lazily(lambda _: np.zeros(0))
     def evidence(self, X: Any) -> Floats:
@@ -269,9 +266,8 @@ class Solution(Printable):
         if self.polished:
             how += ", then polished by Newton steps"
         how += ", from an edited problem; the certificate is the original's" * self.edited
-        normal, classes = self._predictor.normal, ", ".join(map(str, self._predictor.classes))
-        outcome = f"Outcome: {normal}" if normal else f"Classes: {classes}"
-        sections = [Section(f"Solution by {how}", notes=[outcome, *self.notes])]
+        notes = [self._predictor.outcome.summary, *self.notes]
+        sections = [Section(f"Solution by {how}", notes=notes)]
         for report in self.constraints.values():
             sections += report._sections(_SHOWN_MOMENTS)
         return [*sections, *filter(None, [self.weights]), self.certificate]
@@ -310,8 +306,8 @@ def margins_of(solution: Solution, table: Table) -> Floats:
     return solution._predictor.margins(table)
 
 
-def normals_of(solution: Solution, X: Any, asker: str) -> tuple[Floats, Floats]:
-    return solution._predictor.normals(solution._predictor.read(X), asker)
+def distribution_of(solution: Solution, X: Any, asker: str) -> Any:
+    return solution._predictor.distribution(solution._predictor.read(X), asker)
 
 
 def outcome_of(model: Any) -> Outcome | None:

@@ -15,7 +15,6 @@ from .._base.printing import Printable, Section
 from .._base.process import leaving_no_trace
 from .._data.reading import read_vector
 from .._data.weights import read_target_weights
-from .._outcomes.classes import classes_for
 from .solution import outcome_of
 
 
@@ -107,9 +106,8 @@ def compare(
 
 def classes_of(model: Any) -> list[Any]:
     if outcome := outcome_of(model):
-        classes_for(
+        outcome.classes_for(
             "A plot or comparison of probabilities",
-            outcome,
             "Use predict, predict_interval or plot.intervals.",
         )
     classes = getattr(model, "classes", getattr(model, "classes_", None))

@@ -9,7 +9,6 @@ from scipy.special import entr
 
 from .._base.arrays import Floats
 from .._base.printing import Printable, Section, public_fields, stacked
-from .._outcomes.classes import classes_for
 from .fit import Fit
 from .report import ConstraintReport
 from .solution import Solution, proba_of
@@ -160,7 +159,7 @@ class Influence(Printable, Mapping[str, Effect]):
 
 
 def influence_in(fit: Fit) -> Influence:
-    classes_for("influence", fit.compilation.outcome, "Compare predictions with and without one.")
+    fit.compilation.outcome.classes_for("influence", "Compare predictions with and without one.")
     statements, effects = fit.compilation.statements, {}
     solution, sample = fit.by_default[0], fit.compilation.weighted.in_order[-1]
     kept = proba_of(solution, sample.table)

@@ -24,7 +24,7 @@ from .._base.process import leaving_no_trace
 from .._base.user_objects import UserObject
 from .._data.table import Table
 from .._data.untidy import check_new_rows
-from .._outcomes.labels import read_labels
+from .._outcomes.classes import read_labels
 from .._samples.samples import Samples, read_samples
 from .._user_code.calling import call_hook, check_row_by_row
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted

@@ -12,7 +12,7 @@ from .._base.errors import DataError
 from .._data.column import Categories, Column
 from .._data.reading import read_table
 from .._data.schema import Schema
-from .._outcomes.labels import read_labels
+from .._outcomes.classes import read_labels
 from .._weighting.known import KnownDensities
 from ._sample import ShiftedSample, seeded
 

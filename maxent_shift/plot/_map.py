@@ -17,7 +17,7 @@ from .._data.native import cell_types
 from .._data.reading import read_table
 from .._data.schema import Schema
 from .._data.table import Table
-from .._outcomes.labels import read_labels
+from .._outcomes.classes import read_labels
 from .._samples.encoder import display_name
 from ._canvas import PLAIN, Axes, add_legend, canvas
 from ._outline import outline

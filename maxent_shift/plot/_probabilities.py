@@ -10,7 +10,7 @@ from sklearn.calibration import calibration_curve
 from .._base.arrays import Floats
 from .._base.checks import check_count, require
 from .._base.errors import DataError, SpecError, listed
-from .._outcomes.labels import read_labels
+from .._outcomes.classes import read_labels
 from .._results.specs import classes_of
 from .._results.studies import Comparison
 from ._canvas import BLUE, COLOURS, GREY, PLAIN, Axes, add_diagonal, add_legend, add_summary, canvas

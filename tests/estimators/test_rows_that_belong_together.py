@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import maxent_shift as ms
-from maxent_shift._outcomes.labels import read_labels
+from maxent_shift._outcomes.classes import read_labels
 from maxent_shift._samples.folds import make_folds, with_splits
 from maxent_shift._samples.samples import read_samples, with_groups
 

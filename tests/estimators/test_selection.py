@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.model_selection import GroupKFold, KFold
 
 import maxent_shift as ms
-from maxent_shift._outcomes.labels import read_labels
+from maxent_shift._outcomes.classes import read_labels
 from maxent_shift._samples import folds
 from maxent_shift._samples.samples import read_samples
 

@@ -1,0 +1,179 @@
+"""y is a count, and each row's prediction is a Poisson distribution.
+
+With a base mean m, a row's margin z gives it the mean `m exp(z)`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from .._base.arrays import Bools, Floats
+from .._base.checks import check_number
+from .._base.errors import DataError, SpecError, warn
+from .._base.optional import cp
+from .._base.records import record
+from .base import BaseOutcome, Labels, Number, Outcome, checked_numbers
+from .row import RowFormulas
+
+_HIGHEST = 200.0  # a margin beyond this counts as infinite, well before its square overflows
+_LOG_ZERO = -1e4  # a prior's log 0: finite, and far beyond what a multiplier makes up for
+_LEAST_LEARNED = 1e-3  # of the base mean. A regressor can answer 0, or less
+
+
+class Poisson(BaseOutcome):
+    """A spec's outcome is a count. Each row's prediction is a Poisson distribution.
+
+    With `Exact` matches and no shift, the solution is the Poisson GLM. An exposure is a prior, as
+    in `prior=lambda rows: rows["years"]`. Features of x are multiplied by y.
+
+    Args:
+        mean: What is predicted where no constraint or prior says otherwise. None means the
+            labelled rows' mean.
+    """
+
+    def __init__(self, mean: float | None = None) -> None:
+        self.mean = mean
+
+    def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
+        usual = float(np.average(_checked_counts(y), weights=weights))
+        if self.mean is None and not usual:
+            raise DataError(
+                "y is 0 throughout, so it has no rate. Pass rows with some events, or state one "
+                "as Poisson(mean=...)."
+            )
+        return self.without_rows(Counts(usual))
+
+    def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
+        mean = np.average(_checked_counts(y), weights=weights)
+        return np.array([mean]), np.array([weights.sum()])
+
+    def without_rows(self, prior: Outcome | None) -> Outcome:
+        if self.mean is not None:
+            return Counts(check_number(self, "mean", self.mean, least=0, exclusive=True))
+        if not isinstance(prior, Counts):
+            raise SpecError("Without labelled rows, state the usual count: Poisson(mean=...).")
+        return prior
+
+
+def _checked_counts(y: np.ndarray) -> Floats:
+    if (values := checked_numbers(y)).min() < 0:
+        raise DataError(
+            f"y has negative values, such as {values.min():g}, and a count has none. Drop the rows "
+            "where that is a code for a blank, or use outcome=Gaussian()."
+        )
+    return values
+
+
+@record("counts")
+@dataclass(frozen=True)
+class Counts(Number):
+    mean: float
+
+    kind, names, contrast = "a count", ("1", "y"), np.eye(2)[1:]
+    priors = "a fitted model with predict, or a function that gives each row's mean or exposure"
+
+    def __str__(self) -> str:
+        return f"a count y, with the base mean {self.mean:.6g}"
+
+    @property
+    def size(self) -> float:  # type: ignore[override]
+        return max(self.mean, 1.0)
+
+    def read(self, y: np.ndarray) -> Labels:
+        if (fractions := (values := _checked_counts(y))[values % 1 > 0]).size:
+            warn(
+                f"y holds fractions, such as {fractions[0]:g}. Poisson fits their means, but its "
+                "deviations and intervals are those of counts. For a rate, pass the count as y "
+                "and the exposure as the prior."
+            )
+        return Labels(self, values)
+
+    def statistics(self, labels: Floats) -> Floats:
+        return np.array([np.ones_like(labels), labels])
+
+    def likeliest(self, margins: Floats | None, n_rows: int) -> Floats:
+        return np.full(n_rows, self.mean) if margins is None else self.means(margins)[1]
+
+    def means(self, margins: Floats) -> Floats:
+        return self.statistics(self.mean * np.exp(np.minimum(margins[0], _HIGHEST)))
+
+    def margins_of(self, means: Floats) -> Floats:
+        rates = means[1:] / self.mean
+        return np.log(rates, out=np.full_like(rates, _LOG_ZERO), where=rates > 0)
+
+    def loss_and_slope(self, margins: Floats, labels: Floats) -> tuple[Floats, Floats]:
+        """The loss is relative to the base's."""
+        mean = self.means(margins)[1]
+        loss = np.where(margins[0] < _HIGHEST, mean - self.mean - labels * margins[0], np.inf)
+        return loss, (mean - labels)[None]
+
+    def variances(self, means: Floats) -> Floats:
+        return means * np.array([[0.0], [1.0]])
+
+    def distance(self, means: Floats, others: Floats) -> Floats:
+        """The change of the mean, as a share of the larger mean or of the base's."""
+        return np.abs(means[1] - others[1]) / np.maximum(means[1], others[1]).clip(self.mean)
+
+    def largest_move(self, change: Floats) -> float:
+        return float(np.abs(change).max())
+
+    def possible(self, margins: Floats) -> Bools:
+        return np.vstack([0 * margins, margins]) > _LOG_ZERO / 2
+
+    def live(self, means: Floats, least: float) -> Floats:
+        return self.statistics(1.0 * (means[1] > least * min(self.mean, 1.0)))
+
+    def predictions(self, margins: Floats) -> Floats:
+        return self.means(margins)[1:].T
+
+    def distribution(self, margins: Floats) -> Any:
+        return scipy.stats.poisson(self.predict(margins))
+
+    def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
+        return (0,)
+
+    def check_predictions(self, found: Floats, what: str) -> None:
+        if found.shape[1] != 1 or found.min() < 0:
+            raise DataError(f"{what} must give each row one mean or exposure, of 0 or more.")
+
+    def margins_for(self, predictions: Floats) -> Floats:
+        return self.margins_of(self.statistics(predictions[:, 0]))
+
+    def margins_by(self, estimator: Any, predictions: Floats) -> Floats:
+        return self.margins_for(predictions.clip(_LEAST_LEARNED * self.mean))
+
+    def described(self, means: Floats) -> str:
+        return f"mean ({means[1]:.4g})"
+
+    def formulas(self, has_prior: bool) -> RowFormulas:
+        gain = "- sum_i t_i (mu_i log(mu_i / b_i) - mu_i + b_i)"
+        base = "q's mean" if has_prior else f"{self.mean:.6g}"
+        symbols = (f"The outcome is a count. mu is a row's mean, and b is {base}",)
+        return RowFormulas(
+            gain, (), "mu_i f@(x_i, 1)", "sum_i t_i b_i (exp z(x_i, 1) - 1)", symbols
+        )
+
+    def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
+        return [np.ones(count), self.mean * cp.Variable(count, nonneg=True)], []
+
+    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+        # The unknown is each row's mean over its prior's, which is near 1.
+        base = self.likeliest(offset, count := len(weights))
+        one, factor, entropy = (cp.Variable(count, name=n) for n in ("one", "factor", "entropy"))
+        scale = weights * (np.where(base > 0, base, self.mean) / self.size)
+        cones = [one == 1, cp.ExpCone(entropy, cp.multiply(scale, factor), scale)]
+        total = self.size * (cp.sum(entropy) + scale @ (factor - 1))
+        return [one, cp.multiply(base, factor)], total, cones
+
+    def dual(
+        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
+    ) -> tuple[Any, list[Any]]:
+        base = self.likeliest(offset, count := len(weights))
+        constant, z = (logit + np.zeros(count) for logit in logits)
+        mean, share = cp.Variable(count, name="mean"), base / self.size
+        # Here and in the primal, the weights stay inside the cones, where a solver can see them.
+        cone = cp.ExpCone(cp.multiply(share, z), weights * share, mean)
+        return cp.sum(constant) + self.size * cp.sum(mean) - weights @ base, [cone]

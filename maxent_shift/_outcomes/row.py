@@ -1,0 +1,94 @@
+"""One row's term in the program, as the solvers and the two cvxpy forms need it.
+
+A row's distribution is an exponential family. Each *statistic* of y has a *logit*, to which the
+features add. The distribution depends on the logits only through its *margins*, `contrast @
+logits`: for classes those are the log odds against the first class. Its *means* are the statistics'
+expected values, which for classes are the probabilities.
+
+In every array here, logits, margins or means run down, and rows run across.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._base.arrays import Floats, Matrix, RowIndex
+
+
+class RowFormulas(NamedTuple):
+    """How `problem.math()` prints a row function. @ stands for a constraint's name."""
+
+    gain: str  # what the primal maximises
+    limits: tuple[str, ...]  # what each row must meet there
+    mean: str  # a feature's mean in one row
+    cost: str  # what the dual minimises
+    symbols: tuple[str, ...] = ()  # sentences that explain them
+
+
+class RowForms(ABC):
+    """A concave function of a row's means for the primal, and its conjugate for the dual."""
+
+    @abstractmethod
+    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+        """cvxpy expressions for the means and for their weighted entropy, and constraints.
+
+        `offset` holds a prior's margins, and the entropy is then relative to that prior.
+        """
+
+    @abstractmethod
+    def dual(
+        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
+    ) -> tuple[Any, list[Any]]:
+        """The weighted log partition, and constraints. The logits come weighted."""
+
+
+class RowFunction(RowForms):
+    """The same function in NumPy, with the derivatives that Newton's method takes.
+
+    The curvature's three forms are written here for a single margin, that of the last statistic.
+    """
+
+    @abstractmethod
+    def formulas(self, has_prior: bool) -> RowFormulas: ...
+
+    @abstractmethod
+    def means(self, margins: Floats) -> Floats: ...
+
+    @abstractmethod
+    def loss_and_slope(self, margins: Floats, labels: Any) -> tuple[Floats, Floats]:
+        """Each row's log loss, and its derivative by the margins. May overwrite `margins`.
+
+        The slope of a well fitted row must keep its digits, however small it is.
+        """
+
+    @abstractmethod
+    def variances(self, means: Floats) -> Floats:
+        """The variance of each statistic."""
+
+    def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
+        """The loss's second derivative by margins a and b, for a <= b."""
+        yield 0, 0, self.variances(means)[-1]
+
+    def curvature_times(self, means: Floats, change: Floats) -> Floats:
+        """Each row's second derivative times its change of margins."""
+        return self.variances(means)[-1] * change
+
+    def root_times(self, means: Floats, change: Floats) -> Floats:
+        """The same for a square root of it, true to its last digits. Changes may be stacked."""
+        return np.sqrt(self.variances(means)[-1]) * change
+
+    def fused_sums(
+        self, cells: Matrix, rho: Any, coefficients: Floats, offset: Any, labels: Any, mass: Floats
+    ) -> tuple[float, Floats] | None:
+        """The summed loss and its gradient in one compiled pass, if there is one."""
+        return None
+
+    @abstractmethod
+    def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
+        """For cvxpy: the means of this many rows, and the constraints that any means meet."""
+
+    def take(self, rows: RowIndex) -> Self:
+        """The function on some of the rows. Most are the same on every row."""
+        return self
