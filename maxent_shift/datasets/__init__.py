@@ -1,10 +1,7 @@
 """Data to try the library on: synthetic shifts, biased draws from any table, and UCI tables."""
 
-from ._biased import biased_sample
-from ._gaussians import noisy_gaussians, shifted_gaussians
-from ._sample import ShiftedSample
-from ._tic_tac_toe import tic_tac_toe
-from ._uci import load_uci
+from ._samples import ShiftedSample, biased_sample, noisy_gaussians, shifted_gaussians
+from ._uci import load_uci, tic_tac_toe
 
 __all__ = [
     "ShiftedSample",

@@ -1,8 +1,13 @@
-"""Tables of the UCI Machine Learning Repository, from a folder or from OpenML."""
+"""Tables of the UCI Machine Learning Repository.
+
+Most are read from the user's folder or from OpenML, and then checked against a catalogue of their
+sizes and labels. Two need neither: one comes with scikit-learn, and tic-tac-toe is generated.
+"""
 
 import os
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +17,6 @@ from sklearn import datasets
 
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.optional import require_package
-from ._tic_tac_toe import SQUARES, tic_tac_toe
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,10 @@ _CATALOGUE = {
     "wine_quality": Entry(6497, 12, tuple(range(3, 10))),
 }
 _NAMES = sorted([*_CATALOGUE, "tic_tac_toe", "wdbc"])
-_MOST_TITLES = 10  # more rows than this without a known label are data with other labels
+_ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "middle", "right")
+_SQUARES = tuple(f"{row}-{column}" for row in _ROWS for column in _COLUMNS)
+_LINES = np.s_[0:3, 3:6, 6:9, 0::3, 1::3, 2::3, 0::4, 2:7:2]  # rows, columns and diagonals
+_MOST_COLUMNS = 60
 _LAYOUT = "It needs UTF-8 text with commas, one header row, and the label last."
 
 
@@ -72,7 +79,7 @@ def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[A
     pandas = require_package("pandas", "load_uci")
     if name == "tic_tac_toe":
         boards, labels = tic_tac_toe()
-        return pandas.DataFrame(boards, columns=SQUARES), labels
+        return pandas.DataFrame(boards, columns=_SQUARES), labels
     if name == "wdbc":
         bunch = datasets.load_breast_cancer()
         columns = [column.replace(" ", "_") for column in bunch.feature_names.tolist()]
@@ -84,52 +91,41 @@ def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[A
     path = next(filter(Path.is_file, (folder / f"{name}.csv", folder / f"{name}.csv.gz")), None)
     if path is None:
         raise DataError(f"There is no {name}.csv or {name}.csv.gz in {folder}. Add it. {_LAYOUT}")
+    return _checked(*_read_csv(pandas, path, entry), entry, str(path))
+
+
+def _read_csv(pandas: Any, path: Path, entry: Entry) -> tuple[Any, Any]:
+    """The file's rows and labels, indexed by their row numbers in it."""
+    # It is read as text with spare columns, so that a title or a blank row can change no type.
+    options = {"dtype": str, "na_values": "?", "skipinitialspace": True, "skip_blank_lines": False}
     try:
-        frame = _read_csv(pandas, path, entry)
-    except DataError:
-        raise
+        cells = pandas.read_csv(path, names=range(_MOST_COLUMNS), **options)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise DataError(f"{path} cannot be read as CSV ({error}). {_LAYOUT}") from error
-    return _checked(frame.iloc[:, :-1], frame.iloc[:, -1], entry, str(path))
-
-
-def _read_csv(pandas: Any, path: Path, entry: Entry) -> Any:
-    """The file without its blank rows, once its first row of data is known to be the second."""
-    options = {"na_values": "?", "skipinitialspace": True}
-    # A title may be narrower than the table, so the lines are first read as text, with room.
-    room = range(4 * entry.n_columns)
-    lines = pandas.read_csv(path, names=room, dtype=str, skip_blank_lines=False, **options)
-    filled = lines.mask(lines.apply(lambda cells: cells.str.strip()) == "").dropna(how="all")
-    _check_top(pandas, filled[: _MOST_TITLES + 1], path, entry)
-    frame = pandas.read_csv(path, skiprows=set(lines.index) - set(filled.index), **options)
-    spare = frame.iloc[:, entry.n_columns + 1 :].isna().all()  # from commas that end each line
-    return frame.drop(columns=spare.index[spare])
-
-
-def _check_top(pandas: Any, top: Any, path: Path, entry: Entry) -> None:
-    """The data start at the first known label, or else at the first labelled row with a number."""
-    labels = top[entry.n_columns].str.strip()
-    if not (is_data := labels.isin(entry.spellings)).any():
-        numbers = top.apply(pandas.to_numeric, errors="coerce")
-        is_data = labels.notna() & numbers.notna().any(axis=1)
-    if not is_data.any():
-        return
-    above = [row.dropna() for _, row in top[: is_data.argmax()].iterrows()]
-    if not above:
+    if len(cells) and not isinstance(cells.index, pandas.RangeIndex):  # made of the surplus
+        raise DataError(f"{path} has over {_MOST_COLUMNS} columns. {_LAYOUT}")
+    last = max(np.flatnonzero(cells.count()), default=0)
+    cells = cells.loc[:, :last].apply(lambda column: column.str.strip())
+    cells = cells.mask(cells == "").rename(index=lambda row: row + 1).dropna(how="all")
+    if cells.empty:
+        raise DataError(f"{path} is empty. {_LAYOUT}")
+    header, rows = cells.iloc[0], cells.iloc[1:].copy()
+    if header.iloc[-1] in entry.spellings:
         raise DataError(f"{path} has no header row. Add one.")
-    # A header may leave one column unnamed.
-    is_full = [len(row) >= max(2, max(map(len, above)) - 1) for row in above]
-    header = is_full.index(True) if any(is_full) else len(above)
-    found = [
-        f"{'a title row' if index < header else 'a units row'} ({','.join(row)[:30]!r})"
-        for index, row in enumerate(above)
-        if index != header
-    ]
-    if found:
+    if header.isna().sum() > 1:  # a header may leave one column unnamed
         raise DataError(
-            f"{path} seems to have {' and '.join(found)}. Remove any title or units row, and "
-            f"give each row of data a known label. {_LAYOUT}"
+            f"{path} starts with {_quoted(header)}, which does not name its {len(header)} columns. "
+            f"Remove any title. {_LAYOUT}"
         )
+    for column in rows.columns[:-1]:
+        with suppress(ValueError):
+            rows[column] = pandas.to_numeric(rows[column])
+    rows.columns = header.fillna("unnamed").tolist()
+    return rows.iloc[:, :-1], rows.iloc[:, -1]
+
+
+def _quoted(row: Any) -> str:
+    return repr(",".join(map(str, row.dropna()))[:40])
 
 
 def _download(name: str, entry: Entry) -> tuple[Any, Any]:
@@ -148,17 +144,46 @@ def _checked(X: Any, y: Any, entry: Entry, origin: str) -> tuple[Any, np.ndarray
             f"{origin} has {X.shape[1]} columns beside its label, where this table has "
             f"{entry.n_columns}. {_LAYOUT}"
         )
-    if unlabelled := int(y.isna().sum()):
-        raise DataError(f"{origin} has {unlabelled} rows with no label. Remove any total or note.")
-    classes, given = entry.spellings, [str(label).strip() for label in y]
-    if unknown := sorted(set(given) - set(classes)):
+    labels = y.astype(str).map(entry.spellings)
+    if len(bad := y[labels.isna()]):
+        unknown = sorted(set(bad.dropna()))
         raise DataError(
-            f"{origin} has the labels {listed(unknown)}, where this table has "
-            f"{listed(entry.classes)}. {_LAYOUT}"
+            f"{origin} has {f'the labels {listed(unknown)}' if unknown else 'no label'} in "
+            f"{len(bad):,} of its rows, where this table has {listed(entry.classes)}. The first is "
+            f"row {bad.index[0]} ({_quoted(X.loc[bad.index[0]])}). Correct the label, or remove "
+            "the row if it holds units, a total or a note."
         )
     if len(X) != entry.n_rows:
         warn(
             f"{origin} has {len(X):,} rows, where the whole table has {entry.n_rows:,}. "
             "Check that it has a header row and is not cut short."
         )
-    return X, np.array([classes[label] for label in given])
+    return X.reset_index(drop=True), np.array(labels.tolist())
+
+
+def tic_tac_toe() -> tuple[np.ndarray, np.ndarray]:
+    """All 958 boards on which a game can end, when x moves first.
+
+    These are the rows of David W. Aha's Tic-Tac-Toe Endgame table at UCI, in another order.
+
+    Returns:
+        The boards, one square a column from top left to bottom right, each "x", "o" or "b" for
+            blank; and the labels, "positive" where x has won and otherwise "negative".
+    """
+    playing, ended = {"b" * 9}, set()
+    for player in "xoxoxoxox":
+        moved = {
+            board[:square] + player + board[square + 1 :]
+            for board in playing
+            for square in range(9)
+            if board[square] == "b"
+        }
+        ended |= {board for board in moved if _has_won(player, board) or "b" not in board}
+        playing = moved - ended
+    boards = sorted(ended, reverse=True)
+    labels = ["positive" if _has_won("x", board) else "negative" for board in boards]
+    return np.array([list(board) for board in boards]), np.array(labels)
+
+
+def _has_won(player: str, board: str) -> bool:
+    return any(board[line] == player * 3 for line in _LINES)

@@ -1,13 +1,18 @@
-"""A model's probabilities over a plane."""
+"""A model's probabilities over a plane, with the rows and the populations drawn on top.
+
+The model predicts on a grid over two columns. A population's outline is the contour of its density
+that encloses 95% of it; given rows, that density is a kernel estimate.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
 import numpy as np
+from scipy.stats import gaussian_kde
 
 from .._base.arrays import Floats, Name
 from .._base.checks import check_flag
@@ -20,8 +25,7 @@ from .._data.table import Table
 from .._outcomes.classes import read_labels
 from .._samples.encoder import display_name
 from ._canvas import PLAIN, Axes, add_legend, canvas
-from ._outline import outline
-from ._probabilities import class_probability
+from ._predictions import class_probability
 
 _CELLS_A_SIDE = 361
 _OUTLINE_STRIDE = 4  # an outline is smooth, so it needs fewer cells
@@ -30,6 +34,10 @@ _MOST_POINTS = 2000
 _SHADES = ("#3F8FC5", "#A9D0E8", "#FFFFFF", "#F9C9A0", "#E8803A")  # black lines show on them all
 _LINES: dict[str, Any] = {"source": "solid", "target": "dashed", "generalization": "dashdot"}
 _INK = "#1A1A1A"
+_OUTSIDE = 0.05  # the share of a population beyond its outline
+_DRAWN_ROWS = 20_000  # from a density, to find that contour
+_KERNELS = 500  # rows in a kernel estimate
+_Height = Callable[[Floats], Floats]
 
 
 def probability_map(
@@ -74,7 +82,7 @@ def probability_map(
     points, schema = table.select(names).numbers(), Schema.of(table)
     groups = _groups(y, table.n_rows)
     outlines = {
-        role: outline(population, role, schema.select(names), schema)
+        role: _outline(population, role, schema.select(names), schema)
         for role, population in zip(_LINES, (source, target, generalization), strict=True)
         if population is not None
     }
@@ -91,7 +99,8 @@ def probability_map(
     look: dict[str, Any] = {"aspect": "auto", "interpolation": "bilinear", "origin": "lower"}
     extent: Any = tuple((ends + half_cell * [-1, 1]).ravel())
     image = ax.imshow(proba.reshape(up.shape), shades, vmin=0, vmax=1, extent=extent, **look)
-    named = _draw_rows(ax, points, groups)
+    markers = _draw_rows(ax, points, groups)
+    named = [] if y is None else markers
     coarse = np.dstack([across, up])[::_OUTLINE_STRIDE, ::_OUTLINE_STRIDE]
     for role, (height, _) in outlines.items():
         named += _draw_outline(ax, height(coarse.reshape(-1, 2)), coarse, role)
@@ -118,11 +127,10 @@ def _groups(y: Any, n_rows: int) -> dict[str | None, np.ndarray]:
 def _draw_rows(ax: Axes, points: Floats, groups: dict[str | None, np.ndarray]) -> list[Any]:
     size, stroke = (4.5, 0.7) if len(points) <= 300 else (3.0, 0.35)
     style: dict[str, Any] = {"color": _INK, "fillstyle": "none", "markeredgewidth": stroke}
-    named: list[Any] = []
-    for (name, rows), marker in zip(groups.items(), cycle("o+^xsDv*"), strict=False):
-        drawn = ax.plot(*points[rows].T, marker, markersize=size, label=name, **style)
-        named += drawn if name is not None else []
-    return named
+    return [
+        ax.plot(*points[rows].T, marker, markersize=size, label=name, **style)[0]
+        for (name, rows), marker in zip(groups.items(), cycle("o+^xsDv*"), strict=False)
+    ]
 
 
 def _draw_outline(ax: Axes, heights: Floats, grid: Floats, role: str) -> list[Any]:
@@ -153,7 +161,7 @@ def _rows_at(grid: Floats, names: Sequence[Name], table: Table) -> Any:
     cells = {name: _typical(column, len(grid)) for name, column in table.items()}
     types = cell_types(table.native, table.positions(names))
     for name, dtype, axis in zip(names, types, grid.T, strict=True):
-        # An axis also runs between whole numbers.
+        # A column of integers becomes floats, since the grid has points between them.
         cells[name] = axis if dtype.kind in "biu" else as_floats(as_type(axis, dtype))
     return table.with_columns(cells, rounded=False).native
 
@@ -167,3 +175,40 @@ def _typical(column: Column, size: int) -> Column:
     # The lower median is a value that occurs, which matters for codes and indicators.
     middle = np.quantile(present_numbers, 0.5, method="lower") if len(present_numbers) else np.nan
     return np.full(size, middle)
+
+
+def _outline(population: Any, role: str, plane: Schema, whole: Schema) -> tuple[_Height, Floats]:
+    """A function that is positive on the densest 95% of a population, and points of that region."""
+    if hasattr(population, "logpdf"):
+        density, points = _from_density(population, role)
+    else:
+        # An array has no names, so its width says whether it holds every column.
+        has_all = np.shape(population)[1:] == (len(whole.names),)
+        table = (whole if has_all else plane).read(population, role)
+        density, points = _from_rows(table.select(plane.names).numbers(), role)
+    level = np.quantile(heights := density(points), _OUTSIDE)
+    return (lambda at: density(at) - level), points[heights >= level]
+
+
+def _from_density(density: Any, role: str) -> tuple[_Height, Floats]:
+    points = density.rvs(size=_DRAWN_ROWS, random_state=0) if hasattr(density, "rvs") else []
+    if np.shape(points) != (_DRAWN_ROWS, 2):
+        raise SpecError(
+            f"To be outlined, the {role} density needs an rvs method that draws the map's two "
+            "columns. Pass rows of that population instead."
+        )
+    return density.logpdf, np.asarray(points)
+
+
+def _from_rows(points: Floats, role: str) -> tuple[_Height, Floats]:
+    points = points[~np.isnan(points).any(axis=1)]
+    points = np.random.default_rng(0).permutation(points)[: 4 * _KERNELS]
+    try:
+        # Wider than Scott's rule, which leaves islands around single rows of the tail.
+        estimate = gaussian_kde(points[:_KERNELS].T, lambda kde: 1.5 * kde.scotts_factor())
+    except (ValueError, np.linalg.LinAlgError) as error:
+        raise DataError(
+            f"The {role} rows are too few, or lie on one line, so they have no outline. "
+            f"Leave {role}= out."
+        ) from error
+    return (lambda at: estimate(at.T)), points

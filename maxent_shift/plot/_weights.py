@@ -1,4 +1,4 @@
-"""Pictures of a fitted weighting."""
+"""Pictures of a fitted weighting: its weights, the samples' overlap, and the columns' balance."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ def _fitted(weighting: Any) -> BaseWeighting:
     return weighting
 
 
-def _histograms(ax: Axes | None, samples: dict[str, Floats], masses: Any = (None, None)) -> Axes:
+def _histograms(ax: Axes | None, samples: dict[str, Floats], masses: Any) -> Axes:
     """Two named samples' shares, held within what a logarithmic axis can show."""
     held = [np.clip(sample, 1 / _WIDEST_RATIO, _WIDEST_RATIO) for sample in samples.values()]
     low, high = min(each.min() for each in held), max(each.max() for each in held)

@@ -265,7 +265,7 @@ def test_a_folder_is_read_in_either_spelling(tmp_path, suffix, last):
     ("text", "message"),
     [
         (None, "no statlog_heart.csv"),
-        ("", "cannot be read"),
+        ("", "is empty"),
         (heart_csv().replace(",", " "), "0 columns"),
         (heart_csv(last="7"), "labels '7'"),
     ],

@@ -28,32 +28,20 @@ def test_blank_rows_and_line_ends_are_skipped(tmp_path, blank, end):
 @pytest.mark.parametrize(
     ("lines", "words"),
     [
-        (["Car survey", "", HEADER, *ROWS], "'Car survey'.*title or units row"),
-        ([HEADER, "EUR,EUR,n,n,litres,-,-", *ROWS], "'EUR,EUR.*title or units row"),
+        (["Car survey", "", HEADER, *ROWS], "starts with 'Car survey'.*title"),
+        (["Cars,,,,,,", *ROWS], "starts with 'Cars'.*title"),
+        (["Cars, new and used, 1997", HEADER, *ROWS], "starts with 'Cars,new and used,1997'"),
+        ([HEADER, "EUR,EUR,n,n,litres,-,-", *ROWS], r"labels '-'.*row 2 \('EUR,EUR.*units"),
+        ([HEADER, "EUR,EUR,n,n,litres,-,", *ROWS], r"no label.*row 2 \('EUR,EUR.*units"),
+        ([HEADER, ROWS[0][:-1], *ROWS[1:]], "labels 'unac'.*'unacc'.*row 2 .*Correct the label"),
         (ROWS, "no header row"),
-        ([HEADER, *ROWS, "Total,,2592"], "1 rows with no label"),
+        ([HEADER, "", *ROWS, "Total,,2592"], r"no label.*row 1731 \('Total,2592'"),
         ([HEADER, *(row.upper() for row in ROWS[:50]), *ROWS[50:]], "labels 'GOOD', 'UNACC'"),
         ([f"{'a,' * 40}{line}" for line in (HEADER, *ROWS)], "46 columns"),
+        ([line.replace(",", ";") for line in (HEADER, *ROWS)], "0 columns.*with commas"),
     ],
-    ids=["title", "units", "no header", "total", "labels", "another table"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_row_in_the_way_is_named(tmp_path, lines, words):
     with pytest.raises(ms.DataError, match=words):
         load(tmp_path, lines)
-
-
-@pytest.mark.parametrize("rows", [ROWS, [row.upper() for row in ROWS]], ids=["known", "unknown"])
-@pytest.mark.parametrize(
-    ("top", "words"),
-    [
-        (["Cars", HEADER], "a title row"),
-        (["Cars,,,,,,", "", HEADER], "a title row"),
-        (["Cars, new and used, 1997", HEADER], "a title row"),
-        (["Cars,,,,,,"], "a title row"),
-        ([HEADER, "EUR,EUR,n,n,litres,-,"], "a units row"),
-        ([HEADER, "EUR,,,,,,score"], "a units row"),
-    ],
-)
-def test_titles_and_units_are_told_apart(tmp_path, top, words, rows):
-    with pytest.raises(ms.DataError, match=f"seems to have {words}"):
-        load(tmp_path, top + rows)

@@ -1,4 +1,4 @@
-"""One class's predicted probability, against observed shares or against another solve's."""
+"""Pictures of predictions: against the true values, or against another solve's."""
 
 from __future__ import annotations
 
@@ -7,15 +7,28 @@ from typing import Any
 import numpy as np
 from sklearn.calibration import calibration_curve
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, Name
 from .._base.checks import check_count, require
 from .._base.errors import DataError, SpecError, listed
+from .._data.reading import read_table, read_vector, real_numbers
 from .._outcomes.classes import read_labels
 from .._results.specs import classes_of
 from .._results.studies import Comparison
-from ._canvas import BLUE, COLOURS, GREY, PLAIN, Axes, add_diagonal, add_legend, add_summary, canvas
+from ._canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    PLAIN,
+    Axes,
+    add_diagonal,
+    add_legend,
+    add_summary,
+    canvas,
+)
 
 _CURVE = "calibration"
+_DOTS: dict[str, Any] = {"linestyle": "", "marker": "o", "markeredgewidth": 0, "markersize": 3}
 
 
 def calibration(
@@ -102,3 +115,51 @@ def class_probability(model: Any, X: Any, label: Any) -> tuple[Any, Floats]:
     if np.ndim(label) or label not in classes:
         raise SpecError(f"{label!r} is not a class of the model. Choose from {listed(classes)}.")
     return label, np.asarray(model.predict_proba(X))[:, classes.index(label)]
+
+
+def intervals(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    column: Name | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each row's predicted mean and interval, and its true value if that is known.
+
+    Args:
+        model: A `Solution` with a `Gaussian` outcome, or a fitted `RobustRegressor`.
+        X: The rows.
+        y: Their true values. The title then gives the share that the intervals hold.
+        column: A numeric column to draw them against. None means the predicted mean.
+        level: That of the intervals.
+        ax: Where to draw. None makes a new figure.
+    """
+    if not hasattr(model, "predict_interval"):
+        raise SpecError(
+            f"This {type(model).__name__} gives no intervals. Pass a fitted RobustRegressor, or "
+            "a Solution with a Gaussian outcome."
+        )
+    lower, upper = model.predict_interval(X, level).T
+    across = mean = (lower + upper) / 2
+    if column is not None:
+        table = read_table(X, "X")
+        names = table.resolve(column, "intervals")
+        if len(names) != 1 or table.is_categorical(column := names[0]):
+            raise DataError(f"intervals draws against one numeric column, and {column!r} is not.")
+        across = np.asarray(table.column(column), dtype=np.float64)
+    ax, title = canvas(ax), f"{100 * level:g}% interval"
+    artists: list[Any] = [ax.vlines(across, lower, upper, BLUE, alpha=0.2, label=title)]
+    artists += ax.plot(across, mean, color=BLUE, label="mean", **_DOTS)
+    if y is not None:
+        truth = real_numbers(read_vector(y, len(mean), "y"), "Pass the true values.")
+        held = (lower <= truth) & (truth <= upper)
+        for rows, colour, name in ((held, GREY, "y inside"), (~held, ORANGE, "y outside")):
+            artists += ax.plot(across[rows], truth[rows], color=colour, label=name, **_DOTS)
+        add_summary(ax, f"The {title}s hold {held.mean():.0%} of {len(held):,} values")
+    name = column if isinstance(column, str) else f"column {column}"
+    ax.set_xlabel("predicted mean" if column is None else name, **PLAIN)
+    ax.set_ylabel(str(getattr(y, "name", None) or "y"), **PLAIN)
+    add_legend(ax, artists, below=True)
+    return ax
