@@ -181,11 +181,8 @@ class CrossFit:
 
     def _lacking_pairs(self, scores: Floats, factors: Floats) -> Ints:
         """The pairs whose products go with the held-out errors beyond chance, by score tests."""
-        z, errors = (
-            factors[: len(self.y)],
-            self._weighted_errors(self._means(self._held_out(scores))),
-        )
-        pairs = np.array(np.triu_indices(z.shape[1]))
+        errors = self._weighted_errors(self._means(self._held_out(scores)))
+        z, pairs = factors[: len(self.y)], np.array(np.triu_indices(factors.shape[1]))
         # A few large errors would hide themselves in their own variance, so the lesser one counts.
         variances = np.minimum(*((z * z).T * e @ (z * z) for e in (errors**2, np.mean(errors**2))))
         evidence = ((z.T * errors @ z) ** 2 / (variances + 1e-300))[tuple(pairs)]

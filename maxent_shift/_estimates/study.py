@@ -63,11 +63,9 @@ class Study:
             raise DataError("target_clusters names the rows of X_target. Pass those rows as well.")
         ours = Sampling.read(clusters, strata, samples.given.n_rows, samples.kept_rows, "X")
         self._units = "rows" if clusters is None and target_clusters is None else "clusters"
-        self.samples = samples = replace(
-            samples, groups=None if clusters is None else ours.clusters
-        )
+        samples = replace(samples, groups=None if clusters is None else ours.clusters)
         asked = (source, samples, "source") if target is None else (target, samples, "target")
-        self.groups = fit_groups(where, by, *asked)
+        self.samples, self.groups = samples, fit_groups(where, by, *asked)
         self.names = tuple(name or "all" for name in self.groups.names)
         if weighting is None and samples.margins is None:
             samples.required_target(asker)
@@ -136,12 +134,10 @@ class Study:
 
     def _doubts(self, poor: list[str]) -> list[str]:
         notes = list(self._notes)
-        if parts := [
-            f"{n}: {part}" if self.is_split else part for n, part in self._unmatched.items()
-        ]:
-            notes.append(
-                f"No labelled row is like this part of the target: {'; '.join(parts[:5])}."
-            )
+        if self._unmatched:
+            parts = [f"{name}: " * self.is_split + part for name, part in self._unmatched.items()]
+            listing = "; ".join(parts[:5])
+            notes.append(f"No labelled row is like this part of the target: {listing}.")
         if poor:
             whose = f" of {listed(poor)}" if self.is_split else ""
             hint = " For a column of numbers, use by=Bins(...)." if len(poor) > _MANY_GROUPS else ""
@@ -155,21 +151,16 @@ class Study:
     @cached_property
     def _unmatched(self) -> dict[str, str]:
         """By a group's name, words for the part of it that no source row resembles."""
-        if (theirs := self.target) is None or (target := self.samples.target) is None:
+        if self.target is None:
             return {}
-        columns, ours, found = compared_columns(self.samples), self.source, {}
+        columns, sides, found = compared_columns(self.samples), (self.source, self.target), {}
+        source, target = (table.select(columns) for table, _ in self.samples.parts)
         for group, name in enumerate(self.names):
             check_time()
-            here, there = (np.flatnonzero(side.groups == group) for side in (ours, theirs))
-            tables = (
-                self.samples.source.select(columns).take(here),
-                target.select(columns).take(there),
-            )
-            counts = (
-                len(set(ours.sampling.clusters[here])),
-                len(set(theirs.sampling.clusters[there])),
-            )
-            found[name] = unmatched_part(*tables, theirs.weights[there], *counts)
+            ours, theirs = (np.flatnonzero(side.groups == group) for side in sides)
+            counts = (len(set(side.sampling.clusters[side.groups == group])) for side in sides)
+            tables = source.take(ours), target.take(theirs)
+            found[name] = unmatched_part(*tables, self.target.weights[theirs], *counts)
         return {name: part for name, part in found.items() if part}
 
 
