@@ -54,7 +54,8 @@ from ._sets.exact import Exact
 from ._sets.orders import Decreasing, Increasing
 from ._sets.ridge import Ridge
 from ._sets.sign import Sign
-from ._solve.certificate import Certificate, History
+from ._solve.answer import History
+from ._solve.certificate import Certificate
 from ._weighting.base import BaseWeighting
 from ._weighting.diagnostics import Balance, WeightDiagnostics
 from ._weighting.discriminator import Discriminator

@@ -14,8 +14,8 @@ from .._program.forms import Forms
 from .._program.program import Program
 from .._results.fit import Fit, parts_of
 from .._results.solution import Solution
-from .._solve.certificate import LARGEST_STEP, Answer, Certificate, certify, violation_at
-from .._solve.limits import Limits
+from .._solve.answer import Answer, Limits
+from .._solve.certificate import LARGEST_STEP, Certificate, certify, violation_at
 from .._solve.recovery import thetas_in
 
 

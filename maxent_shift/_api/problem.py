@@ -21,8 +21,8 @@ from .._results.solution import Solution, distance_between
 from .._results.studies import Comparison, Influence, influence_in
 from .._sets.base import BaseSet
 from .._sets.conic import values_of
+from .._solve.answer import Limits
 from .._solve.driver import read_options
-from .._solve.limits import Limits
 from .._weighting.base import BaseWeighting, fitted_copy
 from .answers import solution_from
 from .expressions import Expressions

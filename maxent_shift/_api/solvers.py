@@ -11,9 +11,8 @@ from .._base.errors import SpecError, unheard
 from .._base.printing import Printable, Section, stacked
 from .._results.fit import Fit
 from .._results.solution import Solution
-from .._solve.certificate import Answer
+from .._solve.answer import Answer, Limits
 from .._solve.driver import read_options
-from .._solve.limits import Limits
 
 _NATIVE = ("NEWTON", "GRADIENT")
 _CONIC = ("CLARABEL", "ECOS", "SCS")

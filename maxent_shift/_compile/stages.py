@@ -22,7 +22,7 @@ from .._outcomes.base import Outcome
 from .._priors import FittedPrior, check_observed
 from .._program.program import Program, Totals
 from .._samples.samples import Samples
-from .._solve.certificate import Answer
+from .._solve.answer import Answer
 from .._solve.curvature import has_dense_hessian
 from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting
 from .._weighting.diagnostics import WeightDiagnostics

@@ -18,8 +18,8 @@ from .._compile.statements import unbounded
 from .._features.response import LabelIndicator
 from .._outcomes.base import Outcome
 from .._program.program import Evaluation, Program
+from .._solve.answer import LimitReached, Limits
 from .._solve.directions import collinear_entries, diverging_terms
-from .._solve.limits import LimitReached, Limits
 from .._solve.newton import solve_newton
 
 # These two were chosen on problems like those of benchmarks/statements.py.

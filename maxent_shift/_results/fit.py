@@ -19,10 +19,9 @@ from .._base.process import own_threads
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._program.forms import Forms
-from .._solve.certificate import Answer
+from .._solve.answer import Answer, Limits
 from .._solve.directions import collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
-from .._solve.limits import Limits
 from .doubts import (
     SEPARABLE,
     check_classes_remain,

@@ -22,7 +22,8 @@ from .._dask.partitions import Method, lazy_on_dask
 from .._data.table import Chunk, Table, some_rows
 from .._outcomes.base import Outcome
 from .._samples.samples import Samples
-from .._solve.certificate import Certificate, History, history_of
+from .._solve.answer import History, history_of
+from .._solve.certificate import Certificate
 from .._solve.driver import Options
 from .._weighting.diagnostics import WeightDiagnostics
 from . import files

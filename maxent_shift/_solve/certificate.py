@@ -6,12 +6,10 @@ third is needed because a row of tiny mass can be badly wrong while the first tw
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Floats
 from .._base.printing import Printable, Section
 from .._base.records import record
 from .._program.program import Evaluation, Program
@@ -23,40 +21,11 @@ from .curvature import (
     hessian_at,
 )
 from .directions import collinear_entries
-from .line_search import best_length
-from .step import newton_point, unhindered_point
+from .step import best_length, newton_point, unhindered_point
 
 LARGEST_STEP = 1e-4
 _MODEL_RANGE = 0.025  # a step that could move a probability further changes the curvature
 _FOLLOW_UPS = 10
-
-
-@record("history")
-@dataclass(frozen=True, eq=False, repr=False)
-class History(Printable):
-    """The certificate's measures after each iteration of a native solver. Empty for a conic one.
-
-    Attributes:
-        dual_value: The dual objective, in nats.
-        gap: Its absolute difference from the primal value.
-        violation: The furthest that any moment lies outside its set, in that feature's unit.
-    """
-
-    dual_value: Floats
-    gap: Floats
-    violation: Floats
-
-    def __len__(self) -> int:
-        return len(self.gap)
-
-    def _sections(self) -> list[Section]:
-        lines = zip(self.dual_value, self.gap, self.violation, strict=True)
-        rows = [(n, f"{d:.9g}", f"{g:.1e}", f"{v:.1e}") for n, (d, g, v) in enumerate(lines, 1)]
-        return [Section("Iterations", ("iteration", "dual_value", "gap", "violation"), rows)]
-
-
-def history_of(iterations: Sequence[tuple[float, float, float]] = ()) -> History:
-    return History(*np.array(iterations, dtype=np.float64).reshape(-1, 3).T)
 
 
 @record("certificate")
@@ -103,32 +72,6 @@ class Certificate(Printable):
         title = f"Certificate: {'certified' if self.certified else 'NOT CERTIFIED'}"
         note = f"This checks the optimisation on {self.rows} only. It is no statistical guarantee."
         return [Section(title, rows=lines, notes=[note])]
-
-
-@dataclass(frozen=True, eq=False)
-class Answer:
-    """A solver's theta, with the certificate that was recomputed for it."""
-
-    at: Evaluation
-    certificate: Certificate
-    solver: str
-    form: str
-    iterations: int
-    stopped: str | None = None  # why it ended early
-    polished: bool = False
-    history: History = field(default_factory=history_of)
-
-    @property
-    def certified(self) -> bool:
-        return self.certificate.certified
-
-    def shortfall(self) -> float:
-        """The worst of the certificate's three measures, as a multiple of its limit."""
-        found = self.certificate
-        gap = found.gap / max(1.0, abs(found.dual_value))
-        step = found.newton_step / LARGEST_STEP
-        worst = np.max([gap / found.tol, found.violation / found.tol, step])
-        return math.inf if np.isnan(worst) else float(worst)
 
 
 def values_at(program: Program, at: Evaluation) -> tuple[float, list[float]]:

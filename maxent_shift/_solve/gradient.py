@@ -16,9 +16,9 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._program.program import Evaluation, Program
 from .._user_code.calling import call_user
-from .certificate import Answer, certify, history_of, measures_at
+from .answer import Answer, Limits, Stopped, history_of
+from .certificate import certify, measures_at
 from .curvature import DenseCurvature
-from .limits import Limits
 from .step import newton_point
 
 LearningRate: TypeAlias = float | Callable[[int], float] | None
@@ -33,6 +33,7 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
     metric = program.unit**2
     recent, lines = deque([program.objective(at)], maxlen=_MEMORY), []
     rate, threshold, iterations = 1.0, limits.tol, 0
+    stopped: Stopped | None
     with limits.progress("GRADIENT") as advance:
         while not (stopped := limits.reached(iterations, _USUAL_MOST)):
             iterations, before = iterations + 1, at
@@ -46,7 +47,7 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
             advance(recent[-1])
             step = at.theta - before.theta
             if not math.isfinite(recent[-1]) or np.abs(at.theta * program.unit).max() > 1e12:
-                stopped = "it diverged"
+                stopped = Stopped("it diverged")
                 break
             slope = np.abs(step * (metric if learning_rate is None else 1) / program.unit).max()
             if slope <= threshold * rate:

@@ -1,5 +1,8 @@
 """The native solver: proximal Newton on the dual, with a line search.
 
+Each step minimises a quadratic model of the loss, plus the sets' dual terms as they are. It goes on
+until the certificate passes, and leaves a program on which it wanders to `rescue`.
+
 With many rows it starts from a subsample's solution and that subsample's Hessian, which BFGS
 updates improve. Most passes over the rows then need no more than two matrix-vector products.
 """
@@ -13,7 +16,8 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.process import own_threads
 from .._program.program import Evaluation, Program
-from .certificate import Answer, certify, history_of, measures_at
+from .answer import Answer, LimitReached, Limits, Stopped, history_of
+from .certificate import certify, measures_at
 from .curvature import (
     Curvature,
     DenseCurvature,
@@ -23,20 +27,19 @@ from .curvature import (
     hessian_at,
 )
 from .directions import collinear_entries
-from .limits import LimitReached, Limits
-from .line_search import best_length
 from .rescue import candidates, has_path
-from .step import unhindered_point
+from .step import best_length, unhindered_point
 
-_USUAL_MOST, _FEW = 500, 10
+_USUAL_MOST = 500  # steps
+_FEW = 10  # steps, where no number of them could be certified
 _PATIENCE = 60  # steps, where there is an interior path to turn to
 _MOST_ROUGH_STEPS = 25
-_MOST_DENSE_ROUGH = 500
+_MOST_DENSE_ROUGH = 500  # moments
 
 
 @own_threads()
 def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Answer:
-    hopeless = collinear_entries(program).lost.any()  # no number of steps could be certified
+    hopeless = collinear_entries(program).lost.any()
     most = _USUAL_MOST if limits.max_iter is None else limits.max_iter
     limits = replace(limits, max_iter=min(most, _FEW) if hopeless else most)
     with limits.progress("NEWTON") as advance:
@@ -136,7 +139,7 @@ class _Descent:
         self.at = at
         self.curvature = ImplicitCurvature(program, at.theta, accuracy, damping)
 
-    def to_certificate(self, patience: float) -> tuple[Answer, str | None]:
+    def to_certificate(self, patience: float) -> tuple[Answer, Stopped | None]:
         """Descend ever further until that is certified. Gives the best, and why it stopped."""
         program, tol = self.program, self.limits.tol
         # The decrement is a root mean square over rows, and the certificate looks at the worst.
@@ -155,7 +158,9 @@ class _Descent:
             accuracy = min(accuracy, self.decrement) / 100
         return min(found, key=Answer.shortfall), stopped
 
-    def run(self, accuracy: float, if_slow: float = 0.0, patience: float = math.inf) -> str | None:
+    def run(
+        self, accuracy: float, if_slow: float = 0.0, patience: float = math.inf
+    ) -> Stopped | None:
         """Iterate until the decrement is below `accuracy`. Gives None, or why it stopped short.
 
         `if_slow` is enough once a step shrinks the decrement less than fivefold. `patience` is the
@@ -165,7 +170,7 @@ class _Descent:
             return self._iterate(accuracy, if_slow, patience)
         return self.limits.out_of_time
 
-    def _iterate(self, accuracy: float, if_slow: float, patience: float) -> str | None:
+    def _iterate(self, accuracy: float, if_slow: float, patience: float) -> Stopped | None:
         program, stalls, least, entropy = self.program, 0, self.decrement, math.inf
         while True:
             previous = self.decrement
@@ -174,7 +179,7 @@ class _Descent:
             if not np.isfinite(step).all():
                 if self._damp():
                     continue
-                return self.limits.reached(0) or "its Newton step could not be computed"
+                return self.limits.reached(0) or Stopped("its Newton step could not be computed")
             squared = self.curvature.square(step)
             self.decrement = math.sqrt(squared / min(program.totals.mass, 1.0))
             # Where little entropy is left, a small decrement can still be a long step.
@@ -185,7 +190,7 @@ class _Descent:
             if stopped := self.limits.reached(self.iterations):
                 return stopped
             if self.iterations >= patience:
-                return "its steps made too little progress"
+                return Stopped("its steps made too little progress")
             if self.is_approximate and self.decrement > 0.5 * previous:
                 self.refresh(self.at)
                 continue
@@ -193,7 +198,9 @@ class _Descent:
             if length == 0 and not self.is_approximate:
                 if self.decrement >= 1e-6 and self._damp():
                     continue
-                return None if self.decrement < 1e-6 else "its line search made no progress"
+                return (
+                    None if self.decrement < 1e-6 else Stopped("its line search made no progress")
+                )
             self.visited.append(replace(self.at, hessian=None))
             self.damping *= min(0.1, self.decrement) if length == 1 else 1 if length > 0.1 else 10
             if self.is_approximate and length == 1 and self.at.hessian is None:
@@ -204,7 +211,7 @@ class _Descent:
                 self.refresh(self.at)
             self.advance(self.objective)
             if program.may_be_infeasible and self.objective < program.floor:
-                return "the dual has no minimum"
+                return Stopped("the dual has no minimum")
             entropy = self.objective + program.totals.prior_loss
             if not self.has_slack and 0 <= entropy < self.limits.tol * program.totals.least_mass:
                 return None  # no entropy is left: the labels are separable, and theta only grows

@@ -21,7 +21,7 @@ from .._base.optional import cp
 from .._program.forms import Forms
 from .._program.program import Program
 from .._sets.ridge import NumericRidge
-from .limits import Limits
+from .answer import Limits
 from .newton import solve_newton
 
 if TYPE_CHECKING:

@@ -17,10 +17,10 @@ from scipy.optimize import brentq
 
 from .._base.arrays import Floats
 from .._program.program import Evaluation, Program
-from .barrier import MOST_FOR_BARRIER, Rounded
+from .answer import Limits
 from .certificate import measures_at, values_at, violation_at
 from .curvature import RootCurvature, has_dense_hessian
-from .limits import Limits
+from .subproblem import MOST_FOR_BARRIER, Rounded
 
 _LEVELS = 30.0 ** -np.arange(20)
 _STEPS = 30  # at one level, or without a better point

@@ -1,8 +1,10 @@
-"""Where one Newton step lands, by the method that suits the program's sets.
+"""One Newton step: where it points, and how far to follow it.
 
-Under `Exact` and `Ridge` it is a linear solve. Other built-in sets have kinks, so the step
-minimises a `Model`. A user's own set is known only through cvxpy, which then finds the step.
+Under `Exact` and `Ridge` the direction is a linear solve. Other built-in sets have kinks, so it
+minimises a `Model`. A user's own set is known only through cvxpy, which then finds the direction.
 """
+
+import math
 
 import numpy as np
 
@@ -10,17 +12,21 @@ from .._base.arrays import Floats
 from .._base.conic import solve_small
 from .._base.optional import cp
 from .._program.program import Evaluation, Program
-from .barrier import MOST_FOR_BARRIER, by_barrier
-from .corners import by_corners, is_far_among_corners
+from .._program.rows import Block
 from .curvature import ABOVE_ROUNDING, Curvature, DenseCurvature, RootCurvature
-from .model import Model, Multipliers
+from .subproblem import (
+    MOST_FOR_BARRIER,
+    Model,
+    Multipliers,
+    by_barrier,
+    by_corners,
+    is_far_among_corners,
+    line_minimum,
+)
 
 
 def newton_point(
-    program: Program,
-    at: Evaluation,
-    curvature: Curvature,
-    accuracy: float = 0.03,
+    program: Program, at: Evaluation, curvature: Curvature, accuracy: float = 0.03
 ) -> Floats:
     """Where a full Newton step from `at` lands, or NaN if none was found.
 
@@ -105,3 +111,34 @@ def _through_cvxpy(
     step[~smooth] = -predicted.dual_value / unit
     step[smooth] = np.linalg.solve(first, known - mixed @ step[~smooth])
     return theta + step
+
+
+def best_length(program: Program, at: Evaluation, step: Floats, squared: float) -> float:
+    """The length in [0, 1] that minimises the dual along a Newton step, given that step's square.
+
+    A row with a huge ratio bends the dual almost like a hinge. Backtracking stops short of such a
+    bend again and again. The exact minimum lands on it, so that the next Hessian includes it.
+    The sets' dual terms are replaced by their chord, which lies above them.
+    """
+    design, outcome, ridge = program.design, program.design.outcome, float(step**2 @ program.ridge)
+    origin, direction = design.for_margins(at.theta), design.for_margins(step)
+    if not (slope := program.slope_towards(at, at.theta + step)) < -program.rounding(at):
+        slope = -squared
+
+    def line(block: Block) -> tuple[Floats, ...]:
+        start, change = block.margins(origin), block.columns.forward(direction)
+        return start, change, outcome.loss_and_slope(start.copy(), block.labels)[1]
+
+    rows = program.rows.keeping(line)
+
+    def slope_at(length: float) -> float:
+        def rise(block: Block) -> tuple[float]:
+            start, change, before = block.kept
+            loss, after = outcome.loss_and_slope(start + length * change, block.labels)
+            if not loss.max() < math.inf:  # outside the outcome's domain
+                return (math.nan,)
+            return (float(((after - before) * change).sum(axis=0) @ block.mass),)
+
+        return slope + rows.reduce(rise)[0] + length * ridge
+
+    return line_minimum(slope_at, slope) if slope < 0 else 0.0

@@ -22,7 +22,7 @@ from .._samples.numeric import Numeric, stack_numeric
 from .._samples.samples import Samples
 from .._sets.exact import NumericExact
 from .._sets.ridge import NumericRidge
-from .._solve.limits import Limits
+from .._solve.answer import Limits
 from .._solve.newton import solve_newton
 from .base import DEFAULT_CLIP, ON_A_SUBSAMPLE, BaseWeighting, BuiltInWeighting, Clip
 from .calibrated import fit_calibrated

@@ -17,7 +17,7 @@ from .._results.paths import Path, steps_of
 from .._results.report import ConstraintReport
 from .._results.solution import Solution
 from .._sets.base import resized, size_of
-from .._solve.certificate import history_of
+from .._solve.answer import history_of
 from ._canvas import (
     BLUE,
     COLOURS,

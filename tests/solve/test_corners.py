@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maxent_shift._sets.ball import NumericBall
-from maxent_shift._solve.corners import by_corners
 from maxent_shift._solve.curvature import DenseCurvature
-from maxent_shift._solve.model import Model
+from maxent_shift._solve.subproblem import Model, by_corners
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

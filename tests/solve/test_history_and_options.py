@@ -6,9 +6,9 @@ import pytest
 from scipy.special import entr, expit
 
 import maxent_shift as ms
+from maxent_shift._solve.answer import Limits
 from maxent_shift._solve.certificate import gap_shares
 from maxent_shift._solve.driver import read_options, solve_program
-from maxent_shift._solve.limits import Limits
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 2))
@@ -59,7 +59,7 @@ def test_a_conic_solver_has_no_history():
 def test_a_limit_in_solver_options_wins_over_ours_and_is_not_polished_away(solver, name):
     answer = solve(solver, {name: 2, "verbose": False}, max_iter=1000)
     assert (answer.iterations, answer.certified) == (2, False)
-    assert "max_iter=2" in answer.stopped
+    assert "max_iter=2" in str(answer.stopped)
 
 
 @pytest.mark.parametrize(

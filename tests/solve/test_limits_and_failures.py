@@ -1,5 +1,7 @@
 """Limits, failures and degenerate programs are never quiet."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from oracles.grid import Case
 from promised import probability_tolerance
 
 import maxent_shift as ms
-from maxent_shift._solve import conic
+from maxent_shift._base.conic import SOLVERS
 
 
 @pytest.mark.parametrize("solver", ["NEWTON", "GRADIENT", "CLARABEL", "SCS"])
@@ -26,7 +28,8 @@ def test_a_limit_is_an_error_that_carries_the_result(solver, limit):
 
 
 def test_a_sloppy_conic_answer_is_polished_and_says_so(monkeypatch):
-    monkeypatch.setitem(conic._ATTEMPTS, "SCS", [{"eps_abs": 1e-2, "eps_rel": 1e-2}])
+    sloppy = replace(SOLVERS["SCS"], settings=[{"eps_abs": 1e-2, "eps_rel": 1e-2}])
+    monkeypatch.setitem(SOLVERS, "SCS", sloppy)
     case = Case("ridge", 2, 100)
     problem = case.problem()
     with pytest.raises(ms.NotCertifiedError, match="'optimal'"):
@@ -121,7 +124,8 @@ def test_a_primal_on_which_clarabel_first_stalls_is_solved():
 
 
 def test_the_point_at_which_clarabel_stalls_is_polished(monkeypatch):
-    monkeypatch.setitem(conic._ATTEMPTS, "CLARABEL", [{"min_terminate_step_length": 0.999}])
+    stalling = replace(SOLVERS["CLARABEL"], settings=[{"min_terminate_step_length": 0.999}])
+    monkeypatch.setitem(SOLVERS, "CLARABEL", stalling)
     problem = Shifted().compile(ms.Match(raw()))
     with pytest.raises(ms.NotCertifiedError, match="stalled"):
         problem.solve(form="primal", polish=False)
