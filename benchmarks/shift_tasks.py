@@ -66,7 +66,7 @@ def draws(suites, folder, seeds):
 
 
 def sample(task, folder, seed):
-    """Classes are numbered, and the source has three rows of each. Numbers are standardised."""
+    """Classes are numbered, and the source has three rows of each. Numbers have deviation 1."""
     X = load(task.table, folder)
     column = next(word for word in re.findall(r"\w+", task.label) if word in X)
     y = pd.eval(task.label.replace(column, "y"), local_dict={"y": X[column]}, engine="python")
@@ -77,7 +77,7 @@ def sample(task, folder, seed):
     for _ in range(1000):
         source, target = _by_group(task, X, rng) if task.source else _by_bias(task, shown, rng)
         if task.is_regression:
-            y = (y - y[source].mean()) / y[source].std()
+            y = y / y[source].std()
         elif np.bincount(y[source], minlength=y.max() + 1).min() < 3:
             continue
         return shown.iloc[source], y[source], shown.iloc[target], y[target]
