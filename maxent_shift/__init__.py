@@ -39,8 +39,7 @@ from ._learning.boosting import BoostedTrees
 from ._learning.learned import Learned
 from ._outcomes.gaussian import Gaussian
 from ._outcomes.poisson import Poisson
-from ._populations.base import BasePopulation, Between, Overlap, Source, Target
-from ._populations.generalization import Generalization
+from ._populations import BasePopulation, Between, Generalization, Overlap, Source, Target
 from ._results.paths import Path
 from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
@@ -57,17 +56,14 @@ from ._sets.sign import Sign
 from ._solve.answer import History
 from ._solve.certificate import Certificate
 from ._weighting.base import BaseWeighting
+from ._weighting.densities import GaussianFit, KernelDensity
 from ._weighting.diagnostics import Balance, WeightDiagnostics
 from ._weighting.discriminator import Discriminator
 from ._weighting.entropy_balance import EntropyBalance
-from ._weighting.gaussian import GaussianFit
 from ._weighting.iwpl import IWPL
-from ._weighting.kernel_density import KernelDensity
-from ._weighting.kliep import KLIEP
-from ._weighting.kmm import KMM
+from ._weighting.kernels import KLIEP, KMM, ULSIF
 from ._weighting.known import KnownDensities, KnownRatio, NoShift
 from ._weighting.naive import NaiveProduct
-from ._weighting.ulsif import ULSIF
 
 __version__ = "0.1.0"
 

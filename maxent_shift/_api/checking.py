@@ -12,7 +12,7 @@ from .._features.base import BaseFeature
 from .._features.linear import Intercept, Linear
 from .._features.response import Label, Response
 from .._outcomes.gaussian import Gaussian
-from .._populations.base import BasePopulation, Target
+from .._populations import BasePopulation, Target
 from .._results.solution import distance_between, margins_of, read_rows
 from .._results.studies import Comparison
 from .._sets.base import BaseSet, for_match_only, numeric_set, takes_value

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._compile.stages import Stage
 from .._compile.statements import Statement
-from .._populations.base import RatioPower
+from .._populations import RatioPower
 from .._program.program import Program, Term
 from .._sets.formulas import as_latex, number
 

@@ -13,7 +13,7 @@ from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
 from .._data.chunks import not_by_chunks
 from .._features.base import BaseFeature
-from .._populations.base import BasePopulation
+from .._populations import BasePopulation
 from .._results.fit import Fit
 from .._results.paths import Path, trace_path
 from .._results.probes import Witness

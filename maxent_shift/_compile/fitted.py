@@ -22,7 +22,7 @@ from .._features.base import FittedFeature
 from .._learning.columns import LogProbaColumn
 from .._learning.training import LearnedModel
 from .._outcomes.base import Outcome
-from .._populations.base import FittedPopulation
+from .._populations import FittedPopulation
 from .._priors import FittedPrior, LearnedPrior
 from .._program.design import ConstraintColumns, Piece, lay_out
 from .._samples.numeric import Numeric

@@ -16,7 +16,7 @@ from .._base.errors import DataError
 from .._data.chunks import Chunks
 from .._data.table import Chunk, Table
 from .._outcomes.base import Outcome
-from .._populations.base import FittedPopulation
+from .._populations import FittedPopulation
 from .._priors import FittedPrior
 from .._program.design import Design, lay_out, rows_for
 from .._program.program import Totals

@@ -19,8 +19,7 @@ from .._features.base import BaseFeature, FittedFeature, fit_feature, is_standar
 from .._features.linear import has_bare_columns
 from .._features.response import Label
 from .._outcomes.base import Outcome
-from .._populations.base import FittedPopulation, fit_population
-from .._populations.generalization import Generalization, population_rows
+from .._populations import FittedPopulation, Generalization, fit_population, population_rows
 from .._program.program import Term
 from .._sets.base import BaseSet, numeric_set
 from .._sets.box import Box

@@ -13,7 +13,7 @@ from .._base.checks import blaming, require
 from .._base.declaration import Declaration, edited
 from .._base.errors import SpecError
 from .._features.base import BaseFeature, is_standardised
-from .._populations.base import BasePopulation, Source, Target
+from .._populations import BasePopulation, Source, Target
 from .._sets.base import BaseSet, for_match_only, takes_value
 from .._sets.exact import Exact
 from .groups import Bins

@@ -20,7 +20,7 @@ from .._features.ranks import Ranks
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .._weighting.discriminator import Discriminator, bent_ratio
-from .._weighting.features import compared_columns, fit_row_features, side_by_side
+from .._weighting.pooled import compared_columns, fit_row_features, side_by_side
 from .._weighting.ratio import RatioModel
 
 _LEAST_GROUP = 0.002  # of the source's weight, for a bias of its own in the ratio

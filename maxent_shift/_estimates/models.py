@@ -29,7 +29,7 @@ from .._samples.samples import Samples
 from .._user_code.calling import call_user, one_value_a_row
 from .._user_code.estimators import EstimatorInput, contains, is_predictor
 from .._user_code.routing import fit_weighted, takes_weights
-from .._weighting.curves import LEAST_VARIANCE, REACH
+from .._weighting.logistic import LEAST_VARIANCE, REACH
 from .basis import Basis
 
 _FOLDS = 5

@@ -24,7 +24,7 @@ from .._samples.margins import margin_gaps, read_margins
 from .._samples.samples import Samples
 from .._weighting.base import fit_weighting
 from .._weighting.discriminator import chosen_weighting
-from .._weighting.features import compared_columns
+from .._weighting.pooled import compared_columns
 from .basis import Basis, DefaultRatio
 from .estimate import Estimate
 from .intervals import Figures, Modelled, Sampling, Side, group_figures, unexplained_by_margins

@@ -16,7 +16,7 @@ from .._features.ranks import Ranks
 from .._learning.boosting import BoostedTrees
 from .._learning.learned import CrossFit, Learned, cross_fit
 from .._outcomes.gaussian import Gaussian
-from .._populations.base import Overlap
+from .._populations import Overlap
 from .._samples.folds import Folds
 from .._samples.samples import Samples
 from .._sets.ridge import Ridge

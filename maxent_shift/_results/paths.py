@@ -14,7 +14,7 @@ from .._base.errors import MaxentShiftError, SpecError, listed
 from .._base.printing import Printable, Section, stacked
 from .._compile.stages import Compilation
 from .._compile.statements import Statement, with_population
-from .._populations.base import BasePopulation, Between
+from .._populations import BasePopulation, Between
 from .._sets.base import BaseSet, resized
 from .._solve.driver import Options
 from .fit import Fit

@@ -17,7 +17,7 @@ from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._data.identifiers import is_stand_in
-from .._populations.base import RatioPower
+from .._populations import RatioPower
 from .._program.program import moments_on
 from .._sets.numeric import NumericSet
 from .._solve.certificate import gap_shares

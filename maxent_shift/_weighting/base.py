@@ -1,16 +1,20 @@
 """How a weighting is declared and fitted. It estimates r(x) = P_source(x) / P_target(x).
 
-Its protocol is `estimate` and `raw_log_source_over_target`. `fit_weighting` turns any scheme into a
-`Ratio`, which adds tempering and clipping. A user's scheme becomes a record that calls its methods.
-A built-in one writes its own record, and `BuiltInWeighting` derives the two methods from that.
+A scheme has two methods: `estimate` learns from the rows, and `raw_log_source_over_target` gives
+log r. `fit_weighting` turns any scheme into a `Ratio`, which adds tempering and clipping.
+
+A built-in scheme writes only `estimate`, under `@on_samples`. It then gets rows that are already
+checked, and returns a record of plain arrays, which the inherited second method evaluates. Unless a
+subclass overrides one of the two, a model keeps that record alone, and so saves without the scheme.
 """
 
 import copy
 import inspect
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -45,6 +49,9 @@ ON_A_SUBSAMPLE = (
     "Use Discriminator(). Or fit this scheme to some rows in memory, and pass "
     "KnownRatio(source_over_target=fitted.source_over_target)."
 )
+_Scheme = TypeVar("_Scheme", bound="BaseWeighting")
+# Each built-in `estimate`, and the function behind it, which spares a model reading its rows twice.
+_ON_SAMPLES: dict[object, Callable[[Any, Samples], RatioModel]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +62,16 @@ class FittedWeighting:
     ratio: Ratio
     log_ratio: Floats  # on `samples.source`, tempered and clipped
     diagnostics: WeightDiagnostics
+
+
+class _Reader:
+    """Reads new rows as the fitted ones were read, and warns of categories that those lacked."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.schema, self.levels = samples.schema, samples.encoded_levels()
+
+    def __call__(self, X: Any) -> Table:
+        return check_new_rows(self.schema.read(X, "X"), self.levels.items())
 
 
 class BaseWeighting(Declaration):
@@ -75,6 +92,7 @@ class BaseWeighting(Declaration):
     """
 
     needs_target: ClassVar[bool] = True
+    _by_chunks: ClassVar[bool] = False  # whether a built-in `estimate` can read rows on Dask
     _needs_labels: ClassVar[bool] = False
     _rakes: ClassVar[bool] = False  # so `Margins` can stand in for target rows
     _is_given: ClassVar[bool] = False  # the user states the ratio, so we check it on the samples
@@ -92,9 +110,18 @@ class BaseWeighting(Declaration):
         only where target rows have unequal weights, and an override may leave it out.
         """
 
+    @leaving_no_trace
     def raw_log_source_over_target(self, X: Any) -> Any:
         """log r for each row, before tempering and clipping."""
-        raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
+        if hasattr(self, "_estimated"):
+            model, read = self._estimated
+            return model.log_source_over_target(read(X))
+        if not any(vars(kind).get("estimate") in _ON_SAMPLES for kind in type(self).__mro__):
+            raise SpecError(f"{type(self).__name__} must implement raw_log_source_over_target(X).")
+        raise NotFittedError(
+            f"This {type(self).__name__} is not fitted yet. Call fit first. A subclass's own "
+            "estimate must call super().estimate."
+        )
 
     @leaving_no_trace
     @takes_time_limit(restores=True)
@@ -155,7 +182,7 @@ class BaseWeighting(Declaration):
         """New rows, checked against the columns of the fit."""
         if not hasattr(self, "_ratio"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return check_new_rows(self._schema.read(X, "X"), self._levels.items())
+        return self._reader(X)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, X_target: Any, **survey: Any) -> Samples:
         read_y = read_labels if self._needs_labels and y is not None else None
@@ -168,12 +195,12 @@ class BaseWeighting(Declaration):
         give one, and otherwise 0.
         """
         self._forget()
+        reader = _Reader(samples)
         if isinstance(fitted.model, UserRatio):
-            self.__dict__.update(vars(fitted.model.weighting.value))
+            vars(self).update(vars(fitted.model.weighting.value))
         else:
-            self._estimated = fitted.model, samples.schema
-        self._ratio, self._schema = fitted.ratio, samples.schema
-        self._levels = samples.encoded_levels()
+            self._estimated = fitted.model, reader
+        self._ratio, self._reader = fitted.ratio, reader
         weights = on_given_rows(samples, np.exp(-fitted.log_ratio))
         if fitted.ratio.model is None:
             self._row_weights = RowWeights(samples, weights)
@@ -208,38 +235,27 @@ class BaseWeighting(Declaration):
         return Ratio(repr(self), None, temper, lower, upper)
 
 
-class BuiltInWeighting(BaseWeighting):
-    """A scheme that implements `_estimate`, whose result is a record that saves unaided."""
-
-    _by_chunks: ClassVar[bool] = False  # whether it can be fitted to rows on Dask
+def on_samples(fit: Callable[[_Scheme, Samples], RatioModel]) -> Callable[..., None]:
+    """Make the public `estimate` from a function that turns checked samples into a record."""
 
     @leaving_no_trace
     def estimate(
-        self, X: Any, y: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
+        self: Any,
+        X: Any,
+        y: Any,
+        sample_weight: Floats,
+        X_target: Any,
+        *,
+        target_weight: Any = None,
     ) -> None:
         """Learn the ratio, and keep it on `self`. `y` may be None."""
         # design_weight=1 stops fractional weights from being taken for survey weights again.
-        samples = self._read(
-            X, y, sample_weight, X_target, design_weight=1, target_weight=target_weight
-        )
-        self._estimated = self._estimate(samples), samples.schema
-        self._levels = samples.encoded_levels()
+        survey = {"design_weight": 1, "target_weight": target_weight}
+        samples = self._read(X, y, sample_weight, X_target, **survey)
+        self._estimated = fit(self, samples), _Reader(samples)
 
-    @leaving_no_trace
-    def raw_log_source_over_target(self, X: Any) -> Any:
-        """log r for each row, before tempering and clipping."""
-        if not hasattr(self, "_estimated"):
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit first. A subclass's own "
-                "estimate must call super().estimate."
-            )
-        model, schema = self._estimated
-        table = check_new_rows(schema.read(X, "X"), self._levels.items())
-        return model.log_source_over_target(table)
-
-    def _estimate(self, samples: Samples) -> RatioModel:
-        """Check the arguments, and give the record that computes log r."""
-        raise NotImplementedError
+    _ON_SAMPLES[estimate] = fit
+    return estimate
 
 
 def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> FittedWeighting:
@@ -283,10 +299,11 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
     ratio = scheme._unfitted_ratio()
     if scheme.needs_target and not (scheme._rakes and samples.margins):
         samples.required_target(type(scheme).__name__)
-    if inherits(scheme, BuiltInWeighting, "estimate", "raw_log_source_over_target"):
+    built_in = _ON_SAMPLES.get(inspect.getattr_static(scheme, "estimate"))
+    if built_in and inherits(scheme, BaseWeighting, "raw_log_source_over_target"):
         if not scheme._by_chunks:
             samples.require_memory(repr(scheme), ON_A_SUBSAMPLE)
-        model = scheme._estimate(samples)
+        model = built_in(scheme, samples)
     else:
         model = _estimate_users_own(scheme, samples, y)
     raw = model.log_source_over_target(samples.source)

@@ -19,7 +19,7 @@ from .._data.table import Chunk, Table, at_most
 from .._samples.encoder import Encoder
 from .._samples.margins import Margin, margin_gaps, read_margins
 from .._samples.samples import Samples
-from .features import emptied
+from .pooled import emptied
 from .ratio import Ratio
 
 _LITTLE_OVERLAP = 0.1

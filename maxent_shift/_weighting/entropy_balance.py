@@ -1,29 +1,81 @@
-"""Entropy balancing: the most even weights that give the source the target's feature means."""
+"""Entropy balancing: the most even weights that give the source the target's means.
 
-from dataclasses import replace
+The means are those of features on the target rows, or published `Margins`, in which case it is
+known as raking. Either way the problem is posed as a `Tilt`.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
+from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError, SpecError, listed, warn
+from .._base.records import record
 from .._data.statistics import array_mean_and_deviation
+from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature
 from .._features.linear import Linear
+from .._samples.distinct import distinct_rows
+from .._samples.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
 from .._samples.samples import Samples
-from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
-from .bounds import Bounds, read_bounds
-from .features import ExponentialTilt, dense_values, fit_row_features, separating_basis
-from .pooled import Pooled
-from .raking import rake
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
+from .pooled import MOST_DENSE_CELLS, Counts, Pooled, dense_values, fit_row_features, side_by_side
 from .ratio import Ratio, RatioModel, UnitRatio
-from .tilt import VISIBLE, Tilt, check_size
+from .tilt import NO_LIMITS, OPEN, VISIBLE, Bounds, Tilt, separating_basis
 
 _PENALTIES = 10.0 ** np.arange(1, -3.1, -0.5)
 _TUNING_ROWS = 5_000
+_MOST_FEATURES = 2_000
+_WIDE = 100  # more features than this are mostly indicators, which blocks of many rows keep sparse
 
 
-class EntropyBalance(BuiltInWeighting):
+@record("exponential_tilt")
+@dataclass(frozen=True, eq=False)
+class ExponentialTilt:
+    """The log weight is `(features - centre) @ coefficients - offset`, within `limits`."""
+
+    features: tuple[FittedFeature, ...]
+    centre: Floats
+    coefficients: Floats
+    offset: float
+    limits: Bounds = NO_LIMITS
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        parts = []
+        for rows in map(table.take, row_blocks(table.n_rows, min(len(self.centre), _WIDE))):
+            values = side_by_side([feature.values(rows) for feature in self.features])
+            if values.is_sparse:
+                parts.append(values.times(self.coefficients) - self.centre @ self.coefficients)
+            else:  # centred first, since nearly collinear features have huge coefficients
+                parts.append((values.stored - self.centre) @ self.coefficients)
+        return -np.clip(np.concatenate(parts) - self.offset, *self.limits)
+
+
+@record("raked_ratio")
+@dataclass(frozen=True, eq=False)
+class RakedRatio:
+    """The log importance weight is `gaps @ coefficients - offset`, within `limits`.
+
+    A blank cell has no gap, and adds its margin's term of `at_blank`.
+    """
+
+    margins: tuple[Margin, ...]
+    coefficients: Floats
+    offset: float
+    at_blank: Floats | float = 0.0
+    limits: Bounds = NO_LIMITS
+
+    def log_source_over_target(self, table: Table) -> Floats:
+        parts = []
+        for rows in row_blocks(table.n_rows, len(self.coefficients)):
+            gaps, blanks = _gaps_and_blanks(self.margins, table.take(rows))
+            parts.append(gaps @ self.coefficients + (blanks * self.at_blank).sum(axis=1))
+        return -np.clip(np.concatenate(parts) - self.offset, *self.limits)
+
+
+class EntropyBalance(BaseWeighting):
     """The weights of highest entropy under which the source has the target's feature means.
 
     After Hainmueller, "Entropy Balancing for Causal Effects". The log weight is linear in the
@@ -72,15 +124,16 @@ class EntropyBalance(BuiltInWeighting):
         is_default = tuple(self.clip or ()) == DEFAULT_CLIP  # which could only undo the balance
         return replace(ratio, log_lower=None, log_upper=None) if is_default else ratio
 
-    def _estimate(self, samples: Samples) -> RatioModel:
+    @on_samples
+    def estimate(self, samples: Samples) -> RatioModel:
         given = 0.0 if self.penalty is None else self.penalty
         penalty = check_number(self, "penalty", given, least=0)
         check_count(self, "max_iter", self.max_iter)
-        bounds = read_bounds(self.bounds)
+        bounds = _read_bounds(self.bounds)
         if samples.margins is not None:
             if self.features is not None:
                 raise SpecError("EntropyBalance: the Margins say what to balance. Drop features.")
-            raked, dual = rake(self, samples.margins, samples, penalty, bounds)
+            raked, dual = _rake(self, samples.margins, samples, penalty, bounds)
             if not penalty:
                 names = [name for margin in raked.margins for name in margin.names]
                 self._warn_if_undone(dual, names + [f"{m.column}=(blank)" for m in raked.margins])
@@ -91,7 +144,7 @@ class EntropyBalance(BuiltInWeighting):
         )
         first = samples.source.take(slice(1))
         names = [name for f in features for name in f.names(f.values(first).width)]
-        check_size(pooled.table.n_rows, len(names))
+        _check_size(pooled.table.n_rows, len(names))
         values, counts = np.empty((pooled.table.n_rows, len(names))), pooled.counts
         # A user's function must see the rows as they were passed, so the pooled table will not do.
         values[pooled.target_rows] = dense_values(features, samples.required_target(pooled.asker))
@@ -158,3 +211,73 @@ def _raw_offsets(features: tuple[FittedFeature, ...], names: list[str]) -> list[
         found.update(zip(encoder.names, offsets, strict=True))
     largest = max(found.values(), default=0.0)
     return [found.get(name, largest) for name in names]
+
+
+def _gaps_and_blanks(margins: tuple[Margin, ...], table: Table) -> tuple[Floats, Bools]:
+    gaps = margin_gaps(margins, table)
+    blanks = np.isnan(gaps[:, np.cumsum([len(margin.names) for margin in margins]) - 1])
+    return np.nan_to_num(gaps, copy=False), blanks
+
+
+def _rake(
+    scheme: EntropyBalance, stated: Margins, samples: Samples, penalty: float, bounds: Bounds | None
+) -> tuple[RakedRatio, Tilt]:
+    """The ratio, and the solved problem behind it."""
+    first, ranks = distinct_rows(samples.source, margin_columns(stated, samples.source))
+    rows, counts = samples.source.take(first), np.bincount(ranks, samples.weights)
+    margins = read_margins(stated, rows)
+    _check_size(rows.n_rows, sum(len(margin.names) for margin in margins))
+
+    def posed(some: tuple[Margin, ...], bounds: Bounds | None = None) -> tuple[Tilt, Floats]:
+        gaps, blanks = _gaps_and_blanks(some, rows)
+        # The target is one more row, which has no gap and is blank as often as the source.
+        goal = np.append(np.zeros(gaps.shape[1]), counts @ blanks / counts.sum())
+        values = np.block([[gaps, blanks], [goal]])
+        both = Counts(np.append(counts, 0), np.append(0 * counts, 1))
+        spread = array_mean_and_deviation(values, both.source)[1]
+        spread[spread == 0] = np.inf
+        return Tilt(scheme, values / spread, both, bounds), spread
+
+    tilt, spread = posed(margins, bounds)
+    if penalty:
+        tilt.loosen(penalty)
+    elif not tilt.balance():
+        for margin in margins:  # drop each one that the conflict does not need
+            others = tuple(each for each in margins if each is not margin)
+            margins = others if others and not posed(others)[0].balance() else margins
+        gapped = _gaps_and_blanks(margins, rows)[1].any()
+        hint = " Blank rows keep their share of the weight, so filling them may help." * int(gapped)
+        raise DataError(
+            f"No weights can reach the margins of {listed([m.column for m in margins])} together: "
+            "the source rows lack the combinations that they call for. Merge rare values, drop "
+            f"one of those margins, or rake loosely with EntropyBalance(penalty=0.01).{hint}"
+        )
+    coefficients, at_blank = np.split(tilt.point / spread, [-len(margins)])
+    return RakedRatio(margins, coefficients, tilt.log_normaliser(), at_blank, tilt.limits), tilt
+
+
+def _check_size(n_rows: int, width: int) -> None:
+    if width > _MOST_FEATURES or width * n_rows > MOST_DENSE_CELLS:
+        raise DataError(
+            f"EntropyBalance has a limit of {_MOST_FEATURES:,} features and {MOST_DENSE_CELLS:,} "
+            f"cells; got {n_rows:,} rows x {width:,}. Use fewer, or Discriminator()."
+        )
+
+
+def _read_bounds(bounds: object) -> Bounds | None:
+    if bounds is None:
+        return None
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise SpecError(f"EntropyBalance: bounds must be (lower, upper) or None, not {bounds!r}.")
+    lower, upper = (
+        far
+        if end is None or (isinstance(end, float) and end == far)
+        else check_number("EntropyBalance", "each end of bounds", end, least=0)
+        for end, far in zip(bounds, OPEN, strict=True)
+    )
+    if not lower < 1 < upper:
+        raise SpecError(
+            f"EntropyBalance: bounds={bounds!r} must have its lower end below 1 and its upper end "
+            "above 1, since importance weights average 1. For example, bounds=(0.3, 3)."
+        )
+    return lower, upper

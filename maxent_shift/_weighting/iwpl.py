@@ -15,7 +15,7 @@ from .._samples.encoder import fit_encoder
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .._user_code.calling import call_user, one_value_a_row
-from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .ratio import SourceWeights
 
 _Measure = Callable[[Floats, Floats], Floats]
@@ -23,7 +23,7 @@ _TIE = 1e-9  # dissimilarities this close, relative to their size, differ by rou
 _LEAST_WEIGHT = 1e-12  # of the mean weight: stands for 0, whose logarithm is not finite
 
 
-class IWPL(BuiltInWeighting):
+class IWPL(BaseWeighting):
     """Weights each row by its distance from its class's mean, over log(1 + that distance's rank).
 
     From Wang, Xi and Yin, "Importance Weighted Passive Learning". It reads no target rows and
@@ -64,7 +64,8 @@ class IWPL(BuiltInWeighting):
     def _needs_labels(self) -> bool:  # type: ignore[override]
         return self.centre == "class"
 
-    def _estimate(self, samples: Samples) -> SourceWeights:
+    @on_samples
+    def estimate(self, samples: Samples) -> SourceWeights:
         measure, source = self._measure(), samples.source
         scale, normalize = (check_flag(self, n, getattr(self, n)) for n in ("scale", "normalize"))
         # Fitted on the source alone, so that passing target rows changes nothing.

@@ -14,17 +14,18 @@ from .._base.user_objects import UserObject
 from .._data.table import Table
 from .._samples.samples import Samples
 from .._user_code.calling import call_user, one_value_a_row
-from .base import DEFAULT_CLIP, BuiltInWeighting, Clip
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .ratio import UnitRatio
 
 
-class NoShift(BuiltInWeighting):
+class NoShift(BaseWeighting):
     """Source and target are one population: r = 1."""
 
     _by_chunks = True
     needs_target = False
 
-    def _estimate(self, samples: Samples) -> UnitRatio:
+    @on_samples
+    def estimate(self, samples: Samples) -> UnitRatio:
         return UnitRatio()
 
 
@@ -74,7 +75,7 @@ class DensityQuotient:
         return self.target.logpdf(table)
 
 
-class KnownDensities(BuiltInWeighting):
+class KnownDensities(BaseWeighting):
     """The ratio of two known densities.
 
     Args:
@@ -93,7 +94,8 @@ class KnownDensities(BuiltInWeighting):
         self.source = source
         self.target = target
 
-    def _estimate(self, samples: Samples) -> DensityQuotient:
+    @on_samples
+    def estimate(self, samples: Samples) -> DensityQuotient:
         return DensityQuotient(
             Density.of(self.source, "source_density"), Density.of(self.target, "target_density")
         )
@@ -118,7 +120,7 @@ class FunctionRatio:
             return -np.log(values) if self.inverted else np.log(values)
 
 
-class KnownRatio(BuiltInWeighting):
+class KnownRatio(BaseWeighting):
     """A known ratio, given in either direction as a function of the rows.
 
     Args:
@@ -150,7 +152,8 @@ class KnownRatio(BuiltInWeighting):
         self._function = params.pop("source_over_target", self._function)
         return super().set_params(**params)
 
-    def _estimate(self, samples: Samples) -> FunctionRatio:
+    @on_samples
+    def estimate(self, samples: Samples) -> FunctionRatio:
         inverted = self._function is None
         function = self.target_over_source if inverted else self._function
         if inverted == (self.target_over_source is None) or not callable(function):

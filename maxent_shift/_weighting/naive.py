@@ -15,8 +15,10 @@ from .._base.records import record
 from .._data.column import Categories, Column, level_name
 from .._data.table import Table
 from .._samples.encoder import Encoder
-from .base import DEFAULT_CLIP, Clip
-from .pooled import Counts, Pooled, PooledWeighting
+from .._samples.samples import Samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
+from .pooled import Counts, Pooled
+from .ratio import RatioModel, UnitRatio
 
 _BIN_WIDTH = 0.04  # in normal scores, as are the bandwidths
 _BANDWIDTHS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.12, 0.08, 1e-3)
@@ -53,7 +55,7 @@ class ProductRatio:
         return total
 
 
-class NaiveProduct(PooledWeighting):
+class NaiveProduct(BaseWeighting):
     """The product of each column's own ratio, as if the columns were independent.
 
     Categories use their frequencies, and numbers a kernel estimate on their ranks. Each column's
@@ -85,7 +87,10 @@ class NaiveProduct(PooledWeighting):
         self.known_share = known_share
         self.random_state = random_state
 
-    def _compare(self, pooled: Pooled) -> ProductRatio:
+    @on_samples
+    def estimate(self, samples: Samples) -> RatioModel:
+        if not (pooled := Pooled(samples, self)).encoder.columns:
+            return UnitRatio()
         known_share = check_number(self, "known_share", self.known_share, least=0, most=1)
         known, encoder = self._known(pooled.samples.source), pooled.encoder
         folds = [fold[1:] for fold in pooled.counts.folds(pooled.rng)]

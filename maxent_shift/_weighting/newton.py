@@ -1,6 +1,7 @@
 """Newton's method for the schemes' small convex problems.
 
-SciPy's minimisers take two to ten times as long on them, and stall short of the tolerance.
+They are not programs over a label, so the package's own solver cannot take them. SciPy's minimisers
+make a fit up to four times slower, and stall short of the tolerance.
 """
 
 from typing import Any

@@ -1,31 +1,36 @@
-"""The distinct rows of both samples, sorted, each with its count in either.
+"""The two samples as a weighting compares them: which columns, and which rows.
 
-A scheme that works on these cannot depend on row order, or tell a weight of 2 from a repeat.
+A column that is empty in one sample is left out, or it would pass for a shift. `Pooled` holds the
+distinct rows of both samples, sorted, each with its count in either. A scheme that works on those
+cannot depend on the order of rows, or tell a weight of 2 from a repeated row. `Counts` also deals
+them into folds, on which the schemes choose their bandwidths and penalties.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from .._base.arrays import Floats, Ints, RowIndex
-from .._base.blocks import map_blocks, row_blocks
+from .._base.arrays import Floats, Ints, Name, RowIndex
 from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
-from .._base.errors import DataError
+from .._base.declaration import describe
+from .._base.errors import DataError, SpecError
+from .._data.column import Categories
 from .._data.table import Table, stack
+from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._samples.distinct import content_order, distinct_rows
 from .._samples.encoder import Encoder
 from .._samples.folds import deal, deal_copies
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
+from .._user_code.calling import check_row_by_row
 from .._user_code.estimators import is_common
-from .base import BuiltInWeighting
-from .features import compared_columns
-from .ratio import RatioModel, UnitRatio
 
+Features = tuple[FittedFeature, ...]
 N_FOLDS = 5
 MOST_DENSE_CELLS = 200_000_000
 
@@ -147,23 +152,12 @@ class Pooled:
         return dense_rows(self.encoder, self.table.take(drawn), self.asker)
 
 
-class PooledWeighting(BuiltInWeighting):
-    """A seeded scheme that compares the two samples' distinct, encoded rows."""
-
-    def _estimate(self, samples: Samples) -> RatioModel:
-        pooled = Pooled(samples, self)
-        return (self._compare(pooled) if pooled.encoder.columns else None) or UnitRatio()
-
-    def _compare(self, pooled: Pooled) -> RatioModel | None:
-        """The ratio, or None if the samples show no shift."""
-        raise NotImplementedError
-
-    def _positive_or_none(self, name: str) -> float | None:
-        """An option that the scheme chooses for itself when it is None."""
-        if (value := getattr(self, name)) is None:
-            return None
-        # Beyond these ends nothing changes, except that squares overflow.
-        return min(max(check_number(self, name, value, least=0, exclusive=True), 1e-100), 1e100)
+def positive_or_none(scheme: object, name: str) -> float | None:
+    """An option that the scheme chooses on held-out rows when it is None."""
+    if (value := getattr(scheme, name)) is None:
+        return None
+    # Beyond these ends nothing changes, except that squares overflow.
+    return min(max(check_number(scheme, name, value, least=0, exclusive=True), 1e-100), 1e100)
 
 
 def _tally(rows: Ints, weights: Floats, size: int, observed: float) -> Floats:
@@ -195,9 +189,58 @@ def dense_rows(encoder: Encoder, table: Table, asker: str) -> Floats:
     return np.ascontiguousarray(encoder.dense(table))
 
 
-def by_blocks(
-    function: Callable[[Floats], Floats], encoder: Encoder, table: Table, width: int = 0
-) -> Floats:
-    """A function of the encoded rows, whose temporaries have `width` cells for each row."""
-    blocks = row_blocks(table.n_rows, max(width, len(encoder.names)))
-    return np.concatenate(map_blocks(lambda b: function(encoder.dense(table.take(b))), blocks))
+def fit_row_features(features: object, samples: Samples, asker: str) -> Features:
+    """Fit features of x alone. A column that is empty in one sample counts as empty in both."""
+    if not isinstance(features, BaseFeature):
+        raise SpecError(
+            f"{asker}: features must be a feature such as Linear(['age']) or Moments(2), "
+            f"not {describe(features)}. Wrap a function in Feature(fn)."
+        )
+    seen = samples
+    if empty := empty_columns(samples):
+        target = emptied(samples.required_target(asker), empty)
+        seen = replace(samples, source=emptied(samples.source, empty), target=target)
+    fitted = fit_feature(features, seen)
+    if not all(feature.crossed for feature in fitted):
+        raise SpecError(
+            f"{asker}: the target rows have no labels, so Label and JointFeature cannot "
+            "be balanced. Use features of the rows alone."
+        )
+    if any(feature.from_user for feature in fitted):
+        evaluate = partial(dense_values, fitted)
+        for table, _ in samples.parts:
+            check_row_by_row(evaluate, table, evaluate(table), f"{asker}'s feature")
+    return fitted
+
+
+def dense_values(features: Features, table: Table) -> Floats:
+    return np.hstack([feature.values(table).dense() for feature in features])
+
+
+def side_by_side(parts: list[Numeric]) -> Numeric:
+    if not any(part.is_sparse for part in parts):
+        return Numeric.plain(np.hstack([part.dense() for part in parts]))
+    stored = sp.hstack([sp.csr_array(part.uncentred()) for part in parts], "csr")
+    return replace(Numeric.plain(stored), offset=np.concatenate([part.offset for part in parts]))
+
+
+def empty_columns(samples: Samples) -> set[Name]:
+    """The columns that are wholly blank in one of the samples."""
+    tables = [table for table, _ in samples.parts]
+    return {name for t in tables for name, n in t.missing_cells().items() if n == t.total_rows}
+
+
+def compared_columns(samples: Samples) -> list[Name]:
+    empty = empty_columns(samples)
+    return [name for name in samples.columns() if name not in empty]
+
+
+def emptied(table: Table, names: Collection[Name]) -> Table:
+    """The table with every cell of some columns missing. A user's function sees no change."""
+    columns, size = dict(table.items()), table.n_rows
+    for name in names:
+        if isinstance(column := columns[name], Categories):
+            columns[name] = replace(column, codes=np.full(size, -1))
+        else:
+            columns[name] = np.full(size, np.nan)
+    return Table(table.names, size, lambda: table.native, columns=columns)

@@ -103,10 +103,10 @@ class UserRatio:
     def log_target_density(self, table: Table) -> Floats:
         """A subclass of a built-in scheme knows it wherever the built-in estimate does."""
         estimated: Any = getattr(self.weighting.value, "_estimated", (None, None))
-        model, schema = estimated
+        model, read = estimated
         if not hasattr(model, "log_target_density"):
             raise NotImplementedError("This weighting knows no densities.")
-        density: Floats = model.log_target_density(schema.read(table.native, "X"))
+        density: Floats = model.log_target_density(read(table.native))
         return density
 
 

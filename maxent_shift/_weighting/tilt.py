@@ -1,30 +1,37 @@
-"""The dual of entropy balancing: an exponential tilt of the source rows' weights."""
+"""The program behind entropy balancing, solved in its dual.
 
-from functools import cached_property
+The most even weights that give the source some stated means are an exponential tilt: their log is
+linear in the features. `Tilt` finds the coefficients. The rest of this file serves its hard cases:
+bounds on the weights that are too tight, and features that are nearly collinear.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.linalg import qr, solve_triangular
+from scipy.optimize import brentq, linprog
 from scipy.special import logsumexp, softmax
 
 from .._base.arrays import Floats
+from .._base.deadline import check_time, time_left
 from .._base.errors import DataError, NotCertifiedError
-from .bounds import OPEN, Bounds, check_reach, log_limits
 from .newton import SmallProblem
-from .pooled import MOST_DENSE_CELLS, Counts
+from .pooled import Counts
 
+Bounds = tuple[float, float]
+OPEN: Bounds = (0.0, math.inf)
+NO_LIMITS: Bounds = (-math.inf, math.inf)
+_LEAST = 1e-9
+# How much of a feature the others leave unexplained, in standard deviations:
+_WEAK = 1e-2
+_NOTHING = 1e-13
+_ROUNDING = 8 * np.finfo(float).eps
 VISIBLE = 1e-3  # as a share of a typical row's distance from the target's mean
 _TOWARDS_EXACT = 10.0 ** np.arange(0, -11, -2)
 _BALANCED = 1e-6  # in standard deviations
-_MOST_FEATURES = 2_000
-
-
-def check_size(n_rows: int, width: int) -> None:
-    if width > _MOST_FEATURES or width * n_rows > MOST_DENSE_CELLS:
-        raise DataError(
-            f"EntropyBalance has a limit of {_MOST_FEATURES:,} features and {MOST_DENSE_CELLS:,} "
-            f"cells; got {n_rows:,} rows x {width:,}. Use fewer, or Discriminator()."
-        )
 
 
 class Tilt(SmallProblem):
@@ -38,7 +45,7 @@ class Tilt(SmallProblem):
     ) -> None:
         (shares, self.target_shares), ours = counts.shares(), counts.source > 0
         self.scheme, self.values, self.shares = scheme, values, shares[ours]
-        self.bounds, self.limits = bounds, log_limits(bounds)
+        self.bounds, self.limits = bounds, _log_limits(bounds)
         self.goal = self.target_shares @ values
         self.gaps, self.point = values[ours] - self.goal, np.zeros(values.shape[1])
 
@@ -57,9 +64,9 @@ class Tilt(SmallProblem):
             if self._reaches_balance():
                 return True
         except NotCertifiedError:  # as it may be, just short of the least bounds that would do
-            check_reach(self.gaps, self.shares, self.bounds)
+            _check_reach(self.gaps, self.shares, self.bounds)
             raise
-        check_reach(self.gaps, self.shares, self.bounds)
+        _check_reach(self.gaps, self.shares, self.bounds)
         return False
 
     def _reaches_balance(self) -> bool:
@@ -123,3 +130,74 @@ class Tilt(SmallProblem):
 
     def imbalance(self, log_weights: Floats) -> Floats:
         return np.abs(softmax(log_weights + np.log(self.shares)) @ self.gaps) / self.units
+
+
+def _log_limits(bounds: Bounds | None) -> Bounds:
+    """Finite under any bounds, so that a row which loses all its weight still has a ratio."""
+    if bounds is None:
+        return NO_LIMITS
+    lower, upper = np.log(np.clip(bounds, _LEAST, 1 / _LEAST)).tolist()
+    return lower + 4e-15, upper - 4e-15  # or exp could round a weight to just outside
+
+
+def _check_reach(gaps: Floats, shares: Floats, bounds: Bounds | None) -> None:
+    """Raise if these bounds leave no weights that close the gaps, but wider ones would."""
+    if bounds is None:
+        return
+    (lower, upper), other_end = bounds, partial(_other_end, gaps, shares / shares.mean())
+    if (least := other_end(lower)) <= upper and least < math.inf:
+        return
+    fault = "The least upper bound that would do is {}"
+    if least == math.inf:
+        if not lower or (least := other_end(0)) == math.inf:
+            return
+        fault = "The lower bound is at fault: no upper bound would do with it"
+        # An open upper end gives the linear program nothing to start from, so a wide one stands in.
+        greatest = other_end(min(upper, 100 * least)) if least < upper else 0
+        lower = _rounded(greatest * (1 - 1e-6), math.floor) if 1e-3 < greatest <= 1 else 0
+    upper = max(_rounded(least * (1 + 1e-6), math.ceil), upper)
+    raise DataError(
+        f"EntropyBalance: no weights within the bounds reach the target. {fault.format(upper)}. "
+        f"Use bounds={(lower or None, upper if upper < math.inf else None)} or wider, or balance "
+        "loosely with a penalty above 0."
+    )
+
+
+def _other_end(gaps: Floats, sizes: Floats, end: float) -> float:
+    """The tightest bound that can go with `end`, or infinity. The `sizes` average 1.
+
+    The weights are `end + h / t`, with each h in [0, 1]. A linear program makes |t| greatest.
+    """
+    count, sign = len(sizes), np.sign(1 - end)
+    rows = np.block([[gaps.T * sizes, end * (sizes @ gaps)[:, None]], [sizes, (end - 1) * count]])
+    ranges = [(0, 1)] * count + [(None, None)]
+    costs, zeros = np.append(0 * sizes, -sign * count), np.zeros(len(rows))
+    how = {"method": "highs-ipm", "options": {"time_limit": time_left(), "presolve": False}}
+    found = linprog(costs, A_eq=rows, b_eq=zeros, bounds=ranges, **how)
+    check_time()
+    return float(end + 1 / found.x[-1]) if found.success and abs(found.x[-1]) > _LEAST else math.inf
+
+
+def _rounded(value: float, towards: Callable[[float], int]) -> float:
+    scale = 10.0 ** (3 - math.floor(math.log10(value)))
+    return float(f"{towards(value * scale) / scale:.4g}")
+
+
+def separating_basis(values: Floats, offsets: Floats) -> Floats | None:
+    """`values @ basis` has each nearly collinear feature replaced by its scaled residual.
+
+    None if there is no such feature. `offsets` are the means that were taken off, which set the
+    rounding error.
+    """
+    variances, axes = np.linalg.eigh(values.T @ values / len(values))
+    if ((values @ axes[:, variances < _WEAK**2]).std(axis=0) < _NOTHING).all():
+        return None  # well conditioned or exactly collinear, and so spared the QR
+    root = np.linalg.qr(values - values.mean(axis=0), mode="r") / np.sqrt(len(values))
+    upper, order = qr(root, mode="r", pivoting=True)
+    left = np.abs(np.diag(upper))
+    kept = order[: (count := int((left > _NOTHING).sum()))]
+    residuals = solve_triangular(upper[:count, :count], np.eye(count))
+    noise = _ROUNDING * np.hypot(1, offsets[kept]) @ np.abs(residuals)
+    weak, basis = (left[:count] < _WEAK) & (noise < 1), np.eye(values.shape[1])
+    basis[np.ix_(kept, kept[weak])] = residuals[:, weak]
+    return basis if weak.any() else None

@@ -12,7 +12,7 @@ from .._base.arrays import Floats
 from .._base.checks import check_count, require
 from .._base.declaration import describe
 from .._base.errors import SpecError, listed
-from .._populations.base import Between
+from .._populations import Between
 from .._results.paths import Path, steps_of
 from .._results.report import ConstraintReport
 from .._results.solution import Solution

@@ -1,1 +1,0 @@
-"""Populations: whose rows a constraint's statistics are taken over."""
