@@ -22,13 +22,12 @@ from ._constraints.groups import Bins
 from ._constraints.kinds import Expect, Match
 from ._estimates.calls import estimate_mean, estimate_quantile
 from ._estimates.estimate import Estimate
-from ._estimators.regressor import RobustRegressor
 from ._estimators.reweighted import Reweighted
-from ._estimators.robust import RobustClassifier
+from ._estimators.robust import RobustClassifier, RobustRegressor
 from ._estimators.scoring import ShiftScorer, shift_scorer
-from ._estimators.selection import Selection
 from ._estimators.svm import WeightedSVM
 from ._estimators.svm_problem import HingeCertificate, HingeProblem
+from ._estimators.validation import Selection
 from ._features.base import BaseFeature
 from ._features.function import Feature, JointFeature, Transformed
 from ._features.kernel import Kernel

@@ -19,7 +19,7 @@ from .._constraints.groups import Groups
 from .._data.column import level_name
 from .._data.table import Table
 from .._features.base import FittedFeature
-from .._learning.columns import LogProbaColumn
+from .._learning.learned import LogProbaColumn
 from .._learning.training import LearnedModel
 from .._outcomes.base import Outcome
 from .._populations import FittedPopulation

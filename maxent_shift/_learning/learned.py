@@ -2,14 +2,16 @@
 
 The model is cross-fitted: each labelled row gets its prediction from a fit that did not see it.
 Otherwise the model would look better on those rows than it is, and the constraint would trust it
-too much.
+too much. The feature's value is the model's log probability of y. The features by which `update`
+moves a prior are log probabilities too, so they are here as well.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
 from sklearn.utils import get_tags
 
 from .._base.arrays import Floats
@@ -17,14 +19,18 @@ from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
 from .._base.process import own_threads
+from .._base.records import record
 from .._features.base import BaseFeature, BuiltInFeature, FittedFeature, Joined
+from .._outcomes.base import Outcome
+from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .._user_code.estimators import is_estimator
 from .boosting import BoostedTrees, boost
-from .columns import LearnedColumn
-from .estimators import fit_estimator
-from .linear import fit_linear
+from .regressions import fit_estimator, fit_linear
 from .training import LearnedModel, Training, with_noise
+
+_LOWEST_PRIOR = -2000.0  # so that no usual slope brings back a class that the prior rules out
+_LOWEST_LEARNED = -12.0  # so that no one model's certainty outvotes the others
 
 
 class Learned(BuiltInFeature):
@@ -123,3 +129,88 @@ def learned_in(*features: BaseFeature) -> Iterator[Learned]:
             yield from learned_in(feature.left, feature.right)
         elif isinstance(feature, Learned):
             yield feature
+
+
+class PredictedRows(Protocol):
+    def offset(self, outcome: Outcome) -> Floats | None: ...
+
+    def learned(self, model: LearnedModel, outcome: Outcome) -> Floats: ...
+
+
+class LogProbaColumn(FittedFeature):
+    """A feature whose value is a log probability.
+
+    It asks the rows for the prior's margins. A solution can be the next one's prior, so if this
+    record stored the prior too, each `update` would double the size of the model.
+    """
+
+    crossed, may_be_flat = False, True
+
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
+        raise NotImplementedError
+
+    def on(self, rows: PredictedRows, outcome: Outcome) -> dict[tuple[int, ...], Numeric]:
+        logs = enumerate(self.logs(rows, outcome))
+        return {(k,): Numeric.plain(column[:, None]) for k, column in logs}
+
+
+@record("learned_logits")
+@dataclass(frozen=True, eq=False)
+class LearnedColumn(LogProbaColumn):
+    title: str
+    model: LearnedModel
+
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
+        own = outcome.log_density(rows.learned(self.model, outcome), _LOWEST_LEARNED)
+        return own - outcome.log_density(rows.offset(outcome), _LOWEST_LEARNED)
+
+    def names(self, width: int) -> Sequence[str]:
+        return (f"learned: {self.title}",)
+
+
+@record("prior_logits")
+@dataclass(frozen=True)
+class PriorColumn(LogProbaColumn):
+    lowest: float = -50.0  # as in files of formats 1 and 2
+
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
+        return outcome.log_density(rows.offset(outcome), self.lowest)
+
+    def names(self, width: int) -> Sequence[str]:
+        return ("the prior's logits",)
+
+
+@record("prior_mean")
+@dataclass(frozen=True)
+class PriorMeanColumn(LogProbaColumn):
+    """Its multiplier adds to a number's mean: a constant, or a share of that mean less `centre`."""
+
+    centre: float | None
+
+    def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
+        _, a, b = outcome.log_density(rows.offset(outcome), 0)
+        return np.outer([0, 1, 0], -2 * b if self.centre is None else a + 2 * b * self.centre)
+
+    def names(self, width: int) -> Sequence[str]:
+        return ("a shift of the mean" if self.centre is None else "a stretch of the mean",)
+
+
+class PriorMean(BuiltInFeature):
+    """Moves every row's mean alike, where an intercept moves each by its variance."""
+
+    _reads_label = True
+
+    def __init__(self, centre: float | None = None) -> None:
+        self.centre = centre
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        return [PriorMeanColumn(self.centre)]
+
+
+class PriorLogits(BuiltInFeature):
+    """Its multiplier sharpens or flattens the prior."""
+
+    _reads_label = True
+
+    def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
+        return [PriorColumn(_LOWEST_PRIOR)]

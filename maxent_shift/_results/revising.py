@@ -17,7 +17,7 @@ from .._data.chunks import is_dask
 from .._data.weights import read_source_weights, unwrapped
 from .._features.base import BaseFeature
 from .._features.linear import Intercept
-from .._learning.columns import PriorLogits, PriorMean
+from .._learning.learned import PriorLogits, PriorMean
 from .._outcomes.base import Labels, Move
 from .._outcomes.reading import values_of_y
 from .._samples.samples import chunked_target, labelled_rows, unlabelled_rows
