@@ -81,14 +81,14 @@ class SVMKernel:
         gram = checked_matrix(call_user(self.kernel, what, left, right), left.shape[0], what)
         if gram.shape[1] != right.shape[0]:
             raise DataError(f"{what} returned shape {gram.shape}. Return len(A) x len(B) values.")
-        return gram.toarray() if sp.issparse(gram) else gram
+        return _dense(gram)
 
     def _named(self, left: Matrix, right: Matrix) -> Floats:
         """As `pairwise_kernels`, without its input checks, and for stacks of dense rows too."""
         products = _products(left, right)
         if self.kernel == "rbf":
-            products -= squares(left)[..., :, None] / 2
-            products -= squares(right)[..., None, :] / 2
+            products -= _squares(left)[..., :, None] / 2
+            products -= _squares(right)[..., None, :] / 2
             products *= 2 * self.gamma
             # Smaller values would lead to subnormal numbers, which are very slow.
             return np.exp(np.clip(products, -100, 0, out=products), out=products)
@@ -146,7 +146,11 @@ def _power(base: Floats, degree: int) -> Floats:
     return np.multiply(even, base, out=even) if degree % 2 else even
 
 
-def squares(rows: Matrix) -> Floats:
+def _dense(matrix: Matrix) -> Floats:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
+
+
+def _squares(rows: Matrix) -> Floats:
     """Each row's squared length."""
     if sp.issparse(rows):
         return row_norms(rows, squared=True)
@@ -311,14 +315,15 @@ class Hinges:
     def answers(self, multipliers: Floats, slopes: Floats | None = None) -> Answers:
         """Certify a solver's multipliers. `slopes` is its own w, or else they imply one."""
         multipliers = self.feasible(multipliers)
-        signed = multipliers * self.signs
+        coefficients = self._spread(signed := multipliers * self.signs)
         if self.tournament.kernel.is_linear:
-            implied = self._slopes(signed)
+            rows, implied = self.tournament.rows, _dense(coefficients @ self.tournament.rows)
             slopes = implied if slopes is None else slopes
-            scores, norms, dual_norms = self._along(slopes), *map(squares, (slopes, implied))
-            coefficients = sp.csr_array(slopes) if sp.issparse(self.rows) else slopes
+            scores = np.take_along_axis(slopes @ rows.T, self.members, axis=1)
+            norms, dual_norms = _squares(slopes), _squares(implied)
+            coefficients = sp.csr_array(slopes) if sp.issparse(rows) else slopes
         else:
-            scores, coefficients = self.scores(multipliers, self.members), self._spread(signed)
+            scores = self.scores(multipliers, self.members)
             norms = dual_norms = (signed * scores).sum(axis=1)
         intercepts = self._best_intercepts(scores)
         losses = self.costs * np.maximum(1 - self.signs * (scores + intercepts[:, None]), 0)
@@ -332,20 +337,6 @@ class Hinges:
         used, shape = signed != 0, (len(signed), len(self.tournament.codes))
         starts = np.append(0, used.sum(axis=1).cumsum())
         return sp.csr_array((signed[used], self.members[used], starts), shape=shape)
-
-    def _slopes(self, signed: Floats) -> Floats:
-        if sp.issparse(self.rows):
-            return (self._spread(signed) @ self.tournament.rows).toarray()
-        return (signed[:, None] @ self.rows.reshape(*signed.shape, -1))[:, 0]
-
-    def _along(self, slopes: Floats) -> Floats:
-        """Each member's row times its pair's slopes."""
-        shape = self.members.shape
-        if not sp.issparse(self.rows):
-            return (self.rows.reshape(*shape, -1) @ slopes[:, :, None])[:, :, 0]
-        cells = self.rows.tocoo()
-        terms = cells.data * slopes[cells.row // shape[1], cells.col]
-        return np.bincount(cells.row, terms, self.members.size).astype(np.float64).reshape(shape)
 
     def _by_side(self, values: Floats) -> Floats:
         """The sums over the earlier class and over the later, each as a column."""

@@ -1,7 +1,7 @@
 """Solve each pair of classes' hinge problem until its duality gap is within the tolerance.
 
-One call of libsvm, through scikit-learn's `SVC`, gives the first answer for all pairs. A pair that
-fails its certificate is polished, and then goes to other solvers in turn, with Clarabel last.
+One call of libsvm, through scikit-learn's `SVC`, starts all pairs, and one exact step polishes
+them. A pair that still fails its certificate gets a second solver, and then Clarabel.
 
 libsvm alone would not do. Under the linear kernel its single precision often leaves too wide a gap,
 it stalls on columns of unlike sizes, and on 10,000 rows it takes 15 times as long as the
@@ -13,11 +13,11 @@ from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import lstsq
 from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, minres
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
+from sklearn.utils.extmath import row_norms
 
 from .._base.arrays import Bools, Floats, Ints
 from .._base.blocks import BLOCK_CELLS
@@ -26,15 +26,16 @@ from .._base.deadline import check_time
 from .._base.errors import MaxentShiftError
 from .._base.optional import cp
 from .._base.process import quietly
-from .svm_problem import Answers, Hinges, Tournament, marked_first, primal_form, squares
+from .svm_problem import Answers, Hinges, Tournament, marked_first, primal_form
 
 # libsvm's tolerances: for an answer to polish, for one to use as it is, and for a second attempt.
 _ROUGH, _CLOSE, _FINE = 1e-4, 3e-7, 1e-8
 _MOSTLY_ZERO = 0.2  # the share of filled cells below which libsvm is faster on sparse rows
 _AT_BOUND = 1e-7  # a multiplier this near to 0 or to its cost, as a share, is taken to be there
-_MOST_POLISHED_ROWS = 1_500
-_MOST_FACTORED_LINEAR_ROWS = 300
+_MOST_POLISHED_ROWS = 1_500  # on the margin, under a kernel
+_MOST_FACTORED_LINEAR_ROWS = 300  # on the margin; for more, MINRES is the faster
 _POLISHING_STEPS = 10
+_RIDGE = 1e-13  # as a share of the kernel's largest value
 _MOST_CONIC_KERNEL_ROWS = 1_500
 _TALL_ROWS, _TALL_COLUMNS = 1_500, 100  # with more rows and fewer columns, libsvm is the slower
 
@@ -47,36 +48,49 @@ _GAP = 1e-10
 
 def solve(tournament: Tournament, tol: float) -> Answers:
     """For each pair, the first answer within `tol`, or else the best."""
-    shared = _rough(tournament)  # one call of libsvm serves all pairs, unless they are tall
-    found: list[Answers] = []
-    for pairs in _batches(tournament, shared):
-        check_time()
-        hinges = tournament.hinges(pairs)
-        if shared is None:
-            found += _mended(hinges, _rough(_alone(hinges)), tol)
-            continue
-        earlier, later = tournament.classes[:, pairs, None]
-        # libsvm gives each row one multiplier against each other class, and skips its own.
-        starts = shared[np.where(hinges.signs > 0, earlier, later - 1), hinges.members]
-        left = np.arange(len(pairs))  # those not yet certified
-        if not _is_dense_linear(tournament):  # otherwise libsvm was too rough to go unpolished
-            found.append(hinges.answers(starts))
-            left = left[found[-1].errors > tol]
-        if len(left) > 1:
-            hinges = hinges.take(left)
-            found.append(hinges.answers(_polished(hinges, starts[left])))
-            left = left[found[-1].errors > tol]
-        for place in left:
-            hinge = tournament.hinges([pairs[place]])
-            found += _mended(hinge, starts[[place], : hinge.members.size], tol)
+    found, left = [], np.arange(tournament.n_pairs)
+    if not _is_tall(tournament):
+        found = [Answers.joined(list(_from_libsvm(tournament, tol)))]
+        left = left[found[0].errors > tol]
+    for pair in left:
+        for answer in _from_other_solvers(tournament.hinges([pair])):
+            found.append(answer)
+            if answer.errors[0] <= tol:
+                break
     return Answers.joined(found)
 
 
-def _batches(tournament: Tournament, shared: Floats | None) -> Iterator[Ints]:
+def _is_tall(tournament: Tournament) -> bool:
+    """Whether the interior-point method would be faster than libsvm."""
+    sizes = tournament.sizes[tournament.classes].sum(axis=0)
+    is_narrow = _is_dense_linear(tournament) and tournament.rows.shape[1] <= _TALL_COLUMNS
+    return is_narrow and bool(np.mean(sizes**2) >= _TALL_ROWS**2)
+
+
+def _is_dense_linear(tournament: Tournament) -> bool:
+    return tournament.kernel.is_linear and not sp.issparse(tournament.rows)
+
+
+def _from_libsvm(tournament: Tournament, tol: float) -> Iterator[Answers]:
+    """Answers for all pairs, a batch at a time. Those that miss `tol` come again, polished."""
+    is_rough = _is_dense_linear(tournament)  # there, polishing is cheaper than libsvm's last digits
+    shared = _by_libsvm(tournament, _ROUGH if is_rough else _CLOSE)
+    for pairs in _batches(tournament, shared):
+        check_time()
+        hinges = tournament.hinges(pairs)
+        earlier, later = tournament.classes[:, pairs, None]
+        # libsvm gives each row one multiplier against each other class, and skips its own.
+        starts = shared[np.where(hinges.signs > 0, earlier, later - 1), hinges.members]
+        if not is_rough:
+            yield (answers := hinges.answers(starts))
+            if not len(missed := np.flatnonzero(answers.errors > tol)):
+                continue
+            hinges, starts = hinges.take(missed), starts[missed]
+        yield hinges.answers(_polished(hinges, starts))
+
+
+def _batches(tournament: Tournament, shared: Floats) -> Iterator[Ints]:
     """Groups of pairs to stack. Like numbers of rows and support vectors need little padding."""
-    if shared is None:
-        yield from np.arange(tournament.n_pairs)[:, None]
-        return
     sizes, rows, (earlier, later) = tournament.sizes, tournament.rows, tournament.classes
     used = np.add.reduceat(shared > 0, np.cumsum(sizes) - sizes, axis=1, dtype=np.intp)
     n_rows, n_used = sizes[earlier] + sizes[later], used[earlier, later] + used[later - 1, earlier]
@@ -87,65 +101,34 @@ def _batches(tournament: Tournament, shared: Floats | None) -> Iterator[Ints]:
         yield from np.array_split(pairs, min(len(pairs), 1 + cells[pairs].sum() // BLOCK_CELLS))
 
 
-def _mended(hinge: Hinges, start: Floats | None, tol: float) -> Iterator[Answers]:
-    """One pair's answers from one solver after another, until one is within `tol`."""
-    for multipliers, slopes in _proposals(hinge, start):
-        polished = _polished(hinge, multipliers)
-        found = [hinge.answers(polished)]
+def _from_other_solvers(hinge: Hinges) -> Iterator[Answers]:
+    """Answers for one pair. Polishing can spoil one, and so can the w that multipliers imply."""
+    for multipliers, slopes in _proposals(hinge):
+        yield hinge.answers(polished := _polished(hinge, multipliers))
         if slopes is not None:
-            found.append(hinge.answers(polished, slopes))
-        if slopes is not None or found[0].errors[0] > tol:
-            found.append(hinge.answers(multipliers, slopes))
-        yield from found
-        if min(each.errors[0] for each in found) <= tol:
-            return
+            yield hinge.answers(polished, slopes)
+        yield hinge.answers(multipliers, slopes)
 
 
-def _proposals(hinge: Hinges, start: Floats | None) -> Iterator[tuple[Floats, Floats | None]]:
+def _proposals(hinge: Hinges) -> Iterator[tuple[Floats, Floats | None]]:
     """Multipliers for one pair from ever costlier solvers, with w where the solver has one."""
-    kernel, n_rows = hinge.tournament.kernel, hinge.members.size
-    if start is not None:
-        yield start, None
-    if not _is_dense_linear(hinge.tournament):
-        yield _by_libsvm(_alone(hinge), _FINE, _patience(n_rows)), None
-    elif hinge.rows.shape[1] <= max(n_rows, _TALL_COLUMNS):
-        multipliers, slopes = _by_interior_point(hinge.rows, hinge.signs[0], hinge.costs[0])
+    rows, kernel, (signs,), (costs,) = hinge.rows, hinge.tournament.kernel, hinge.signs, hinge.costs
+    if _is_dense_linear(hinge.tournament) and rows.shape[1] <= max(len(signs), _TALL_COLUMNS):
+        multipliers, slopes = _by_interior_point(rows, signs, costs)
         yield multipliers[None], slopes[None]
     else:
-        yield _by_libsvm(_alone(hinge), _FINE, 20 * max(n_rows, 1000)), None
-    if kernel.is_linear or (n_rows <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
+        yield _by_libsvm(Tournament(rows, (signs > 0).astype(np.intp), costs, kernel), _FINE), None
+    if kernel.is_linear or (len(signs) <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
         yield from _by_clarabel(hinge)
 
 
-def _alone(hinge: Hinges) -> Tournament:
-    """One pair as a tournament of two classes."""
-    codes = (hinge.signs[0] > 0).astype(np.intp)
-    return Tournament(hinge.rows, codes, hinge.costs[0], hinge.tournament.kernel)
-
-
-def _rough(tournament: Tournament) -> Floats | None:
-    """libsvm's first multipliers, or None where an interior point is the faster."""
-    sizes = tournament.sizes[tournament.classes].sum(axis=0)
-    if not _is_dense_linear(tournament):
-        return _by_libsvm(tournament, _CLOSE, _patience(sizes.max()))
-    if np.mean(sizes**2) >= _TALL_ROWS**2 and tournament.rows.shape[1] <= _TALL_COLUMNS:
-        return None
-    # On columns of unlike sizes libsvm can run for hours, so it gets a short turn.
-    return _by_libsvm(tournament, _ROUGH, 20 * max(sizes.max(), 1000))
-
-
-def _is_dense_linear(tournament: Tournament) -> bool:
-    return tournament.kernel.is_linear and not sp.issparse(tournament.rows)
-
-
-def _patience(n_rows: int) -> int:
-    """libsvm's most iterations, where no other solver would be faster."""
-    return max(1_000_000, 100 * n_rows)
-
-
-def _by_libsvm(tournament: Tournament, tol: float, max_iter: int) -> Floats:
+def _by_libsvm(tournament: Tournament, tol: float) -> Floats:
     """Each row's multiplier against each class but its own, or zeros if the attempt fails."""
     rows, codes, kernel = tournament.rows, tournament.codes, tournament.kernel
+    n_rows = max(tournament.sizes[tournament.classes].sum(axis=0).max(), 1000)
+    # On columns of unlike sizes libsvm can run for hours. Where another solver would be faster, it
+    # gets a short turn.
+    max_iter = 20 * n_rows if _is_dense_linear(tournament) else max(100 * n_rows, 1_000_000)
     if tournament.is_stackable and np.count_nonzero(rows) < _MOSTLY_ZERO * rows.size:
         rows = sp.csr_matrix(rows)
     machine = SVC(
@@ -215,6 +198,8 @@ def _corrected(hinges: Hinges, multipliers: Floats, free: Bools) -> Floats:
     sizes = np.maximum(abs(grams).max(axis=(1, 2)), 1e-300)[:, None]
     systems = np.ones(np.add(grams.shape, (0, 1, 1)))
     systems[:, :-1, :-1], systems[:, -1, -1] = grams / sizes[:, :, None], 0
+    # A slight ridge makes the system regular where the free rows are linearly dependent.
+    np.einsum("pii->pi", systems)[:, :-1] += _RIDGE
     missed = (signs - hinges.scores(multipliers, members)) / sizes
     residuals = np.column_stack([missed, -(multipliers * hinges.signs).sum(axis=1)])
     # Padding gets the equation that its change is zero.
@@ -222,14 +207,15 @@ def _corrected(hinges: Hinges, multipliers: Floats, free: Bools) -> Floats:
     systems[pair, place] = systems[pair, :, place] = residuals[pair, place] = 0
     systems[pair, place, place] = 1
     moved = multipliers.copy()
-    moved[places] += signs * _solutions(systems, residuals)[:, :-1]
+    with suppress(np.linalg.LinAlgError):  # the certificate then judges them as they are
+        moved[places] += signs * np.linalg.solve(systems, residuals[:, :, None])[:, :-1, 0]
     return moved
 
 
 def _corrected_by_minres(hinge: Hinges, multipliers: Floats, free: Bools) -> Floats:
-    """The same for one pair under the linear kernel, without its kernel matrix."""
+    """The same for one pair under the linear kernel, without a kernel matrix, as text needs."""
     rows, signs, signed = hinge.rows[free[0]], hinge.signs[free], (multipliers * hinge.signs)[0]
-    columns, size = rows.T, max(squares(rows).mean(), 1e-300)
+    columns, size = rows.T, max(row_norms(rows, squared=True).mean(), 1e-300)
 
     def times(change: Floats) -> Floats:
         return np.append(rows @ (columns @ change[:-1]) / size + change[-1], change[:-1].sum())
@@ -241,19 +227,6 @@ def _corrected_by_minres(hinge: Hinges, multipliers: Floats, free: Bools) -> Flo
     moved = multipliers.copy()
     moved[free] += signs * minres(system, residual, rtol=1e-9, maxiter=2_000)[0][:-1]
     return moved
-
-
-def _solutions(systems: Floats, residuals: Floats) -> Floats:
-    """Solve a stack of linear systems, by LU if there are several, since that takes one call.
-
-    LU is wrong on a nearly singular system. That pair then fails its certificate, and comes back
-    here alone, for least squares.
-    """
-    if len(systems) > 1:
-        with suppress(np.linalg.LinAlgError):
-            return np.asarray(np.linalg.solve(systems, residuals[:, :, None])[:, :, 0], np.float64)
-    sides = zip(systems, residuals, strict=True)
-    return np.array([lstsq(*each, cond=1e-14, lapack_driver="gelsy")[0] for each in sides])
 
 
 def _by_interior_point(rows: Floats, signs: Floats, costs: Floats) -> tuple[Floats, Floats]:
