@@ -19,7 +19,8 @@ from .._outcomes.classes import ClassLabels
 from .._outcomes.reading import read_labelled
 from .._priors import fit_prior, labels_of, learned_prior
 from .._results.solution import Solution, as_prior, outcome_of
-from .._samples.samples import Samples, read_target_alone, with_groups, with_target
+from .._samples.reading import read_target_alone, with_groups, with_target
+from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import Discriminator, chosen_weighting
 from .._weighting.known import NoShift

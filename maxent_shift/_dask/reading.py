@@ -174,7 +174,8 @@ def read_chunked(
     table = ChunkedTable.of(few.table, chunks, kept.map(attrgetter("sampled")), counted.census)
     if source is not None:
         source.read_columns(table.native, what)  # for its warning, which no worker passes on
-    return ChunkedSample(replace(few, table=table), source or Schema.of(table), reader.outcome)
+    schema = Schema.of(table) if source is None else source.for_rows(table)
+    return ChunkedSample(replace(few, table=table), schema, reader.outcome)
 
 
 def _informed(reader: _Reader, found: list[_Part]) -> _Reader:

@@ -1,4 +1,8 @@
-"""One column of a table: numbers or categories, whatever it was stored as."""
+"""One column of a table. Whatever it was stored as, it is read as numbers or as categories.
+
+Numbers are floats, with NaN for a blank, and dates count as numbers. Categories are integer codes
+into a tuple of levels, which are always text, so that those of two samples can be compared.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from itertools import compress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -57,20 +62,26 @@ class Categories:
         new = {level: other.values[level] for level in other.values.keys() - set(self.levels)}
         return Categories(codes, levels, self.storage, {**self.values, **new})
 
-    def recoded(self, levels: Sequence[str], *, unknown: int = -1, missing: int = -1) -> Ints:
-        """Each row's position among other levels."""
-        position = {level: index for index, level in enumerate(levels)}
+    def recoded(
+        self, levels: Sequence[str] | dict[str, int], *, unknown: int = -1, missing: int = -1
+    ) -> Ints:
+        """Each row's position among other levels. Those used often can come as `positions_in`."""
+        position = levels if isinstance(levels, dict) else positions_in(levels)
         lookup = [position.get(level, unknown) for level in self.levels]
         return np.array([*lookup, missing], dtype=np.intp)[self.codes]
 
+    def totals(self, weights: Floats | None = None) -> np.ndarray:
+        """The number of rows of each level, or their weight."""
+        return np.bincount(self.codes + 1, weights, len(self.levels) + 1)[1:]
+
     def present(self) -> list[str]:
         """The levels that occur."""
-        return list(self.counts())
+        return list(compress(self.levels, self.totals().tolist()))
 
     def counts(self, weights: Floats | None = None) -> dict[str, float]:
         """The weight of each level that has some."""
-        totals = np.bincount(self.codes + 1, weights, minlength=len(self.levels) + 1)[1:]
-        return {self.levels[code]: totals[code] for code in np.flatnonzero(totals)}
+        pairs = zip(self.levels, self.totals(weights).tolist(), strict=True)
+        return {level: total for level, total in pairs if total}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,24 +94,25 @@ class Tally:
 
     @classmethod
     def of(cls, column: Categories, weights: Floats | None) -> Tally:
-        def by_level(counts: Floats | None) -> Any:
-            return np.bincount(column.codes + 1, counts, len(column.levels) + 1)[1:]
-
-        rows = by_level(None)
-        own, totals = np.flatnonzero(rows), rows if weights is None else by_level(weights)
+        own = np.flatnonzero(rows := column.totals())
+        totals = rows if weights is None else column.totals(weights)
         return cls(replace(column, codes=own), rows[own], totals[own])
 
     def __add__(self, other: Tally) -> Tally:
         both = self.column.followed_by(other.column)
-        if self.column.levels != other.column.levels:  # so they declare no order
+        if self.column.levels != other.column.levels:  # then neither lists all, nor their order
             levels = tuple(sorted(both.levels))
             both = Categories(both.recoded(levels), levels, both.storage and "open", both.values)
-        rows = Tally.of(both, np.concatenate([self.rows, other.rows]).astype(np.float64)).weights
-        weighted = Tally.of(both, np.concatenate([self.weights, other.weights]))
-        return replace(weighted, rows=rows.astype(np.intp))
+        rows = both.totals(np.append(self.rows, other.rows)).astype(np.intp)
+        weights, own = both.totals(np.append(self.weights, other.weights)), np.flatnonzero(rows)
+        return Tally(replace(both, codes=own), rows[own], weights[own])
 
 
 Column: TypeAlias = Floats | Categories  # numbers are NaN where missing
+
+
+def positions_in(levels: Sequence[str]) -> dict[str, int]:
+    return {level: index for index, level in enumerate(levels)}
 
 
 def check_levels(name: Name, count: int) -> None:
@@ -204,12 +216,21 @@ def categories_of(cells: list[Any], storage: Storage = "") -> Categories:
     except TypeError:  # lists or dicts as cells
         keys = [cell if is_missing(cell) else str(cell) for cell in cells]
         distinct = dict(zip(keys, cells, strict=True))
-    names = {key: level_name(key) for key in distinct if not is_blank(key)}
-    position = {level: index for index, level in enumerate(sorted(set(names.values())))}
-    lookup = {key: position[names[key]] if key in names else -1 for key in distinct}
-    codes = np.fromiter(map(lookup.__getitem__, keys), dtype=np.intp, count=len(keys))
-    values = {name: distinct[k] for k, name in names.items() if not isinstance(distinct[k], str)}
-    return Categories(codes, tuple(position), storage, values)
+    code_of = positions_in(list(distinct)).__getitem__
+    codes = np.fromiter(map(code_of, keys), dtype=np.intp, count=len(keys))
+    return from_codes(codes, list(distinct.values()), storage)
+
+
+def from_codes(codes: np.ndarray, values: list[Any], storage: Storage = "") -> Categories:
+    """Row i holds `values[codes[i]]`. Levels are sorted, unless the column's type lists them."""
+    names = [value if type(value) is str else level_name(value) for value in values]
+    real = [not is_blank(value) for value in values]
+    is_listed = storage in ("listed", "ordered")
+    levels = tuple(dict.fromkeys(names) if is_listed else sorted(set(compress(names, real))))
+    pairs = compress(zip(names, values, strict=True), real)
+    own = {name: value for name, value in pairs if not isinstance(value, str)}
+    lookup = np.where(real, Categories(np.arange(len(names)), tuple(names)).recoded(levels), -1)
+    return Categories(np.append(lookup, -1)[codes], levels, storage, own)
 
 
 def non_numbers(levels: Sequence[str]) -> list[str]:

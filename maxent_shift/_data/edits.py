@@ -1,7 +1,8 @@
-"""Keep the user's later edits to their rows from changing a compiled problem.
+"""Keep a user's later edits to their rows from changing a compiled problem.
 
-Small input is copied. Copying a large array would double the memory, and would load a memory map
-whole, so that is borrowed instead: we keep its checksum, and refuse to go on if it changes.
+Input is copied where that is cheap. Copying a large array would double the memory, and would load
+a memory map whole. So any array that we still share with the user is borrowed: we keep its
+checksum, and refuse to go on if that changes.
 """
 
 import copy
@@ -13,20 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
-from .._base import kernels
 from .._base.arrays import Floats
-from .._base.blocks import (
-    BLOCK_CELLS,
-    map_blocks,
-    matrix_blocks,
-    row_blocks,
-    sum_blocks,
-    weighted_rows,
-)
+from .._base.blocks import BLOCK_CELLS, map_blocks, row_blocks
 from .._base.errors import DataError
 from .native import as_frame
-from .statistics import column_sums, side_by_side
-from .table import Table
 
 
 def detached(rows: Any, what: str) -> Any:
@@ -45,67 +36,51 @@ def _is_copied(rows: Any) -> bool:
 
 
 class Borrowed:
-    """Watches what `detached` leaves shared: a large array, or those that a frame wraps."""
+    """Watches what `detached` left shared: a large array, or the arrays that a frame wraps."""
 
-    def __init__(self, table: Table, what: str) -> None:
-        self._rows, self._what = None if _is_copied(table.native) else table.native, what
-        scanned = None if self._rows is None else table.checksum
-        self._checksum = _checksum(self._rows) if scanned is None else scanned
-
-    def __getstate__(self) -> dict[str, Any]:
-        # An unpickled problem owns its rows, so it need only remember an edit made before now.
-        # The checksum of None is 0, so a 1 makes every later check fail.
-        edited = _checksum(self._rows) != self._checksum
-        return {"_rows": None, "_what": self._what, "_checksum": int(edited)}
+    def __init__(self, rows: Any, what: str) -> None:
+        self._rows, self._what = None if _is_copied(rows) else rows, what
+        self._checksums: list[int] | None = _checksums(self._rows)
 
     def check(self) -> None:
-        if _checksum(self._rows) != self._checksum:
+        if _checksums(self._rows) != self._checksums:
             raise DataError(
                 f"{self._what} was changed in place after compile, which does not copy large "
                 f"input. Compile again, or pass a copy of {self._what}."
             )
 
+    def __getstate__(self) -> dict[str, Any]:
+        # An unpickled problem owns its rows, so it need only remember an edit made before now.
+        is_intact = _checksums(self._rows) == self._checksums
+        return {"_rows": None, "_what": self._what, "_checksums": [] if is_intact else None}
 
-def _checksum(rows: Any) -> int:
-    if (frame := as_frame(rows)) is not None:
-        arrays = (s.to_numpy() for s in frame.iter_columns() if s.dtype.is_numeric())
-        columns, spans = [a for a in arrays if a.dtype != object], row_blocks(len(frame), 1)
-        each = map_blocks(lambda cells: tuple(block_checksum(cells[s], s) for s in spans), columns)
-        return hash(tuple(each))
+
+def _checksums(rows: Any) -> list[int]:
+    """One for each block of each array of numbers."""
     if rows is None:
-        return 0
-
-    def of_block(span: slice) -> tuple[int]:
-        return scan_block(rows[span], span, summed=False)[:1]
-
-    return int(sum_blocks(of_block, matrix_blocks(rows, rows.shape[1]))[0])
-
-
-def scan_block(rows: np.ndarray, span: slice, *, summed: bool) -> tuple[int, Any]:
-    """Some rows' checksum, and if asked their `column_sums`."""
-    if (found := kernels.column_scan(rows, _random_weights(len(rows)))) is not None:
-        checksum = block_checksum(rows, span, found[0])
-        return checksum, np.vstack([np.full(rows.shape[1], len(rows)), found[1:]])
-    block = side_by_side(rows)
-    sums = column_sums(block).reshape(3, -1, rows.shape[1]).sum(axis=1) if summed else None
-    return block_checksum(block, span), sums
+        return []
+    if (frame := as_frame(rows)) is None:
+        blocks = [rows[span] for span in row_blocks(*rows.shape)]
+        return map_blocks(_checksum, blocks)
+    arrays = [each.to_numpy() for each in frame.iter_columns() if each.dtype.is_numeric()]
+    spans = row_blocks(len(frame), 1)
+    return map_blocks(
+        lambda cells: hash(tuple(_checksum(cells[span]) for span in spans)),
+        [cells for cells in arrays if cells.dtype != object],
+    )
 
 
-def block_checksum(block: Floats, span: slice, sums: Floats | None = None) -> int:
-    """A hash of each column's sum under random weights, several times faster than of the bytes.
+def _checksum(block: np.ndarray) -> int:
+    """Floats are first summed under random weights, which is thrice as fast as hashing them.
 
     Each row has its own weight, so swapping rows shows too. Only an edit as small as the sum's
     rounding error is missed.
     """
-    weights, gaps = _random_weights(len(block)), 0
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums = weighted_rows(weights, block) if sums is None else sums
-        if np.isnan(sums).any():  # a NaN sum would hide any other edit to its column
-            missing = np.isnan(block)
-            sums = weighted_rows(weights, np.where(missing, 0.0, block))
-            gaps = zlib.crc32(np.packbits(missing.ravel(order="K")).data)
-    telling = sums if np.isfinite(sums).all() else block  # on overflow, hash the cells themselves
-    return hash((span.start, gaps, zlib.crc32(telling.ravel(order="K").data)))
+    if block.dtype == np.float64:
+        sums = np.einsum("i,i...->...", _random_weights(len(block)), block)
+        if np.isfinite(sums).all():  # a NaN would hide any other edit to its column
+            return zlib.crc32(sums.tobytes())
+    return zlib.crc32(block.ravel(order="K").data)
 
 
 def _random_weights(count: int) -> Floats:

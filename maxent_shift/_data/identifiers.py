@@ -1,6 +1,7 @@
 """Columns and levels that name a person or a sample, and so say nothing that carries over.
 
 A model would learn them by heart, a ratio would find no overlap, and a file would give them away.
+So such a column is dropped, and a learned model leaves out any level that few rows have.
 """
 
 import re
@@ -10,6 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from .._base.arrays import Ints, Name
+from .._base.errors import warn
 from .column import Tally, without_gaps
 from .native import cell_types
 from .table import Table
@@ -25,7 +27,7 @@ _PERSON_NAME = re.compile(
 )
 _TURNOVER = 0.25  # the share of target rows with new levels, beyond which those may be people
 _RARE, _BUCKETS = "(rare) ", 64
-MANY_LEVELS = 20
+_MANY_LEVELS = 20
 _LEAST_ROWS, _LEAST_ROWS_OF_PEOPLE = 3, 10  # of a level that is not rare
 IDENTIFIER, _NEW = "looks like an identifier", "has nearly only new values in X_target"
 
@@ -35,6 +37,13 @@ def naming_text(tables: Sequence[Table]) -> dict[Name, str]:
     text = filter(tables[0].is_categorical, tables[0].names)
     found = {name: _text_fault(name, *(table.tally(name) for table in tables)) for name in text}
     return {name: fault for name, fault in found.items() if fault}
+
+
+def warn_of_dropped(name: Name, fault: str) -> None:
+    warn(
+        f"Column {name!r} {fault}, so nothing learned from it would carry over, and it "
+        "is dropped. Check its coding, or remove it from the rows to silence this."
+    )
 
 
 def is_identifier(tally: Tally) -> bool:
@@ -105,18 +114,43 @@ def _number_fault(name: Name, source: Table, target: Table) -> str:
     return IDENTIFIER if is_serial or is_coded else ""
 
 
-def may_be_people(name: Name, source: Tally, target: Tally | None) -> bool:
-    """Whether a column's many levels may be people: they come and go, or it is named as a code."""
+def safe_levels(
+    name: Name, source: Tally, target: Tally | None, personal: set[str], *, labelled: bool
+) -> set[str]:
+    """The levels that a model may keep, since none of them can point to one person.
+
+    `personal` are the `levels_of_one_group`. A model of the labels counts only `labelled` rows.
+    """
+    if 2 * len(personal) > len(source.rows):
+        return set()  # the column names the groups, so its levels in the target are people too
+    # Levels may be people if they come and go between the samples, or the name is that of a code.
     turnover = _new_share(source, target) - np.sum(source.rows == 1) / max(source.rows.sum(), 1)
-    return turnover > _TURNOVER or bool(_CODE_NAME.search(str(name)))
+    wary = turnover > _TURNOVER or bool(_CODE_NAME.search(str(name)))
+    usual = set() if target is None else common_levels(target, wary)
+    common = common_levels(source, wary, usual) | (set() if labelled else usual)
+    if wary and target is not None and len(source.rows) > _MANY_LEVELS:
+        common &= set(source.column.present()) & set(target.column.present())
+    return common - personal
+
+
+def warn_if_mostly_rare(name: Name, tally: Tally, kept: Sequence[str]) -> None:
+    if (
+        len(tally.rows) > 10
+        and 2 * tally.rows[tally.column.recoded(kept) >= 0].sum() < tally.rows.sum()
+    ):
+        warn(
+            f"Column {name!r}: most categories are so rare that they could point to "
+            "one person, and learned models leave them out. Merge them to use them."
+        )
 
 
 def common_levels(tally: Tally, wary: bool, usual: Collection[str] = ()) -> set[str]:
-    """The levels of so many rows that none is one person's. If `wary` of many, that takes more.
+    """The levels that so many rows have that none is one person's.
 
-    Among few levels, two rows will do for one that is `usual` in another sample.
+    That takes more rows if we are `wary` that the column's many levels are people. Among few
+    levels, two rows will do for one that is `usual` in another sample.
     """
-    sizes, is_many = np.maximum(tally.rows, tally.weights) + 1e-9, len(tally.rows) > MANY_LEVELS
+    sizes, is_many = np.maximum(tally.rows, tally.weights) + 1e-9, len(tally.rows) > _MANY_LEVELS
     is_common = sizes >= (_LEAST_ROWS_OF_PEOPLE if wary and is_many else _LEAST_ROWS)
     if not is_many:
         is_common |= (sizes >= 2) & (tally.column.recoded(list(usual)) >= 0)
@@ -126,15 +160,20 @@ def common_levels(tally: Tally, wary: bool, usual: Collection[str] = ()) -> set[
 
 
 def stand_ins(rare: Collection[str]) -> set[str]:
-    """What is kept of levels that were left out: enough to tell most typos from them, no more."""
-    buckets = range(_BUCKETS) if len(rare) > MANY_LEVELS else map(_bucket, rare)
+    """What a model keeps of the levels that it left out: a hash of each, into a few buckets.
+
+    That is enough to warn of most misspelt levels in new rows, and too little to name anyone.
+    """
+    buckets = range(_BUCKETS) if len(rare) > _MANY_LEVELS else map(_bucket, rare)
     return {f"{_RARE}{bucket}" for bucket in buckets}
 
 
 def unseen_levels(levels: Iterable[str], known: Collection[str]) -> list[str]:
     """Those that are neither known, nor like one that was left out as rare."""
+    if not (new := set(levels).difference(known)):
+        return []
     known = set(known)
-    return sorted(each for each in set(levels) - known if f"{_RARE}{_bucket(each)}" not in known)
+    return sorted(each for each in new if f"{_RARE}{_bucket(each)}" not in known)
 
 
 def is_stand_in(level: str) -> bool:

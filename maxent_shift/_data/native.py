@@ -15,7 +15,9 @@ from .column import Categories, Column, as_floats, as_type, is_date, is_missing
 
 
 def is_frame(rows: Any) -> bool:
-    return not isinstance(rows, np.ndarray) and is_into_dataframe(rows)  # which is slow to say no
+    if isinstance(rows, np.ndarray):
+        return False  # narwhals is slow to say so
+    return is_into_dataframe(rows)
 
 
 def as_frame(rows: Any, what: str = "A frame") -> Any:

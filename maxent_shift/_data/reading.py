@@ -1,20 +1,36 @@
-"""Read whatever a user passes as rows into a `Table`."""
+"""Read what a user passes: rows become a `Table`, and labels or names an array.
 
-from collections.abc import Sequence
+Arrays, lists, sparse matrices and the frames of any library that narwhals knows come in here, and
+are checked once. No other code has to ask what kind of container it was given.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
+from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
 from .._base.arrays import Floats, Name, RowIndex
 from .._base.blocks import matrix_blocks, sum_blocks
 from .._base.errors import DataError, listed
 from .chunks import is_dask, not_by_chunks
-from .column import Categories, Column, Storage, categories_of, is_gap, level_name, read_column
-from .edits import detached, scan_block
+from .column import (
+    Categories,
+    Column,
+    Storage,
+    categories_of,
+    from_codes,
+    is_gap,
+    read_column,
+)
+from .edits import detached
 from .native import as_array, as_frame, is_frame
+from .statistics import column_sums
 from .table import Table
+
+_FEW_CELLS = 100  # fewer are coded faster by a loop than by pandas
 
 
 def read_table(
@@ -26,9 +42,9 @@ def read_table(
     """
     rows = opened(rows, what)
     rows = detached(rows, what) if detach else rows
-    if (frame := as_frame(rows, what)) is not None:
-        found = tuple(names or map(plain_name, frame.columns))
-        series = zip(found, frame.iter_columns(), strict=True)
+    if (own := column_names(rows, what)) is not None:
+        found = tuple(names or own)
+        series = zip(found, _series(rows), strict=True)
         return _from_columns({n: _read_series(s, n, what) for n, s in series}, rows, what)
     found = tuple(names or range(rows.shape[1]))
     if sp.issparse(rows):
@@ -41,8 +57,14 @@ def read_table(
     return _from_columns(columns, rows, what)
 
 
-def plain_name(name: Any) -> Name:
-    return int(name) if isinstance(name, int | np.integer) else str(name)
+def column_names(rows: Any, what: str) -> list[Name] | None:
+    """Those of a frame, or None for anything else."""
+    # narwhals would take a tenth of the time of a small prediction, so pandas is asked directly.
+    frame = rows if is_pandas_dataframe(rows) and rows.columns.is_unique else as_frame(rows, what)
+    if frame is None:
+        return None
+    names = frame.columns if isinstance(frame.columns, list) else frame.columns.tolist()
+    return [int(name) if isinstance(name, int | np.integer) else str(name) for name in names]
 
 
 def opened(rows: Any, what: str) -> Any:
@@ -111,20 +133,19 @@ def _from_sparse(rows: Any, names: tuple[Name, ...], what: str) -> Table:
 
 
 def _from_array(array: np.ndarray, names: tuple[Name, ...], what: str) -> Table:
-    """One pass finds missing and infinite cells, the sums that standardise, and the checksum."""
+    """One pass gives the sums that standardise. They are finite only if every cell is."""
     table = Table(names, len(array), lambda: array, matrix=array, complete=True)
     if array.dtype.kind != "f":
         return table
 
-    def scan(rows: slice) -> tuple[int, Floats, Any]:
+    def scan(rows: slice) -> tuple[Floats, Any]:
         with np.errstate(invalid="ignore", over="ignore"):
-            checksum, sums = scan_block(array[rows], rows, summed=True)
-        # A sum is finite only if every cell is.
+            sums = column_sums(array[rows])
         infinite = not np.isfinite(sums).all() and np.isinf(array[rows]).any()
-        return checksum, sums, np.isinf(array[rows]).sum(axis=0) if infinite else 0
+        return sums, np.isinf(array[rows]).sum(axis=0) if infinite else 0
 
     with np.errstate(invalid="ignore", over="ignore"):
-        table.checksum, table.sums, infinite = sum_blocks(scan, matrix_blocks(array, len(names)))
+        table.sums, infinite = sum_blocks(scan, matrix_blocks(array, len(names)))
     _refuse_infinite([names[i] for i in np.flatnonzero(infinite).tolist()], what)
     table.complete = not np.isnan(table.sums).any()
     return table
@@ -154,35 +175,36 @@ def _from_columns(columns: dict[Name, Column], native: Any, what: str) -> Table:
     return table
 
 
-def _read_series(series: Any, name: Name, what: str) -> Column:
-    native = series.to_native()
-    # Faster than narwhals, which would also guess the type of objects from the first cells.
-    if isinstance(getattr(native, "dtype", None), np.dtype):
-        return read_column(native.to_numpy(), name, what)
-    dtype = series.dtype
-    if series.implementation.is_pandas():
-        if native.dtype == "category":
-            storage: Storage = "ordered" if native.cat.ordered else "listed"
-            return _listed(native.cat.categories.tolist(), storage, native.cat.codes.to_numpy())
-        if dtype == nw.String:
-            codes, distinct = native.factorize()  # far faster than a Python loop over the cells
-            return categories_of([*distinct, None])[codes]
-    if dtype == nw.Enum:
+def _series(frame: Any) -> Iterator[Any]:
+    """The columns of a pandas frame as they are, and those of any other through narwhals."""
+    if is_pandas_dataframe(frame):
+        return (series for _, series in frame.items())
+    return as_frame(frame).iter_columns()
+
+
+def _read_series(native: Any, name: Name, what: str) -> Column:
+    # pandas' usual types skip narwhals, which is slower, and guesses the type of objects.
+    if not isinstance(native, nw.Series):
+        if isinstance(dtype := native.dtype, np.dtype):
+            return read_column(native.to_numpy(), name, what)
+        if dtype.name == "category":
+            storage: Storage = "ordered" if dtype.ordered else "listed"
+            return from_codes(native.array.codes, dtype.categories.tolist(), storage)
+        if dtype.type is str:
+            if len(native) < _FEW_CELLS:
+                return categories_of(native.tolist())
+            codes, distinct = native.array.factorize()
+            return from_codes(codes, distinct.tolist())
+    series = nw.from_native(native, series_only=True)
+    if (dtype := series.dtype) == nw.Enum:
         codes = categories_of(series.to_list()).recoded(dtype.categories)
-        return _listed(list(dtype.categories), "ordered", codes)
+        return from_codes(codes, list(dtype.categories), "ordered")
     if dtype in (nw.String, nw.Categorical):
         return categories_of(series.to_list(), "" if dtype == nw.String else "open")
     in_numpy = dtype.is_numeric() or dtype in (nw.Datetime, nw.Date, nw.Duration, nw.Boolean)
     if in_numpy and dtype not in (nw.Decimal, nw.Int128, nw.UInt128):
         return read_column(series.to_numpy(), name, what)
     return read_column(np.fromiter(series.to_list(), dtype=object), name, what)
-
-
-def _listed(values: list[Any], storage: Storage, codes: np.ndarray) -> Categories:
-    """The rows of a type that lists its levels, in that order."""
-    named = categories_of([*values, None], storage)
-    levels = tuple(dict.fromkeys(map(level_name, values)))
-    return Categories(named.recoded(levels)[codes], levels, storage, named.values)
 
 
 def read_vector(values: Any, n_rows: int, what: str, rows: str = "X") -> np.ndarray:

@@ -1,4 +1,8 @@
-"""The source's columns, which target rows and new rows must have too."""
+"""The source's columns, which target rows and new rows must have too.
+
+A fitted model keeps its `Schema`, and reads every later row through it: the same columns in the
+same order, each as numbers or as categories as it was in the source.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +28,8 @@ from .column import (
     non_numbers,
 )
 from .made_up import MadeUpRows
-from .native import as_frame, is_frame, subset
-from .reading import opened, plain_name, read_table
+from .native import is_frame, subset
+from .reading import column_names, opened, read_table
 from .table import Table, near_match
 from .untidy import Codes, blanked
 
@@ -50,6 +54,29 @@ class Schema:
         object.__setattr__(self, "made_up", made_up)
         return self
 
+    def for_rows(self, table: Table) -> Schema:
+        """A copy for a new fit. If this came from a file without made-up rows, it makes some."""
+        return replace(self).keep(self.made_up or MadeUpRows.like(table))
+
+    def hide(self, names: Collection[Name]) -> None:
+        """Take these columns' real levels out of the made-up rows, since they name people."""
+        self.keep(self.made_up and self.made_up.without(names))
+
+    def agreed(self, source: Table, target: Table) -> Schema:
+        """The same, but a column that is empty in the source takes its kind from the target."""
+        text = set(self.categorical)
+        for name in self.names:
+            if source.is_categorical(name) == target.is_categorical(name):
+                continue
+            if is_gap(column := source.column(name)).all():
+                text ^= {name}
+            elif isinstance(column, Categories) and not (
+                holds_codes(column) or is_gap(target.column(name)).all()
+            ):
+                raise kind_mismatch(name, column, "X", "X_target")
+        categorical = tuple(name for name in self.names if name in text)
+        return replace(self, categorical=categorical).keep(self.made_up)
+
     def select(self, names: Sequence[Name]) -> Schema:
         text = tuple(name for name in self.categorical if name in names)
         return Schema(tuple(names), text, self.named, self.codes).keep(self.made_up)
@@ -63,9 +90,9 @@ class Schema:
         if (records := _records(rows, what)) is not None:
             return self._read_records(records, what)
         rows = opened(rows, what)
-        frame = as_frame(rows, what)
-        if frame is not None and self.named:
-            position = {plain_name(name): index for index, name in enumerate(frame.columns)}
+        names = column_names(rows, what)
+        if names is not None and self.named:
+            position = {name: index for index, name in enumerate(names)}
             self._require_columns(position, what)
             if list(position) != list(self.names):
                 rows = subset(rows, columns=[position[name] for name in self.names])
@@ -74,7 +101,7 @@ class Schema:
                 f"{what} has {rows.shape[1]} columns, but the source rows have "
                 f"{len(self.names)}. Pass the same columns, or use frames to match by name."
             )
-        elif frame is not None and all(isinstance(name, str) for name in frame.columns):
+        elif names is not None and all(isinstance(name, str) for name in names):
             warn(
                 f"{what} has column names, but the source rows had none, so its columns are "
                 "matched by position. Fit on a frame to have them matched by name."
@@ -122,11 +149,13 @@ class Schema:
         columns = dict(table.items()) | changed
         retyped = table.with_columns(columns.copy(), rounded=False) if changed else table
         for name in self.categorical:  # a gap may be filled with a level that these rows lack
-            if (like := self._like(name)) and isinstance(column := columns[name], Categories):
+            like, column = self._like(name), columns[name]
+            if like and like.values and isinstance(column, Categories):
                 columns[name] = replace(column, values={**like.values, **column.values})
         return replace(retyped, matrix=None, columns=columns, complete=table.complete)
 
     def _like(self, name: Name) -> Categories | None:
+        """Some of the source's levels in this column, with the type that they had."""
         return self.made_up.categories(name) if self.made_up else None
 
     def _other_kind(self, name: Name, column: Column, what: str) -> Column:

@@ -1,13 +1,12 @@
 """Means and standard deviations of numeric columns, in one pass over blocks of rows."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats, Matrix, Name
+from .._base import kernels
+from .._base.arrays import Floats, Name
 from .._base.blocks import row_blocks, sum_blocks, weighted_rows
 from .table import Table
 
@@ -70,15 +69,18 @@ def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -
     return sums
 
 
-def column_sums(block: Floats, weights: Floats | None = None) -> Floats:
+def column_sums(block: np.ndarray, weights: Floats | None = None) -> Floats:
     """Each column's count, sum and sum of squares."""
-    row_weights = np.ones(len(block)) if weights is None else weights
-    squares = np.einsum("ij,ij->j", block, block) if weights is None else weights @ block**2
-    count = np.full(block.shape[1], row_weights.sum())
-    return np.array([count, weighted_rows(row_weights, block), squares])
+    block, is_even = np.asarray(block, np.float64), weights is None
+    weights = np.ones(len(block)) if weights is None else weights
+    count = np.full(block.shape[1], weights.sum())
+    if is_even and (found := kernels.column_scan(block, weights)) is not None:
+        return np.array([count, *found[1:]])
+    squares = np.einsum("ij,ij->j", block, block) if is_even else weights @ block**2
+    return np.array([count, weighted_rows(weights, block), squares])
 
 
-def _sparse_sums(matrix: Any, weights: Floats, pivot: Floats) -> Floats:
+def _sparse_sums(matrix: sp.csr_array, weights: Floats, pivot: Floats) -> Floats:
     cell_weights = np.repeat(weights, np.diff(matrix.indptr))
 
     def by_column(values: Floats) -> np.ndarray:
@@ -92,30 +94,3 @@ def _sparse_sums(matrix: Any, weights: Floats, pivot: Floats) -> Floats:
     return np.array(
         [by_column(cell_weights * known * cells**k) + zeros * (-pivot) ** k for k in range(3)]
     )
-
-
-def numeric_cells(table: Table, names: Sequence[Name]) -> Matrix:
-    return table.select(names).matrix if table.is_sparse else table.select(names).numbers()
-
-
-def extremes(cells: Matrix) -> tuple[Floats, Floats]:
-    """NaN for a column without cells."""
-    if not (width := cells.shape[1]):
-        return np.zeros(0), np.zeros(0)
-    if sp.issparse(cells):
-        return cells.nanmin(axis=0).toarray().ravel(), cells.nanmax(axis=0).toarray().ravel()
-    joined = side_by_side(cells)
-    least, most = (f.reduce(f.reduce(joined).reshape(-1, width)) for f in (np.fmin, np.fmax))
-    return least, most
-
-
-def joint_extremes(parts: list[Matrix]) -> tuple[Floats, Floats]:
-    """Each column's least and greatest value in all the parts."""
-    return extremes(np.vstack([ends for part in parts for ends in extremes(part)]))
-
-
-def side_by_side(block: np.ndarray) -> Floats:
-    """The block with several narrow rows joined into each row, so column sums run twice as fast."""
-    block = np.asarray(block, dtype=np.float64)
-    joined = math.gcd(len(block), 80) if block.flags.c_contiguous and block.shape[1] < 500 else 1
-    return block.reshape(len(block) // joined, -1)

@@ -1,8 +1,13 @@
-"""Checked rows, held without a copy where they came as a numeric matrix."""
+"""A `Table` is checked rows: what every kind of input becomes, and what the rest of the code reads.
+
+A numeric matrix is held as it came, without a copy. Anything else is held column by column. The
+user's own functions expect the user's own container, so each table can also give that, as `native`.
+"""
 
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
+from .._base.blocks import row_blocks
 from .._base.errors import DataError, listed
 from .chunks import Chunks
 from .column import Categories, Column, Tally, is_gap
@@ -34,7 +40,6 @@ class Table:
     columns: Mapping[Name, Column] = field(default_factory=dict)
     complete: bool = False  # known to have no missing cell
     sums: Floats | None = None  # `column_sums`, if reading gave them. A gap makes them NaN
-    checksum: int | None = None  # likewise
     is_chunked: ClassVar[bool] = False  # see `ChunkedTable`
 
     def __getstate__(self) -> dict[str, Any]:
@@ -124,6 +129,21 @@ class Table:
             return np.isnan(self.matrix)
         return np.array([is_gap(column) for _, column in self.items()]).T
 
+    @cached_property
+    def extremes(self) -> Floats:
+        """Each column's least value, and below it the greatest. NaN where there is no number."""
+        if self.is_sparse:
+            ends = self.matrix.nanmin(axis=0), self.matrix.nanmax(axis=0)
+            return np.array([end.toarray().ravel() for end in ends])
+        if self.matrix is not None:
+            blocks = row_blocks(*self.matrix.shape)
+            return widest([_extremes(self.matrix[rows]) for rows in blocks])
+        found = np.full((2, len(self.names)), np.nan)
+        for index, (_, column) in enumerate(self.items()):
+            if isinstance(column, np.ndarray):
+                found[:, index] = np.fmin.reduce(column), np.fmax.reduce(column)
+        return found
+
     @property
     def total_rows(self) -> int:
         return self.n_rows
@@ -153,12 +173,11 @@ class Table:
         blank = suspects[self.take(suspects).gaps().sum(axis=1) == width]
         if not len(blank):
             return blank
-        # Where each column is often blank, about so many people have no cell by chance.
+        # A real person may leave every cell blank. The rows with one blank show how likely that is.
         counts = (gaps := self.gaps()).sum(axis=1)
         complete, alone = max((counts == 0).sum(), 1), gaps[np.flatnonzero(counts == 1)].sum(axis=0)
-        return (
-            blank[:0] if max(len(blank) / 2, 10) <= complete * np.prod(alone / complete) else blank
-        )
+        by_chance = complete * np.prod(alone / complete)
+        return blank[:0] if by_chance >= max(len(blank) / 2, 10) else blank
 
     def missing_shares(self, weights: Floats) -> Floats:
         """The share of the weight that has no cell, in each column."""
@@ -232,6 +251,21 @@ class Chunk:
         return Chunk(self.table.take(rows), self.weights[rows], design, labels)
 
 
+def _extremes(block: np.ndarray) -> Floats:
+    # NumPy is slow down the columns of short rows, so several rows are first joined into each.
+    width = block.shape[1]
+    joined = math.gcd(len(block), 80) if block.flags.c_contiguous and width < 500 else 1
+    block = block.reshape(len(block) // joined, -1)
+    ends = [end.reduce(end.reduce(block).reshape(-1, width)) for end in (np.fmin, np.fmax)]
+    return np.array(ends, np.float64)
+
+
+def widest(extremes: Sequence[Floats]) -> Floats:
+    """The `extremes` of several tables together."""
+    lower, upper = np.swapaxes(extremes, 0, 1)
+    return np.array([np.fmin.reduce(lower), np.fmax.reduce(upper)])
+
+
 def stack(first: Table, second: Table) -> Table:
     """The rows of two tables with the same columns, one after the other."""
     n_rows, parts = first.n_rows + second.n_rows, [first.matrix, second.matrix]
@@ -263,12 +297,13 @@ def at_most(size: int, n_rows: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
 
 
+def some_rows(table: Table) -> Table:
+    """Enough rows to show the range of each column."""
+    return table if table.n_rows <= _MOST_ROWS else table.take(at_most(_MOST_ROWS, table.n_rows))
+
+
 def near_match(name: Any, names: Iterable[Name]) -> str:
     """A hint for a message about a column that is not among these."""
     spelled = {str(each).strip().casefold(): each for each in names}
     close = difflib.get_close_matches(str(name).strip().casefold(), spelled, n=1)
     return f" Is {spelled[close[0]]!r} meant for {name!r}?" if close else ""
-
-
-def some_rows(table: Table) -> Table:
-    return table if table.n_rows <= _MOST_ROWS else table.take(at_most(_MOST_ROWS, table.n_rows))

@@ -1,4 +1,9 @@
-"""Input that can be used, and is probably not what its user meant."""
+"""Cells that can be read, but probably do not mean what they say.
+
+Two kinds are mended: a level that is spelt a little unlike a known one, and a number such as -999
+that stands for a missing one. The others draw a warning: numbers or dates stored as text, and a
+column that is far emptier in one sample.
+"""
 
 import re
 import unicodedata
@@ -13,8 +18,10 @@ from .._base.arrays import Floats, Name
 from .._base.errors import listed, warn
 from .column import Categories, kind_mismatch, non_numbers, without_gaps
 from .identifiers import unseen_levels
-from .statistics import joint_extremes, numeric_cells
-from .table import Table, some_rows
+from .table import Table, some_rows, widest
+
+Levels = Collection[tuple[Name, Sequence[str]]]  # for some columns, the levels that are known
+Codes = tuple[tuple[Name, float], ...]  # the numbers that stand for a blank, by column
 
 _MISSING_MARKS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missing"}
 # Text is judged by where its digits stand, and never parsed. The more a form could be a code, the
@@ -30,6 +37,10 @@ _BAND = re.compile(
     r"(?!\d{4}-\d\d$)(\W*|\w+ )[\d.,]+\w? ?([-\u2013]|to|and)\W*[\d.,]+\D*|[(\[].*, .*"
 )
 _MUCH_EMPTIER = 0.15  # of the rows
+_USUAL = re.compile(r"-?(99+\d?|777+|888+)|(-|9|-9)99+\.\d+|-[789]")
+_MOST_CODES = 4  # side by side, as 97, 98 and 99 are
+_FAR, _VERY_FAR = 2, 10  # the gap before a usual code and before any other, in the rest's ranges
+_LEAST_REPEATS, _LEAST_VALUES = 5, 10  # of an unusual code, and of the rest
 
 
 def check_text(name: Name, columns: Sequence[Categories]) -> None:
@@ -93,11 +104,10 @@ def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
         )
 
 
-Levels = Collection[tuple[Name, Sequence[str]]]  # for some columns, the levels that are known
-
-
 def _plain(level: str) -> str:
-    return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", level).casefold())
+    """Without letter case, spaces (also those of no width) or differences of Unicode form."""
+    text = "".join(unicodedata.normalize("NFKC", level).casefold().split())
+    return text.replace("\u200b", "").replace("\ufeff", "")
 
 
 def spellings(levels: Iterable[str]) -> dict[str, list[str]]:
@@ -110,7 +120,7 @@ def spellings(levels: Iterable[str]) -> dict[str, list[str]]:
 
 def as_known(levels: Sequence[Any], known: Sequence[str]) -> list[Any]:
     """The levels. One that is not known, but is like exactly one that is, becomes that."""
-    if not (new := set(levels) - {None, *known}):
+    if not (new := set(levels).difference([None], known)):
         return list(levels)
     alike = spellings(known)
     right = {level: found[0] for level in new if len(found := alike[_plain(level)]) == 1}
@@ -146,14 +156,6 @@ def check_new_rows(table: Table, fitted: Levels) -> Table:
     return table
 
 
-Codes = tuple[tuple[Name, float], ...]
-
-_USUAL = re.compile(r"-?(99+\d?|777+|888+)|(-|9|-9)99+\.\d+|-[789]")
-_MOST_CODES = 4  # side by side, as 97, 98 and 99 are
-_FAR, _VERY_FAR = 2, 10  # the gap before a usual code and before any other, in the rest's ranges
-_LEAST_REPEATS, _LEAST_VALUES = 5, 10  # of an unusual code, and of the rest
-
-
 def is_far_code(value: float) -> bool:
     """Whether a value that lies outside its column's range needs no other sign of being a code."""
     return (value >= 999 or value <= -99) and _is_usual(value)
@@ -169,12 +171,9 @@ def said_of(codes: Codes) -> str:
 
 
 def find_codes(tables: Sequence[Table]) -> Codes:
-    """Judged on some rows of each sample, together."""
-    names = [name for name in tables[0].names if not tables[0].is_categorical(name)]
-    if not names:
-        return ()
-    parts = [some_rows(table) for table in tables]
-    least, most = joint_extremes([numeric_cells(part, names) for part in parts])
+    """The codes in each column, judged on some rows of all the samples together."""
+    names, parts = tables[0].names, [some_rows(table) for table in tables]
+    least, most = widest([part.extremes for part in parts])
     # Only a column with a usual code at an end, or a round end and a wide range, need be sorted.
     is_wide = (most - least >= 99) & ((least % 1 == 0) | (most % 1 == 0))
     return tuple(

@@ -12,7 +12,8 @@ from .._base.errors import DataError, SpecError, listed
 from .._base.process import leaving_no_trace
 from .._data.reading import read_vector, real_numbers
 from .._outcomes.reading import coded
-from .._samples.samples import Samples, read_samples
+from .._samples.reading import read_samples
+from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting
 from .estimate import Estimate
 from .intervals import Figures

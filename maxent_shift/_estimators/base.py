@@ -22,7 +22,8 @@ from .._data.untidy import check_new_rows
 from .._data.weights import read_weights
 from .._outcomes.classes import read_labels
 from .._samples.encoder import Encoder
-from .._samples.samples import Samples, read_samples, with_groups
+from .._samples.reading import read_samples, with_groups
+from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting, fit_weighting, fitted_copy
 from .._weighting.discriminator import chosen_weighting
 from .._weighting.known import NoShift

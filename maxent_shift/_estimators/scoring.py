@@ -18,7 +18,7 @@ from .._data.reading import read_vector, real_numbers
 from .._data.weights import read_weights
 from .._outcomes.classes import Classes
 from .._results.solution import outcome_of
-from .._samples.samples import read_samples
+from .._samples.reading import read_samples
 from .._user_code.calling import call_user
 from .._weighting.base import BaseWeighting
 from .._weighting.discriminator import chosen_weighting

@@ -15,7 +15,8 @@ from .._base.errors import NotCertifiedError, warn
 from .._base.process import leaving_no_trace
 from .._outcomes.classes import read_labels
 from .._samples.distinct import row_ranks
-from .._samples.samples import Samples, read_samples
+from .._samples.reading import read_samples
+from .._samples.samples import Samples
 from .._user_code.estimators import EstimatorInput
 from .._weighting.base import BaseWeighting
 from .._weighting.pooled import dense_rows

@@ -26,7 +26,8 @@ from .._base.user_objects import UserObject
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._samples.numeric import Numeric
-from .._samples.samples import Samples, read_samples
+from .._samples.reading import read_samples
+from .._samples.samples import Samples
 from .._user_code.calling import call_hook, call_user, row_values
 
 MOST_CELLS = 500_000_000  # 4 GB of float64: the most that a feature may build

@@ -11,7 +11,8 @@ from .._dask.reading import read_chunked
 from .._data.chunks import is_dask
 from .._data.column import is_missing
 from .._data.reading import read_vector
-from .._samples.samples import Samples, read_source
+from .._samples.reading import read_source
+from .._samples.samples import Samples
 from .base import BaseOutcome, Labels
 
 _NO_Y = "Fitting requires y to be passed, but the target y is None. Pass one value for each row."

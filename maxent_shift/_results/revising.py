@@ -20,7 +20,7 @@ from .._features.linear import Intercept
 from .._learning.learned import PriorLogits, PriorMean
 from .._outcomes.base import Labels, Move
 from .._outcomes.reading import values_of_y
-from .._samples.samples import chunked_target, labelled_rows, unlabelled_rows
+from .._samples.reading import chunked_target, labelled_rows, unlabelled_rows
 from .._sets.box import NumericBox
 from .._sets.ridge import Ridge
 from .._weighting.known import NoShift

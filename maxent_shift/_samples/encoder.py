@@ -1,18 +1,22 @@
-"""Columns become numbers: blanks filled and marked, numbers standardised, categories one-hot."""
+"""Turn a table into numbers that a linear model can take.
 
-from collections import Counter
+Numbers are standardised, and each level of a category gets an indicator. A blank is filled, and a
+column that is often blank also gets an indicator of that. An `Encoder` is fitted once, on both
+samples together, and then treats every later row alike.
+"""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
-from .._base.errors import warn
 from .._base.records import record
-from .._data.column import Categories, Column, check_levels, with_gaps_filled
-from .._data.identifiers import is_identifier
+from .._data.column import Categories, Column, check_levels, positions_in, with_gaps_filled
+from .._data.identifiers import IDENTIFIER, is_identifier, warn_of_dropped
 from .._data.statistics import mean_and_deviation
 from .._data.table import Table
 from .numeric import LazyRows, Numeric
@@ -64,7 +68,12 @@ class Encoder:
 
     @property
     def is_mark(self) -> np.ndarray:
+        """For each output, whether it marks a blank."""
         return np.arange(len(self.origin))[::-1] < len(self.marked)
+
+    @cached_property
+    def _places(self) -> list[dict[str, int]]:
+        return [positions_in(levels or ()) for levels in self.levels]
 
     def unmarked(self) -> "Encoder":
         """The same without indicators of blanks. Blank text then sets no output."""
@@ -102,13 +111,9 @@ class Encoder:
                 return (block if table.complete else np.where(np.isnan(block), fill, block)) - shift
 
             stored = LazyRows(stored.shape, cleaned)
-        offset, single = (
-            (shift[picked] - self.centre) / self.spread,
-            table.matrix.dtype == np.float32,
-        )
-        grain = np.maximum(np.abs(shift[picked]) / self.spread, 1) * (
-            _SINGLE_GRAIN if single else 1
-        )
+        offset = (shift[picked] - self.centre) / self.spread
+        grain = np.maximum(np.abs(shift[picked]) / self.spread, 1)
+        grain *= _SINGLE_GRAIN if table.matrix.dtype == np.float32 else 1
         return Numeric(stored, picked, 1 / self.spread, offset, grain)
 
     def filled(self, table: Table) -> dict[Name, Column]:
@@ -133,12 +138,12 @@ class Encoder:
         # Sparse rows store one cell for each column; `places` says which output that cell is.
         cells = np.zeros((n_rows, count if sparse else width), order="F")
         places = np.tile(starts, (n_rows, 1)) if sparse else None
-        for index, (name, levels) in enumerate(zip(self.columns, self.levels, strict=True)):
+        for index, (name, levels) in enumerate(zip(self.columns, self._places, strict=True)):
             column = table.column(name)
             slot = index if sparse else starts[index]
-            if isinstance(column, Categories) and levels is not None:
+            if isinstance(column, Categories):
+                blank = levels.get("", int(self.fill[index]))  # old files have "" as a level
                 # A level that was never seen has no indicator of its own.
-                blank = levels.index("") if "" in levels else int(self.fill[index])  # in old files
                 codes = column.recoded(levels, missing=-1 if name in self.marked else blank)
                 seen = np.flatnonzero(codes >= 0)
                 cells[seen, slot if sparse else slot + codes[seen]] = 1
@@ -191,11 +196,18 @@ def fit_encoder(
     for name in columns:
         may_be_constant = not scale or name in often_blank
         if name not in means:
-            counts = _level_counts(parts, name)
+            tallies = [table.tally(name, weights) for table, weights in parts]
+            if is_identifier(tallies[0]):  # even if asked for, it would take a feature a row
+                warn_of_dropped(name, IDENTIFIER)
+                continue
+            tally = reduce(add, tallies)
+            counts = tally.column.counts(tally.weights)
             levels = tuple((allowed or {}).get(name, sorted(counts)) if counts else ())
             check_levels(name, len(levels))
             if levels and (len(counts) > 1 or may_be_constant):
-                kept.append((name, levels, levels.index(max(levels, key=counts.__getitem__)), 0, 1))
+                kept.append(
+                    (name, levels, int(np.argmax([counts.get(level, 0) for level in levels])), 0, 1)
+                )
         elif not scale:
             kept.append((name, None, means[name], 0, 1))
         elif deviations[name] > 0 or may_be_constant:
@@ -214,15 +226,3 @@ def _often_blank(parts: Sequence[tuple[Table, Floats]]) -> set[Name]:
     sizes = [max(table.total_weight(weights), table.total_rows) for table, weights in parts]
     often = (sizes @ shares > _LEAST_BLANKS - 1e-6) & (shares.max(axis=0) < 1 - 1e-9)
     return {parts[0][0].names[index] for index in np.flatnonzero(often)}
-
-
-def _level_counts(parts: Sequence[tuple[Table, Floats]], name: Name) -> Counter[str]:
-    """Empty for an identifier, which would take a feature for each row."""
-    tallies = [table.tally(name, weights) for table, weights in parts]
-    if is_identifier(source := tallies[0]):
-        warn(
-            f"Column {name!r} looks like an identifier ({len(source.rows)} values in "
-            f"{source.rows.sum()} rows) and is dropped. Remove it from the rows to silence this."
-        )
-        return Counter()
-    return sum((Counter(tally.column.counts(tally.weights)) for tally in tallies), Counter())

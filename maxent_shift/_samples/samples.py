@@ -1,4 +1,8 @@
-"""The source and target samples, read and checked together."""
+"""`Samples` is the checked input of a fit: the source, the target, and their weights and labels.
+
+Features, weightings and priors are all fitted on it. What several of them need, such as an encoding
+of the columns, is worked out for the first that asks, and kept here for the rest.
+"""
 
 from __future__ import annotations
 
@@ -12,26 +16,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._base.arrays import Bools, Floats, Ints, Name, RowIndex
-from .._base.errors import DataError, warn
-from .._dask.reading import read_chunked
-from .._data.chunks import Chunks, is_dask, jointly, not_by_chunks
-from .._data.column import Categories, is_gap
+from .._base.errors import DataError
+from .._data.chunks import Chunks, jointly, not_by_chunks
 from .._data.edits import Borrowed
 from .._data.identifiers import (
-    MANY_LEVELS,
-    common_levels,
     levels_of_one_group,
-    may_be_people,
     naming_numbers,
     naming_text,
+    safe_levels,
     stand_ins,
+    warn_if_mostly_rare,
+    warn_of_dropped,
 )
-from .._data.made_up import MadeUpRows
-from .._data.reading import read_names, read_table
-from .._data.schema import Schema, holds_codes, kind_mismatch
+from .._data.schema import Schema
 from .._data.table import Chunk, Table
-from .._data.untidy import Levels, blanked, check_gaps, check_text, find_codes, respelled, said_of
-from .._data.weights import blank_rows, read_source_weights, read_target_weights, unwrapped
 from .distinct import level_order
 from .encoder import Encoder, fit_encoder
 from .margins import Margins
@@ -64,6 +62,8 @@ class Samples:
     splits: Ints | None = None  # the same, for rows that each of the user's splits treats alike
     pooled_on: str = ""  # see `pooling`
     marks_blanks: bool = True  # see `unmarked`
+    # `naming` for each pair of tables. Unlike what is below, it outlives a `replace`.
+    _namings: dict[tuple[Table, ...], dict[Name, str]] = field(default_factory=dict)
     # For each model that was learned from the labels, its margins on `source`, out of fold.
     held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
@@ -104,24 +104,20 @@ class Samples:
     @property
     def naming(self) -> dict[Name, str]:
         """The columns that only name rows or samples, each with why."""
-
-        def find() -> dict[Name, str]:
-            found = naming_text([table for table, _ in self.parts])
-            if self.target is None or self.target is self.source:
-                return found
-            return found | self.on_draws(lambda tables: naming_numbers(*tables))
-
-        return self.once("naming", find)
+        tables = tuple(dict.fromkeys(table for table, _ in self.parts))
+        if tables not in self._namings:
+            found = naming_text(tables)
+            if len(tables) == 2:
+                found |= self.on_draws(lambda drawn: naming_numbers(*drawn))
+            self._namings[tables] = found
+        return self._namings[tables]
 
     def columns(self, columns: Any = None, asker: str = "") -> tuple[Name, ...]:
         """What a user's `columns` argument means. None is all that do not only name something."""
 
         def telling() -> tuple[Name, ...]:
             for name, fault in self.naming.items():
-                warn(
-                    f"Column {name!r} {fault}, so nothing learned from it would carry over, and it "
-                    "is dropped. Check its coding, or remove it from the rows to silence this."
-                )
+                warn_of_dropped(name, fault)
             return tuple(name for name in self.source.names if name not in self.naming)
 
         if columns is None:
@@ -133,9 +129,13 @@ class Samples:
         codes = None if self.labels is None else self.labels.codes
         return self.source.whole(self.weights, self.design, codes)
 
+    @property
+    def in_memory(self) -> bool:
+        return not any(table.is_chunked for table, _ in self.parts)
+
     def require_memory(self, asker: str, remedy: str = "") -> None:
-        """Whatever reads the tables themselves must ask this, or on Dask it sees 200 rows."""
-        if any(table.is_chunked for table, _ in self.parts):
+        """Refuse rows on Dask, in words that name what cannot work on them."""
+        if not self.in_memory:
             raise not_by_chunks(asker, remedy)
 
     def check_unchanged(self) -> None:
@@ -161,7 +161,7 @@ class Samples:
         """The encoding of some columns, fitted once on source and target rows together."""
         key = (self.columns() if columns is None else tuple(columns), scale, self.pooled_on)
         if key not in self._encoders:
-            allowed = self.once(("common", self.pooled_on), self._common_levels)
+            allowed = self.once(self.pooled_on, self._kept_levels) if self.pooled_on else None
             self._encoders[key] = fit_encoder(self.parts, key[0], scale=scale, allowed=allowed)
         return self._encoders[key] if self.marks_blanks else self._encoders[key].unmarked()
 
@@ -181,32 +181,19 @@ class Samples:
         vars(view).update(changes)
         return view
 
-    def _common_levels(self) -> dict[Name, list[str]]:
-        found: dict[Name, list[str]] = {}
-        for name in self.schema.categorical if self.pooled_on else ():
+    def _kept_levels(self) -> dict[Name, list[str]]:
+        """The levels that `pooling` leaves in each text column."""
+        found, labelled = {}, self.pooled_on == "labelled"
+        for name in self.schema.categorical:
             ours = self.source.tally(name, self.frequencies)
             theirs = None if self.target is None else self.target.tally(name)
-            wary = may_be_people(name, ours, theirs)
-            usual = set() if theirs is None else common_levels(theirs, wary)
-            common = common_levels(ours, wary, usual)
-            common |= usual if self.pooled_on == "any" else set()
-            if wary and theirs is not None and len(ours.rows) > MANY_LEVELS:
-                common &= set(ours.column.present()) & set(theirs.column.present())
-            own = levels_of_one_group(self.source, name, self.groups)
-            # If the column names the groups, its levels in the target are people as well.
-            found[name] = sorted(common - own) if 2 * len(own) <= len(ours.rows) else []
-        # Trees draw columns by position, so renaming a level must not move it.
-        if self.pooled_on == "labelled":
+            personal = levels_of_one_group(self.source, name, self.groups)
+            found[name] = sorted(safe_levels(name, ours, theirs, personal, labelled=labelled))
+        if labelled:  # trees draw columns by position, so renaming a level must not move it
             telling = self.source.select([n for n in self.source.names if n not in self.naming])
             for name, order in level_order(telling, self.weights).items():
-                kept = set(found[name])
-                found[name] = [level for level in order if level in kept]
-                rows = self.source.categories(name).counts()
-                if len(order) > 10 and 2 * sum(map(rows.__getitem__, kept)) < sum(rows.values()):
-                    warn(
-                        f"Column {name!r}: most categories are so rare that they could point to "
-                        "one person, and learned models leave them out. Merge them to use them."
-                    )
+                found[name] = list(filter(set(found[name]).__contains__, order))
+                warn_if_mostly_rare(name, self.source.tally(name), found[name])
         return found
 
     def once(self, key: Any, build: Callable[[], T]) -> T:
@@ -234,170 +221,3 @@ class Samples:
         changes: dict[str, Any] = {"labels": None, "given": source, "kept": None, "design": 1.0}
         changes |= {"source": source, "weights": np.ones(source.n_rows)}
         return replace(self, target=target, schema=schema, groups=None, splits=None, **changes)
-
-
-def read_samples(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    X_target: Any,
-    read_y: Callable[..., Any] | None,
-    *,
-    design_weight: Any = None,
-    target_weight: Any = None,
-) -> Samples:
-    """Rows in memory. `read_y(y, n_rows, kept)` is an outcome's; None ignores y."""
-    samples = read_source(X, y, sample_weight, design_weight, read_y)
-    if is_dask(unwrapped(X_target, 1)):
-        raise not_by_chunks("This use of X_target")
-    return with_target(samples, X_target, target_weight)
-
-
-def read_source(
-    X: Any, y: Any, sample_weight: Any, design_weight: Any, read_y: Callable[..., Any] | None
-) -> Samples:
-    given = read_table(X, "X", detach=True)
-    weights, design = read_source_weights(given, sample_weight, design_weight)
-    kept = None if weights.all() else np.flatnonzero(weights)
-    labels = read_y(y, given.n_rows, kept) if read_y else None
-    source, weights = (given, weights) if kept is None else (given.take(kept), weights[kept])
-    watched = (Borrowed(given, "X"),)
-    return Samples(source, weights, labels, None, Schema.of(given), given, kept, watched, design)
-
-
-def with_groups(samples: Samples, groups: Any) -> Samples:
-    """A source's samples, with the user's names for the rows that belong together."""
-    if groups is None:
-        return samples
-    samples.require_memory("groups=")
-    if isinstance(groups, str):
-        raise DataError(f"groups needs a name for each row. Pass the column, as X[{groups!r}].")
-    codes = read_names(groups, samples.given.n_rows, samples.kept_rows, "groups").codes
-    if not codes.any():
-        raise DataError("groups names one group, so no rows can be held out. Pass two or more.")
-    if made_up := samples.schema.made_up:
-        own = [
-            n for n in samples.schema.categorical if levels_of_one_group(samples.source, n, codes)
-        ]
-        samples.schema.keep(made_up.without(own))
-    return replace(samples, groups=codes)
-
-
-def with_target(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
-    """A source's samples with their target, if any, and checked together. Either may be on Dask."""
-    X_target = unwrapped(X_target, 1)
-    if X_target is None or isinstance(X_target, Margins):
-        if target_weight is not None:
-            raise DataError("target_weight weights the rows of X_target. Pass those rows as well.")
-        samples = replace(samples, margins=X_target)
-    elif is_dask(X_target):
-        weight = unwrapped(target_weight, 0)
-        known = _source_levels(samples)
-        few = read_chunked(X_target, "X_target", samples.schema, known, survey_weights=weight).few
-        samples = replace(samples, target=few.table, target_design=few.weights)
-    else:
-        samples = _with_target_in_memory(samples, X_target, target_weight)
-    samples = without_codes(samples)
-    for name in samples.schema.categorical:
-        check_text(name, [table.tally(name).column for table, _ in samples.parts])
-    check_gaps(samples.parts)
-    if samples.schema.categorical and samples.schema.made_up is not None:
-        samples.schema.keep(samples.schema.made_up.without(samples.naming))
-    return samples
-
-
-def without_codes(samples: Samples) -> Samples:
-    """Numbers such as -999 become blank, here and in every row that the schema reads later."""
-    if not (codes := samples.on_draws(find_codes)):
-        return samples
-    said = said_of(codes)
-    if any(table.is_chunked for table, _ in samples.parts):
-        raise DataError(f"{said} Replace them with NaN, or with a nearer value if they are real.")
-    warn(f"{said} They are read as blank. If they are real, transform the column, as by a log.")
-    tables = {name: getattr(samples, name) for name in ("source", "given", "target")}
-    changes: Any = {name: table and blanked(table, codes) for name, table in tables.items()}
-    schema = replace(samples.schema, codes=codes).keep(samples.schema.made_up)
-    return replace(samples, schema=schema, **changes)
-
-
-def _source_levels(samples: Samples) -> list[tuple[Name, list[str]]]:
-    return [(n, samples.source.tally(n).column.present()) for n in samples.schema.categorical]
-
-
-def _with_target_in_memory(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
-    schema = samples.schema
-    target = schema.read_columns(X_target, "X_target", detach=True)
-    borrowed = (*samples.borrowed, Borrowed(target, "X_target"))
-    if not samples.source.is_chunked:
-        schema = _agree_on_kinds(schema, samples.given, target)
-        given = schema.conform(samples.given, "X")
-        source = given if samples.kept is None else given.take(samples.kept)
-        samples = replace(samples, given=given, source=source, schema=schema)
-    target = respelled(schema.conform(target, "X_target"), _source_levels(samples))
-    weights = read_target_weights(target_weight, target.n_rows, blank_rows(target, "X_target"))
-    samples = replace(samples, target_counted=weights > 0)
-    if not weights.all():
-        target, weights = target.take(np.flatnonzero(weights)), weights[weights > 0]
-    design = None if target_weight is None else weights
-    return replace(samples, target=target, target_design=design, borrowed=borrowed)
-
-
-def _agree_on_kinds(schema: Schema, source: Table, target: Table) -> Schema:
-    """A column that is empty in the source takes its kind from the target."""
-    categorical = set(schema.categorical)
-    for name in schema.names:
-        if source.is_categorical(name) == target.is_categorical(name):
-            continue
-        column = source.column(name)
-        if is_gap(column).all():
-            categorical ^= {name}
-        elif isinstance(column, Categories) and not (
-            holds_codes(column) or is_gap(target.column(name)).all()
-        ):
-            raise kind_mismatch(name, column, "X", "X_target")
-    text = tuple(name for name in schema.names if name in categorical)
-    return replace(schema, categorical=text).keep(schema.made_up)
-
-
-def labelled_rows(
-    table: Table, schema: Schema, weights: Floats, read_y: Callable[..., Any], design: Any = 1.0
-) -> Samples:
-    """Rows that an earlier `schema` has read, as a source. `read_y(kept)` gives the labels."""
-    schema = replace(schema).keep(schema.made_up or MadeUpRows.like(table))
-    kept = None if weights.all() else np.flatnonzero(weights)
-    source = table if kept is None else table.take(kept)
-    weights = weights[weights > 0]
-    return Samples(source, weights, read_y(kept), None, schema, table, kept, design=design)
-
-
-def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: Any) -> Samples:
-    """The same as a target. It stands in for the source too, wherever features are fitted."""
-    weights = read_target_weights(target_weight, table.n_rows, blank_rows(table, "X_target"))
-    return _as_target(table, schema, weights, labels)
-
-
-def chunked_target(
-    X_target: Any, weight: Any, schema: Schema | None, labels: Any, known: Levels = ()
-) -> Samples:
-    """The same for rows on Dask, which are read here."""
-    weight = unwrapped(weight, 0)
-    few, schema, _ = read_chunked(X_target, "X_target", schema, known, survey_weights=weight)
-    return _as_target(few.table, schema, few.weights, labels)
-
-
-def _as_target(table: Table, schema: Schema, weights: Floats, labels: Any) -> Samples:
-    samples = labelled_rows(table, schema, weights, lambda _: labels)
-    return replace(samples, target=samples.source, target_design=samples.weights)
-
-
-def read_target_alone(X_target: Any, target_weight: Any, labels: Any) -> Samples:
-    if is_dask(X_target := unwrapped(X_target, 1)):
-        samples = chunked_target(X_target, target_weight, None, labels)
-    else:
-        table = read_table(X_target, "X_target", detach=True)
-        samples = unlabelled_rows(table, Schema.of(table), target_weight, labels)
-        samples = replace(samples, borrowed=(Borrowed(table, "X_target"),))
-    samples = without_codes(samples)
-    for name in samples.schema.categorical:
-        check_text(name, [samples.source.tally(name).column])
-    return samples

@@ -1,18 +1,19 @@
-"""The rows that a model has met the like of. A ratio cannot see those far outside both samples."""
+"""Which new rows are like those that a model was fitted on.
+
+A density ratio only compares the two samples, so it cannot flag a row that lies far outside both.
+A `Scope` keeps each numeric column's range for that, with some room on either side.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.sparse as sp
 
-from .._base.arrays import Bools, Floats, Matrix, Name
-from .._base.blocks import row_blocks
+from .._base.arrays import Bools, Floats, Name
 from .._base.records import record
 from .._data.identifiers import unseen_levels
-from .._data.statistics import extremes, joint_extremes, numeric_cells
-from .._data.table import Table, some_rows
+from .._data.table import Table, some_rows, widest
 
 _MARGIN = 0.5  # of a column's range, on either side
 _MOST_WILD = 0.01  # of the rows
@@ -32,7 +33,7 @@ class Scope:
         """The source comes first. Only the `ranged` columns can put a row outside."""
         tables, names = [some_rows(table) for table in tables], tables[0].names
         numeric = [name for name in ranged if not tables[0].is_categorical(name)]
-        lower, upper = _ranges([numeric_cells(table, numeric) for table in tables])
+        lower, upper = _ranges(tables, numeric)
         varies = np.flatnonzero(lower < upper)
         lower, upper, margin = lower[varies], upper[varies], _MARGIN * (upper - lower)[varies]
         blank = max(
@@ -57,11 +58,8 @@ class Scope:
         """For each column that has some, the rows outside its range by this share of it."""
         margin = beyond * (self.upper - self.lower)
         lower, upper = self.lower - margin, self.upper + margin
-        found, suspect = {}, np.zeros(len(self.columns), dtype=bool)
-        for rows in row_blocks(table.n_rows, 1 if table.is_sparse else len(table.names)):
-            least, most = extremes(numeric_cells(table.take(rows), self.columns))
-            suspect |= (least < lower) | (most > upper)
-        for index in np.flatnonzero(suspect):
+        found, (least, most) = {}, table.extremes[:, table.positions(self.columns)]
+        for index in np.flatnonzero((least < lower) | (most > upper)):
             values = np.asarray(table.column(name := self.columns[index]))
             found[name] = (values < lower[index]) | (values > upper[index])
         return found
@@ -71,10 +69,11 @@ def _blanks(table: Table) -> np.ndarray:
     return np.zeros(table.n_rows) if table.complete else table.gaps().sum(axis=1)
 
 
-def _ranges(parts: list[Matrix]) -> tuple[Floats, Floats]:
+def _ranges(tables: Sequence[Table], names: Sequence[Name]) -> tuple[Floats, Floats]:
     """Each column's least and greatest value, but for a few wild ones."""
-    lower, upper = joint_extremes(parts)
-    if any(map(sp.issparse, parts)):
+    lower, upper = widest([table.extremes[:, table.positions(names)] for table in tables])
+    parts = [t.select(names).matrix if t.is_sparse else t.select(names).numbers() for t in tables]
+    if any(table.is_sparse for table in tables):
         stored = sum((part != 0).sum(axis=0) for part in parts)
         return lower, np.where(stored < _LEAST_STORED, lower, upper)
     few, middle = max(int(_MOST_WILD * sum(map(len, parts))), 1), (lower + upper) / 2

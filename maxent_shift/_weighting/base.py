@@ -29,7 +29,8 @@ from .._base.user_objects import UserObject
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._outcomes.classes import read_labels
-from .._samples.samples import Samples, read_samples
+from .._samples.reading import read_samples
+from .._samples.samples import Samples
 from .._user_code.calling import call_hook, check_row_by_row
 from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted
 from .ratio import (

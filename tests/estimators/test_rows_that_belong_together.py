@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 import maxent_shift as ms
 from maxent_shift._outcomes.classes import read_labels
 from maxent_shift._samples.folds import make_folds, with_splits
-from maxent_shift._samples.samples import read_samples, with_groups
+from maxent_shift._samples.reading import read_samples, with_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
 

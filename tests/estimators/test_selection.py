@@ -9,7 +9,7 @@ from sklearn.model_selection import GroupKFold, KFold
 import maxent_shift as ms
 from maxent_shift._outcomes.classes import read_labels
 from maxent_shift._samples import folds
-from maxent_shift._samples.samples import read_samples
+from maxent_shift._samples.reading import read_samples
 
 
 def fit(data, *constraints, cv=3, **options):

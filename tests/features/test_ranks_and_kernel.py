@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import maxent_shift as ms
 from maxent_shift._features.base import fit_feature
-from maxent_shift._samples.samples import read_samples
+from maxent_shift._samples.reading import read_samples
 
 FEATURES = [ms.Ranks(), ms.Kernel(landmarks=6)]
 
