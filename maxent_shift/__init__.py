@@ -22,6 +22,7 @@ from ._constraints.groups import Bins
 from ._constraints.kinds import Expect, Match
 from ._estimates.calls import estimate_mean, estimate_quantile
 from ._estimates.estimate import Estimate
+from ._estimates.tipping import Tipping
 from ._estimators.reweighted import Reweighted
 from ._estimators.robust import RobustClassifier, RobustRegressor
 from ._estimators.scoring import ShiftScorer, shift_scorer
@@ -158,6 +159,7 @@ __all__ += [
     "ShiftScorer",
     "SolverComparison",
     "SpecComparison",
+    "Tipping",
     "WeightDiagnostics",
     "WorstCaseLoss",
 ]

@@ -15,6 +15,7 @@ from .._base.arrays import Floats, Ints, Name
 from .._base.deadline import check_time
 from .._constraints.groups import Groups
 from .._data.table import Table
+from .._features.base import fit_feature
 from .._features.linear import Linear
 from .._features.ranks import Ranks
 from .._samples.numeric import Numeric
@@ -54,7 +55,10 @@ class Basis:
 
     @classmethod
     def of(cls, samples: Samples, groups: Groups) -> Basis:
-        features = fit_row_features(Linear() + Ranks(), samples, "estimate_mean")
+        if samples.target is None:
+            features = tuple(fit_feature(Linear() + Ranks(), samples))
+        else:  # without the columns that are empty in one sample
+            features = fit_row_features(Linear() + Ranks(), samples, "estimate_mean")
         shares = np.bincount(groups.codes(samples.source) + 1, samples.weights)[1:]
         shares = shares / samples.weights.sum()
         marked = np.flatnonzero((shares > _LEAST_GROUP) & (shares < 1 - _LEAST_GROUP))

@@ -16,8 +16,10 @@ from .._samples.reading import read_samples
 from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting
 from .estimate import Estimate
+from .hidden import under_hidden_selection
 from .intervals import Figures
 from .study import Study
+from .tipping import Tipping
 
 
 @leaving_no_trace
@@ -31,6 +33,7 @@ def estimate_mean(
     where: Any = None,
     by: Any = None,
     level: float = 0.95,
+    gamma: float = 1.0,
     design_weight: Any = None,
     target_weight: Any = None,
     clusters: Any = None,
@@ -57,6 +60,8 @@ def estimate_mean(
         where: A subgroup, as for `Expect`.
         by: A column, `Bins` or a list of those, for an estimate in each group.
         level: The interval's level.
+        gamma: Allows for hidden selection: given `X`, each `y` may be up to this many times
+            likelier or rarer in the target. 1 allows none. See also `Estimate.tipping`.
         design_weight: Survey weights of the source rows. Their scale does not matter.
         target_weight: The same for the target rows.
         clusters: For each source row, the household, school or other unit that it was drawn with.
@@ -69,6 +74,8 @@ def estimate_mean(
         random_state: Seeds the folds, and a model that has no seed of its own.
         time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
     """
+    gamma = float(gamma) if isinstance(gamma, Tipping) and not np.ndim(gamma) else gamma
+    gamma = check_number("estimate_mean", "gamma (1 is no hidden selection)", gamma, least=1)
     survey = {"design_weight": design_weight, "target_weight": target_weight}
     samples = read_samples(X, None, None, X_target, None, **survey)
     values = _numbers(y, samples) if label is None else _has_label(y, label, samples)
@@ -76,7 +83,8 @@ def estimate_mean(
     options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
     study = Study("estimate_mean", samples, y, level=level, **design, **options)
     subject = "mean of y" if label is None else f"share of {listed([label])}"
-    return study.estimate(study.figures(study.modelled(values, model)), subject)
+    rows = study.modelled(values, model)
+    return under_hidden_selection(study.estimate(study.figures(rows), subject), study, rows, gamma)
 
 
 @leaving_no_trace

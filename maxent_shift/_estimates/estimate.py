@@ -11,9 +11,13 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.errors import SpecError, listed
+from .._base.checks import check_number
+from .._base.deadline import takes_time_limit
+from .._base.errors import SpecError, listed, unheard
 from .._base.printing import Printable, Section, public_fields
+from .._base.process import leaving_no_trace
 from .._data.column import level_name
+from .tipping import GAMMAS, Sensitivity, Tipping
 
 _FIGURES = (
     *("value", "lower", "upper", "standard_error", "unweighted"),
@@ -37,6 +41,7 @@ class Estimate(Printable):
         poor_overlap: Whether the source rows cover the target too thinly to trust the interval.
         names: The groups' names.
         level: The interval's level.
+        gamma: The hidden selection that `lower` and `upper` allow for. No other figure does.
     """
 
     value: Any
@@ -51,6 +56,9 @@ class Estimate(Printable):
     _subject: str
     _notes: tuple[str, ...]
     _correlation: Floats
+    gamma: float = 1.0
+    _extremes: Floats | None = None  # the least and greatest estimates that gamma allows
+    _sensitivity: Sensitivity | None = None
 
     @property
     def covariance(self) -> Floats:
@@ -70,26 +78,76 @@ class Estimate(Printable):
         used = np.flatnonzero(weights := self._weights_in_order(weights))
         weights, correlation = weights[used], self._correlation[np.ix_(used, used)]
         own = {name: np.atleast_1d(getattr(self, name))[used] for name in _FIGURES}
-
-        def combined(reaches: Floats) -> float:
-            is_known = np.isfinite(reaches).all()
-            return abs(float(reaches @ correlation @ reaches)) ** 0.5 if is_known else math.inf
-
-        down, up = own["value"] - own["lower"], own["upper"] - own["value"]
-        total = float(weights @ own["value"])
+        ends, sensitivity = _combined_ends(weights, correlation, self._ends[:, used]), None
+        if (whole := self._sensitivity) is not None:
+            sensitivity = Sensitivity(
+                lambda gamma, _: _combined_ends(weights, correlation, whole.ends(gamma, used)),
+                1,
+                whole.yardsticks,
+            )
         factors = ({1: "+", -1: "-"}.get(weight, f"{weight:+g} ") for weight in weights)
         terms = (f"{factor}({self.names[i]})" for factor, i in zip(factors, used, strict=True))
         return replace(
             self,
-            value=total,
-            lower=total - combined(weights * np.where(weights > 0, down, up)),
-            upper=total + combined(weights * np.where(weights > 0, up, down)),
-            standard_error=combined(weights * own["standard_error"]),
+            value=float(weights @ own["value"]),
+            lower=ends[0].item(),
+            upper=ends[3].item(),
+            standard_error=_combined(weights * own["standard_error"], correlation),
             unweighted=float(weights @ own["unweighted"]),
             effective_sample_size=float(own["effective_sample_size"].sum()),
             poor_overlap=bool(own["poor_overlap"].any()),
             names=(" ".join(terms),),
             _correlation=np.ones((1, 1)),
+            _extremes=ends[1:3],
+            _sensitivity=sensitivity,
+        )
+
+    @leaving_no_trace
+    @takes_time_limit()
+    def tipping(self, value: float, *, time_limit: float | None = None) -> Tipping:
+        """The least hidden selection, as `gamma`, at which the interval holds `value`.
+
+        The result prints a yardstick for each recorded column. The first call fits a weighting for
+        each of those. It does not matter which `gamma` the estimate was made with.
+
+        Args:
+            value: One that would change your conclusion, such as 0.5 for a majority, or 0 for a
+                `contrast`.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+        """
+        if (found := self._sensitivity) is None:
+            raise SpecError(
+                f"tipping serves means and shares, not a {self._subject}. Use estimate_mean for "
+                "the share of y <= value, and ask at which gamma that reaches q."
+            )
+        value = check_number("tipping", "value", value, least=found.limits[0], most=found.limits[1])
+        with unheard():  # the estimate has warned of its rows already
+            gammas = [found.least_gamma(value, group) for group in range(len(self.names))]
+            yardsticks = dict(found.yardsticks())
+        gamma = np.array(gammas) if np.ndim(self.value) else gammas[0]
+        subject = f"target {self._subject}"
+        if not np.ndim(self.value) and self.names != ("all",):
+            subject = f"contrast {self.names[0]}"
+        curve = GAMMAS.copy(), found.curve[:, 0].copy(), found.curve[:, 3].copy()
+        return Tipping(gamma, value, yardsticks, self.names, subject, *curve)
+
+    @property
+    def _ends(self) -> Floats:
+        """As a `Sensitivity` gives them, at this estimate's gamma."""
+        extremes = [self.value] * 2 if self._extremes is None else self._extremes
+        return np.vstack([self.lower, *extremes, self.upper])
+
+    def _under(self, sensitivity: Sensitivity, gamma: float) -> Estimate:
+        """This estimate, with the interval that allows for so much hidden selection."""
+        ends = sensitivity.ends(gamma, np.arange(len(self.names)))
+        lower, upper = ends[[0, 3]] if np.ndim(self.value) else ends[[0, 3], 0].tolist()
+        return replace(
+            self,
+            lower=lower,
+            upper=upper,
+            gamma=gamma,
+            _extremes=ends[1:3],
+            _sensitivity=sensitivity,
         )
 
     def _weights_in_order(self, weights: Any) -> Floats:
@@ -125,7 +183,23 @@ class Estimate(Printable):
         columns[-1] = [f"{size:,.0f}" for size in columns[-1]]
         header = ("", "estimate", "lower", "upper", "std. error", "unweighted", "effective rows")
         title = f"Target {self._subject}, with {100 * self.level:g}% confidence intervals"
+        if self.gamma > 1:
+            title += f" under hidden selection up to gamma = {self.gamma:g}"
         return [Section(title, header, list(zip(*columns, strict=True)), self._notes)]
+
+
+def _combined(reaches: Floats, correlation: Floats) -> float:
+    """The standard error of a sum of terms that have these signed ones."""
+    is_known = np.isfinite(reaches).all()
+    return abs(float(reaches @ correlation @ reaches)) ** 0.5 if is_known else math.inf
+
+
+def _combined_ends(weights: Floats, correlation: Floats, ends: Floats) -> Floats:
+    """Hidden selection can be at its worst in every group at once, so only noise partly cancels."""
+    lower, least, greatest, upper = np.where(weights > 0, ends, ends[::-1]) * weights
+    signs = np.sign(weights)
+    down, up = (_combined(signs * each, correlation) for each in (least - lower, upper - greatest))
+    return np.c_[[least.sum() - down, least.sum(), greatest.sum(), greatest.sum() + up]]
 
 
 def _with_enough_digits(figures: tuple[float, ...]) -> tuple[Any, ...]:

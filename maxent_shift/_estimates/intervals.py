@@ -144,6 +144,7 @@ class Modelled(NamedTuple):
     labels: Floats | None  # for a share, the 0 or 1 of each source row
     variances: Floats | None = None  # of y, where they follow the means
     skewness: float = 0.0  # of the errors, if it is beyond chance
+    steps: Floats | float = 1.0  # for a share, how much a source row's label adds to its y
 
     @classmethod
     def of(cls, y: Floats, means: Floats) -> Modelled:
@@ -179,7 +180,7 @@ def group_figures(
     # A group's own rows may lack the tail that all the rows show, so the greater skew counts.
     skews = _skew(deviations), rows.skewness * _skew(shares)
     skew = max(skews, key=lambda each: each * rows.skewness) if rows.skewness else 0.0
-    size, freedom = 1 / (shares @ shares), source.sampling.freedom(shares)
+    size, freedom = float(1 / (shares @ shares)), source.sampling.freedom(shares)
     poor = source.sampling.count(shares) < _FEW or size < _FEW_EFFECTIVE * len(y)
     if target is not None:
         count = target.sampling.count(mass := target.shares(group))
@@ -196,7 +197,8 @@ def group_figures(
             bounds = value + variance**0.5 * _skewed_reach(skew, quantile)
         else:
             is_rare = min(rows.labels @ inside, (1 - rows.labels) @ inside) < _FEW
-            bounds = _wilson(value, variance, quantile, size, is_rare)
+            step = np.max(rows.steps * inside) if is_rare else 0.0
+            bounds = _wilson(value, variance, quantile, size, step)
     figures = np.array([value, *bounds, variance**0.5, y.mean(), size]).tolist()
     return Figures(*[*figures, bool(poor), sp.csr_array(deviations[None])])
 
@@ -244,13 +246,14 @@ def _skewed_reach(skew: float, quantile: float) -> Floats:
     return np.array([-quantile, quantile]) + ([near, far] if skew > 0 else [-far, -near])
 
 
-def _wilson(share: float, variance: float, quantile: float, size: float, is_rare: bool) -> Floats:
+def _wilson(share: float, variance: float, quantile: float, size: float, step: float) -> Floats:
     """Wilson's interval for as many simple draws as would give this variance.
 
-    If one label is rare the variance says little, so those draws are at most `size`.
+    If one label is rare the variance says little, so those draws are at most `size` over the
+    `step` that one more such label would make. Otherwise that is 0.
     """
     middling = np.clip(share, 0.5 / size, 1 - 0.5 / size)
-    pull = quantile**2 * max(variance / (middling * (1 - middling)), is_rare / size)
+    pull = quantile**2 * max(variance / (middling * (1 - middling)), step / size)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     lower, upper = (share + pull / 2 + np.array([-reach, reach])) / (1 + pull)
     return np.array([lower, upper]).clip([0, share], [share, 1])  # against rounding

@@ -102,6 +102,10 @@ class Study:
     def _basis(self) -> Basis:
         return Basis.of(self.samples, self.groups)
 
+    def release(self) -> None:
+        """Free the encoded rows, which outweigh the input. They are made again if needed."""
+        vars(self).pop("_basis", None)
+
     def predict(self, y: Floats, model: Any = None) -> Floats:
         """What a cross-fitted model expects of the source rows, and then of the target's."""
         fit = CrossFit(self.samples, y, self.source.sampling.clusters, self.seed)

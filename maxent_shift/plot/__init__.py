@@ -3,6 +3,7 @@
 Drawing needs matplotlib. Each function draws on `ax`, or on a new figure, and returns the axes.
 """
 
+from ._hidden import sensitivity, tipping
 from ._map import probability_map
 from ._predictions import calibration, intervals, primal_dual
 from ._solutions import convergence, moments, path
@@ -18,5 +19,7 @@ __all__ = [
     "path",
     "primal_dual",
     "probability_map",
+    "sensitivity",
+    "tipping",
     "weights",
 ]
