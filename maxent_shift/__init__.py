@@ -48,11 +48,9 @@ from ._results.studies import Comparison, Effect, Influence
 from ._samples.margins import Margins
 from ._sets.ball import Ball
 from ._sets.base import BaseSet, Convex, Penalty
-from ._sets.box import Box, SamplingError
-from ._sets.exact import Exact
+from ._sets.box import Box, Exact, SamplingError, Sign
 from ._sets.orders import Decreasing, Increasing
 from ._sets.ridge import Ridge
-from ._sets.sign import Sign
 from ._solve.answer import History
 from ._solve.certificate import Certificate
 from ._weighting.base import BaseWeighting

@@ -18,8 +18,7 @@ from ._base.arrays import Floats, Name
 from ._base.checks import check_number
 from ._base.declaration import Declaration, inherits
 from ._base.errors import DataError, SpecError
-from ._base.records import record
-from ._base.user_objects import UserObject
+from ._base.records import UserObject, record
 from ._data.native import as_frame
 from ._data.reading import read_table
 from ._data.schema import Schema

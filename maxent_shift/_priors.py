@@ -15,8 +15,7 @@ import scipy.sparse as sp
 from ._base.arrays import Floats
 from ._base.declaration import describe
 from ._base.errors import DataError, SpecError, listed
-from ._base.records import record
-from ._base.user_objects import UserObject
+from ._base.records import UserObject, record
 from ._data.table import Table
 from ._features.base import BaseFeature
 from ._learning.learned import Learned, cross_fit, learned_in
@@ -24,7 +23,7 @@ from ._learning.training import LearnedModel
 from ._outcomes.base import Outcome
 from ._outcomes.classes import Classes
 from ._samples.samples import Samples
-from ._sets.labelled import ROUNDED_SHARES
+from ._sets.layout import ROUNDED_SHARES
 from ._user_code.calling import call_user, check_row_by_row, row_values
 
 

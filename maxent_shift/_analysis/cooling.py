@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.process import own_threads
+from .._base.blocks import own_threads
 from .._program.program import Evaluation, Program
 from .._program.rows import Block
 from .._solve.certificate import violation_at

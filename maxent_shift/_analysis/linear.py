@@ -13,9 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix
-from .._base.conic import solve_small
+from .._base.conic import cp, solve_small
 from .._base.errors import NotCertifiedError
-from .._base.optional import cp
 from .._program.forms import moment_expression
 from .._program.program import Program
 from .._program.rows import Block

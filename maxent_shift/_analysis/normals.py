@@ -6,8 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats
-from .._base.conic import solve_small
-from .._base.optional import cp
+from .._base.conic import cp, solve_small
 from .._program.forms import fits_conic_solvers, moment_expression
 from .._program.program import Program
 from .linear import unsolved, within_sets

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
+from .._base.conic import cp
 from .._base.errors import NotCertifiedError, SpecError, listed, warn
-from .._base.optional import cp
 from .._program.forms import Forms
 from .._program.program import Program
 from .._results.fit import Fit, parts_of

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .._base.conic import cp
 from .._base.errors import listed
-from .._base.optional import cp
 from .._program.forms import Forms
 
 

@@ -11,7 +11,7 @@ from .._compile.stages import Stage
 from .._compile.statements import Statement
 from .._populations import RatioPower
 from .._program.program import Program, Term
-from .._sets.formulas import as_latex, number
+from .._sets.numeric import as_latex, number
 
 _WIDTH, _SHOWN_MOMENTS = 82, 4
 _Line = tuple[str, str]  # a heading, and a formula or some words

@@ -7,9 +7,8 @@ from typing import Any, Literal
 from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
 from .._base.deadline import Deadline, takes_time_limit
-from .._base.errors import DataError, SpecError
+from .._base.errors import DataError, SpecError, leaving_no_trace
 from .._base.printing import Printable, Section, stacked
-from .._base.process import leaving_no_trace
 from .._compile.stages import Compilation
 from .._data.chunks import not_by_chunks
 from .._features.base import BaseFeature

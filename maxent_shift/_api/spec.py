@@ -10,8 +10,7 @@ from sklearn.base import clone
 from .._base.checks import require
 from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, describe, edited
-from .._base.errors import DataError, SpecError
-from .._base.process import leaving_no_trace
+from .._base.errors import DataError, SpecError, leaving_no_trace
 from .._compile.stages import Compilation, compile_constraints
 from .._constraints.kinds import Expect, Match, as_list, by_name, names_of, require_kind
 from .._outcomes.base import BaseOutcome, Labels

@@ -4,20 +4,21 @@ A block's temporary arrays stay in the processor's cache, and the input is never
 time limit is checked before each block.
 """
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from . import kernels
 from .arrays import Floats, Matrix
 from .deadline import check_time
-from .process import own_threads
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -25,6 +26,7 @@ BLOCK_CELLS = 500_000
 _LEAST_ROWS = 256
 _MOST_ROWS = 32_768
 _RUNS = 16
+_MOST_THREADS = 8
 
 
 def row_blocks(n_rows: int, width: int) -> list[slice]:
@@ -99,3 +101,36 @@ def map_blocks(work: Callable[[_Item], _Result], items: list[_Item]) -> list[_Re
 def _checked(work: Callable[[_Item], _Result], item: _Item) -> _Result:
     check_time()
     return work(item)
+
+
+class _OwnThreads:
+    """While entered, BLAS runs on one thread and its share of the cores goes to blocks of rows.
+
+    Threads over blocks also cover NumPy's element-wise work. And BLAS's own threads spin for a
+    while after each call, which would take the cores from ours; so a whole solve holds this.
+    """
+
+    def __init__(self) -> None:
+        self._allowed, self._owner = 1, threading.Lock()
+
+    @cached_property
+    def _blas(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextmanager
+    def __call__(self) -> Iterator[int]:
+        # Only the thread that set OpenBLAS's limit can lift it, so no other call touches it.
+        if not self._owner.acquire(blocking=False):
+            yield self._allowed
+            return
+        try:
+            # Take the largest count, since SCS ships a BLAS of its own that always has one thread.
+            most = max((library.num_threads for library in self._blas.lib_controllers), default=1)
+            self._allowed = min(most, _MOST_THREADS)
+            with self._blas.limit(limits=1):
+                yield self._allowed
+        finally:
+            self._owner.release()
+
+
+own_threads = _OwnThreads()

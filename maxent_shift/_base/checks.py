@@ -1,5 +1,6 @@
 """Checks of arguments, whose errors name the argument and its owner."""
 
+import importlib
 import math
 import numbers
 import re
@@ -10,6 +11,17 @@ from typing import Any
 import numpy as np
 
 from .errors import DataError, SpecError
+
+
+def require_package(module: str, asker: str) -> Any:
+    """The module, or an error that says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(
+            f"{asker} needs {package}, which cannot be imported. Run: pip install {package}"
+        ) from error
 
 
 def require(value: Any, base: Any, argument: str, example: str) -> Any:
@@ -39,16 +51,16 @@ def check_number(
         for limit, words in ((least, ("at least", "above")), (most, ("at most", "below")))
         if math.isfinite(limit)
     ]
-    who = owner if isinstance(owner, str) else type(owner).__name__
-    raise SpecError(f"{who}: {name} must be a finite number{' and'.join(limits)}, not {value!r}.")
+    wanted = f"a finite number{' and'.join(limits)}"
+    raise SpecError(f"{_named(owner)}: {name} must be {wanted}, not {value!r}.")
 
 
 def check_count(owner: Any, name: str, value: Any, *, least: int = 1) -> int:
     """A whole number of at least `least`, or an error that names the argument."""
     if isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least:
         return int(value)
-    who = owner if isinstance(owner, str) else type(owner).__name__
-    raise SpecError(f"{who}: {name} must be a whole number of at least {least}, not {value!r}.")
+    wanted = f"a whole number of at least {least}"
+    raise SpecError(f"{_named(owner)}: {name} must be {wanted}, not {value!r}.")
 
 
 def check_flag(owner: Any, name: str, value: Any) -> bool:
@@ -56,8 +68,7 @@ def check_flag(owner: Any, name: str, value: Any) -> bool:
     try:
         return bool(value)
     except (TypeError, ValueError):
-        who = owner if isinstance(owner, str) else type(owner).__name__
-        raise SpecError(f"{who}: {name} must be True or False, not {value!r}.") from None
+        raise SpecError(f"{_named(owner)}: {name} must be True or False, not {value!r}.") from None
 
 
 def check_function(owner: Any) -> Callable[..., Any]:
@@ -76,3 +87,7 @@ def blaming(name: str) -> Iterator[None]:
         if not re.match(r"(In partition \d+: )?Constraint ", str(error)):
             error.args = (f"Constraint {name!r}: {error}",)
         raise
+
+
+def _named(owner: object) -> str:
+    return owner if isinstance(owner, str) else type(owner).__name__

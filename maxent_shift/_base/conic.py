@@ -7,6 +7,7 @@ finished, which can be minutes; SCS loses it while it sets up; and ECOS reports 
 
 from __future__ import annotations
 
+import importlib
 import math
 import signal
 import threading
@@ -20,9 +21,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .deadline import NEVER, Deadline, check_time
-from .errors import SpecError
-from .optional import cp
-from .process import quietly
+from .errors import SpecError, quietly
 
 if TYPE_CHECKING:
     from cvxpy import Problem
@@ -33,6 +32,16 @@ _STATUS_WARNING = r"\s*(Solution may be inaccurate|The problem is either)"
 # ECOS and SCS replace the process's signal handler while they run. Two at once would restore each
 # other's, so they take turns.
 _SIGNAL_HANDLER = threading.Lock()
+
+
+class _Cvxpy:
+    """Stands for cvxpy, which is slow to import, and imports it when it is first used."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("cvxpy"), name)
+
+
+cp: Any = _Cvxpy()
 
 
 def _run_any(interface: Any, data: Any, verbose: bool, options: Settings) -> Any:

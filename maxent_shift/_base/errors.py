@@ -1,15 +1,17 @@
-"""The package's errors and warnings."""
+"""The package's errors and warnings, and thread-safe ways to silence a warning."""
 
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 _UNHEARD = ContextVar("unheard", default=False)
+_FILTERS = threading.Lock()
 _WRAPPERS = ("contextlib", "functools")
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -81,6 +83,42 @@ def warn(message: str) -> None:
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ShiftWarning, stacklevel=level)
+
+
+class _NoTrace(ContextDecorator):
+    """For public entries: puts the warning filters back after calls that overlapped in threads.
+
+    scikit-learn and others use `catch_warnings`, and two threads in it restore each other's.
+    """
+
+    def __init__(self) -> None:
+        self._callers: list[int] = []
+
+    def __enter__(self) -> None:
+        with _FILTERS:
+            if not self._callers:
+                self._filters: Any = warnings.filters
+                self._before, self._overlapped = list(warnings.filters), False
+            self._callers.append(threading.get_ident())
+            self._overlapped |= len(set(self._callers)) > 1
+
+    def __exit__(self, *error: object) -> None:
+        with _FILTERS:
+            self._callers.remove(threading.get_ident())
+            if self._overlapped and not self._callers:
+                self._filters[:] = self._before
+                warnings.filters = self._filters
+
+
+leaving_no_trace = _NoTrace()
+
+
+@contextmanager
+def quietly(category: type[Warning] = Warning, message: str = "") -> Iterator[None]:
+    """Ignore some warnings during a brief call. It affects all threads, so name them narrowly."""
+    with leaving_no_trace, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message, category)
+        yield
 
 
 def listed(values: Any, most: int = 8) -> str:

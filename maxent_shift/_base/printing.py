@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .checks import require_package
 from .errors import SpecError
-from .optional import require_package
 
 _WIDTH = 96
 

@@ -2,14 +2,27 @@
 
 A record is a frozen dataclass whose fields hold None, numbers, text, arrays, tuples, dicts with
 text keys, other records or a `UserObject`. Its tag and field names are part of the file format.
+
+A user's function often reads variables outside itself, such as a threshold that a loop goes on to
+change. `copy.deepcopy` leaves functions as they are, so `UserObject` copies with cloudpickle, which
+takes those variables along.
 """
 
+import contextlib
+import io
+import math
+import pickle
 from collections.abc import Callable
 from dataclasses import fields
+from types import ModuleType
 from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
 
 RECORDS: dict[str, type] = {}
 TAGS: dict[type, str] = {}
+_MOST_COPIED_CELLS = 10_000_000
 _Class = TypeVar("_Class", bound=type)
 
 
@@ -26,3 +39,62 @@ def record(tag: str) -> Callable[[_Class], _Class]:
 def optional_fields(record: Any) -> list[str]:
     """Those marked `optional`: only for show, and saved where older releases do not look."""
     return [field.name for field in fields(record) if field.metadata.get("optional")]
+
+
+class UserObject:
+    """A user's function or a third-party object, which a file stores by name only.
+
+    `value` is a copy, with its own copies of the variables that it reads, so that later edits to
+    those change no answer. An object that cannot be copied is kept as it is.
+    """
+
+    def __init__(self, role: str, value: Any) -> None:
+        self.role = role  # names the object where it has no name of its own, as with a lambda
+        self.value = self._given = value
+        with contextlib.suppress(Exception):  # whatever the object's own pickling may raise
+            copier = _Copier(value)
+            unpickler = pickle.Unpickler(io.BytesIO(copier.data))
+            unpickler.persistent_load = copier.shared.__getitem__  # type: ignore[method-assign]
+            self.value, self._state = unpickler.load(), hash(copier.data)
+
+    def original(self) -> Any:
+        """What the user passed, unless that has changed since."""
+        with contextlib.suppress(Exception):
+            if self.value is self._given or hash(_Copier(self._given).data) == self._state:
+                return self._given
+        return self.value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (original := self.original()) is self._given:
+            return UserObject, (self.role, original)
+        # Plain pickle stores a function by its name, which now leads to the edited one.
+        return _restored, (self.role, cloudpickle.dumps(original))
+
+
+def _restored(role: str, data: bytes) -> UserObject:
+    return UserObject(role, pickle.loads(data))
+
+
+class _Copier(cloudpickle.Pickler):
+    """Pickles a value into `data`, except for the parts that it lists in `shared`."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(stream := io.BytesIO())
+        self.shared: list[Any] = []
+        self.dump(value)
+        self.data = stream.getvalue()
+
+    def persistent_id(self, value: Any) -> int | None:
+        """A number for each object that the copy shares with the original, and None for the rest.
+
+        Classes, modules and very large arrays are shared. So are empty containers and lists of
+        objects, which are usually logs that the function appends to and the user reads.
+        """
+        shape = getattr(value, "shape", None)
+        is_large = isinstance(shape, tuple) and math.prod(shape) > _MOST_COPIED_CELLS
+        is_empty = type(value) in (list, dict, set) and not value
+        is_log = type(value) is list and not all(map(np.isscalar, value))
+        if isinstance(value, type | ModuleType) or is_large or is_empty or is_log:
+            self.shared.append(value)
+            return len(self.shared) - 1
+        return None

@@ -26,7 +26,7 @@ from .._populations import FittedPopulation
 from .._priors import FittedPrior, LearnedPrior
 from .._program.design import ConstraintColumns, Piece, lay_out
 from .._samples.numeric import Numeric
-from .._sets.labelled import Keys
+from .._sets.layout import Keys
 from .._weighting.ratio import Ratio
 
 _DENSE_GROUPS = 16

@@ -7,8 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from .._base.arrays import Floats, Ints
-from .._base.blocks import row_blocks
-from .._base.process import own_threads
+from .._base.blocks import own_threads, row_blocks
 from .._outcomes.base import Outcome
 from .._program.design import Piece
 from .._samples.numeric import Numeric

@@ -15,8 +15,7 @@ import numpy as np
 from .._base.arrays import Bools, Floats, Ints, Name
 from .._base.declaration import Declaration
 from .._base.errors import DataError, SpecError, listed, warn
-from .._base.records import record
-from .._base.user_objects import UserObject
+from .._base.records import UserObject, record
 from .._data.column import Categories, is_missing, level_name, non_numbers
 from .._data.table import Chunk, Table
 from .._data.untidy import as_known

@@ -15,7 +15,7 @@ from .._base.errors import SpecError
 from .._features.base import BaseFeature, is_standardised
 from .._populations import BasePopulation, Source, Target
 from .._sets.base import BaseSet, for_match_only, takes_value
-from .._sets.exact import Exact
+from .._sets.box import Exact
 from .groups import Bins
 
 Where: TypeAlias = Callable[[Any], Any] | Mapping[Any, Any] | None

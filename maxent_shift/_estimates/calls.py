@@ -8,8 +8,7 @@ from scipy.special import ndtri
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import DataError, SpecError, listed
-from .._base.process import leaving_no_trace
+from .._base.errors import DataError, SpecError, leaving_no_trace, listed
 from .._data.reading import read_vector, real_numbers
 from .._outcomes.reading import coded
 from .._samples.reading import read_samples

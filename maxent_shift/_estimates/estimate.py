@@ -13,9 +13,8 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import SpecError, listed, unheard
+from .._base.errors import SpecError, leaving_no_trace, listed, unheard
 from .._base.printing import Printable, Section, public_fields
-from .._base.process import leaving_no_trace
 from .._data.column import level_name
 from .tipping import GAMMAS, Sensitivity, Tipping
 

@@ -13,8 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.arrays import Floats
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
-from .._base.errors import DataError, SpecError, warn
-from .._base.process import leaving_no_trace
+from .._base.errors import DataError, SpecError, leaving_no_trace, warn
 from .._data.chunks import is_dask, not_by_chunks
 from .._data.native import as_frame
 from .._data.table import Table

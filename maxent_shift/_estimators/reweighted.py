@@ -15,8 +15,7 @@ from .._base.arrays import Floats
 from .._base.checks import check_flag
 from .._base.deadline import check_time
 from .._base.declaration import describe
-from .._base.errors import DataError, SpecError
-from .._base.process import leaving_no_trace
+from .._base.errors import DataError, SpecError, leaving_no_trace
 from .._data.native import as_array
 from .._data.reading import real_numbers
 from .._samples.samples import Samples

@@ -17,8 +17,7 @@ from .._api.spec import Spec, checked_constraints, compile_spec
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_flag
 from .._base.declaration import describe, edited
-from .._base.errors import SpecError
-from .._base.process import leaving_no_trace
+from .._base.errors import SpecError, leaving_no_trace
 from .._compile.stages import Compilation
 from .._constraints.kinds import as_list
 from .._data.chunks import is_dask

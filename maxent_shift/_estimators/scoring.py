@@ -12,8 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._base.arrays import Floats
 from .._base.declaration import describe
-from .._base.errors import DataError, SpecError, unheard
-from .._base.process import leaving_no_trace
+from .._base.errors import DataError, SpecError, leaving_no_trace, unheard
 from .._data.reading import read_vector, real_numbers
 from .._data.weights import read_weights
 from .._outcomes.classes import Classes

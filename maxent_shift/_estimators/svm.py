@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.arrays import Floats, Matrix
 from .._base.blocks import row_blocks
 from .._base.checks import check_flag, check_number
-from .._base.errors import NotCertifiedError, warn
-from .._base.process import leaving_no_trace
+from .._base.errors import NotCertifiedError, leaving_no_trace, warn
 from .._outcomes.classes import read_labels
 from .._samples.distinct import row_ranks
 from .._samples.reading import read_samples

@@ -24,9 +24,9 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from .._base.arrays import Bools, Floats, Ints, Matrix
 from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
+from .._base.conic import cp
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError
-from .._base.optional import cp
 from .._user_code.calling import call_user, checked_matrix
 
 if TYPE_CHECKING:

@@ -21,11 +21,9 @@ from sklearn.utils.extmath import row_norms
 
 from .._base.arrays import Bools, Floats, Ints
 from .._base.blocks import BLOCK_CELLS
-from .._base.conic import TIGHT_CLARABEL, attempts
+from .._base.conic import TIGHT_CLARABEL, attempts, cp
 from .._base.deadline import check_time
-from .._base.errors import MaxentShiftError
-from .._base.optional import cp
-from .._base.process import quietly
+from .._base.errors import MaxentShiftError, quietly
 from .svm_problem import Answers, Hinges, Tournament, marked_first, primal_form
 
 # libsvm's tolerances: for an answer to polish, for one to use as it is, and for a second attempt.

@@ -21,8 +21,7 @@ import scipy.sparse as sp
 from .._base.arrays import Floats
 from .._base.declaration import Declaration, inherits
 from .._base.errors import SpecError
-from .._base.records import record
-from .._base.user_objects import UserObject
+from .._base.records import UserObject, record
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._samples.numeric import Numeric

@@ -15,8 +15,7 @@ from .._base.arrays import Matrix, Name
 from .._base.checks import check_function
 from .._base.declaration import seeded_clone
 from .._base.errors import SpecError, listed, warn
-from .._base.records import record
-from .._base.user_objects import UserObject
+from .._base.records import UserObject, record
 from .._data.column import as_floats, as_type, with_gaps_filled
 from .._data.native import cell_types
 from .._data.table import Table, stack

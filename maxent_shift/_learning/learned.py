@@ -15,10 +15,10 @@ import numpy as np
 from sklearn.utils import get_tags
 
 from .._base.arrays import Floats
+from .._base.blocks import own_threads
 from .._base.checks import check_count
 from .._base.declaration import describe
 from .._base.errors import SpecError
-from .._base.process import own_threads
 from .._base.records import record
 from .._features.base import BaseFeature, BuiltInFeature, FittedFeature, Joined
 from .._outcomes.base import Outcome

@@ -16,8 +16,7 @@ from .._base.arrays import Floats
 from .._base.deadline import check_time
 from .._base.declaration import seeded_clone
 from .._base.errors import SpecError, warn
-from .._base.records import record
-from .._base.user_objects import UserObject
+from .._base.records import UserObject, record
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature, fit_feature
 from .._features.linear import ConstantColumn

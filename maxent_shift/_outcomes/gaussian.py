@@ -14,8 +14,8 @@ import scipy.stats
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.conic import cp
 from .._base.errors import DataError, SpecError
-from .._base.optional import cp
 from .._base.records import record
 from .base import (
     USUAL_SHIFT,

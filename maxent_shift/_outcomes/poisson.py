@@ -12,8 +12,8 @@ import scipy.stats
 
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_number
+from .._base.conic import cp
 from .._base.errors import DataError, SpecError, warn
-from .._base.optional import cp
 from .._base.records import record
 from .base import BaseOutcome, Labels, Number, Outcome, checked_numbers
 from .row import RowFormulas

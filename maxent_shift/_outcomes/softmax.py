@@ -8,7 +8,7 @@ import scipy.special
 
 from .._base import kernels
 from .._base.arrays import Floats, Ints, Matrix
-from .._base.optional import cp
+from .._base.conic import cp
 from .row import RowFormulas, RowFunction
 
 # No probability underflows to 0, which would make a finite log loss infinite, and none is a

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats
 from .._base.checks import blaming
+from .._base.conic import cp
 from .._base.errors import SpecError
-from .._base.optional import cp
 from .._data.chunks import not_by_chunks
 from .design import Design
 from .program import Program

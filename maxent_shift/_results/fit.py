@@ -14,8 +14,8 @@ from .._analysis.bounds import allowed_labels
 from .._analysis.conflicts import raise_any_conflict, revives
 from .._analysis.linear import LabelSets
 from .._base.arrays import Floats
+from .._base.blocks import own_threads
 from .._base.errors import NotCertifiedError, warn
-from .._base.process import own_threads
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._program.forms import Forms

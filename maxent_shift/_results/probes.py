@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.errors import MaxentShiftError, SpecError, unheard
-from .._base.process import quietly
-from .._base.user_objects import UserObject
+from .._base.errors import MaxentShiftError, SpecError, quietly, unheard
+from .._base.records import UserObject
 from .._compile.stages import Compilation
 from .._data.made_up import MadeUpRows
 from .._data.reading import read_table

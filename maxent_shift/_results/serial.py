@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import DataError
-from .._base.records import RECORDS, TAGS, optional_fields
-from .._base.user_objects import UserObject
+from .._base.records import RECORDS, TAGS, UserObject, optional_fields
 
 
 def _fields(cls: Any) -> dict[str, str]:

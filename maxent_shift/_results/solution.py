@@ -12,9 +12,8 @@ import numpy as np
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_flag, check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import DataError, SpecError, listed, unheard, warn
+from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard, warn
 from .._base.printing import Printable, Section, stacked
-from .._base.process import leaving_no_trace
 from .._base.records import record
 from .._compile.stages import Compilation, SolvedStage
 from .._constraints.kinds import Expect, Match

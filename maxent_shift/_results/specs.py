@@ -10,9 +10,8 @@ from scipy.special import entr
 
 from .._base.arrays import Floats, Ints
 from .._base.checks import require
-from .._base.errors import DataError, SpecError, listed
+from .._base.errors import DataError, SpecError, leaving_no_trace, listed
 from .._base.printing import Printable, Section
-from .._base.process import leaving_no_trace
 from .._data.reading import read_vector
 from .._data.weights import read_target_weights
 from .solution import outcome_of

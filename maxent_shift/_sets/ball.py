@@ -8,15 +8,13 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.conic import cp
 from .._base.errors import SpecError
-from .._base.optional import cp
 from .._base.records import record
 from .base import BuiltInSet
-from .box import NumericBox
-from .exact import NumericExact
-from .formulas import Formulas, number
+from .box import NumericBox, NumericExact
 from .layout import Layout
-from .numeric import LEAST_BARRIER, Jacobian, NumericSet, Softened
+from .numeric import LEAST_BARRIER, Cost, Formulas, Jacobian, NumericSet, Softened, number
 
 _DUAL_NORM = {1: math.inf, 2: 2}
 
@@ -58,7 +56,7 @@ def numeric_ball(radius: float, norm: float, size: int) -> NumericSet:
 class NumericBall(NumericSet):
     radius: float
     norm: int = 2
-    surrounds_zero = True
+    is_native = surrounds_zero = True
 
     def __post_init__(self) -> None:
         vars(self).update(is_round=self.norm == 2, peak_price=self.radius * (self.norm == 1))
@@ -70,7 +68,7 @@ class NumericBall(NumericSet):
         radius, dual_norm = number(self.radius), _DUAL_NORM[self.norm]
         return Formulas(f"||e||_{self.norm} <= {radius}", "", f"{radius} * ||theta||_{dual_norm}")
 
-    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+    def dual(self, direction: Any, scale: float) -> Cost:
         return scale * self.radius * cp.norm(direction, _DUAL_NORM[self.norm]), []
 
     def dual_term(self, direction: Floats, near: Floats) -> float:

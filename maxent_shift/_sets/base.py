@@ -2,7 +2,8 @@
 
 A set says how far a constraint's moments may stray. Its protocol is two methods in cvxpy:
 `constraints` for hard limits and `penalty` for a cost. A built-in set writes its mathematics once,
-as a `NumericSet`, and `BuiltInSet` derives the two methods from that.
+as a `NumericSet`, and `BuiltInSet` derives the two methods from that. Either kind of new set is one
+file here, and one export.
 """
 
 import inspect
@@ -14,7 +15,7 @@ from .._base.checks import check_function
 from .._base.declaration import Declaration, edited, inherits
 from .._base.errors import SpecError
 from .._user_code.calling import call_user
-from .conic import ConicSet, checked_cost, checked_limits
+from .conic import ConicSet, as_payment, checked_cost, checked_limits, payer_of
 from .layout import Layout
 from .numeric import NumericSet
 
@@ -53,12 +54,10 @@ class BaseSet(Declaration):
 
     def _paid(self, residual: Any) -> list[Any]:
         """The penalty, as a constraint that marks it to be paid. Empty if there is none."""
-        from .variables import Payment
-
         # Ask the class, since the instance may keep an argument under the name `penalty`.
         method = inspect.getattr_static(type(self), "penalty")
         cost = call_user(lambda: method.__get__(self)(residual), repr(self))
-        return [] if cost is None else [checked_cost(cost, repr(self)) <= Payment(self)]
+        return [] if cost is None else [as_payment(checked_cost(cost, repr(self)), self)]
 
     def _loosened(self, factor: float) -> dict[str, Any]:
         """The arguments that change for a sample `factor` times smaller."""
@@ -126,9 +125,7 @@ def numeric_set(within: BaseSet, layout: Layout) -> NumericSet:
 
 def _from_cvxpy(within: BaseSet, layout: Layout) -> ConicSet:
     """Call the set's own methods, and see to it that its penalty is paid exactly once."""
-    from .variables import Residual
-
-    residual, title, watched = Residual(layout), repr(within), within
+    residual, title, watched = layout.residual(), repr(within), within
     is_helper = False  # whether `constraints` calls `penalty` for purposes of its own
 
     def penalty(*arguments: Any, **options: Any) -> Any:
@@ -141,7 +138,7 @@ def _from_cvxpy(within: BaseSet, layout: Layout) -> ConicSet:
     found = checked_limits(call_user(watched.constraints, title, residual), title)
     # `super().constraints` brings the payment along. An override of a built-in's constraints
     # that does not call it has replaced that built-in's penalty too.
-    is_paid = any(getattr(each.args[-1], "owner", None) is watched for each in found)
+    is_paid = any(payer_of(each) is watched for each in found)
     is_replaced = type(within).penalty is BuiltInSet.penalty
     if not (is_paid or is_helper or is_replaced):
         found += within._paid(residual)

@@ -1,6 +1,7 @@
-"""Bounds on each entry: stated ones, or those that sampling error calls for."""
+"""Sets that bound each entry apart: at 0, at stated ends, by sampling error, or by a sign."""
 
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,21 @@ from scipy.special import ndtri
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.conic import cp
 from .._base.declaration import describe
 from .._base.errors import SpecError
-from .._base.optional import cp
 from .base import BuiltInSet
-from .formulas import Formulas, number
-from .labelled import scaled
-from .layout import Layout
-from .numeric import Jacobian, NumericSet, Softened
+from .layout import Layout, scaled
+from .numeric import Cost, Formulas, Jacobian, NumericSet, Softened, number
+
+
+class Exact(BuiltInSet):
+    """The moments equal their centre."""
+
+    _takes_value = True
+
+    def _native(self, layout: Layout) -> NumericSet:
+        return NumericExact()
 
 
 class Box(BuiltInSet):
@@ -68,13 +76,63 @@ class SamplingError(BuiltInSet):
         return NumericBox(-half_width, half_width)
 
 
+class Sign(BuiltInSet):
+    """For a `Match` on two classes: its multipliers, those of the second class, have this sign.
+
+    In the primal, the model's moments may lie above the sample's (+1), or below them (-1).
+
+    Args:
+        sign: +1 or -1. A multiplier may also be 0.
+    """
+
+    _for_match_only = True
+
+    def __init__(self, sign: int) -> None:
+        self.sign = sign
+
+    def _native(self, layout: Layout) -> NumericSet:
+        sign: Any = self.sign
+        if isinstance(sign, bool) or not isinstance(sign, numbers.Real) or sign not in (1, -1):
+            raise SpecError(
+                f"Sign takes +1 or -1, not {sign!r}. For both signs, write a Match for each."
+            )
+        if layout.copies > 1:
+            raise SpecError(
+                f"Sign needs two classes, and y has {layout.copies}. With more, a feature's "
+                "residuals add up to 0 over the classes, so one sign for all would be Exact. Merge "
+                "classes, or give one class's JointFeature a Box(0, None) or a Box(None, 0)."
+            )
+        closed, open_end = np.zeros(layout.size), np.full(layout.size, np.inf)
+        return NumericBox(closed, open_end) if sign == 1 else NumericBox(-open_end, closed)
+
+
+class NumericExact(NumericSet):
+    is_native = is_smooth = True
+
+    def constraints(self, residual: Any) -> list[Any]:
+        return [residual == 0]
+
+    def formulas(self) -> Formulas:
+        return Formulas("e = 0")
+
+    def dual(self, direction: Any, scale: float) -> Cost:
+        return 0.0, []
+
+    def dual_term(self, direction: Floats, near: Floats) -> float:
+        return 0.0
+
+    def project(self, point: Floats, unit: Floats) -> Floats:
+        return np.zeros_like(point)
+
+
 class NumericBox(NumericSet):
+    is_native = True
     ends: tuple[Floats, Floats]
 
     def __init__(self, lower: Floats, upper: Floats) -> None:
         self.ends = lower, upper
         self.surrounds_zero = bool((lower < 0).all() and (upper > 0).all())
-        # An open end is replaced by the other, since the domain rules that side out.
+        # The dual term never reads an open end, since `admissible` keeps directions away from it.
         low = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, 0.0))
         self._finite_ends = low, np.where(np.isfinite(upper), upper, low)
 
@@ -101,7 +159,7 @@ class NumericBox(NumericSet):
             f"e {side} {number(end)}", "", f"sum({term})" * bool(end.any()), f"theta {side} 0"
         )
 
-    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+    def dual(self, direction: Any, scale: float) -> Cost:
         lower, upper = self._finite_ends
         term, wide = (lower + upper) / 2 @ direction, np.flatnonzero(upper > lower)
         if len(wide):

@@ -1,4 +1,7 @@
-"""A set known only by its cvxpy constraints. All else about it is a small cvxpy problem."""
+"""A user's set, which is known only by its cvxpy constraints and cost.
+
+Its projection and its dual term are each a small cvxpy problem, of the size of the constraint.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +14,18 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.conic import solve_small
+from .._base.conic import cp, solve_small
 from .._base.declaration import describe
 from .._base.errors import SpecError
-from .._base.optional import cp
 from .._user_code.calling import call_user
-from .formulas import Formulas
-from .numeric import NumericSet
+from .numeric import Cost, Formulas, NumericSet
 
 _INWARDS = 1e-9  # of the way from a domain's edge to a point well inside
-_LEAST_COST = 1e-6  # to scale by
-_LEAST_SIZE = 1e-6
+_LEAST_SCALE = 1e-6  # the smallest cost or argument that `hardened` divides by
 
 
 class ConicSet(NumericSet):
     """Holds a copy of what the user's code gave once. Only its Parameters can still change."""
-
-    is_native = False
 
     def __init__(
         self, title: str, unit: Floats, residual: Any, cost: Any, limits: list[Any]
@@ -53,17 +51,15 @@ class ConicSet(NumericSet):
 
     @classmethod
     def of(cls, constraints: Sequence[Any], title: str, residual: Any) -> ConicSet:
-        from .variables import Payment
-
-        limits = [each for each in constraints if not isinstance(each.args[-1], Payment)]
-        costs = [each.args[0] for each in constraints if isinstance(each.args[-1], Payment)]
+        limits = [each for each in constraints if payer_of(each) is None]
+        costs = [each.args[0] for each in constraints if payer_of(each) is not None]
         cost = sum(costs, cp.Constant(0.0))
         if any(variable is not residual for variable in cost.variables()):
             raise SpecError(
                 f"{title} puts a penalty or a Ridge on a variable of its own. Put it on the "
                 "residual alone."
             )
-        # The rest of a domain always holds, as `abs(e) >= 0` does under a power.
+        # Parts of a domain that are not convex always hold, as `abs(e) >= 0` does under a power.
         domain = call_user(lambda: list(cost.domain), f"Reading the domain of {title}")
         limits += [each for each in domain if each.variables() and each.is_dcp()]
         return cls(title, residual.layout.unit, residual, cost, limits)
@@ -91,11 +87,11 @@ class ConicSet(NumericSet):
         note += " within its set S." if self.is_hard else "."
         return Formulas("e in S" * self.is_hard, "g(e)", "g^*(-theta)", note=note)
 
-    def primal(self, residual: Any, scale: float) -> tuple[Any, list[Any]]:
+    def primal(self, residual: Any, scale: float) -> Cost:
         cost, limits = self._on(residual)
         return scale * cost, limits
 
-    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+    def dual(self, direction: Any, scale: float) -> Cost:
         size, bound = len(self._unit), cp.Variable()
         point = cp.Variable(size + self._pays)  # the residual in units, and then what it costs
         cost, inside = self._on(cp.multiply(self._unit, point[:size]), fixed=True)
@@ -166,7 +162,7 @@ class ConicSet(NumericSet):
         self._residual.value = residual
         with np.errstate(all="ignore"):
             excess = _with_squares_near_one(cost) - most
-        return self._limited_by([*limits, excess / max(abs(most), _LEAST_COST) <= 0])
+        return self._limited_by([*limits, excess / max(abs(most), _LEAST_SCALE) <= 0])
 
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
         return self.project(residual, unit)
@@ -178,6 +174,18 @@ class ConicSet(NumericSet):
                 "constraints can hold together, and standardise features of very unlike sizes."
             )
         return self._scaled.value * self._unit
+
+
+def as_payment(cost: Any, payer: object) -> Any:
+    """A cost in the form of a constraint, so that it travels into a subclass or a `Convex`."""
+    bound = cp.Variable()
+    bound.payer = payer
+    return cost <= bound
+
+
+def payer_of(constraint: Any) -> object | None:
+    """The set whose cost this is, if it came from `as_payment`."""
+    return getattr(constraint.args[-1], "payer", None)
 
 
 def values_of(parameters: Sequence[Any]) -> bytes:
@@ -264,7 +272,7 @@ def _with_squares_near_one(expression: Any) -> Any:
     if not expression.args or expression.is_constant():
         return expression
     first, *others = map(_with_squares_near_one, expression.args)
-    size = float(np.fmin(np.fmax(np.abs(first.value).max(), _LEAST_SIZE), 1))
+    size = float(np.fmin(np.fmax(np.abs(first.value).max(), _LEAST_SCALE), 1))
     huber, power, *quadratic = _square_atoms()
     if isinstance(expression, huber):
         return size**2 * cp.huber(first / size, expression.M.value / size)

@@ -9,14 +9,13 @@ import scipy.sparse as sp
 from scipy.optimize import isotonic_regression
 
 from .._base.arrays import Floats
+from .._base.conic import cp
 from .._base.errors import SpecError, listed
-from .._base.optional import cp
 from .._base.records import record
 from .base import BuiltInSet
 from .box import NumericBox
-from .formulas import Formulas
 from .layout import Layout
-from .numeric import LEAST_BARRIER, Jacobian, NumericSet, Softened
+from .numeric import LEAST_BARRIER, Cost, Formulas, Jacobian, NumericSet, Softened
 
 
 class _Ordered(BuiltInSet):
@@ -59,6 +58,7 @@ class NumericOrder(NumericSet):
 
     rises: bool
     width: int  # features in each group
+    is_native = True
 
     def _steps(self, size: int) -> sp.csr_array:
         """The matrix of differences that must not be negative."""
@@ -75,7 +75,7 @@ class NumericOrder(NumericSet):
         note = "diff, cumsum and sum run over the groups, for each feature."
         return Formulas(f"diff(e) {side} 0", domain=domain, note=note)
 
-    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+    def dual(self, direction: Any, scale: float) -> Cost:
         steps = self._steps(direction.size)
         prices = cp.Variable(steps.shape[0], nonneg=True)
         return 0.0, [direction + steps.T @ prices == 0]

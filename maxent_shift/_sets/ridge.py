@@ -7,16 +7,13 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_number
+from .._base.conic import cp
 from .._base.errors import SpecError
-from .._base.optional import cp
 from .ball import NumericBall, numeric_ball
 from .base import BuiltInSet
-from .box import NumericBox
-from .exact import NumericExact
-from .formulas import Formulas, number
-from .labelled import is_labelled, scaled
-from .layout import Layout
-from .numeric import NumericSet
+from .box import NumericBox, NumericExact
+from .layout import Layout, is_labelled, scaled
+from .numeric import Cost, Formulas, NumericSet, number
 
 
 class Ridge(BuiltInSet):
@@ -56,7 +53,7 @@ class Ridge(BuiltInSet):
 class NumericRidge(NumericSet):
     """In cvxpy the scale goes inside the squares, which keeps the solver's helpers near 1."""
 
-    is_smooth = True
+    is_native = is_smooth = True
 
     def __init__(self, strength: Floats | float, towards: Floats | float = 0.0) -> None:
         self.ridge, self._exact = strength, np.equal(strength, 0)
@@ -79,7 +76,7 @@ class NumericRidge(NumericSet):
         note = "An entry of e that is divided by 0 must be 0." * self.is_hard
         return Formulas("", payment, dual_term, note=note)
 
-    def primal(self, residual: Any, scale: float) -> tuple[Any, list[Any]]:
+    def primal(self, residual: Any, scale: float) -> Cost:
         payment = cp.sum(cp.square(cp.multiply(np.sqrt(scale * self._price), residual))) / 2
         if self._towards.any():
             payment -= cp.sum(cp.multiply(scale * self._towards, residual))
@@ -88,7 +85,7 @@ class NumericRidge(NumericSet):
     def primal_unit(self, unit: Floats, scale: float) -> Floats:
         return np.where(self._exact, unit / scale, np.sqrt(self.ridge / scale))
 
-    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+    def dual(self, direction: Any, scale: float) -> Cost:
         away = cp.multiply(np.sqrt(scale * self.ridge), direction + self._towards)
         return cp.sum(cp.square(away)) / 2, []
 
@@ -125,13 +122,12 @@ class _Ellipsoid(NumericSet):
 
     centre: Any
     axes: Floats
-    is_native = False
 
     def constraints(self, residual: Any) -> list[Any]:
         inside = cp.Variable(len(self.axes))
         return [residual == self.centre + cp.multiply(self.axes, inside), cp.norm(inside) <= 1]
 
-    def dual(self, direction: Any, scale: float) -> tuple[Any, list[Any]]:
+    def dual(self, direction: Any, scale: float) -> Cost:
         return scale * (self.centre @ direction + cp.norm(cp.multiply(self.axes, direction))), []
 
     def dual_term(self, direction: Floats, near: Floats) -> float:

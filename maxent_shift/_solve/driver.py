@@ -13,10 +13,9 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.checks import check_count, check_number
-from .._base.conic import SOLVERS, Settings, attempts, conic_solver
+from .._base.conic import SOLVERS, Settings, attempts, conic_solver, cp
 from .._base.deadline import Deadline
 from .._base.errors import SpecError, listed
-from .._base.optional import cp
 from .._program.forms import Forms, fits_conic_solvers
 from .answer import Answer, Limits, Stopped
 from .certificate import certify

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.process import own_threads
+from .._base.blocks import own_threads
 from .._program.program import Evaluation, Program
 from .answer import Answer, LimitReached, Limits, Stopped, history_of
 from .certificate import certify, measures_at

@@ -15,9 +15,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .._base.arrays import Floats
-from .._base.conic import attempts
+from .._base.conic import attempts, cp
 from .._base.errors import SpecError, warn
-from .._base.optional import cp
 from .._program.forms import Forms
 from .._program.program import Program
 from .._sets.ridge import NumericRidge

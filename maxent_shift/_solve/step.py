@@ -9,8 +9,7 @@ import math
 import numpy as np
 
 from .._base.arrays import Floats
-from .._base.conic import solve_small
-from .._base.optional import cp
+from .._base.conic import cp, solve_small
 from .._program.program import Evaluation, Program
 from .._program.rows import Block
 from .curvature import ABOVE_ROUNDING, Curvature, DenseCurvature, RootCurvature

@@ -23,9 +23,8 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, inherits
-from .._base.errors import MaxentShiftError, SpecError
-from .._base.process import leaving_no_trace
-from .._base.user_objects import UserObject
+from .._base.errors import MaxentShiftError, SpecError, leaving_no_trace
+from .._base.records import UserObject
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._outcomes.classes import read_labels

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, RowIndex
-from .._base.blocks import row_blocks, sum_blocks
+from .._base.blocks import own_threads, row_blocks, sum_blocks
 from .._base.errors import warn
 from .._base.printing import Printable, Section
-from .._base.process import own_threads
 from .._base.records import record
 from .._data.chunks import Chunks, jointly
 from .._data.column import is_gap

@@ -20,8 +20,7 @@ from .._base.checks import require
 from .._base.deadline import check_time
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
-from .._base.records import record
-from .._base.user_objects import UserObject
+from .._base.records import UserObject, record
 from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
 from .._data.weights import unwrapped

@@ -9,8 +9,7 @@ from scipy.stats import gaussian_kde
 
 from .._base.arrays import Floats
 from .._base.errors import DataError, SpecError
-from .._base.records import record
-from .._base.user_objects import UserObject
+from .._base.records import UserObject, record
 from .._data.table import Table
 from .._samples.samples import Samples
 from .._user_code.calling import call_user, one_value_a_row

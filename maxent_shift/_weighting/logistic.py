@@ -29,7 +29,7 @@ from .._program.program import Program, Term, Totals
 from .._program.rows import Block, ChunkedRows, Rows
 from .._samples.numeric import LazyRows, Numeric, stack_numeric
 from .._samples.samples import Samples
-from .._sets.exact import NumericExact
+from .._sets.box import NumericExact
 from .._sets.ridge import NumericRidge
 from .._solve.answer import Limits
 from .._solve.newton import solve_newton

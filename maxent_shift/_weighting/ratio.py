@@ -11,8 +11,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, RowIndex
 from .._base.errors import DataError, MaxentShiftError, SpecError
-from .._base.records import record
-from .._base.user_objects import UserObject
+from .._base.records import UserObject, record
 from .._data.table import Table, stack
 from .._samples.distinct import row_ranks
 from .._samples.samples import Samples

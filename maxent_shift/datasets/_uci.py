@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from sklearn import datasets
 
+from .._base.checks import require_package
 from .._base.errors import DataError, SpecError, listed, warn
-from .._base.optional import require_package
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .._base.optional import require_package
+from .._base.checks import require_package
 
 if TYPE_CHECKING:
     import matplotlib.axes
