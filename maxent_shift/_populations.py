@@ -37,7 +37,7 @@ class FittedPopulation:
     """A record that gives log rho = log(P_population / P_target), which scales the logits."""
 
     from_user: ClassVar[bool] = False
-    from_ratio: ClassVar[bool] = False  # so it has no meaning without a source
+    from_ratio: ClassVar[bool] = False  # whether it is defined by r, and so needs a source
 
     @property
     def is_source(self) -> bool:
@@ -54,45 +54,33 @@ class FittedPopulation:
 class BasePopulation(Declaration):
     """Base of populations. One of your own implements `log_over_target`."""
 
+    _schema: Schema | None = None  # how to read X, for a record that looks at the rows
+
     def log_over_target(self, X: Any, log_source_over_target: Floats) -> Any:
         """log(P_population / P_target) for each row; `-np.inf` where it has no members.
 
         Returning `log_source_over_target` gives the source, and zeros give the target.
         """
+        rows = X if self._schema is None else self._schema.read(X, "X")
+        return self._record().log_over_target(rows, lambda: np.asarray(log_source_over_target))
+
+    def _record(self) -> FittedPopulation:
         raise SpecError(
             f"{type(self).__name__} must implement log_over_target(X, log_source_over_target) "
             "to be a population."
         )
 
 
-class BuiltInPopulation(BasePopulation):
-    """A population that implements `_record`, and `_learn` if that depends on the samples."""
-
-    _schema: Schema | None = None  # set by `_learn`, where the record reads the rows
-
-    def log_over_target(self, X: Any, log_source_over_target: Floats) -> Floats:
-        rows = X if self._schema is None else self._schema.read(X, "X")
-        return self._record().log_over_target(rows, lambda: np.asarray(log_source_over_target))
-
-    def _learn(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> None:
-        """Keep whatever `_record` needs. It is called on a copy."""
-
-    def _record(self) -> FittedPopulation:
-        raise NotImplementedError
-
-
 def fit_population(
     population: BasePopulation, samples: Samples, ratio: Ratio, estimator: BaseWeighting
 ) -> FittedPopulation:
     """The population's record. `estimator` can estimate a ratio between any two samples."""
-    if inherits(population, BuiltInPopulation, "log_over_target"):
-        built_in = copy.copy(population)
-        built_in._learn(samples, ratio, estimator)
-        return built_in._record()
-    own = copy.deepcopy(population)
-    if isinstance(own, BuiltInPopulation):  # its override may call `super()`
-        own._learn(samples, ratio, estimator)
-    return UserPopulation(UserObject("population", own))
+    is_built_in = inherits(population, BasePopulation, "log_over_target")
+    own = copy.copy(population) if is_built_in else copy.deepcopy(population)
+    # A user's subclass of `Generalization` may have neither a density nor a sample.
+    if isinstance(own, Generalization) and (own.density is None) != (own.sample is None):
+        own._fitted, own._schema = own._fit(samples, ratio, estimator), samples.schema
+    return own._record() if is_built_in else UserPopulation(UserObject("population", own))
 
 
 @record("user_population")
@@ -129,21 +117,21 @@ class RatioPower(FittedPopulation):
         return self.exponent * log_ratio()
 
 
-class Source(BuiltInPopulation):
+class Source(BasePopulation):
     """The statistics hold for the source only: the robust bias-aware classifier."""
 
     def _record(self) -> FittedPopulation:
         return RatioPower(1.0)
 
 
-class Target(BuiltInPopulation):
+class Target(BasePopulation):
     """The statistics generalize to the target: importance-weighted logistic regression."""
 
     def _record(self) -> FittedPopulation:
         return RatioPower(0.0)
 
 
-class Between(BuiltInPopulation):
+class Between(BasePopulation):
     """A dial from `Source()` at 0 to `Target()` at 1: rows count `r ** -fraction`."""
 
     def __init__(self, fraction: float) -> None:
@@ -163,7 +151,7 @@ class CappedRatio(FittedPopulation):
         return np.minimum(log_ratio() + self.log_cap, 0.0)
 
 
-class Overlap(BuiltInPopulation):
+class Overlap(BasePopulation):
     """Trust the source only where both populations live: rows count `min(1 / r, cap)`."""
 
     def __init__(self, cap: float = 1) -> None:
@@ -198,7 +186,7 @@ class SampledPopulation(FittedPopulation):
         return self.ratio.bounded(raw + self.ratio.raw(table) if self.over_source else raw)
 
 
-class Generalization(BuiltInPopulation):
+class Generalization(BasePopulation):
     """The statistics hold for another population, between or beside source and target.
 
     Its ratio to the target is tempered and clipped as the weighting's is. With `KnownDensities`
@@ -211,6 +199,8 @@ class Generalization(BuiltInPopulation):
         columns: The columns that the density or sample is about; None means all. Given those,
             the population is taken to be like the target.
     """
+
+    _fitted: FittedPopulation
 
     def __init__(
         self,
@@ -232,11 +222,6 @@ class Generalization(BuiltInPopulation):
                 "so it is known only inside a compiled spec."
             )
         return self._fitted
-
-    def _learn(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> None:
-        # A subclass may need neither. If it does call `_record`, that refuses.
-        if (self.density is None) != (self.sample is None):
-            self._fitted, self._schema = self._fit(samples, ratio, estimator), samples.schema
 
     def _fit(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> FittedPopulation:
         """From the densities if the weighting knows the target's, and otherwise from rows."""
@@ -306,6 +291,8 @@ def population_rows(population: object, samples: Samples, *, draw: bool) -> Tabl
 @record("inverse_ratio")
 @dataclass(frozen=True, eq=False)
 class Inverse:
+    """A ratio that was estimated with the two samples swapped."""
+
     ratio: Ratio
 
     def log_source_over_target(self, table: Table) -> Floats:

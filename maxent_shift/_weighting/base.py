@@ -31,7 +31,7 @@ from .._outcomes.classes import read_labels
 from .._samples.reading import read_samples
 from .._samples.samples import Samples
 from .._user_code.calling import call_hook, check_row_by_row
-from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance, warn_if_inverted
+from .diagnostics import Balance, WeightDiagnostics, diagnose, measure_balance
 from .ratio import (
     OtherRowsError,
     Ratio,
@@ -94,8 +94,8 @@ class BaseWeighting(Declaration):
     needs_target: ClassVar[bool] = True
     _by_chunks: ClassVar[bool] = False  # whether a built-in `estimate` can read rows on Dask
     _needs_labels: ClassVar[bool] = False
-    _rakes: ClassVar[bool] = False  # so `Margins` can stand in for target rows
-    _is_given: ClassVar[bool] = False  # the user states the ratio, so we check it on the samples
+    _rakes: ClassVar[bool] = False  # whether `Margins` can stand in for target rows
+    _is_given: ClassVar[bool] = False  # whether the user's functions give the ratio
 
     def __init__(self, *, temper: float = 1.0, clip: Clip = DEFAULT_CLIP) -> None:
         self.temper = temper
@@ -197,7 +197,7 @@ class BaseWeighting(Declaration):
         self._forget()
         reader = _Reader(samples)
         if isinstance(fitted.model, UserRatio):
-            vars(self).update(vars(fitted.model.weighting.value))
+            self.__dict__.update(vars(fitted.model.weighting.value))
         else:
             self._estimated = fitted.model, reader
         self._ratio, self._reader = fitted.ratio, reader
@@ -278,8 +278,7 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
 
 def _fit(weighting: BaseWeighting, samples: Samples, y: Any) -> FittedWeighting:
     model, ratio, raw = _estimate(weighting, samples, y)
-    log_ratio = ratio.bounded(raw) if samples.source.is_chunked else ratio.on_source(raw)
-    return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, log_ratio, samples))
+    return FittedWeighting(model, ratio, ratio.bounded(raw), diagnose(ratio, raw, samples))
 
 
 def estimate_ratio(weighting: BaseWeighting, samples: Samples) -> Ratio:
@@ -311,7 +310,6 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
         ratio = replace(ratio, model=model)
         if scheme._is_given or isinstance(model, UserRatio):
             check_row_by_row(ratio.raw, samples.source, raw, ratio.scheme)
-            warn_if_inverted(ratio, raw, samples)
     return model, ratio, raw
 
 

@@ -1,18 +1,22 @@
-"""How far a set of importance weights can be trusted."""
+"""How far a set of importance weights can be trusted.
 
-from collections.abc import Callable, Sequence
+`diagnose` runs at every fit. It says how uneven the weights are and how much the samples overlap,
+and warns if either is bad. `measure_balance` runs on request, and compares each column's means.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats, RowIndex
+from .._base.arrays import Floats
 from .._base.blocks import own_threads, row_blocks, sum_blocks
 from .._base.errors import warn
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._data.chunks import Chunks, jointly
+from .._data.chunks import jointly
 from .._data.column import is_gap
 from .._data.table import Chunk, Table, at_most
 from .._samples.encoder import Encoder
@@ -25,7 +29,6 @@ _LITTLE_OVERLAP = 0.1
 _FEW_EFFECTIVE = 0.1
 _MANY_CLIPPED = 0.2
 _SHOWN_COLUMNS = 20
-_CHECKED_ROWS = 2000
 _OVERLAP_ROWS = 25_000  # of each sample: enough for half a point
 Scores = tuple[Floats, Floats]  # log ratios, and the weights of their rows
 
@@ -71,16 +74,14 @@ class WeightDiagnostics(Printable):
 
 
 @own_threads()  # or its dot products would set BLAS's threads spinning through the next passes
-def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> WeightDiagnostics:
-    """Summarise the weights, and warn where they are too uneven to rely on."""
-    known = None if samples.source.is_chunked else (raw, log_ratio)
+def diagnose(ratio: Ratio, raw: Floats, samples: Samples) -> WeightDiagnostics:
+    """Summarise the weights, and warn if they are too uneven. `raw` is log r on the source rows."""
+    known = None if samples.source.is_chunked else raw  # on Dask, each chunk computes its own
     sums = samples.source_chunks.reduce(partial(_weight_sums, ratio, known), np.add)
     size, clipped = float(sums[0]), float(sums[1] / sums[0])
     sizes = sums[2::2] ** 2 / sums[3::2]
     effective = float(sizes[0])
-    overlap = None
-    if ratio.model is not None:
-        overlap = jointly(_overlap, _scores(ratio, raw, samples, _some_rows))
+    overlap = None if ratio.model is None else _checked_overlap(ratio, known, samples)
     troubles = []
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
@@ -98,10 +99,10 @@ def diagnose(ratio: Ratio, raw: Floats, log_ratio: Floats, samples: Samples) -> 
     return found
 
 
-def _weight_sums(ratio: Ratio, known: tuple[Floats, Floats] | None, chunk: Chunk) -> Floats:
+def _weight_sums(ratio: Ratio, known: Floats | None, chunk: Chunk) -> Floats:
     """The rows and the clipped ones; then Kish's two sums, and again without any tempering."""
-    raw, *log_ratios = known or (found := ratio.raw(chunk.table), ratio.on_source(found))
-    counts = chunk.weights / chunk.design
+    raw = ratio.raw(chunk.table) if known is None else known
+    counts, log_ratios = chunk.weights / chunk.design, [ratio.on_source(raw)]
     sums = [counts.sum(), counts[ratio.tempered(raw) != log_ratios[0]].sum()]
     if ratio.temper != 1:
         log_ratios.append(replace(ratio, temper=1.0).bounded(raw))
@@ -110,28 +111,35 @@ def _weight_sums(ratio: Ratio, known: tuple[Floats, Floats] | None, chunk: Chunk
     return np.array(sums)
 
 
-def _scores(
-    ratio: Ratio, raw: Floats, samples: Samples, pick: Callable[[int], RowIndex]
-) -> list[Chunks[Scores]]:
-    """The raw log ratio and the weight of some rows of each sample."""
+def _checked_overlap(ratio: Ratio, on_source: Floats | None, samples: Samples) -> float:
+    """The overlap, from a draw of each sample. It warns if the ratio is the wrong way up."""
 
     def scored(known: Floats | None, chunk: Chunk) -> Scores:
-        some = pick(chunk.table.n_rows)
+        n_rows = chunk.table.n_rows
+        some = slice(None) if n_rows <= _OVERLAP_ROWS else at_most(_OVERLAP_ROWS, n_rows)
         found = ratio.raw(chunk.table.take(some)) if known is None else known[some]
         return found, chunk.weights[some]
 
-    pairs = zip(samples.parts, (None if samples.source.is_chunked else raw, None), strict=False)
-    return [table.drawn(weights).map(partial(scored, known)) for (table, weights), known in pairs]
+    pairs = zip(samples.parts, (on_source, None), strict=False)
+    scores = [table.drawn(weights).map(partial(scored, known)) for (table, weights), known in pairs]
+    overlap, excess = jointly(_overlap_and_excess, scores)
+    if excess:
+        warn(
+            f"{ratio.scheme} looks inverted: source over target is {np.exp(excess):.3g} "
+            "times higher on the target rows than on the source rows. Swap source and target."
+        )
+    return overlap
 
 
-def _overlap(source: Scores, target: Scores | None = None) -> float:
-    if target is not None:
-        return overlap_by_scores(*source, *target)
-    return float(np.average(np.exp(-np.maximum(source[0], 0)), weights=source[1]))
-
-
-def _some_rows(n_rows: int) -> RowIndex:
-    return slice(None) if n_rows <= _OVERLAP_ROWS else at_most(_OVERLAP_ROWS, n_rows)
+def _overlap_and_excess(source: Scores, target: Scores | None = None) -> tuple[float, float]:
+    """The excess is how much higher log r is on the target, if clearly so. It should be lower."""
+    if target is None:
+        return float(np.average(np.exp(-np.maximum(source[0], 0)), weights=source[1])), 0.0
+    ours, theirs = (scores.clip(-30, 30) for scores, _ in (source, target))
+    mine, other = (weights / weights.sum() for _, weights in (source, target))
+    excess = other @ theirs - mine @ ours
+    error = np.sqrt(ours.var() * mine @ mine + theirs.var() * other @ other)
+    return overlap_by_scores(*source, *target), excess * (excess > 3 * error + 1e-9)
 
 
 def overlap_by_scores(
@@ -147,26 +155,6 @@ def overlap_by_scores(
     steps = np.append(source_counts / source_counts.sum(), -target_counts / target_counts.sum())
     gaps = np.cumsum(np.bincount(np.unique(scores, return_inverse=True)[1], steps))
     return float(max(1 - np.abs(gaps).max(), 0))
-
-
-def warn_if_inverted(ratio: Ratio, raw: Floats, samples: Samples) -> None:
-    """A true log ratio is higher, on average, on source rows than on target rows."""
-    if samples.target is None:
-        return
-    scores = _scores(ratio, raw, samples, lambda n: slice(0, n, -(-n // _CHECKED_ROWS)))
-    excess, variance = jointly(_excess_on_target, scores)
-    if excess > 3 * np.sqrt(variance) + 1e-9:
-        warn(
-            f"{ratio.scheme} looks inverted: source over target is {np.exp(excess):.3g} "
-            "times higher on the target rows than on the source rows. Swap source and target."
-        )
-
-
-def _excess_on_target(*samples: Scores) -> tuple[float, float]:
-    """How much higher the mean score is there than on the source, and the variance of that."""
-    ours, theirs = (scores.clip(-30, 30) for scores, _ in samples)
-    mine, other = (weights / weights.sum() for _, weights in samples)
-    return other @ theirs - mine @ ours, ours.var() * mine @ mine + theirs.var() * other @ other
 
 
 def warn_of_troubles(scheme: str, overlap: float | None, troubles: Sequence[str] = ()) -> None:

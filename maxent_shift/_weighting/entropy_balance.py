@@ -28,7 +28,6 @@ from .tilt import NO_LIMITS, OPEN, VISIBLE, Bounds, Tilt, separating_basis
 _PENALTIES = 10.0 ** np.arange(1, -3.1, -0.5)
 _TUNING_ROWS = 5_000
 _MOST_FEATURES = 2_000
-_WIDE = 100  # more features than this are mostly indicators, which blocks of many rows keep sparse
 
 
 @record("exponential_tilt")
@@ -44,7 +43,9 @@ class ExponentialTilt:
 
     def log_source_over_target(self, table: Table) -> Floats:
         parts = []
-        for rows in map(table.take, row_blocks(table.n_rows, min(len(self.centre), _WIDE))):
+        # Blocks go by the table's width, since the indicators of many levels are sparse.
+        width = min(len(self.centre), max(len(table.names), 100))
+        for rows in map(table.take, row_blocks(table.n_rows, width)):
             values = side_by_side([feature.values(rows) for feature in self.features])
             if values.is_sparse:
                 parts.append(values.times(self.coefficients) - self.centre @ self.coefficients)
@@ -181,6 +182,7 @@ class EntropyBalance(BaseWeighting):
         return ExponentialTilt(features, centre, point / spread, dual.log_normaliser(), dual.limits)
 
     def _warn_if_undone(self, dual: Tilt, names: list[str]) -> None:
+        """Tempering and clipping come after the balance, and can spoil it."""
         exact = dual.log_weights()
         used = -self._unfitted_ratio().bounded(-exact)
         if (used != exact).any() and (off := dual.imbalance(used)).max() > VISIBLE:
@@ -204,7 +206,10 @@ class EntropyBalance(BaseWeighting):
 
 
 def _raw_offsets(features: tuple[FittedFeature, ...], names: list[str]) -> list[float]:
-    """The means that encoding took off, in deviations. A derived feature gets the largest."""
+    """How far each feature's raw mean is from 0, in deviations, which sets its rounding error.
+
+    A feature that is derived from the columns gets the largest of theirs.
+    """
     found: dict[str, float] = {}
     for encoder in filter(None, (getattr(feature, "encoder", None) for feature in features)):
         offsets = np.abs(encoder.centre / encoder.spread)[encoder.origin]

@@ -33,11 +33,11 @@ _ULSIF_LEAST_WEIGHT = 0.01  # a fit by squared error cannot tell smaller weights
 _PENALTIES = 10.0 ** np.arange(0, -5.1, -0.5)
 _ULSIF_TUNING_ROWS = 10_000
 _KLIEP_TUNING_ROWS = 2_500
-_TUNING_TOLERANCE = 1e-4
-_TUNING_STEPS = 50
+_KLIEP_TUNING_TOLERANCE = 1e-4
+_KLIEP_TUNING_STEPS = 50
 _KLIEP_LEAST_WEIGHT = 1e-12
 _KMM_MOST_ROWS = 50_000
-_TUNING_LANDMARKS = 100
+_KMM_TUNING_LANDMARKS = 100
 
 
 def _kernel_of(encoded: Numeric, landmarks: Floats, width: float) -> Callable[[RowIndex], Floats]:
@@ -127,13 +127,18 @@ class ULSIF(BaseWeighting):
             return (_sums(kernel(rows), counts[rows], relative),)
 
         (sums,) = sum_blocks(block_sums, blocks_of(pooled.encoded, len(landmarks)))
-        (found,) = _solve(nystroem(landmarks, 0.5 / width**2), sums, relative, np.array([penalty]))
+        (found,) = _least_squares(
+            nystroem(landmarks, 0.5 / width**2), sums, relative, np.array([penalty])
+        )
         bounds = _ULSIF_LEAST_WEIGHT, 1 / relative if relative else None
         return KernelExpansion(pooled.encoder, landmarks, width, found[:-1], 1 + found[-1], *bounds)
 
 
 def _sums(kernel: Floats, counts: Counts, relative: float) -> Floats:
-    """Moments of the kernels and a constant, for each sample. Only those needed are filled."""
+    """For each sample, the Gram matrix of the kernels and a constant.
+
+    Of the target's, only the constant's row is used unless the weight is `relative`.
+    """
     sums = np.zeros((2, kernel.shape[1] + 1, kernel.shape[1] + 1))
     for side, own in enumerate(counts):
         sums[side, -1] = sums[side, :, -1] = np.append(own @ kernel, own.sum())
@@ -144,7 +149,7 @@ def _sums(kernel: Floats, counts: Counts, relative: float) -> Floats:
     return sums
 
 
-def _solve(rotation: Floats, sums: Floats, relative: float, penalties: Floats) -> Floats:
+def _least_squares(rotation: Floats, sums: Floats, relative: float, penalties: Floats) -> Floats:
     """For each penalty, the kernels' coefficients and then the constant's excess over 1."""
     source, target = sums / sums[:, -1:, -1:]
     base, rotation = (1 - relative) * source + relative * target, block_diag(rotation, 1.0)
@@ -176,7 +181,7 @@ def _choose_settings(
         kernels = [(gaussian_kernel(held, gamma), test) for held, test in folds]
         sums = [_sums(kernel, test, relative) for kernel, test in kernels]
         for (kernel, test), own in zip(kernels, sums, strict=True):
-            found = _solve(rotation, sum(sums) - own, relative, penalties)
+            found = _least_squares(rotation, sum(sums) - own, relative, penalties)
             weights = found[:, :-1] @ kernel.T + (1 + found[:, -1:])
             weights = np.clip(weights, _ULSIF_LEAST_WEIGHT, 1 / relative if relative else None)
             against = Counts((1 - relative) * test.source + mixed * test.target, test.target)
@@ -228,7 +233,7 @@ class KLIEP(BaseWeighting):
         check_count(self, "max_iter", self.max_iter)
         counts = pooled.counts
         landmarks = pooled.landmarks(counts.target, size)
-        width = positive_or_none(self, "bandwidth") or _best_bandwidth(pooled, landmarks)
+        width = positive_or_none(self, "bandwidth") or _kliep_bandwidth(pooled, landmarks)
         if width is None:
             return UnitRatio()
         kernel = _kernel_of(pooled.encoded, landmarks, width)
@@ -249,7 +254,7 @@ def _with_constant(kernel: Floats) -> Floats:
     return np.column_stack([kernel, np.ones(len(kernel))])
 
 
-def _best_bandwidth(pooled: Pooled, landmarks: Floats) -> float | None:
+def _kliep_bandwidth(pooled: Pooled, landmarks: Floats) -> float | None:
     """The one that best tells held-out rows apart, or None if none beats assuming no shift."""
     rows, counts = pooled.thinned(_KLIEP_TUNING_ROWS)
     squares = distances_from(pooled.encoded, landmarks)(rows)
@@ -264,7 +269,7 @@ def _best_bandwidth(pooled: Pooled, landmarks: Floats) -> float | None:
             usable[:-1] |= squares[held].min(axis=0) >= 1e-10
             totals = (train.source @ basis)[usable]
             mixture = _Mixture(basis[theirs][:, usable], train.target[theirs], totals)
-            mixture.descend(_TUNING_TOLERANCE, _TUNING_STEPS)
+            mixture.descend(_KLIEP_TUNING_TOLERANCE, _KLIEP_TUNING_STEPS)
             weights = np.maximum(
                 basis[held][:, usable] @ mixture.coefficients(), _KLIEP_LEAST_WEIGHT
             )
@@ -372,11 +377,11 @@ class KMM(BaseWeighting):
                 f"{_KMM_MOST_ROWS:,} distinct rows; got {len(ours):,}. Use ULSIF(), which takes "
                 "any number."
             )
-        landmarks = pooled.landmarks(pooled.counts.mixture, min(size, _TUNING_LANDMARKS))
+        landmarks = pooled.landmarks(pooled.counts.mixture, min(size, _KMM_TUNING_LANDMARKS))
         if (settings := _choose_settings(pooled, landmarks, bandwidth, penalty, 0)) is None:
             return np.ones(len(pooled.source_rows))
         bandwidth, penalty = settings
-        if size > _TUNING_LANDMARKS:
+        if size > _KMM_TUNING_LANDMARKS:
             landmarks = pooled.landmarks(pooled.counts.mixture, size)
         kernel = _kernel_of(pooled.encoded, landmarks, bandwidth)
         rotation = nystroem(landmarks, 0.5 / bandwidth**2)
@@ -393,7 +398,7 @@ class KMM(BaseWeighting):
 
 
 class _Dual(SmallProblem):
-    """One multiplier for each feature's mean, and a last one for the weights' own mean."""
+    """KMM's dual: a multiplier for each feature's mean, and a last one for the weights' mean."""
 
     def __init__(self, features: Floats, shares: Floats, penalty: float, bound: float) -> None:
         self.features = np.column_stack([features, np.ones(len(features))])

@@ -257,7 +257,7 @@ class _Review:
         self.shares = self.curvatures / self.curvatures.sum()
         self.blocks = row_blocks(len(signs), 1 if rows.values.is_sparse else rows.values.width)
         # Centred so, a product says next to nothing that the columns themselves say.
-        self.centres = sum(rows.values.weighted_sum(self.shares[b], b) for b in self.blocks)
+        self.centres = np.sum([rows.values.weighted_sum(self.shares[b], b) for b in self.blocks], 0)
 
     def held_out_loss(self) -> float:
         """Akaike's estimate of the loss on each row or group if that were left out of the fit.

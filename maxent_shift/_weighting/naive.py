@@ -1,4 +1,8 @@
-"""A ratio that treats the columns as independent: the product of one ratio for each."""
+"""A ratio that treats the columns as independent: the product of one ratio for each.
+
+A column's ratio compares two histograms, over its levels or over narrow bins of its ranks. They are
+smoothed by a kernel across the bins, and by adding the same few rows to both samples.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -18,7 +18,11 @@ _HALVINGS = 60
 
 
 class SmallProblem:
-    """A subclass gives `evaluate`, and `hessian` or else a `step` and an `error` of its own."""
+    """A function to minimise, from `point`.
+
+    A subclass gives `evaluate` and `hessian`. One with constraints gives its own `step` and `error`
+    in place of the Hessian.
+    """
 
     point: Floats
 

@@ -138,7 +138,7 @@ class RowWeights:
 
     def __init__(self, samples: Samples, weights: Floats) -> None:
         self.schema, self.counts = samples.schema, on_given_rows(samples, samples.weights)
-        # Copies are safe from later edits.
+        # Both are copied, since the user may edit X or the weights later.
         self.rows, self.weights = samples.given.take(np.arange(len(weights))), weights.copy()
 
     def look_up(self, X: Any, wanted: RowIndex) -> Floats | None:

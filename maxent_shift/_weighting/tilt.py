@@ -29,13 +29,15 @@ _LEAST = 1e-9
 _WEAK = 1e-2
 _NOTHING = 1e-13
 _ROUNDING = 8 * np.finfo(float).eps
-VISIBLE = 1e-3  # as a share of a typical row's distance from the target's mean
+VISIBLE = (
+    1e-3  # an imbalance that matters, as a share of a typical row's distance from the target's mean
+)
 _TOWARDS_EXACT = 10.0 ** np.arange(0, -11, -2)
 _BALANCED = 1e-6  # in standard deviations
 
 
 class Tilt(SmallProblem):
-    """log E_source exp(point . (features - target means)), plus the penalty.
+    """Minimises log E_source exp(point . gaps) plus a ridge. Gaps are from the target's means.
 
     Under `bounds`, exp goes on along its tangents beyond them, so its slope is the clipped weight.
     """
@@ -54,6 +56,7 @@ class Tilt(SmallProblem):
         self.solve(self.scheme, "raise penalty")
 
     def loosen(self, penalty: float) -> None:
+        """Solve under this penalty, by way of stronger ones."""
         # From a weak penalty's own starting point, Newton's first steps can be far too long.
         for each in (*_TOWARDS_EXACT[penalty < _TOWARDS_EXACT], penalty):
             self.move_to(each)
@@ -70,6 +73,7 @@ class Tilt(SmallProblem):
         return False
 
     def _reaches_balance(self) -> bool:
+        """Weaken the penalty step by step, until the means match or plainly never will."""
         for penalty in _TOWARDS_EXACT:
             self.move_to(penalty)
             if self._furthest() < -_BALANCED * np.linalg.norm(self.point):

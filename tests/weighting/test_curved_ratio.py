@@ -1,5 +1,7 @@
 """The default ratio bends where spreads or correlations differ, and nowhere else."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,6 +111,44 @@ def test_order_units_repeats_and_container_change_nothing(seed, columns):
     assert_allclose(weights(sp.csr_array(X), sp.csr_array(T), counts), expected, rtol=1e-5)
     moved = (1e9 - 1e6 * rows[:, columns] for rows in (X[order], T))
     assert_allclose(weights(*moved, counts[order]), expected[order], rtol=1e-5)
+
+
+def test_a_large_sample_is_searched_on_a_draw_and_fitted_on_all_its_rows():
+    X, T = np.random.default_rng(0).normal(0, [[[1, 1]], [[0.8, 1]]], size=(2, 60_000, 2))
+    rows = StandardScaler().fit_transform(np.vstack([X, T]))
+    found = ms.Discriminator().fit(X, X_target=T)
+    assert found._ratio.model.pairs.tolist() == [[0], [0]]
+    square = (rows[:, 0] - found._ratio.model.centres[0]).clip(-4, 4) ** 2
+    terms = np.column_stack([rows, square])
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    model.fit(terms, np.arange(len(terms)) >= len(X))
+    expected = np.exp(model.decision_function(terms[: len(X)]))
+    assert_allclose(found.importance_weights_, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("counts", [None, 50])
+def test_a_draw_shows_no_products_where_only_means_moved(counts):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80_000, 5))
+    # The target is the same rows, tilted, so all that a search could find is its own draw's noise.
+    tilt = np.exp(X @ [0.5, 0.3, 0, 0, 0])
+    order = rng.permutation(len(X))
+    found = ms.Discriminator().fit(X, None, counts, X_target=X[order], target_weight=tilt[order])
+    assert found._ratio.model.pairs is None
+
+
+@pytest.mark.parametrize("features", [None, ms.Linear() + ms.Ranks()])
+def test_thousands_of_levels_stay_sparse(features):
+    rng = np.random.default_rng(0)
+    levels = np.arange(12_000) % 4000
+    X, T = (pd.DataFrame({"x": rng.normal(m, size=12_000), "zip": levels}) for m in (0, 0.3))
+    X, T = (frame.astype({"zip": "category"}) for frame in (X, T))
+    tracemalloc.start()
+    found = ms.Discriminator(features=features).fit(X, X_target=T)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12_000 * 4000 * 8 / 10
+    assert np.average(X.x, weights=found.importance_weights_) == pytest.approx(T.x.mean(), abs=0.03)
 
 
 def test_it_is_saved_without_a_row(tmp_path):
