@@ -38,7 +38,7 @@ class LabelReader(Protocol):
 
 
 class ChunkedSample(NamedTuple):
-    few: Chunk  # the stand-ins, whose table is a `ChunkedTable`
+    rows: Chunk  # of a `ChunkedTable`. Its weights and labels are on the workers too
     schema: Schema
     outcome: Any
 
@@ -89,8 +89,7 @@ class _Reader:
         if (chunk := self.raw(*part[1])) is None:
             return []
         table, weights = chunk.table, chunk.weights
-        text = tuple(filter(table.is_categorical, table.names))
-        schema = Schema(table.names, text, is_frame(table.native))
+        schema = Schema(table.names, table.categorical, is_frame(table.native))
         sums = weights.sum(), (weights * chunk.design).sum()
         digest = None if self.labels is None else self.labels.digest(chunk.labels, weights)
         frequencies = Frequencies.of(weights / chunk.design)
@@ -170,10 +169,11 @@ def read_chunked(
     counted: _Counted = kept.reduce(_Counted.for_caller)
     few = counted.sampled
     assert few is not None
-    chunks = DaskChunks(parts, replace(reader, fingerprints=counted.fingerprints).chunk)
-    table = ChunkedTable.of(few.table, chunks, kept.map(attrgetter("sampled")), counted.census)
+    reader = replace(reader, fingerprints=counted.fingerprints)
+    chunks = DaskChunks(parts, reader.chunk, lambda: few)
+    table = ChunkedTable(chunks, kept.map(attrgetter("sampled")), counted.census)
     if source is not None:
-        source.read_columns(table.native, what)  # for its warning, which no worker passes on
+        source.read_columns(few.table.native, what)  # for its warning, which no worker passes on
     schema = Schema.of(table) if source is None else source.for_rows(table)
     return ChunkedSample(replace(few, table=table), schema, reader.outcome)
 

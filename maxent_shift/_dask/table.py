@@ -1,10 +1,15 @@
-"""A table that Dask holds. A few of its rows stand in for it wherever only their form matters."""
+"""A table that Dask holds, and the sums over its chunks.
+
+Its cells never reach this process, so reading them is an error. It can answer three kinds of
+question: those about its form, from a few example rows; those that were counted once while it was
+read, such as its levels and blanks; and any sum that the workers can add up.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -19,114 +24,36 @@ from .._data.table import Chunk, Table
 
 T = TypeVar("T")
 U = TypeVar("U")
-_FAN_IN = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Census:
-    """What is counted once, over all the rows."""
-
-    n_rows: int
-    weight: float
-    missing_cells: Ints
-    missing_weights: Floats
-    tallies: Mapping[Name, Tally]
-
-    def __post_init__(self) -> None:
-        for name, tally in self.tallies.items():
-            check_levels(name, len(tally.column.levels))
-
-    @classmethod
-    def of(cls, chunk: Chunk) -> Census:
-        table, weights, missing = chunk.table, chunk.weights, chunk.table.missing_cells()
-        cells = np.array([missing.get(name, 0) for name in table.names])
-        text = filter(table.is_categorical, table.names)
-        tallies = {name: table.tally(name, weights) for name in text}
-        gaps = cells, table.missing_shares(weights) * weights.sum()
-        return cls(table.n_rows, float(weights.sum()), *gaps, tallies)
-
-    def __add__(self, other: Census) -> Census:
-        tallies = {name: tally + other.tallies[name] for name, tally in self.tallies.items()}
-        sums: Any = {k: v + vars(other)[k] for k, v in vars(self).items() if k != "tallies"}
-        return Census(**sums, tallies=tallies)
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class ChunkedTable(Table):
-    """Its own cells are those of the stand-ins. The methods here answer for all the rows.
-
-    They know the rows' weights, and so ignore those that they are given.
-    """
-
-    chunks: Chunks[Chunk]
-    sampled: Chunks[Chunk]
-    census: Census
-    is_chunked = True
-
-    @classmethod
-    def of(cls, few: Table, chunks: Any, sampled: Any, census: Census) -> ChunkedTable:
-        cells = few.names, few.n_rows, lambda: few.native, few.matrix, few.columns
-        complete = not census.missing_cells.any()
-        return cls(*cells, complete, chunks=chunks, sampled=sampled, census=census)
-
-    @property
-    def total_rows(self) -> int:
-        return self.census.n_rows
-
-    def total_weight(self, weights: Floats) -> float:
-        return self.census.weight
-
-    def whole(self, weights: Floats | None = None, design: Any = 1.0, labels: Any = None) -> Any:
-        return self.chunks
-
-    def drawn(self, weights: Floats | None = None) -> Chunks[Chunk]:
-        return self.sampled
-
-    def missing_cells(self) -> dict[Name, int]:
-        pairs = zip(self.names, self.census.missing_cells.tolist(), strict=True)
-        return {name: count for name, count in pairs if count}
-
-    def missing_shares(self, weights: Floats) -> Floats:
-        return self.census.missing_weights / self.census.weight
-
-    def blank_rows(self) -> Ints:
-        return np.zeros(0, np.intp)  # they were left out as the chunks were read
-
-    def tally(self, name: Name, weights: Floats | None = None) -> Tally:
-        return self.census.tallies[name]
-
-    def select(self, names: Sequence[Name]) -> Table:
-        if (few := super().select(names)) is self:
-            return self
-        where, census, some = self.positions(names), self.census, partial(_selected, names)
-        cells, weights = census.missing_cells[where], census.missing_weights[where]
-        census = replace(census, missing_cells=cells, missing_weights=weights)
-        return self.of(few, self.chunks.map(some), self.sampled.map(some), census)
-
-
-def _selected(names: Sequence[Name], chunk: Chunk) -> Chunk:
-    return replace(chunk, table=chunk.table.select(names))
+_FAN_IN = 8  # partial sums that one task adds up
 
 
 class DaskChunks(Chunks[T]):
-    """Chunks that are prepared anew for every pass, so that no worker has to hold them.
-
-    Functions travel to the workers with all that they refer to. So none may refer to chunks.
-    """
+    """Chunks that are prepared anew for every pass, so that no worker has to hold them."""
 
     in_memory = False
 
-    def __init__(self, parts: Iterable[tuple[int | None, Any]], prepare: Callable[[Any], T]):
-        self._parts, self._prepare = parts, prepare  # each part has its number, for messages
+    def __init__(
+        self,
+        parts: Iterable[tuple[int | None, Any]],  # each with its number, for messages
+        prepare: Callable[[Any], T],
+        example: Callable[[], T] | None = None,
+    ) -> None:
+        self._parts, self._prepare, self._example = parts, prepare, example
+
+    @cached_property
+    def example(self) -> T:
+        assert self._example is not None
+        return self._example()
 
     def map(self, change: Callable[[T], U]) -> DaskChunks[U]:
-        return DaskChunks(self._parts, partial(_in_turn, self._prepare, change))
+        prepare = partial(_in_turn, self._prepare, change)
+        return DaskChunks(self._parts, prepare, lambda: change(self.example))
 
     def reduce(self, work: Callable[[T], Any], combine: Callable[..., Any] = add_up) -> Any:
         return self._promise(work, combine).compute()
 
     def kept(self, work: Callable[[T], U], combine: Callable[[U, U], U]) -> DaskChunks[U]:
-        """The same, but the result stays on a worker, as a single chunk."""
+        """The same as `reduce`, but the result stays on a worker, as a single chunk."""
         return DaskChunks(_Kept(self._promise(work, combine)), _itself)
 
     def only(self) -> Any:
@@ -167,6 +94,8 @@ class _Kept:
 
 
 class _Job:
+    """The functions of one pass. As a single task they are sent to each worker only once."""
+
     def __init__(self, work: Callable[[Any], Any], combine: Callable[..., Any]) -> None:
         self.work, self.combine = work, combine
 
@@ -189,3 +118,92 @@ def _in_turn(first: Callable[[Any], Any], second: Callable[[Any], U], value: Any
 
 def _itself(value: T) -> T:
     return value
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """What is counted once, over all the rows."""
+
+    n_rows: int
+    weight: float
+    missing_cells: Ints
+    missing_weights: Floats
+    tallies: Mapping[Name, Tally]
+
+    def __post_init__(self) -> None:
+        for name, tally in self.tallies.items():
+            check_levels(name, len(tally.column.levels))
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> Census:
+        table, weights, missing = chunk.table, chunk.weights, chunk.table.missing_cells()
+        cells = np.array([missing.get(name, 0) for name in table.names])
+        tallies = {name: table.tally(name, weights) for name in table.categorical}
+        gaps = cells, table.missing_shares(weights) * weights.sum()
+        return cls(table.n_rows, float(weights.sum()), *gaps, tallies)
+
+    def __add__(self, other: Census) -> Census:
+        tallies = {name: tally + other.tallies[name] for name, tally in self.tallies.items()}
+        sums: Any = {k: v + vars(other)[k] for k, v in vars(self).items() if k != "tallies"}
+        return Census(**sums, tallies=tallies)
+
+
+class ChunkedTable(Table):
+    """Its methods know the rows' weights, and so ignore those that they are given."""
+
+    is_chunked = True
+
+    def __init__(self, chunks: Chunks[Chunk], sampled: Chunks[Chunk], census: Census) -> None:
+        few, complete = chunks.example.table, not census.missing_cells.any()
+        cells = lambda: few.native, few.matrix, few.columns
+        super().__init__(few.names, few.n_rows, *cells, complete)
+        self._chunks, self._sampled, self._census = chunks, sampled, census
+
+    @property
+    def example(self) -> Table:
+        return self._chunks.example.table
+
+    @property
+    def total_rows(self) -> int:
+        return self._census.n_rows
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.example.is_sparse
+
+    def is_categorical(self, name: Name) -> bool:
+        return self.example.is_categorical(name)
+
+    def whole(self, weights: Any = None, design: Any = 1.0, labels: Any = None) -> Chunks[Chunk]:
+        return self._chunks
+
+    def drawn(self, weights: Floats | None = None) -> Chunks[Chunk]:
+        return self._sampled
+
+    def total_weight(self, weights: Floats) -> float:
+        return self._census.weight
+
+    def missing_cells(self) -> dict[Name, int]:
+        pairs = zip(self.names, self._census.missing_cells.tolist(), strict=True)
+        return {name: count for name, count in pairs if count}
+
+    def missing_shares(self, weights: Floats) -> Floats:
+        return self._census.missing_weights / self._census.weight
+
+    def tally(self, name: Name, weights: Floats | None = None) -> Tally:
+        return self._census.tallies[name]
+
+    def select(self, names: Sequence[Name]) -> Table:
+        if tuple(names) == self.names:
+            return self
+        where, census, some = self.positions(names), self._census, partial(_selected, names)
+        cells, weights = census.missing_cells[where], census.missing_weights[where]
+        census = replace(census, missing_cells=cells, missing_weights=weights)
+        return ChunkedTable(self._chunks.map(some), self._sampled.map(some), census)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)  # its chunks then say why it cannot be pickled
+
+
+def _selected(names: Sequence[Name], chunk: Chunk) -> Chunk:
+    return replace(chunk, table=chunk.table.select(names))

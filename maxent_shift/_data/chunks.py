@@ -7,6 +7,9 @@ single chunk, so one piece of code serves both. It has three choices:
 * look at a seeded draw, with `table.drawn()`, and `jointly` for the draws of two samples;
 * refuse, with `not_by_chunks`.
 
+Code that needs only the rows' form, such as how many columns a feature gives, takes `example`.
+Reading the cells, weights or labels of rows on Dask in any other way raises an error.
+
 `work` travels to the workers with all that it refers to, so it must not refer to a whole sample.
 """
 
@@ -14,7 +17,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
+
+import numpy as np
 
 from .._base.blocks import add_up
 from .._base.errors import DataError
@@ -30,6 +35,11 @@ class Chunks(Generic[T]):
 
     def __init__(self, only: T) -> None:
         self._only = only
+
+    @property
+    def example(self) -> T:
+        """A chunk in this process that has the form of them all. On Dask it is a few rows."""
+        return self._only
 
     def map(self, change: Callable[[T], U]) -> Chunks[U]:
         return Chunks(change(self._only))
@@ -64,3 +74,20 @@ def not_by_chunks(asker: str, remedy: str = "") -> DataError:
         "that fit in memory, such as frame.sample(frac=0.01).compute()."
     )
     return DataError(f"{asker} needs the rows in memory, and these are on Dask. {remedy or usual}")
+
+
+class _OnWorkers(np.lib.mixins.NDArrayOperatorsMixin):
+    """Takes the place of anything with a value for each row. Any use of it is refused."""
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise not_by_chunks("This step")
+
+    __array__ = __array_ufunc__ = __getitem__ = __iter__ = __len__ = refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # libraries look for their protocols so
+            raise AttributeError(name)
+        self.refuse()
+
+
+ON_WORKERS: Any = _OnWorkers()

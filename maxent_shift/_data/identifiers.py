@@ -34,7 +34,7 @@ IDENTIFIER, _NEW = "looks like an identifier", "has nearly only new values in X_
 
 def naming_text(tables: Sequence[Table]) -> dict[Name, str]:
     """The text columns that only name rows or samples, each with why. The source comes first."""
-    text = filter(tables[0].is_categorical, tables[0].names)
+    text = tables[0].categorical
     found = {name: _text_fault(name, *(table.tally(name) for table in tables)) for name in text}
     return {name: fault for name, fault in found.items() if fault}
 

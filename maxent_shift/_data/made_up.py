@@ -1,4 +1,8 @@
-"""A few rows that look like the source's and are none of them."""
+"""A few rows that look like the source's and are none of them.
+
+A model must hold no real row. These serve it instead: to try a user's function on when a file is
+opened, and to remember the dtypes that such a function expects.
+"""
 
 from __future__ import annotations
 
@@ -29,8 +33,8 @@ class MadeUpRows:
     cells: Any  # a matrix, or for each column's name a typed array or its categories
 
     @classmethod
-    def like(cls, table: Table) -> MadeUpRows:
-        generator = np.random.default_rng(0)
+    def like(cls, whole: Table) -> MadeUpRows:
+        table, generator = whole.example, np.random.default_rng(0)
         drawn = table.take(spaced := np.linspace(0, table.n_rows - 1, 2 * _ROWS).astype(np.intp))
         if table.is_sparse:
             stored = sp.coo_array(drawn.matrix[:_ROWS])
@@ -44,8 +48,8 @@ class MadeUpRows:
         types = cell_types(table.native, table.positions(numeric), spaced)
         cells: dict[Name, Any] = dict(drawn.items())
         cells |= zip(numeric, map(as_type, mixed.T, types), strict=True)
-        for name in filter(table.is_categorical, table.names):
-            cells[name] = _some_levels(cells[name], table.tally(name), generator)
+        for name in table.categorical:
+            cells[name] = _some_levels(cells[name], whole.tally(name), generator)
         frame = as_frame(table.native)
         return cls(None if frame is None else frame.implementation.value, cells)
 

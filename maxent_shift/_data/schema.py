@@ -46,8 +46,7 @@ class Schema:
 
     @classmethod
     def of(cls, table: Table) -> Schema:
-        text = tuple(name for name in table.names if table.is_categorical(name))
-        schema = cls(table.names, text, is_frame(table.native))
+        schema = cls(table.names, table.categorical, is_frame(table.example.native))
         return schema.keep(MadeUpRows.like(table))
 
     def keep(self, made_up: MadeUpRows | None) -> Schema:

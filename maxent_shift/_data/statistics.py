@@ -44,9 +44,11 @@ def array_mean_and_deviation(values: Floats, weights: Floats) -> tuple[Floats, F
 
 def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -> Floats:
     """Weighted count, sum and sum of squares about the pivot, one column each."""
-    if table.is_chunked and names:
+    if not names:
+        return np.zeros((3, 0))
+    if table.is_chunked:
         return table.whole().reduce(lambda c: _sums(c.table, c.weights, names, pivot), np.add)
-    if table.is_sparse and names:
+    if table.is_sparse:
         return _sparse_sums(table.select(names).matrix, weights, pivot)
     even, sums = (weights == 1).all(), np.full((3, len(names)), np.nan)
     if table.sums is not None and even and not pivot.any():  # NaN where a column has gaps

@@ -40,7 +40,7 @@ class Table:
     columns: Mapping[Name, Column] = field(default_factory=dict)
     complete: bool = False  # known to have no missing cell
     sums: Floats | None = None  # `column_sums`, if reading gave them. A gap makes them NaN
-    is_chunked: ClassVar[bool] = False  # see `ChunkedTable`
+    is_chunked: ClassVar[bool] = False  # whether it is on Dask; see chunks.py
 
     def __getstate__(self) -> dict[str, Any]:
         # The recipe for the native rows is a closure, which pickle cannot take.
@@ -50,6 +50,11 @@ class Table:
     def native(self) -> Any:
         """The rows for a user's function: same type as passed, columns as in the source."""
         return self.make_native()
+
+    @property
+    def example(self) -> Table:
+        """Rows in memory with this table's form: all of them, or on Dask a few. Never sum them."""
+        return self
 
     @property
     def is_sparse(self) -> bool:
@@ -109,11 +114,15 @@ class Table:
     def is_categorical(self, name: Name) -> bool:
         return isinstance(self.columns.get(name), Categories)
 
+    @property
+    def categorical(self) -> tuple[Name, ...]:
+        return tuple(filter(self.is_categorical, self.names))
+
     def numbers(self) -> Floats:
         """Every column, as it is, in one dense array. Categories are an error."""
         if self.matrix is not None:
             return np.asarray(self.matrix.toarray() if self.is_sparse else self.matrix, np.float64)
-        if text := [name for name in self.names if self.is_categorical(name)]:
+        if text := self.categorical:
             raise DataError(
                 f"Numbers are needed, but columns {listed(text)} hold categories. "
                 "Name the numeric columns with columns=, or encode these first."

@@ -129,6 +129,8 @@ def as_known(levels: Sequence[Any], known: Sequence[str]) -> list[Any]:
 
 def respelled(table: Table, known: Levels) -> Table:
     """The table with its categories spelt as the known ones are, also for a user's function."""
+    if table.is_chunked:  # its chunks were respelt as they were read
+        return table
     columns, changed = dict(table.columns), False
     for name, levels in known:
         column = columns.get(name)
@@ -138,7 +140,7 @@ def respelled(table: Table, known: Levels) -> Table:
             distinct = tuple(dict.fromkeys(renamed) if column.declared else sorted(set(renamed)))
             codes = Categories(column.codes, tuple(renamed)).recoded(distinct)
             columns[name], changed = replace(column, codes=codes, levels=distinct), True
-    if not changed or table.is_chunked:  # whose chunks were respelt as they were read
+    if not changed:
         return table
     return replace(table.with_columns(columns, rounded=False), complete=table.complete)
 

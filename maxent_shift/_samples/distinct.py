@@ -42,7 +42,7 @@ def content_form(table: Table, weights: Floats) -> Table:
 
 def level_order(table: Table, weights: Floats) -> dict[Name, list[str]]:
     """Each text column's levels, sorted by their weight and by the rest of their rows."""
-    text = {name: table.categories(name) for name in table.names if table.is_categorical(name)}
+    text = {name: table.categories(name) for name in table.categorical}
     if not text:
         return {}
     encoder = fit_encoder([(table, weights)], [n for n in table.names if n not in text], scale=True)

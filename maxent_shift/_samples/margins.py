@@ -183,7 +183,11 @@ class ColumnUnits:
     """How one column was written, judged by its first cell that is not missing."""
 
     def __init__(self, table: Table, name: Name) -> None:
-        self._name, self._cell = name, _first_cell(table, name)
+        self._name, self._cell = name, _first_cell(name, table.example)
+        if self._cell is None and table.example.matrix is None:  # the example's may all be blank
+            self._cell = table.whole().reduce(
+                lambda chunk: _first_cell(name, chunk.table), lambda a, b: b if a is None else a
+            )
         self._zone = getattr(self._cell, "tzinfo", None)
 
     def number(self, value: Any) -> float:
@@ -222,15 +226,9 @@ class ColumnUnits:
         return str(local).removesuffix(" 00:00:00")
 
 
-def _first_cell(table: Table, name: Name) -> Any:
+def _first_cell(name: Name, table: Table) -> Any:
     """None for an empty column, and for a matrix, whose cells are plain numbers."""
-    if table.matrix is not None:
+    if table.matrix is not None or not len(known := np.flatnonzero(~is_gap(table.column(name)))):
         return None
-    if len(known := np.flatnonzero(~np.isnan(np.asarray(table.column(name))))):
-        row, position, frame = int(known[0]), table.positions([name])[0], as_frame(table.native)
-        return table.native[row, position] if frame is None else frame.item(row, position)
-    if not table.is_chunked:
-        return None
-    return table.whole().reduce(
-        lambda chunk: _first_cell(chunk.table, name), lambda a, b: b if a is None else a
-    )
+    row, position, frame = int(known[0]), table.positions([name])[0], as_frame(table.native)
+    return table.native[row, position] if frame is None else frame.item(row, position)

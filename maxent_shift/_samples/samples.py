@@ -185,7 +185,7 @@ class Samples:
         """The levels that `pooling` leaves in each text column."""
         found, labelled = {}, self.pooled_on == "labelled"
         for name in self.schema.categorical:
-            ours = self.source.tally(name, self.frequencies)
+            ours = self.source.tally(name, None if self.source.is_chunked else self.frequencies)
             theirs = None if self.target is None else self.target.tally(name)
             personal = levels_of_one_group(self.source, name, self.groups)
             found[name] = sorted(safe_levels(name, ours, theirs, personal, labelled=labelled))

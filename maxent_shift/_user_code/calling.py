@@ -140,7 +140,7 @@ def _check_chunk(evaluate: Callable[[Table], Matrix], what: str, chunk: Chunk) -
 
 
 def _require_known_categories(table: Table, what: str) -> None:
-    for name in filter(table.is_categorical, table.names):
+    for name in table.categorical:
         if table.tally(name).column.storage == "open":
             raise DataError(
                 f"{what} would see other categories of {name!r} in each partition, so that their "
