@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from .svm import WeightedSVM
 
 _NAMES = ("linear", "rbf", "poly", "sigmoid")
-_MOST_FACTORED_ROWS = 5_000
+MOST_FACTORED_ROWS = 5_000  # of a kernel matrix
 _MOST_TABULATED_ROWS = 3_000
 _LEAST_TABULATED_WIDTH = 100  # for fewer columns, computing a kernel value beats fetching it
 
@@ -112,9 +112,9 @@ class SVMKernel:
         """Features of the rows whose inner products are the kernel."""
         if self.is_linear:
             return rows
-        if rows.shape[0] > _MOST_FACTORED_ROWS:
+        if rows.shape[0] > MOST_FACTORED_ROWS:
             raise DataError(
-                f"The cvxpy form of a kernel SVM has a limit of {_MOST_FACTORED_ROWS:,} distinct "
+                f"The cvxpy form of a kernel SVM has a limit of {MOST_FACTORED_ROWS:,} distinct "
                 f"rows in a pair of classes; got {rows.shape[0]:,}. Use fit, or kernel='linear'."
             )
         if not np.isfinite(gram := self(rows, rows)).all():
@@ -313,7 +313,7 @@ class Hinges:
         return multipliers * np.where(self.signs < 0, *shares)
 
     def answers(self, multipliers: Floats, slopes: Floats | None = None) -> Answers:
-        """Certify a solver's multipliers. `slopes` is its own w, or else they imply one."""
+        """Certify a solver's multipliers. Under the linear kernel, `slopes` may give its own w."""
         multipliers = self.feasible(multipliers)
         coefficients = self._spread(signed := multipliers * self.signs)
         if self.tournament.kernel.is_linear:

@@ -1,7 +1,7 @@
 """Solve each pair of classes' hinge problem until its duality gap is within the tolerance.
 
 One call of libsvm, through scikit-learn's `SVC`, starts all pairs, and one exact step polishes
-them. A pair that still fails its certificate gets a second solver, and then Clarabel.
+them. A pair that still fails its certificate goes to an interior-point method, then to Clarabel.
 
 libsvm alone would not do. Under the linear kernel its single precision often leaves too wide a gap,
 it stalls on columns of unlike sizes, and on 10,000 rows it takes 15 times as long as the
@@ -19,18 +19,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 from sklearn.utils.extmath import row_norms
 
-from .._base.arrays import Bools, Floats, Ints
+from .._base.arrays import Bools, Floats, Ints, Matrix
 from .._base.blocks import BLOCK_CELLS
 from .._base.conic import TIGHT_CLARABEL, attempts, cp
 from .._base.deadline import check_time
 from .._base.errors import MaxentShiftError, quietly
-from .svm_problem import Answers, Hinges, Tournament, marked_first, primal_form
+from .svm_problem import MOST_FACTORED_ROWS, Answers, Hinges, Tournament, marked_first, primal_form
 
-# libsvm's tolerances: for an answer to polish, for one to use as it is, and for a second attempt.
-_ROUGH, _CLOSE, _FINE = 1e-4, 3e-7, 1e-8
+_ROUGH, _CLOSE = 1e-4, 3e-7  # libsvm's tolerances for an answer to polish, and for one to use
 _MOSTLY_ZERO = 0.2  # the share of filled cells below which libsvm is faster on sparse rows
 _AT_BOUND = 1e-7  # a multiplier this near to 0 or to its cost, as a share, is taken to be there
-_MOST_POLISHED_ROWS = 1_500  # on the margin, under a kernel
 _MOST_FACTORED_LINEAR_ROWS = 300  # on the margin; for more, MINRES is the faster
 _POLISHING_STEPS = 10
 _RIDGE = 1e-13  # as a share of the kernel's largest value
@@ -50,7 +48,7 @@ def solve(tournament: Tournament, tol: float) -> Answers:
     if not _is_tall(tournament):
         found = [Answers.joined(list(_from_libsvm(tournament, tol)))]
         left = left[found[0].errors > tol]
-    for pair in left:
+    for pair in left.tolist():
         for answer in _from_other_solvers(tournament.hinges([pair])):
             found.append(answer)
             if answer.errors[0] <= tol:
@@ -100,24 +98,23 @@ def _batches(tournament: Tournament, shared: Floats) -> Iterator[Ints]:
 
 
 def _from_other_solvers(hinge: Hinges) -> Iterator[Answers]:
-    """Answers for one pair. Polishing can spoil one, and so can the w that multipliers imply."""
-    for multipliers, slopes in _proposals(hinge):
-        yield hinge.answers(polished := _polished(hinge, multipliers))
-        if slopes is not None:
-            yield hinge.answers(polished, slopes)
-        yield hinge.answers(multipliers, slopes)
+    """Answers for one pair, from solvers that work on features and so find w too."""
+    kernel, n_rows = hinge.tournament.kernel, hinge.members.size
+    if kernel.is_indefinite or not (kernel.is_linear or n_rows <= MOST_FACTORED_ROWS):
+        return
+    features = kernel.factor(hinge.rows)
+    if not sp.issparse(features):
+        yield from _variants(hinge, *_by_interior_point(features, hinge.signs[0], hinge.costs[0]))
+    if kernel.is_linear or n_rows <= _MOST_CONIC_KERNEL_ROWS:
+        for multipliers, slopes in _by_clarabel(hinge, features):
+            yield from _variants(hinge, multipliers, slopes)
 
 
-def _proposals(hinge: Hinges) -> Iterator[tuple[Floats, Floats | None]]:
-    """Multipliers for one pair from ever costlier solvers, with w where the solver has one."""
-    rows, kernel, (signs,), (costs,) = hinge.rows, hinge.tournament.kernel, hinge.signs, hinge.costs
-    if _is_dense_linear(hinge.tournament) and rows.shape[1] <= max(len(signs), _TALL_COLUMNS):
-        multipliers, slopes = _by_interior_point(rows, signs, costs)
-        yield multipliers[None], slopes[None]
-    else:
-        yield _by_libsvm(Tournament(rows, (signs > 0).astype(np.intp), costs, kernel), _FINE), None
-    if kernel.is_linear or (len(signs) <= _MOST_CONIC_KERNEL_ROWS and not kernel.is_indefinite):
-        yield from _by_clarabel(hinge)
+def _variants(hinge: Hinges, multipliers: Floats, slopes: Floats) -> Iterator[Answers]:
+    """Polishing can spoil an answer, and the w that multipliers imply can have too few digits."""
+    yield hinge.answers(polished := _polished(hinge, multipliers[None]))
+    yield hinge.answers(polished, slopes[None])
+    yield hinge.answers(multipliers[None], slopes[None])
 
 
 def _by_libsvm(tournament: Tournament, tol: float) -> Floats:
@@ -151,13 +148,13 @@ def _by_libsvm(tournament: Tournament, tol: float) -> Floats:
     return multipliers
 
 
-def _by_clarabel(hinge: Hinges) -> Iterator[tuple[Floats, Floats]]:
-    form = primal_form(hinge, sp.csr_array(hinge.tournament.kernel.factor(hinge.rows)))
+def _by_clarabel(hinge: Hinges, features: Matrix) -> Iterator[tuple[Floats, Floats]]:
+    form = primal_form(hinge, sp.csr_array(features))
     problem = cp.Problem(cp.Minimize(form.objective), form.constraints)
     wide_scaling = {"equilibrate_min_scaling": 1e-12, "equilibrate_max_scaling": 1e12}
     for attempt in attempts(problem, "CLARABEL", (TIGHT_CLARABEL, TIGHT_CLARABEL | wide_scaling)):
         if attempt.has_answer:
-            yield form.constraints[0].dual_value[None], form.variable.value[None]
+            yield form.constraints[0].dual_value, form.variable.value
 
 
 def _polished(hinges: Hinges, multipliers: Floats) -> Floats:
@@ -178,7 +175,7 @@ def _polished(hinges: Hinges, multipliers: Floats) -> Floats:
         free = (multipliers > 0) & (multipliers < costs)
         counts = free.sum(axis=1)
         iterates = is_one_linear and counts[0] > _MOST_FACTORED_LINEAR_ROWS
-        unsettled &= (counts > 0) & (iterates | (counts <= _MOST_POLISHED_ROWS))
+        unsettled &= (counts > 0) & (iterates | (counts <= MOST_FACTORED_ROWS))
         if not len(going := np.flatnonzero(unsettled)):
             break
         correct = _corrected_by_minres if iterates else _corrected
@@ -228,10 +225,14 @@ def _corrected_by_minres(hinge: Hinges, multipliers: Floats, free: Bools) -> Flo
 
 
 def _by_interior_point(rows: Floats, signs: Floats, costs: Floats) -> tuple[Floats, Floats]:
-    """The multipliers and w under the linear kernel, in a time that is linear in the rows.
+    """The multipliers and w for these features, in a time that is linear in the rows.
 
     It fits a few rows first, and adds those near the margin until no row left out is inside it.
     """
+    if rows.shape[1] > len(rows):  # w lies in the span of the rows, so work in a basis of that
+        basis, upper = np.linalg.qr(rows.T)
+        multipliers, slopes = _by_interior_point(upper.T, signs, costs)
+        return multipliers, basis @ slopes
     signed = signs[:, None] * np.column_stack([rows, np.ones(len(rows))])
     kept = np.zeros(len(rows), dtype=bool)
     for side in (signs < 0, signs > 0):

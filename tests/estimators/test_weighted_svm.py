@@ -123,6 +123,14 @@ def test_many_classes_of_mostly_zero_rows_agree_with_svc(options, width):
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
 
 
+def test_a_kernel_certifies_with_most_of_2000_rows_on_the_margin(without_clarabel):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2000, 20)), rng.integers(2, size=2000)
+    ours = ms.WeightedSVM(ms.NoShift(), kernel="rbf", C=100).fit(X, y)
+    theirs = SVC(C=100, tol=1e-9).fit(X, y)
+    assert_allclose(ours.decision_function(X[:50]), theirs.decision_function(X[:50]), atol=1e-4)
+
+
 def test_two_rows_by_hand():
     svm = ms.WeightedSVM(ms.NoShift(), C=10).fit([[1.0], [5.0]], ["no", "yes"])
     assert_allclose([svm.coef_[0, 0], svm.intercept_[0]], [0.5, -1.5])
