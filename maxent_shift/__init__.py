@@ -19,7 +19,7 @@ from ._base.errors import (
     SpecError,
 )
 from ._constraints.groups import Bins
-from ._constraints.kinds import Expect, Match
+from ._constraints.kinds import Expect, Hidden, Match
 from ._estimates.calls import estimate_mean, estimate_quantile
 from ._estimates.estimate import Estimate
 from ._estimates.tipping import Tipping
@@ -40,6 +40,7 @@ from ._learning.learned import Learned
 from ._outcomes.gaussian import Gaussian
 from ._outcomes.poisson import Poisson
 from ._populations import BasePopulation, Between, Generalization, Overlap, Source, Target
+from ._results.game import Game, GameCertificate
 from ._results.paths import Path
 from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
@@ -90,6 +91,7 @@ __all__ = [
     "Gaussian",
     "GaussianFit",
     "Generalization",
+    "Hidden",
     "Increasing",
     "InfeasibleError",
     "Intercept",
@@ -147,6 +149,8 @@ __all__ += [
     "Effect",
     "Estimate",
     "Expressions",
+    "Game",
+    "GameCertificate",
     "HingeCertificate",
     "HingeProblem",
     "History",

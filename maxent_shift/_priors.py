@@ -35,6 +35,10 @@ class FittedPrior:
     def margins(self, table: Table, outcome: Outcome) -> Floats:
         raise NotImplementedError
 
+    def source_rule(self, table: Table, outcome: Outcome) -> Floats:
+        """The margins about which it allows hidden selection, if it does."""
+        return self.margins(table, outcome)
+
 
 def check_observed(margins: Floats, codes: np.ndarray, outcome: Outcome) -> None:
     """Refuse a prior that rules out an observed label, since no multiplier could undo that."""

@@ -5,24 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from .._base.arrays import Floats
-from .._base.errors import DataError, InfeasibleError, listed, warn
+from .._base.errors import DataError, InfeasibleError
 from .._base.printing import Printable, Section
-from .._compile.stages import Compilation, Stage
-from .._compile.statements import fit_statement
-from .._constraints.kinds import Expect, checked
-from .._features.base import BaseFeature
+from .._compile.stages import Stage
+from .._compile.statements import Statement
 from .._outcomes.classes import Classes
 from .._program.program import Program
 from .._program.rows import Block
-from .._sets.box import Box
+from .allowed import AllowedLabels, weighted_logits
 from .conflicts import raise_any_conflict
-from .linear import LabelSets, weighted_logits
 
 _ROOM = 1e-6
 _CAVEAT = "only as true as the assumptions and the estimated ratio"
+NO_INTERVAL = f"These bounds are {_CAVEAT}. They are not a confidence interval."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,8 +47,9 @@ class Bounds(Printable):
     def _sections(self) -> list[Section]:
         columns = (np.atleast_1d(part).tolist() for part in (self.lower, self.estimate, self.upper))
         rows = list(zip(self.names, *columns, strict=True))
-        note = f"These bounds are {_CAVEAT}. They are not a confidence interval."
-        return [Section("Target means", ("mean", "lower", "estimate", "upper"), rows, [note])]
+        return [
+            Section("Target means", ("mean", "lower", "estimate", "upper"), rows, [NO_INTERVAL])
+        ]
 
 
 class WorstCaseLoss(float):
@@ -68,7 +66,7 @@ class WorstCaseLoss(float):
         return "Regret against the prior: " * self.is_regret + figure
 
 
-def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> LabelSets:
+def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> AllowedLabels:
     """The target-row program, with each `Ridge` read as the ball that these predictions touch.
 
     Unless they are this program's solution, it may allow no labels at all.
@@ -79,7 +77,7 @@ def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> Lab
 
     residual = program.moments(reference) - program.centre
     hard = program.with_sets(term.set.hardened(residual[span]) for term, span in program.spans)
-    sets = LabelSets(hard, reference)
+    sets = AllowedLabels.on(hard, reference)
     if is_solution or all(term.violation(residual[span]) < _ROOM for term, span in hard.spans):
         return sets
     sets.allows_reference, steps = False, {term.name: term.unit for term in hard.terms}
@@ -89,19 +87,8 @@ def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> Lab
     return sets
 
 
-def mean_bounds(
-    compilation: Compilation,
-    sets: LabelSets,
-    feature: BaseFeature,
-    where: Any,
-    by: Any,
-) -> Bounds:
-    question, outcome = (
-        checked(Expect(feature, within=Box(), where=where, by=by)),
-        compilation.outcome,
-    )
-    statement = fit_statement(question, "", compilation.weighted, outcome)
-    asked = Stage(statement.sample, (statement,), outcome).program()
+def mean_bounds(sets: AllowedLabels, statement: Statement) -> Bounds:
+    asked = Stage(statement.sample, (statement,), outcome := statement.outcome).program()
     statement.sample.forget(statement.fitted)
     found = np.empty((3, statement.layout.size))
     for index, entry in enumerate(np.eye(statement.layout.size)):
@@ -110,19 +97,16 @@ def mean_bounds(
         ends = [-sets.maximum(-gain), sets.maximum(gain)]
         # Rounding must not carry a bound past what any labels could give, or past the estimate.
         ends += [estimate] * sets.allows_reference
-        widest = gain.min(axis=0).sum(), gain.max(axis=0).sum()
+        widest = -sets.widest(-gain), sets.widest(gain)
         found[:, index] = *np.clip([min(ends), max(ends)], *widest), estimate
-    if paying := [s.name for s in compilation.statements if s.set.unpaid() is not s.set]:
-        warn(
-            f"These bounds leave out sampling error: the Ridge or Penalty of {listed(paying)} is "
-            "read as the least set that holds the solution, so they often miss the truth. For a "
-            "confidence interval, use estimate_mean."
-        )
     lower, upper, estimate = found[:, 0].tolist() if found.size == 3 else found
     return Bounds(lower, upper, estimate, statement.fitted.moment_names(outcome))
 
 
-def worst_case_loss(sets: LabelSets, proba: Any, classes: Classes) -> WorstCaseLoss:
+def worst_case_loss(
+    sets: AllowedLabels, proba: Any, classes: Classes, prior: Floats | None
+) -> WorstCaseLoss:
+    """With a `prior`'s margins, it is the regret against that."""
     n_classes, n_rows = sets.reference.shape
     try:
         given = np.asarray(proba, dtype=np.float64)
@@ -136,12 +120,11 @@ def worst_case_loss(sets: LabelSets, proba: Any, classes: Classes) -> WorstCaseL
     given = given[:, classes.columns_in(proba, "proba")]
     if not ((given >= 0).all() and np.allclose(given.sum(axis=1), 1, rtol=0, atol=1e-5)):
         raise DataError("Each row of proba must be non-negative and sum to 1. Pass probabilities.")
-    impossible, base, worst = (given.T == 0) & sets.possible, 0.0, math.inf
-    if sets.offset is not None:
-        base = log_softmax(np.pad(sets.offset, ((1, 0), (0, 0))), axis=0)
+    impossible, worst = (given.T == 0) & sets.possible, math.inf
+    base = 0.0 if prior is None else classes.log_proba(prior)
     if not (impossible.any() and sets.maximum(impossible * 1.0) > 1e-5 * impossible.sum()):
         losses = np.where(sets.possible & ~impossible, base - np.log(given.T + (given.T == 0)), 0.0)
         worst = sets.maximum(losses * sets.mass)
     loss = WorstCaseLoss(worst)
-    loss.is_regret = sets.offset is not None
+    loss.is_regret = prior is not None
     return loss

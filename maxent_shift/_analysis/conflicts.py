@@ -12,14 +12,12 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.deadline import check_time
 from .._base.errors import InfeasibleError, NotCertifiedError, listed
-from .._outcomes.classes import Classes
 from .._program.program import Program
 from .._program.rows import Block
 from .._sets.box import NumericBox
 from .._solve.certificate import violation_at
 from .._solve.newton import solve_roughly
-from .linear import LabelSets
-from .normals import NormalSets
+from .allowed import AllowedLabels
 
 _TOLERANCE = 1e-6
 _MOST_TRIALS = 500
@@ -35,7 +33,7 @@ def raise_any_conflict(program: Program) -> None:
         return
     outcome, at_anchor = program.design.outcome, program.predicting(program.anchor)
     reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
-    sets = LabelSets(hard, reference) if isinstance(outcome, Classes) else NormalSets(hard)
+    sets = AllowedLabels.on(hard, reference)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
 
     holding: list[set[str]] = []

@@ -14,7 +14,7 @@ from .._program.forms import Forms
 from .._program.program import Program
 from .._results.fit import Fit, parts_of
 from .._results.solution import Solution
-from .._solve.answer import Answer, Limits
+from .._solve.answer import Answer, Limits, Stopped
 from .._solve.certificate import LARGEST_STEP, Certificate, certify, violation_at
 from .._solve.recovery import thetas_in
 
@@ -39,6 +39,7 @@ def _last_theta(fit: Fit, given: Any) -> Floats:
     """The last stage's theta, from its own multipliers or from those of the whole spec."""
     program, statements = fit.forms().program, fit.compilation.statements
     sizes = {statement.name: statement.layout.size for statement in statements}
+    sizes |= {hidden.name: 0 for hidden in [fit.compilation.hidden] if hidden}
     if not isinstance(given, Mapping):
         theta = _vector(given, {program.design.size, sum(sizes.values())}, "theta")
         if len(theta) == program.design.size:
@@ -117,4 +118,6 @@ def _judged(program: Program, theta: Floats, solver: str, form: str, iterations:
     payment = sum(term.set.payment(at.residual[span]) for term, span in program.spans)
     value, violation = float(at.value - theta @ at.residual - payment), violation_at(program, at)
     certificate = Certificate(value, math.inf, math.inf, violation, math.nan, tol, False)
-    return Answer(at, certificate, solver, form, iterations, "a multiplier has a forbidden sign")
+    return Answer(
+        at, certificate, solver, form, iterations, Stopped("a multiplier has a forbidden sign")
+    )

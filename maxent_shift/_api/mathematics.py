@@ -111,7 +111,7 @@ def mathematics_of(stages: Sequence[Stage], programs: Sequence[Program]) -> Math
 
 
 def _programs(write: _Text, stage: Stage, program: Program) -> list[_Line]:
-    row, say = stage.outcome.formulas(stage.prior_name is not None), write.formula
+    row, say = program.first_row().formulas(stage.prior_name is not None), write.formula
     gains, costs, limits = [say(row.gain)], [say(row.cost)], list(map(say, row.limits))
     domains: list[str] = []
     logits: list[str] = []
@@ -168,7 +168,7 @@ def _symbols(write: _Text, stage: Stage, program: Program) -> Iterator[str]:
         yield from _prose(write, " is a constraint's population over the target", "rho")
     if stage.prior_name is not None:
         yield from _prose(write, f" is the prior: {stage.prior_name}", "q")
-    for sentence in stage.outcome.formulas(stage.prior_name is not None).symbols:
+    for sentence in program.first_row().formulas(stage.prior_name is not None).symbols:
         yield from _prose(write, sentence)
     for statement, term in zip(stage.statements, program.terms, strict=True):
         yield from _constraint(write, stage, statement, term)

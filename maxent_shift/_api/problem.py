@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
-from .._analysis.bounds import Bounds, WorstCaseLoss, mean_bounds, worst_case_loss
+from .._analysis.bounds import Bounds, WorstCaseLoss, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
 from .._base.deadline import Deadline, takes_time_limit
 from .._base.errors import DataError, SpecError, leaving_no_trace
@@ -13,9 +13,12 @@ from .._compile.stages import Compilation
 from .._data.chunks import not_by_chunks
 from .._features.base import BaseFeature
 from .._populations import BasePopulation
+from .._results.costs import read_costs
 from .._results.fit import Fit
+from .._results.game import Game, check_game_size, play
 from .._results.paths import Path, trace_path
 from .._results.probes import Witness
+from .._results.questions import Allowed, question_about, tipping_points
 from .._results.solution import Solution, distance_between
 from .._results.studies import Comparison, Influence, influence_in
 from .._sets.base import BaseSet
@@ -40,6 +43,7 @@ class Problem(Printable):
         self._compilation, self._weighting = compilation, weighting
         self._witness = Witness(compilation)
         self._current: tuple[bytes, Fit] | None = None
+        self._last_allowed: tuple[Fit, Allowed] | None = None
 
     @property
     def _fit(self) -> Fit:
@@ -57,6 +61,17 @@ class Problem(Printable):
                     statement.check_set()
             self._current = key, Fit(self._compilation, self._witness)
         return self._current[1]
+
+    def _fit_for(self, asker: str) -> Fit:
+        """For a call that reads single target rows."""
+        self._compilation.samples.required_target(asker)
+        self._compilation.samples.require_memory(asker)
+        return self._fit
+
+    def _allowed(self, fit: Fit) -> Allowed:
+        if self._last_allowed is None or self._last_allowed[0] is not fit:
+            self._last_allowed = fit, Allowed.of(fit)
+        return self._last_allowed[1]
 
     @property
     def primal(self) -> Any:
@@ -226,9 +241,54 @@ class Problem(Printable):
         Raises:
             NotCertifiedError: The time ran out.
         """
-        self._compilation.samples.required_target("bounds")
-        self._compilation.samples.require_memory("bounds")
-        return mean_bounds(self._compilation, self._fit.allowed_labels, feature, where, by)
+        fit = self._fit_for("bounds")
+        return self._allowed(fit).bounds(question_about(fit, feature, where, by))
+
+    @leaving_no_trace
+    @takes_time_limit("ask for fewer groups")
+    def tipping(
+        self,
+        feature: BaseFeature,
+        value: Any,
+        *,
+        where: Any = None,
+        by: Any = None,
+        time_limit: float | None = None,
+    ) -> Any:
+        """The least gamma of `Hidden` at which the `bounds` reach a value, whatever the spec's own.
+
+        It is infinite if none would do, and never less than what the statements need. For several
+        means it is an array, in the order of the bounds' `names`.
+
+        Args:
+            feature: As for `bounds`.
+            value: The mean that would change your conclusion: one, or one for each entry.
+            where: A subgroup.
+            by: A column, `Bins` or a list of them, for each group's own.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+        """
+        fit = self._fit_for("tipping")
+        found = tipping_points(fit, question_about(fit, feature, where, by), value)
+        return found.item() if found.size == 1 else found
+
+    @leaving_no_trace
+    @takes_time_limit()
+    def minimax(self, costs: Any = None, *, time_limit: float | None = None) -> Game:
+        """The rule whose mean cost on the target rows is least under the worst allowed labels.
+
+        The labels range over the set that `bounds` uses. The rule pays for its guarantee on
+        average, so start with `Solution.decide`.
+
+        Args:
+            costs: As for `Solution.decide`. None is 0-1 loss, with the classes as the actions.
+            time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+        """
+        fit = self._fit_for("minimax")
+        table = read_costs(costs, fit.compilation.outcome.classes_for("minimax"))
+        check_game_size(fit.compilation.weighted.target.table.n_rows, table)
+        allowed = self._allowed(fit)
+        fitted = tuple(statement.fitted for statement in allowed.stage.statements)
+        return play(allowed.labels, table, fitted, allowed.model)
 
     @leaving_no_trace
     @takes_time_limit()
@@ -244,12 +304,10 @@ class Problem(Printable):
                 in sorted order, or a frame with a column named after each.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
-        self._compilation.samples.required_target("worst_case_loss")
-        self._compilation.samples.require_memory("worst_case_loss")
-        sets = self._fit.allowed_labels
-        return worst_case_loss(
-            sets, proba, self._compilation.outcome.classes_for("worst_case_loss")
-        )
+        fit = self._fit_for("worst_case_loss")
+        classes = fit.compilation.outcome.classes_for("worst_case_loss")
+        prior = fit.compilation.weighted.target.offset(classes)
+        return worst_case_loss(self._allowed(fit).labels, proba, classes, prior)
 
     @leaving_no_trace
     @takes_time_limit("take fewer steps")
@@ -260,6 +318,9 @@ class Problem(Printable):
         *,
         values: Iterable[Any] | None = None,
         populations: Iterable[BasePopulation | float] | None = None,
+        feature: BaseFeature | None = None,
+        where: Any = None,
+        by: Any = None,
         time_limit: float | None = None,
     ) -> Path:
         """Solutions as one constraint's set, value or population changes. Nothing else is refitted.
@@ -267,12 +328,16 @@ class Problem(Printable):
         Args:
             name: The constraint.
             sets: Sets, or numbers that stand for its `Ball`'s radius or its `Ridge`'s strength.
+                For `Hidden` they are gammas.
             values: Or stated means, for an `Expect`.
             populations: Or what it is `over`. A number stands for `Between(number)`.
+            feature: Also find its `bounds` at each step. For `Hidden`, None means y itself.
+            where: A subgroup, for those bounds.
+            by: Or groups.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
         """
         offered = {"sets": sets, "values": values, "populations": populations}
-        return trace_path(self._fit, name, offered)
+        return trace_path(self._fit, name, offered, feature, where, by)
 
     @leaving_no_trace
     @takes_time_limit()
@@ -300,5 +365,6 @@ class Problem(Printable):
         notes = [
             f"{s.name} (size {s.layout.size}): {s.description}" for s in compilation.statements
         ]
+        notes += [f"{h.name}: Hidden({h.gamma:g})" for h in [compilation.hidden] if h]
         notes += [f"Prior: {compilation.prior.name}"] if compilation.prior else []
         return [Section(title, notes=notes), *filter(None, [compilation.diagnostics])]

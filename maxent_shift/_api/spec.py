@@ -12,7 +12,15 @@ from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, describe, edited
 from .._base.errors import DataError, SpecError, leaving_no_trace
 from .._compile.stages import Compilation, compile_constraints
-from .._constraints.kinds import Expect, Match, as_list, by_name, names_of, require_kind
+from .._constraints.kinds import (
+    Constraint,
+    Expect,
+    Hidden,
+    as_list,
+    by_name,
+    names_of,
+    require_kind,
+)
 from .._outcomes.base import BaseOutcome, Labels
 from .._outcomes.classes import ClassLabels
 from .._outcomes.reading import read_labelled
@@ -32,7 +40,7 @@ class Spec(Declaration):
     A grid search reaches a constraint by its name, as in `source__within__radius`.
 
     Args:
-        constraints: `Match` and `Expect` declarations.
+        constraints: `Match` and `Expect` declarations, and at most one `Hidden`.
         weighting: How the density ratio is known or estimated. None means `Discriminator()`.
         prior: What is predicted where no constraint says otherwise. None is equal shares, and
             "source" the labelled rows' shares. Or a mapping from labels to shares, a `Solution`,
@@ -43,6 +51,7 @@ class Spec(Declaration):
         statements: "override" lets each `Expect` overrule the labelled rows, by the least change
             on its own population's rows. "joint" holds all constraints together. So does None,
             but `solve` raises where a statement fights the matches and would wreck the model.
+            Under `Hidden` they always override.
         outcome: None for classes, `Gaussian()` for a number or `Poisson()` for a count. Their prior
             is a `Solution`, "source", "learned", `Learned(model)`, or a fitted model or function
             that gives each row's mean. For a `Gaussian` it must give a deviation too, as
@@ -53,7 +62,7 @@ class Spec(Declaration):
 
     def __init__(
         self,
-        constraints: Sequence[Match | Expect],
+        constraints: Sequence[Constraint],
         *,
         weighting: BaseWeighting | None = None,
         prior: Any = None,
@@ -111,7 +120,9 @@ class Spec(Declaration):
         return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
 
     def _without_labels(self, named: Any, X_target: Any, weight: Any, classes: Any) -> Samples:
-        require_kind(named, Expect, "A Match needs labelled rows. Pass X and y, or drop it.")
+        require_kind(
+            named, Expect | Hidden, "A Match needs labelled rows. Pass X and y, or drop it."
+        )
         declared = self.outcome or ClassLabels(
             labels_of(self.prior) if classes is None else classes
         )
@@ -136,7 +147,7 @@ class Spec(Declaration):
         if hasattr(self.prior, "predict_proba"):  # it is fitted, so its parameters change nothing
             parameters = {k: v for k, v in parameters.items() if not k.startswith("prior__")}
         for name, constraint in zip(*self._named(), strict=True):
-            if isinstance(constraint, Match | Expect):
+            if isinstance(constraint, Constraint):
                 parameters[name] = constraint
                 parameters |= {f"{name}__{k}": v for k, v in constraint.get_params().items()}
         return parameters
@@ -153,7 +164,9 @@ class Spec(Declaration):
         for position, name in enumerate(names):
             if name in params and name != "weighting":
                 new = copy.copy(params.pop(name))
-                require(new, Match | Expect, repr(name), "a Match(...) or an Expect(...)")
+                require(
+                    new, Constraint, repr(name), "a Match(...), an Expect(...) or a Hidden(...)"
+                )
                 new.name = name if new.name is None else new.name
                 constraints[position] = new
                 self.constraints = constraints
@@ -185,7 +198,7 @@ class Spec(Declaration):
         return f"Spec(\n    [\n{lines}    ],\n{arguments})"
 
 
-def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
+def checked_constraints(spec: Spec) -> dict[str, Constraint]:
     """The constraints by name."""
     chosen_weighting(spec.weighting)
     if str(spec.statements) not in ("joint", "override") and spec.statements is not None:
@@ -201,7 +214,8 @@ def checked_constraints(spec: Spec) -> dict[str, Match | Expect]:
 def compile_spec(spec: Spec, samples: Samples) -> Compilation:
     named, prior = checked_constraints(spec), spec.prior
     if prior is not None:
-        learned = learned_prior(prior, (each.features for each in named.values()), samples)
+        features = (each.features for each in named.values() if not isinstance(each, Hidden))
+        learned = learned_prior(prior, features, samples)
         prior = learned or as_prior(prior, samples) or fit_prior(prior, samples)
     weighting = spec._weighting(samples)
     compiled = compile_constraints(named, samples, weighting, prior, spec.statements == "override")

@@ -35,14 +35,20 @@ class InfeasibleError(MaxentShiftError):
         conflict: Names of a smallest set of constraints that cannot hold together.
         moves: For each of them, how far its means would have to move, in their own units, to
             end that conflict alone. A name is absent if its figure could not be computed.
+        gamma: If `Hidden` stands in the way, the least gamma that would do. Otherwise None.
     """
 
     def __init__(
-        self, message: str, conflict: Sequence[str] = (), moves: Mapping[str, float] | None = None
+        self,
+        message: str,
+        conflict: Sequence[str] = (),
+        moves: Mapping[str, float] | None = None,
+        gamma: float | None = None,
     ) -> None:
         super().__init__(message)
         self.conflict = tuple(conflict)
         self.moves = dict(moves or {})
+        self.gamma = gamma
 
 
 class NotCertifiedError(MaxentShiftError):

@@ -22,6 +22,7 @@ from .._features.base import FittedFeature
 from .._learning.learned import LogProbaColumn
 from .._learning.training import LearnedModel
 from .._outcomes.base import Outcome
+from .._outcomes.limited import Limited, limited
 from .._populations import FittedPopulation
 from .._priors import FittedPrior, LearnedPrior
 from .._program.design import ConstraintColumns, Piece, lay_out
@@ -179,16 +180,40 @@ class FittedConstraint:
         return ConstraintColumns(tuple(pieces), rho, size)
 
 
+@record("hidden_selection")
+@dataclass(frozen=True)
+class HiddenSelection:
+    """A `Hidden`, as compiled."""
+
+    name: str
+    gamma: float
+    is_inherited: bool = False  # the prior is a solution under `Hidden`, whose centre it keeps
+
+    def on(self, rows: RatioTable, before: Floats | None, outcome: Outcome) -> Limited:
+        """The limits of these rows. `before` has their margins before the target's statements."""
+        if self.is_inherited and rows.prior is not None:
+            before = rows.prior.source_rule(rows.table, outcome)
+        if before is None:
+            before = np.zeros((len(outcome.contrast), rows.table.n_rows))
+        return limited(outcome, before, self.gamma)
+
+
 def margins_on(
     rows: RatioTable, constraints: Sequence[FittedConstraint], theta: Floats, outcome: Outcome
 ) -> Floats:
     """The prior's margins on these rows, and what the constraints add to them."""
+    margins = added_margins(rows, constraints, theta, outcome)
+    return margins if (offset := rows.offset(outcome)) is None else margins + offset
+
+
+def added_margins(
+    rows: RatioTable, constraints: Sequence[FittedConstraint], theta: Floats, outcome: Outcome
+) -> Floats:
     built = [rows.columns(constraint, outcome) for constraint in constraints]
     design, wide = lay_out(built, outcome, rows.table.n_rows)
     coefficients = design.for_margins(theta)
     blocks = row_blocks(wide.n_rows, design.cells_per_row)
-    margins = np.hstack(map_blocks(lambda block: wide.take(block).forward(coefficients), blocks))
-    return margins if (offset := rows.offset(outcome)) is None else margins + offset
+    return np.hstack(map_blocks(lambda block: wide.take(block).forward(coefficients), blocks))
 
 
 def _in_own_units(piece: Piece, outcome: Outcome) -> list[Piece]:

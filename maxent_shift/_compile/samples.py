@@ -25,7 +25,7 @@ from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting, FittedWeighting
 from .._weighting.discriminator import Discriminator
 from .._weighting.ratio import Ratio
-from .fitted import FittedConstraint, RatioTable
+from .fitted import FittedConstraint, HiddenSelection, RatioTable
 
 LaidOut = tuple[Design, Rows, Totals]
 Offset = Callable[[RatioTable], Floats | None]
@@ -67,10 +67,14 @@ class WeightedSample(RatioTable):
         return self._laid_out[constraints]
 
     def under(
-        self, offset: Offset, constraints: Sequence[FittedConstraint], outcome: Outcome
+        self,
+        offset: Offset,
+        constraints: Sequence[FittedConstraint],
+        outcome: Outcome,
+        hidden: HiddenSelection | None = None,
     ) -> tuple[Design, Rows]:
         """The design and the rows, under a prior of these margins."""
-        lay = partial(_lay_out, offset, constraints, outcome, not self.table.is_chunked)
+        lay = partial(_lay_out, offset, constraints, outcome, hidden, not self.table.is_chunked)
         design, rows = lay(self)
         if not self.table.is_chunked:
             return design, rows
@@ -95,6 +99,7 @@ def _lay_out(
     offset_of: Offset,
     constraints: Sequence[FittedConstraint],
     outcome: Outcome,
+    hidden: HiddenSelection | None,
     share: bool,
     sample: WeightedSample,
 ) -> tuple[Design, Rows]:
@@ -102,7 +107,9 @@ def _lay_out(
     columns = [sample.columns(constraint, outcome) for constraint in constraints]
     design, wide = lay_out(columns, outcome, count, share=share)
     labels = outcome.likeliest(offset, count) if sample.labels is None else sample.labels
-    return design, design.in_memory(Block(wide, sample.mass, sample.counts, labels, offset))
+    limited = hidden.on(sample, offset, outcome) if hidden else None
+    block = Block(wide, sample.mass, sample.counts, labels, offset, limited)
+    return design, design.in_memory(block)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,8 @@
 
 A statement must hold on its own sample. So the constraints of the samples before that one are
 solved first. The joint program then carries them to its rows with their centres moved. A stage
-that overrides takes their solution as its prior instead.
+that overrides takes their solution as its prior instead. Under `Hidden` every stage overrides, and
+the last one is the target's.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 from .._base.arrays import Name
 from .._base.checks import blaming
 from .._base.errors import SpecError, unheard
-from .._constraints.kinds import Expect, Match
+from .._constraints.kinds import Constraint, Expect, Hidden, Match
 from .._outcomes.base import Outcome
 from .._priors import FittedPrior, check_observed
 from .._program.program import Program, Totals
@@ -29,7 +30,7 @@ from .._weighting.diagnostics import WeightDiagnostics
 from .._weighting.known import NoShift
 from .._weighting.ratio import Ratio
 from .carrying import carried
-from .fitted import margins_on
+from .fitted import HiddenSelection, margins_on
 from .samples import WeightedSample, WeightedSamples
 from .statements import Statement, fit_statement
 
@@ -41,6 +42,7 @@ class Stage:
     outcome: Outcome
     carries: bool = False  # the earlier stages' constraints are among its own
     overrides: bool = False  # their solution is its prior
+    hidden: HiddenSelection | None = None
 
     @property
     def prior_name(self) -> str | None:
@@ -48,14 +50,19 @@ class Stage:
             return "the solution of the stages before"
         return None if self.sample.prior is None else self.sample.prior.name
 
+    def at(self, gamma: float) -> Stage:
+        """The same stage under this much hidden selection."""
+        hidden = self.hidden or HiddenSelection("hidden", gamma)
+        return replace(self, hidden=replace(hidden, gamma=gamma))
+
     def program(self, solved: Sequence[SolvedStage] = ()) -> Program:
         """The stage in numbers, given the solutions of those before it."""
         sample, fitted = self.sample, tuple(statement.fitted for statement in self.statements)
-        if self.overrides:
+        if self.overrides or self.hidden:
             earlier = [statement.fitted for each in solved for statement in each.stage.statements]
-            theta = np.concatenate([each.answer.at.theta for each in solved])
+            theta = np.concatenate([np.zeros(0), *(each.answer.at.theta for each in solved)])
             offset = partial(margins_on, constraints=earlier, theta=theta, outcome=self.outcome)
-            design, rows = sample.under(offset, fitted, self.outcome)
+            design, rows = sample.under(offset, fitted, self.outcome, self.hidden)
             totals = Totals.of(design, rows)
         else:
             design, rows, totals = sample.laid_out(fitted, self.outcome)
@@ -94,6 +101,7 @@ class Compilation:
     levels: tuple[tuple[Name, tuple[str, ...]], ...]  # the categories that were encoded
     overrides: bool = False
     insists: bool = False  # on the joint program, however far its statements bend the model
+    hidden: HiddenSelection | None = None
 
     @property
     def samples(self) -> Samples:
@@ -116,6 +124,20 @@ class Compilation:
         with blaming(name):
             return fit_statement(declared, name, self.weighted, self.outcome, self.overrides)
 
+    def hiding(self, hidden: HiddenSelection) -> Compilation:
+        """The same statements, under hidden selection."""
+        with blaming(hidden.name):
+            self.samples.required_target("Hidden")
+            if self.prior is None and all(s.value is not None for s in self.statements):
+                raise SpecError(
+                    "Hidden limits how far the target's rule lies from the source's, and this spec "
+                    "has no such rule. Add a Match, or a prior such as a fitted model."
+                )
+        for statement in self.statements:
+            with blaming(statement.name):
+                statement.check_limited()
+        return replace(self, hidden=hidden, overrides=True)
+
     def joint(self) -> Compilation:
         """The same statements, all held together."""
         order, held = self.weighted.in_order, []
@@ -129,9 +151,11 @@ class Compilation:
         stages: list[Stage] = []
         order = self.weighted.in_order
         if self.overrides:
-            for sample in sorted(dict.fromkeys(s.sample for s in self.statements), key=self._turn):
+            used = [*(s.sample for s in self.statements), *order[-1:] * bool(self.hidden)]
+            for sample in sorted(dict.fromkeys(used), key=self._turn):
                 own = tuple(s for s in self.statements if s.sample is sample)
-                stages.append(Stage(sample, own, self.outcome, overrides=bool(stages)))
+                hidden = self.hidden if sample is order[-1] else None
+                stages.append(Stage(sample, own, self.outcome, False, bool(stages), hidden))
             return stages or [Stage(order[0], (), self.outcome)]
         for index, sample in enumerate(order):
             held = tuple(s for s in self.statements if s.sample in order[: index + 1])
@@ -145,7 +169,7 @@ class Compilation:
 
 
 def compile_constraints(
-    constraints: Mapping[str, Match | Expect],
+    constraints: Mapping[str, Constraint],
     samples: Samples,
     weighting: BaseWeighting,
     prior: FittedPrior | None = None,
@@ -160,11 +184,19 @@ def compile_constraints(
     weighted = WeightedSamples.of(samples, weighting, fitted, prior)
     if weighted.source is not None and prior is not None:
         weighted.source.chunks.reduce(partial(_check_prior, outcome))
-    empty = Compilation(weighted, outcome, (), fitted, (), overrides or not labelled)
-    statements = tuple(empty.fitted(declared, name) for name, declared in constraints.items())
+    hidden = [HiddenSelection(n, c.gamma) for n, c in constraints.items() if isinstance(c, Hidden)]
+    empty = Compilation(
+        weighted, outcome, (), fitted, (), overrides or bool(hidden) or not labelled
+    )
+    statements = tuple(
+        empty.fitted(declared, name)
+        for name, declared in constraints.items()
+        if not isinstance(declared, Hidden)
+    )
     if not labelled and ratio is None and (weighting.needs_target or type(weighting) is NoShift):
         _refuse_the_source(statements)
-    return replace(empty, statements=statements, levels=tuple(samples.encoded_levels().items()))
+    compiled = replace(empty, statements=statements, levels=tuple(samples.encoded_levels().items()))
+    return compiled.hiding(*hidden) if hidden else compiled
 
 
 def _check_prior(outcome: Outcome, rows: WeightedSample) -> tuple[()]:

@@ -89,6 +89,13 @@ class Statement:
             )
         return self
 
+    def check_limited(self) -> None:
+        """Under `Hidden` a row's variance stays as it is, so nothing can be stated of it."""
+        if self.value is not None and any(
+            getattr(f, "power", 1) == 2 for f in self.fitted.features
+        ):
+            raise SpecError("Hidden limits a number's means alone. Drop Response(2), or Hidden.")
+
     def term(self, centre: Floats) -> Term:
         return Term(self.name, self.set, centre, self.layout.unit, self.value is None)
 

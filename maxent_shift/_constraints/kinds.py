@@ -1,15 +1,17 @@
-"""The two kinds of constraint, `Match` and `Expect`, and the checks that need no rows.
+"""The kinds of constraint, `Match`, `Expect` and `Hidden`, and the checks that need no rows.
 
-A constraint says that a feature's moments, over some population, lie in a set. A `Match` centres
-the set on the labelled sample's moments, and an `Expect` on a value that the user states.
+The first two say that a feature's moments, over some population, lie in a set. A `Match` centres
+the set on the labelled sample's moments, and an `Expect` on a value that the user states. `Hidden`
+limits each single row.
 """
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from types import UnionType
 from typing import Any, TypeAlias
 
 from .._base.arrays import Name
-from .._base.checks import blaming, require
+from .._base.checks import blaming, check_number, require
 from .._base.declaration import Declaration, edited
 from .._base.errors import SpecError
 from .._features.base import BaseFeature, is_standardised
@@ -92,8 +94,30 @@ class Expect(Declaration):
         self.name = name
 
 
-def checked(constraint: Match | Expect) -> Any:
+class Hidden(Declaration):
+    """Something unrecorded also decides who is labelled, so the target's rule may differ.
+
+    On every row, each label's probability in the target is within a factor `gamma` of the
+    source's: the solution of the spec's matches or, with none, its prior. Statements about the
+    target must hold within that, and `bounds` and `tipping` show what else can.
+
+    Args:
+        gamma: At least 1, which means no hidden selection.
+        name: Its key in results and grid searches. By default `hidden0`, `hidden1`, by position.
+    """
+
+    def __init__(self, gamma: float, *, name: str | None = None) -> None:
+        self.gamma = gamma
+        self.name = name
+
+
+Constraint: TypeAlias = Match | Expect | Hidden
+
+
+def checked(constraint: Constraint) -> Any:
     """A copy with its defaults filled in. Refuses what can be seen to be wrong without rows."""
+    if isinstance(constraint, Hidden):
+        return edited(constraint, gamma=check_number("Hidden", "gamma", constraint.gamma, least=1))
     features, stated = constraint.features, isinstance(constraint, Expect)
     has_value = isinstance(constraint, Expect) and constraint.value is not None
     within = Exact() if constraint.within is None else constraint.within
@@ -129,21 +153,31 @@ def as_list(constraints: Any) -> list[Any]:
     return list(constraints) if isinstance(constraints, list | tuple) else [constraints]
 
 
+def _kind_of(constraint: Any) -> str:
+    kinds = (kind for kind in (Expect, Hidden) if isinstance(constraint, kind))
+    return next(kinds, Match).__name__.lower()
+
+
 def names_of(constraints: Any) -> list[Any]:
     """Each one's own name, or else its kind and position. `by_name` checks them."""
     return [
-        f"{'expect' if isinstance(constraint, Expect) else 'match'}{position}"
+        f"{_kind_of(constraint)}{position}"
         if getattr(constraint, "name", None) is None
         else constraint.name
         for position, constraint in enumerate(as_list(constraints))
     ]
 
 
-def by_name(constraints: Any) -> dict[str, Match | Expect]:
+def by_name(constraints: Any) -> dict[str, Constraint]:
     """The constraints under their names, each one `checked`."""
-    named: dict[str, Match | Expect] = {}
+    named: dict[str, Constraint] = {}
     for name, constraint in zip(names_of(constraints), as_list(constraints), strict=True):
-        require(constraint, Match | Expect, "Each constraint", "a Match(...) or an Expect(...)")
+        require(
+            constraint,
+            Constraint,
+            "Each constraint",
+            "a Match(...), an Expect(...) or a Hidden(...)",
+        )
         if not isinstance(name, str) or "__" in name or name in ("", "constraints", "weighting"):
             raise SpecError(
                 f"{name!r} cannot name a constraint, since a grid search could not reach it. "
@@ -155,10 +189,12 @@ def by_name(constraints: Any) -> dict[str, Match | Expect]:
             named[name] = checked(constraint)
     if not named:
         raise SpecError("A fit needs a constraint, such as Match(Linear()) or an Expect(...).")
+    if sum(isinstance(each, Hidden) for each in named.values()) > 1:
+        raise SpecError("A spec takes one Hidden. To try several gammas, use problem.path.")
     return named
 
 
-def require_kind(named: dict[str, Match | Expect], kind: type, reason: str) -> None:
+def require_kind(named: dict[str, Constraint], kind: type | UnionType, reason: str) -> None:
     for name, constraint in named.items():
         if not isinstance(constraint, kind):
             raise SpecError(f"Constraint {name!r}: {reason}")

@@ -258,6 +258,14 @@ class Number(Outcome):
     def distribution(self, margins: Floats) -> Any:
         """Each row's, as one frozen distribution of scipy.stats."""
 
+    @abstractmethod
+    def shifted(self, margins: Floats, gamma: float) -> Floats:
+        """The margins of the lowest and the highest mean of any rule within `gamma` of this one.
+
+        The highest multiplies by gamma the values above the quantile at `gamma / (1 + gamma)`, and
+        divides the others by it.
+        """
+
     def predict(self, margins: Floats) -> np.ndarray:
         return self.predictions(margins)[:, 0]
 

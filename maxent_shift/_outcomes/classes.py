@@ -1,7 +1,7 @@
 """y is one of a few classes. This is a spec's outcome unless it declares another."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -135,7 +135,10 @@ class Classes(Softmax, Outcome):
         """Each class's column: in a frame the one of its name, and in an array that of its rank."""
         if not nw.dependencies.is_into_dataframe(table):
             return tuple(range(len(self.names)))
-        theirs = [level_name(name) for name in nw.from_native(table).columns]
+        return self.columns_named(nw.from_native(table).columns, what)
+
+    def columns_named(self, names: Iterable[Any], what: str) -> tuple[int, ...]:
+        theirs = [level_name(name) for name in names]
         if sorted(theirs) != sorted(ours := [level_name(label) for label in self.names]):
             raise DataError(
                 f"{what} has the columns {listed(theirs)}, but the classes are {listed(ours)}. "

@@ -148,6 +148,11 @@ class Normal(Number):
     def distribution(self, margins: Floats) -> Any:
         return scipy.stats.norm(*self.predictions(margins).T)
 
+    def shifted(self, margins: Floats, gamma: float) -> Floats:
+        (mean, variance), unit = _normals(margins), scipy.stats.norm
+        reach = (gamma - 1 / gamma) * unit.pdf(unit.ppf(1 / (1 + gamma))) * np.sqrt(variance)
+        return np.array([_margins(mean - reach, variance), _margins(mean + reach, variance)])
+
     def asking(self, prior: Any) -> Callable[[Any], Any] | None:
         if hasattr(prior, "predict"):
             return lambda rows: np.column_stack(prior.predict(rows, return_std=True))

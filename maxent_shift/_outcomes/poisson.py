@@ -132,6 +132,13 @@ class Counts(Number):
     def distribution(self, margins: Floats) -> Any:
         return scipy.stats.poisson(self.predict(margins))
 
+    def shifted(self, margins: Floats, gamma: float) -> Floats:
+        own, factors = self.distribution(margins), np.array([[1 / gamma], [gamma]])
+        mean, cut = own.mean(), own.ppf(factors / (1 + factors))
+        excess = mean * own.sf(cut - 1) - cut * own.sf(cut)  # the mean of max(y - cut, 0)
+        ends = cut + factors * excess - (excess + cut - mean) / factors
+        return np.array([self.margins_for(end[:, None]) for end in ends])
+
     def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
         return (0,)
 

@@ -10,11 +10,11 @@ In every array here, logits, margins or means run down, and rows run across.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Floats, Matrix, RowIndex
+from .._base.arrays import Floats, Matrix
 
 
 class RowFormulas(NamedTuple):
@@ -89,6 +89,6 @@ class RowFunction(RowForms):
     def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
         """For cvxpy: the means of this many rows, and the constraints that any means meet."""
 
-    def take(self, rows: RowIndex) -> Self:
-        """The function on some of the rows. Most are the same on every row."""
-        return self
+    def extreme(self, scores: Floats) -> Floats:
+        """The means that make `sum(scores * means)` greatest in each row, if they are bounded."""
+        raise NotImplementedError

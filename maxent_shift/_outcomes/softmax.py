@@ -86,6 +86,9 @@ class Softmax(RowFunction):
     def variances(self, means: Floats) -> Floats:
         return means * ((1 - np.eye(len(means))) @ means)  # 1 - p would lose its digits
 
+    def extreme(self, scores: Floats) -> Floats:
+        return 1.0 * (scores.argmax(axis=0) == np.arange(len(scores))[:, None])
+
     def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
         proba = [cp.Variable(count, nonneg=True) for _ in self.names]
         return proba, [sum(proba[1:], proba[0]) == 1]

@@ -19,6 +19,7 @@ from .._base.arrays import Floats, Ints, Matrix
 from .._base.blocks import row_blocks
 from .._base.errors import DataError
 from .._outcomes.base import Outcome
+from .._outcomes.row import RowFunction
 from .._samples.numeric import Numeric
 from .columns import Band, Columns
 from .rows import Block, MemoryRows, Rows
@@ -77,6 +78,10 @@ class Design:
         mixed._to_margins = self._to_margins @ mixing
         mixed._from_margins = mixed._to_margins.T
         return mixed
+
+    def row(self, block: Block) -> RowFunction:
+        """The function of these rows."""
+        return block.limited or self.outcome
 
     def in_memory(self, whole: Block) -> Rows:
         return MemoryRows(whole, self.cells_per_row + 4 * self.n_logits)

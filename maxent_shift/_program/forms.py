@@ -15,6 +15,7 @@ from .._base.checks import blaming
 from .._base.conic import cp
 from .._base.errors import SpecError
 from .._data.chunks import not_by_chunks
+from .._outcomes.row import RowForms
 from .design import Design
 from .program import Program
 from .rows import Block
@@ -26,32 +27,36 @@ _MOST_CELLS = 20_000_000
 class Primal:
     """Maximum entropy under the constraints."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, row: RowForms) -> None:
         design, scale, self._unit = program.design, program.rows.n_rows, program.unit
         wide, weights, offset = _gathered(program)
-        self.means, objective, constraints = design.outcome.primal(weights, offset)
+        self.means, objective, constraints = row.primal(weights, offset)
         residuals = []
         for term in program.terms:
             free = cp.Variable(len(term.unit), name=f"residual[{term.name}]")
             residuals.append(cp.multiply(term.set.primal_unit(term.unit, scale), free))
             payment, limits = term.set.primal(residuals[-1], scale)
             objective, constraints = objective - payment, constraints + limits
-        moments, links = moment_expression(design, wide, self.means, 1 / program.unit)
-        size = scale / program.unit
-        self.matching = moments - size * program.centre == cp.multiply(size, cp.hstack(residuals))
-        self.problem = cp.Problem(cp.Maximize(objective), [self.matching, *constraints, *links])
+        self.matching: Any = None
+        if residuals:
+            moments, links = moment_expression(design, wide, self.means, 1 / program.unit)
+            size = scale / program.unit
+            stacked = cp.multiply(size, cp.hstack(residuals))
+            self.matching = moments - size * program.centre == stacked
+            constraints = [self.matching, *constraints, *links]
+        self.problem = cp.Problem(cp.Maximize(objective), constraints)
 
     def theta(self) -> Floats:
-        return -self.matching.dual_value / self._unit
+        return -self.matching.dual_value / self._unit if self._unit.size else np.zeros(0)
 
 
 class Dual:
     """Penalised log loss in theta."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, row: RowForms) -> None:
         design, scale, self._unit = program.design, program.rows.n_rows, program.unit
         wide, weights, offset = _gathered(program)
-        self.scaled = scaled = cp.Variable(design.size, name="theta_times_unit")
+        self.scaled = scaled = cp.Variable(max(design.size, 1), name="theta_times_unit")
         logits, links = [], []
         for index in range(design.n_logits):
             mapping = design.to_logit(index) @ sp.diags_array(1 / program.unit)
@@ -61,8 +66,11 @@ class Dual:
                 logits.append(sp.csc_array(wide) @ coefficients)
             else:
                 logits.append(sp.csc_array(wide @ mapping) @ scaled if mapping.nnz else 0.0)
-        objective, constraints = design.outcome.dual(logits, weights, offset)
-        objective -= (scale * program.centre / program.unit) @ scaled
+        objective, constraints = row.dual(logits, weights, offset)
+        if design.size:
+            objective -= (scale * program.centre / program.unit) @ scaled
+        else:  # cvxpy has no empty variable
+            links.append(scaled == 0)
         for term, span in program.spans:
             with blaming(term.name):
                 paid, domain = term.set.dual(cp.multiply(-1 / term.unit, scaled[span]), scale)
@@ -70,7 +78,7 @@ class Dual:
         self.problem = cp.Problem(cp.Minimize(objective), constraints + links)
 
     def theta(self) -> Floats:
-        return self.scaled.value / self._unit
+        return self.scaled.value[: self._unit.size] / self._unit
 
 
 class Forms:
@@ -87,11 +95,11 @@ class Forms:
 
     @cached_property
     def primal(self) -> Primal:
-        return Primal(self.program)
+        return Primal(self.program, self.program.whole_row())
 
     @cached_property
     def dual(self) -> Dual:
-        return Dual(self.program)
+        return Dual(self.program, self.program.whole_row())
 
     @cached_property
     def moments(self) -> dict[str, Any]:

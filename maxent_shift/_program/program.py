@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats
+from .._outcomes.limited import limited
+from .._outcomes.row import RowFunction
 from .._sets.numeric import NumericSet
 from .design import Design
 from .rows import Block, Rows
@@ -141,6 +143,19 @@ class Program:
         pairs = zip(self.terms, sets, strict=True)
         return replace(self, terms=tuple(replace(term, set=new) for term, new in pairs))
 
+    def first_row(self) -> RowFunction:
+        """The function of the first block's rows."""
+        design = self.design
+        return self.rows.reduce(lambda b: design.row(b.take(slice(0, 1))), lambda first, _: first)
+
+    def whole_row(self) -> RowFunction:
+        """The function of all the rows at once."""
+        parts = self.rows.gather(lambda block: block.limited)
+        if parts[0] is None:
+            return self.design.outcome
+        centre = np.hstack([part.centre for part in parts])
+        return limited(self.design.outcome, centre, parts[0].gamma)
+
     def admissible(self, theta: Floats) -> Floats:
         """The nearest theta at which the dual is finite."""
         return self.joined(lambda term, span: -term.set.admissible(-theta[span]))
@@ -173,19 +188,20 @@ class Program:
         Each row is measured from its own label. So a heavy row that is fitted well adds no
         rounding error, which would drown the light ones.
         """
-        design, outcome = self.design, self.design.outcome
+        design = self.design
         coefficients = design.for_margins(theta)
 
         def sums(block: Block) -> tuple[Any, ...]:
+            row = design.row(block)
             if not hessian and (panel := block.columns.only_panel()):
                 rows = block.offset, block.labels, block.mass
-                if fused := outcome.fused_sums(*panel, coefficients, *rows):
+                if fused := row.fused_sums(*panel, coefficients, *rows):
                     return *fused, np.zeros(0)
             margins, gram = block.margins(coefficients), np.zeros(0)
             if hessian:
-                entries = outcome.curvature(outcome.means(margins))
+                entries = row.curvature(row.means(margins))
                 gram = block.columns.gram(entries, block.mass, design.order)
-            loss, slope = outcome.loss_and_slope(margins, block.labels)
+            loss, slope = row.loss_and_slope(margins, block.labels)
             slope *= block.mass
             return block.mass @ loss, block.columns.backward(slope), gram
 
@@ -200,8 +216,8 @@ class Program:
 
     def predicting(self, theta: Floats) -> Callable[[Block], Floats]:
         """The function that gives a block's predictions under theta."""
-        outcome, coefficients = self.design.outcome, self.design.for_margins(theta)
-        return lambda block: outcome.means(block.margins(coefficients))
+        design, coefficients = self.design, self.design.for_margins(theta)
+        return lambda block: design.row(block).means(block.margins(coefficients))
 
     def moments(self, means: Callable[[Block], Floats]) -> Floats:
         """The moments under any predictions."""

@@ -15,6 +15,7 @@ import numpy as np
 from .._base.arrays import Floats, Ints, RowIndex
 from .._base.blocks import add_up, matrix_blocks, row_blocks, sum_blocks
 from .._data.chunks import Chunks, not_by_chunks
+from .._outcomes.limited import Limited
 from .columns import Columns
 
 
@@ -27,13 +28,15 @@ class Block:
     counts: Floats  # how many rows each row stands for
     labels: Any  # the outcome's codes; any will do for rows that have no labels
     offset: Floats | None = None  # a prior's margins
+    limited: Limited | None = None  # the row function, under hidden selection
     span: Any = None  # where these rows lie among all
     kept: Any = None  # see `Rows.keeping`
 
     def take(self, rows: RowIndex, kept: Any = None) -> Block:
         mass, counts, labels = self.mass[rows], self.counts[rows], self.labels[..., rows]
         offset = None if self.offset is None else self.offset[:, rows]
-        return Block(self.columns.take(rows), mass, counts, labels, offset, rows, kept)
+        limited = self.limited and self.limited.take(rows)
+        return Block(self.columns.take(rows), mass, counts, labels, offset, limited, rows, kept)
 
     def margins(self, coefficients: Floats) -> Floats:
         margins = self.columns.forward(coefficients)

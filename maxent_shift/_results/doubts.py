@@ -131,7 +131,8 @@ def check_classes_remain(solved: Sequence[SolvedStage]) -> None:
     """A class with no rows meets any statement about its mean, so that is no solution."""
     for index, each in enumerate(solved):
         for statement in each.stage.statements:
-            if not (excess := excess_in(statement.fitted)) or not each.answer.certified:
+            excess = excess_in(statement.fitted)
+            if not excess or not each.answer.certified or each.stage.hidden:
                 continue
             label = LabelIndicator(excess.position, excess.parts[0].text)
             fitted = replace(statement.fitted, features=(label,), widths=(1,))

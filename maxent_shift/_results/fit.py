@@ -10,9 +10,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from .._analysis.bounds import allowed_labels
 from .._analysis.conflicts import raise_any_conflict, revives
-from .._analysis.linear import LabelSets
+from .._analysis.least_gamma import raise_if_beyond
 from .._base.arrays import Floats
 from .._base.blocks import own_threads
 from .._base.errors import NotCertifiedError, warn
@@ -33,7 +32,7 @@ from .doubts import (
 )
 from .predictor import Predictor
 from .probes import Witness
-from .solution import Solution, proba_of, solution_of
+from .solution import Solution, solution_of
 
 
 class Fit:
@@ -46,7 +45,7 @@ class Fit:
         settled: Sequence[SolvedStage] = (),
     ) -> None:
         self.compilation, self.stages = compilation, compilation.stages()
-        self._witness = witness or Witness(compilation)
+        self.witness = witness or Witness(compilation)
         # The leading stages' certified solutions, which every solve of the last one shares.
         pairs = zip(settled, self.stages[:-1], strict=False)
         self.settled = [kept for kept, _ in takewhile(lambda p: p[0].stage == p[1], pairs)]
@@ -57,8 +56,14 @@ class Fit:
 
         `rewitness` is for statements that bring objects of the user's that are new.
         """
-        witness = None if rewitness else self._witness
+        witness = None if rewitness else self.witness
         return Fit(self.compilation.variant(statements), witness, self.settled)
+
+    def at(self, gamma: float) -> Fit:
+        """The same for another gamma."""
+        assert self.compilation.hidden is not None
+        hidden = replace(self.compilation.hidden, gamma=gamma)
+        return Fit(replace(self.compilation, hidden=hidden), self.witness, self.settled)
 
     def _prepare(self, limits: Limits) -> tuple[list[SolvedStage], Forms]:
         """Solve all stages but the last by the default solver, and build the last."""
@@ -68,7 +73,7 @@ class Fit:
             return self._held
         for stage in self.stages[len(solved) : -1]:
             forms = Forms(stage.program(solved))
-            answer = _run(stage, forms, Options(limits=limits))
+            answer = _run(stage, solved, forms, Options(limits=limits))
             solved.append(SolvedStage(stage, forms.program, answer))
         self.settled = list(takewhile(lambda each: each.answer.certified, solved))
         prepared = solved, Forms(self.stages[-1].program(solved))
@@ -102,7 +107,10 @@ class Fit:
         if start is not None:
             parts = parts_of(self.compilation.statements, start)
             start = forms.program.joined(lambda term, _: parts[term.name])
-        solved = [*earlier, SolvedStage(last, forms.program, _run(last, forms, options, start))]
+        solved = [
+            *earlier,
+            SolvedStage(last, forms.program, _run(last, earlier, forms, options, start)),
+        ]
         return self._judged(solved, options.limits, strict, study=study), solved
 
     def finish(self, answer: Answer, *, strict: bool = True, edited: bool = False) -> Solution:
@@ -132,7 +140,7 @@ class Fit:
         for each in solved:
             parts |= parts_of(each.stage.statements, each.answer.at.theta)
         theta = np.concatenate([np.zeros(0), *(parts[s.name] for s in self.compilation.statements)])
-        predictor = Predictor.of(self.compilation, self._witness, theta)
+        predictor = Predictor.of(self.compilation, self.witness, theta)
         separable = divergence is not None
         solution, doubts = solution_of(self.compilation, predictor, solved, separable, doubts)
         solution = replace(solution, edited=edited)
@@ -154,31 +162,19 @@ class Fit:
     def by_default(self) -> tuple[Solution, list[SolvedStage]]:
         return self.solve(Options(), study=True)
 
-    @cached_property
-    def allowed_labels(self) -> LabelSets:
-        """The labels that the joint program allows on the target rows."""
-        remedy = "For a mean with an interval, use estimate_mean."
-        self.compilation.outcome.classes_for("A bound or a worst case", remedy)
-        (solution, solved), joint = self.by_default, self.compilation.joint()
-        *earlier, last = joint.stages(joint.weighted.target)
-        program, before = solved[-1].program, []
-        if last != solved[-1].stage:
-            for stage in earlier:  # the source's, if there is one
-                if stage != solved[0].stage:
-                    solved = Fit(joint.variant(stage.statements), self._witness).by_default[1]
-                before.append(solved[0])
-            program = last.program(before)
-        proba = proba_of(solution, last.sample.table).T
-        with explaining(last, "bounds and worst_case_loss hold all constraints together. "):
-            return allowed_labels(program, proba, is_solution=not self.compilation.overrides)
-
 
 def parts_of(statements: Sequence[Statement], theta: Floats) -> dict[str, Floats]:
     ends = np.cumsum([statement.layout.size for statement in statements], dtype=np.intp)
     return {s.name: part for s, part in zip(statements, np.split(theta, ends), strict=False)}
 
 
-def _run(stage: Stage, forms: Forms, options: Options, start: Floats | None = None) -> Answer:
+def _run(
+    stage: Stage,
+    earlier: Sequence[SolvedStage],
+    forms: Forms,
+    options: Options,
+    start: Floats | None = None,
+) -> Answer:
     program, answer = forms.program, solve_program(forms, options, start)
     is_done = answer.certified or collinear_entries(program).lost.any()
     suspect = program.may_be_infeasible and (not is_done or revives(program, answer.at.theta))
@@ -186,5 +182,8 @@ def _run(stage: Stage, forms: Forms, options: Options, start: Floats | None = No
         deadline = options.limits.deadline
         # If the search is undecided, the solver's own failure is what gets reported.
         with deadline.enforced(), contextlib.suppress(NotCertifiedError), explaining(stage):
-            raise_any_conflict(program)
+            if stage.hidden:
+                raise_if_beyond(stage, earlier)
+            else:
+                raise_any_conflict(program)
     return answer if is_done else with_fallback(forms, options, answer)

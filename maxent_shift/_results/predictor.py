@@ -10,13 +10,14 @@ import numpy as np
 from .._base.arrays import Bools, Floats, Name
 from .._base.errors import DataError, SpecError, unheard, warn
 from .._base.records import record
-from .._compile.fitted import FittedConstraint, RatioTable, margins_on
+from .._compile.fitted import FittedConstraint, HiddenSelection, RatioTable, margins_on
 from .._compile.stages import Compilation
 from .._data.schema import Schema
 from .._data.table import Table
 from .._data.untidy import blanked, check_new_rows, is_far_code, respelled, said_of
 from .._outcomes.base import Outcome
 from .._outcomes.classes import Classes
+from .._outcomes.limited import Limited
 from .._priors import FittedPrior
 from .._samples.samples import Samples
 from .._samples.scope import Scope
@@ -39,10 +40,17 @@ class Predictor:
     prior: FittedPrior | None = None
     has_source: bool = True  # or else the rows that it was fitted on were the target's
     scope: Scope | None = None  # format 1 has none
+    hidden: HiddenSelection | None = None
+    source_theta: Floats | None = None  # under `hidden`: theta, but for the target's statements
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
     def of(cls, compilation: Compilation, witness: Witness, theta: Floats) -> Predictor:
+        hidden, source_theta = compilation.hidden, None
+        if hidden:
+            target, own = compilation.weighted.target, compilation.statements
+            is_earlier = [s.sample is not target for s in own for _ in range(s.layout.size)]
+            source_theta = theta * is_earlier
         schema, prior, theta = compilation.samples.schema, compilation.prior, theta + 0.0
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)
@@ -51,7 +59,19 @@ class Predictor:
         levels = (*compilation.levels, *(x for x in inherited if x[0] in schema.categorical))
         has_source = compilation.weighted.in_order[0].name == "source"
         levels, scope = tuple(dict.fromkeys(levels)), compilation.samples.scope
-        predictor = cls(schema, outcome, ratio, fitted, theta, levels, prior, has_source, scope)
+        predictor = cls(
+            schema,
+            outcome,
+            ratio,
+            fitted,
+            theta,
+            levels,
+            prior,
+            has_source,
+            scope,
+            hidden,
+            source_theta,
+        )
         predictor.witnesses.append(witness)
         return predictor
 
@@ -94,14 +114,30 @@ class Predictor:
         width = 100 if table.is_sparse else len(self.theta) + len(table.names)
         step, parts = max(_CELLS_AT_ONCE // width, 1000), []
         for start in range(0, table.n_rows, step):
-            rows = RatioTable(table.take(slice(start, start + step)), self.ratio, self.prior)
-            parts.append(margins_on(rows, self.constraints, self.theta, self.outcome))
+            rows = self.rows(table.take(slice(start, start + step)))
+            parts.append(self.margins_on(rows))
         if not np.isfinite(margins := np.hstack(parts)).all():
             raise DataError(
                 "Some rows are so extreme that their logits overflow. Check their units, or bound "
                 "the ratio with clip=(lower, upper)."
             )
         return margins
+
+    def margins_on(self, rows: RatioTable) -> Floats:
+        margins = margins_on(rows, self.constraints, self.theta, self.outcome)
+        limited = self.limits_on(rows)
+        return margins if limited is None else limited.clipped(margins)
+
+    def limits_on(self, rows: RatioTable) -> Limited | None:
+        if self.hidden is None or self.source_theta is None:
+            return None
+        if self.hidden.is_inherited:
+            return self.hidden.on(rows, None, self.outcome)
+        before = margins_on(rows, self.constraints, self.source_theta, self.outcome)
+        return self.hidden.on(rows, before, self.outcome)
+
+    def rows(self, table: Table) -> RatioTable:
+        return RatioTable(table, self.ratio, self.prior)
 
     def classes_for(self, asker: str) -> Classes:
         return self.outcome.classes_for(asker, "Use predict, predict_std or predict_interval.")
@@ -161,3 +197,7 @@ class EarlierSolution(FittedPrior):
 
     def margins(self, table: Table, outcome: Outcome) -> Floats:
         return outcome.adopted(self.predictor.outcome, self.predictor.margins(self.rows(table)))
+
+    def source_rule(self, table: Table, outcome: Outcome) -> Floats:
+        limited = self.predictor.limits_on(self.predictor.rows(self.rows(table)))
+        return self.margins(table, outcome) if limited is None else limited.centre

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,13 +11,14 @@ from .._base.arrays import Floats
 from .._base.errors import listed
 from .._base.printing import Printable, Section
 from .._base.records import record
-from .._compile.fitted import margins_on
+from .._compile.fitted import HiddenSelection
 from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._data.identifiers import is_stand_in
 from .._populations import RatioPower
 from .._program.program import moments_on
+from .._program.rows import Block
 from .._sets.numeric import NumericSet
 from .._solve.certificate import gap_shares
 from .predictor import Predictor
@@ -113,13 +113,17 @@ class ConstraintReport(Printable):
                 f"{hidden} moments with smaller multipliers are not shown. "
                 f"Print .constraints[{self.name!r}] for all."
             )
-        return [Section(f"{self.name}: {self.description}", ("moment", *columns), rows, notes)]
+        return [
+            Section(
+                f"{self.name}: {self.description}", ("moment", *columns) * bool(rows), rows, notes
+            )
+        ]
 
 
 def printed_multipliers(report: ConstraintReport) -> Floats:
     """The multipliers without a solver's rounding error."""
     size = np.abs(report.multipliers)
-    return np.where(report.binding & (size > 1e-10 * size.max()), report.multipliers, 0.0)
+    return np.where(report.binding & (size > 1e-10 * size.max(initial=0)), report.multipliers, 0.0)
 
 
 def constraint_reports(
@@ -131,7 +135,9 @@ def constraint_reports(
     """
     reports: dict[str, ConstraintReport] = {}
     last, doubts = solved[-1], []
-    joint = ', or use statements="joint" to hold all together' * solved[0].program.is_labelled
+    joint = ', or use statements="joint" to hold all together' * (
+        solved[0].program.is_labelled and not last.stage.hidden
+    )
     for each in solved:
         program, at, final = each.program, each.answer.at, each.answer.at.residual
         if each is not last:
@@ -181,7 +187,31 @@ def constraint_reports(
                 _hard=term.set.is_hard,
                 _set=term.set if record_tag(term.set) else None,
             )
-    return {fitted.name: reports[fitted.name] for fitted in predictor.constraints}, doubts
+    reports = {fitted.name: reports[fitted.name] for fitted in predictor.constraints}
+    if hidden := last.stage.hidden:
+        reports[hidden.name] = _hidden_report(last, hidden)
+    return reports, doubts
+
+
+def _hidden_report(solved: SolvedStage, hidden: HiddenSelection) -> ConstraintReport:
+    """It has no moments. It binds if it holds back some row's prediction."""
+    program, none = solved.program, np.zeros(0)
+    coefficients, outcome = program.design.for_margins(solved.answer.at.theta), solved.stage.outcome
+
+    def held(block: Block) -> tuple[Any]:
+        margins = block.margins(coefficients)
+        moves = np.abs(outcome.margins_of(program.design.row(block).means(margins)) - margins)
+        return (
+            block.mass @ ((moves > _BROKEN) & outcome.possible(margins).all(axis=0)).any(axis=0),
+        )
+
+    share = program.rows.reduce(held)[0] / program.totals.mass
+    note = (
+        f"Each row's rule stays within a factor of {hidden.gamma:g} of the source's, on new rows "
+        f"too. That holds back {share:.1%} of these rows. For what else it allows, see bounds."
+    )
+    parts = hidden.name, f"Hidden({hidden.gamma:g})", solved.rows, (), none, none, None, None, None
+    return ConstraintReport(*parts, none, bool(share > 0), 0.0, None, (note,), gap=0.0)
 
 
 def _caveats(statement: Statement) -> list[str]:
@@ -197,10 +227,7 @@ def _caveats(statement: Statement) -> list[str]:
 def _moments(stage: Stage, predictor: Predictor) -> Floats:
     """Those of a stage's statements, under the final model."""
     outcome, fitted = predictor.outcome, [statement.fitted for statement in stage.statements]
-    final = partial(
-        margins_on, constraints=predictor.constraints, theta=predictor.theta, outcome=outcome
-    )
-    design, rows = stage.sample.under(final, fitted, outcome)
+    design, rows = stage.sample.under(predictor.margins_on, fitted, outcome)
     return moments_on(design, rows, lambda block: outcome.means(cast(Floats, block.offset)))
 
 

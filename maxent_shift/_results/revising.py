@@ -12,7 +12,7 @@ from .._base.errors import SpecError, warn
 from .._compile.fitted import FittedConstraint
 from .._compile.stages import Compilation, Stage, compile_constraints
 from .._compile.statements import Statement, unbounded
-from .._constraints.kinds import Expect, Match, by_name, require_kind
+from .._constraints.kinds import Expect, Hidden, Match, by_name, require_kind
 from .._data.chunks import is_dask
 from .._data.weights import read_source_weights, unwrapped
 from .._features.base import BaseFeature
@@ -38,7 +38,11 @@ def with_statements(
     weight: Any,
 ) -> Compilation:
     named = by_name(statements)
-    require_kind(named, Expect, "given takes Expect statements. For labelled rows, use update.")
+    require_kind(
+        named,
+        Expect | Hidden,
+        "given takes Expect statements and Hidden. For labelled rows, use update.",
+    )
     if X_target is None:
         raise SpecError("given needs the rows on which the statements hold. Pass X_target=.")
     labels = Labels(model.outcome, None)
@@ -74,7 +78,15 @@ def with_statements(
                 f"New statements could undo {fitted.name!r}, and a model does not keep the rows of "
                 f"that population. Pass it again in this call, with name={fitted.name!r}."
             )
-    return compiled.variant([*compiled.statements, *kept])
+    compiled = compiled.variant([*compiled.statements, *kept])
+    if model.hidden is None:
+        return compiled
+    hidden = replace(compiled.hidden or model.hidden, is_inherited=True)
+    return compiled.hiding(
+        replace(hidden, name=f"earlier {hidden.name}")
+        if compiled.hidden is None and hidden.name in named
+        else hidden
+    )
 
 
 def _kept(fitted: FittedConstraint, report: ConstraintReport, compiled: Compilation) -> Statement:

@@ -1,7 +1,7 @@
 """Results that set several solutions side by side: primal and dual, and influence."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -126,7 +126,7 @@ class Influence(Printable, Mapping[str, Effect]):
     def _columns(self) -> dict[str, Any]:
         rows = [{"constraint": name, **public_fields(effect)} for name, effect in self.items()]
         for row in rows:
-            row["largest_multiplier"] = np.abs(row.pop("multipliers")).max()
+            row["largest_multiplier"] = np.abs(row.pop("multipliers")).max(initial=0)
         return stacked(rows)
 
     def _sections(self) -> list[Section]:
@@ -134,7 +134,7 @@ class Influence(Printable, Mapping[str, Effect]):
             (
                 name,
                 effect.binding,
-                float(np.abs(effect.multipliers).max()) * effect.binding,
+                float(np.abs(effect.multipliers).max(initial=0)) * effect.binding,
                 f"{round(effect.entropy_change, 4) + 0.0:+.4f}",
                 f"{effect.mean_probability_change:.4f}",
                 f"{effect.max_probability_change:.4f}",
@@ -168,5 +168,11 @@ def influence_in(fit: Fit) -> Influence:
         dropped = proba_of(without, sample.table)
         report = solution.constraints[statement.name]
         effects[statement.name] = _effect(report, kept, dropped, sample.mass)
+    if hidden := fit.compilation.hidden:
+        without, _ = Fit(replace(fit.compilation, hidden=None), fit.witness).by_default
+        dropped = proba_of(without, sample.table)
+        effects[hidden.name] = _effect(
+            solution.constraints[hidden.name], kept, dropped, sample.mass
+        )
     reweighted = "reweighted " * (sample.labels is not None)
     return Influence(effects, f"the {reweighted}{sample.name} rows")

@@ -114,7 +114,7 @@ class RootCurvature(DenseCurvature):
         design, predict = program.design, program.predicting(theta)
 
         def weigh(block: Block, margins: Floats) -> Floats:
-            return design.outcome.root_times(predict(block), margins) * np.sqrt(block.mass)
+            return design.row(block).root_times(predict(block), margins) * np.sqrt(block.mass)
 
         root = root_of(design, program.rows, np.arange(design.size), weigh)
         inverse, apart, share = np.eye(design.size), root, np.full(design.size, damping)
@@ -161,9 +161,9 @@ class ImplicitCurvature(Curvature):
     ) -> None:
         self._program, self._accuracy = program, accuracy
         self._products_left = _MOST_PRODUCTS
-        outcome = program.design.outcome
+        row = program.design.row
         self._rows = program.rows.keeping(program.predicting(theta))
-        sums = self._rows.reduce(lambda b: b.columns.squares(outcome.variances(b.kept) * b.mass))
+        sums = self._rows.reduce(lambda b: b.columns.squares(row(b).variances(b.kept) * b.mass))
         diagonal = program.design.squares(*sums)
         share = ABOVE_ROUNDING + damping * (program.ridge == 0)
         self._added = program.ridge + _damping(program, diagonal, program.unit, share)
@@ -174,7 +174,9 @@ class ImplicitCurvature(Curvature):
         coefficients = design.for_margins(vector)
 
         def sums(block: Block) -> tuple[Floats]:
-            change = design.outcome.curvature_times(block.kept, block.columns.forward(coefficients))
+            change = design.row(block).curvature_times(
+                block.kept, block.columns.forward(coefficients)
+            )
             return (block.columns.backward(change * block.mass),)
 
         return design.gradient(self._rows.reduce(sums)[0]) + self._added * vector

@@ -119,21 +119,21 @@ def best_length(program: Program, at: Evaluation, step: Floats, squared: float) 
     bend again and again. The exact minimum lands on it, so that the next Hessian includes it.
     The sets' dual terms are replaced by their chord, which lies above them.
     """
-    design, outcome, ridge = program.design, program.design.outcome, float(step**2 @ program.ridge)
+    design, ridge = program.design, float(step**2 @ program.ridge)
     origin, direction = design.for_margins(at.theta), design.for_margins(step)
     if not (slope := program.slope_towards(at, at.theta + step)) < -program.rounding(at):
         slope = -squared
 
     def line(block: Block) -> tuple[Floats, ...]:
         start, change = block.margins(origin), block.columns.forward(direction)
-        return start, change, outcome.loss_and_slope(start.copy(), block.labels)[1]
+        return start, change, design.row(block).loss_and_slope(start.copy(), block.labels)[1]
 
     rows = program.rows.keeping(line)
 
     def slope_at(length: float) -> float:
         def rise(block: Block) -> tuple[float]:
             start, change, before = block.kept
-            loss, after = outcome.loss_and_slope(start + length * change, block.labels)
+            loss, after = design.row(block).loss_and_slope(start + length * change, block.labels)
             if not loss.max() < math.inf:  # outside the outcome's domain
                 return (math.nan,)
             return (float(((after - before) * change).sum(axis=0) @ block.mass),)

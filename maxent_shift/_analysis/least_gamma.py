@@ -1,0 +1,100 @@
+"""The least hidden selection under which some statements can hold.
+
+If they cannot hold at some gamma, a direction in the space of their moments proves it: along it, no
+allowed labels reach the sets. The same direction proves it up to a larger gamma, which is cheap to
+find. So we go there and look again, until the statements hold. That takes a few rounds.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from .._base.arrays import Floats
+from .._base.errors import InfeasibleError, listed
+from .._compile.stages import SolvedStage, Stage
+from .._program.program import Program
+from .._program.rows import Block
+from .._solve.newton import solve_roughly
+from .allowed import LimitedLabels, unsolved
+from .conflicts import raise_any_conflict
+
+_LARGEST = 1e9  # a gamma beyond this counts as infinite
+_ROUNDS = 50
+
+
+def raise_if_beyond(stage: Stage, earlier: Sequence[SolvedStage]) -> None:
+    """Raise `InfeasibleError` if its statements need more hidden selection than it allows."""
+    assert stage.hidden is not None
+    name, allowed, program = stage.hidden.name, stage.hidden.gamma, stage.program(earlier)
+    if program.rows.in_memory:
+        (gamma, way), needs = (
+            least_gamma(stage, earlier, allowed),
+            "The least gamma that would do is",
+        )
+    else:  # from sums alone, one step is all that can be taken
+        way = solve_roughly(program := _unpaid(program), None, 1e-14)[0].theta
+        gamma, needs = _proven(program, way), "It needs a gamma of at least"
+    if gamma <= allowed:
+        return
+    if gamma == math.inf:
+        raise_any_conflict(replace(stage, hidden=None).program(earlier))
+        remedy = "No gamma would do, since some label would have to be impossible. Widen a set."
+    else:
+        unit = 10 ** (math.floor(math.log10(gamma)) - 3)  # it is rounded up, so that it does do
+        remedy = f"{needs} {math.ceil(gamma / unit) * unit:.4g}. Allow that, or widen a set."
+    size = np.abs(way * program.unit)
+    names = [term.name for term, span in program.spans if size[span].max() > 1e-3 * size.max()]
+    raise InfeasibleError(
+        f"{listed(names)} cannot hold under {name!r}, which allows hidden selection up to a gamma "
+        f"of {allowed:g}. {remedy}",
+        [name, *names],
+        {name: gamma - allowed},
+        gamma,
+    )
+
+
+def least_gamma(
+    stage: Stage, earlier: Sequence[SolvedStage], gamma: float = 1.0
+) -> tuple[float, Floats]:
+    """The least gamma from this one up, and the direction that rules out any less."""
+    way = np.zeros(0)
+    for _ in range(_ROUNDS):
+        program = _unpaid(stage.at(gamma).program(earlier))
+        labels = LimitedLabels(program, program.predicting(program.anchor))
+        steps = {term.name: term.unit for term in program.terms}
+        if not labels.smallest_move(list(steps), steps):
+            return gamma, way
+        way, before = labels.theta, gamma
+        if not before * (1 + 1e-9) < (gamma := _proven(program, way)) < math.inf:
+            return max(gamma, before), way
+    raise unsolved()
+
+
+def _unpaid(program: Program) -> Program:
+    return program.with_sets(term.set.unpaid() for term in program.terms)
+
+
+def _proven(program: Program, way: Floats) -> float:
+    """The gamma below which no allowed labels reach the sets, as seen along this direction."""
+    if not 0 < (length := np.abs(way * program.unit).max()) < math.inf:
+        return 1.0
+    way = way / length
+    coefficients = program.design.for_logits(way)
+    rows = program.rows.keeping(lambda block: block.columns.forward(coefficients) * block.mass)
+    needed = way @ program.centre - program.penalty(way, 0 * way)
+
+    def surplus(log_gamma: float) -> float:
+        def most(block: Block) -> tuple[float]:
+            assert block.limited is not None
+            return (np.vdot(block.kept, block.limited.at(math.exp(log_gamma)).extreme(block.kept)),)
+
+        return rows.reduce(most)[0] - needed
+
+    if surplus(0.0) >= 0:
+        return 1.0
+    if surplus(highest := math.log(_LARGEST)) < 0:
+        return math.inf
+    return math.exp(brentq(surplus, 0.0, highest, xtol=1e-10))
