@@ -31,6 +31,7 @@ from ._canvas import (
     canvas,
     named_rows,
 )
+from ._hidden import sensitivity
 
 _TITLE_WIDTH = 44
 _FLOOR = 1e-16  # a logarithmic axis cannot show 0
@@ -91,16 +92,29 @@ def moments(
     return ax
 
 
-def path(path: Path, *, ax: Axes | None = None) -> Axes:
-    """A constraint's multipliers along a path. The seven largest are named.
+def path(path: Path, *, group: str | None = None, ax: Axes | None = None, **marks: Any) -> Axes:
+    """A constraint's multipliers along a path, or for `Hidden` the bounds against gamma.
+
+    The seven largest multipliers are named.
 
     Args:
         path: The result of `problem.path`.
+        group: For `Hidden`: one of the bounds' `names`, if they have several.
         ax: Where to draw. None makes a new figure.
+        **marks: For `Hidden`: `value`, `tipping` and `yardsticks`, as for `sensitivity`.
     """
     require(path, Path, "path", "the result of problem.path(name, sets)")
     if not len(path):
         raise SpecError("The path holds no solutions. Give problem.path at least one step.")
+    if path.gammas and path.bounds:
+        names = path.bounds[0].names
+        if group not in names and (group is not None or len(names) > 1):
+            raise SpecError(f"plot.path draws one mean. Choose group= from {listed(names)}.")
+        place, (gammas, order) = names.index(group or names[0]), np.unique(path.gammas, True)
+        ends = np.reshape([(b.lower, b.upper) for b in path.bounds], (len(path), 2, -1))
+        return sensitivity(gammas, *ends[order, :, place].T, label=names[place], ax=ax, **marks)
+    if marks or group is not None:
+        raise SpecError("plot.path takes group= and marks only for a path of Hidden. Drop them.")
     multipliers = np.array([solution.parameters[path.name] for solution in path])
     names = path[0].constraints[path.name].moment_names
     ax = canvas(ax, (7.0, 4.0))
@@ -122,7 +136,7 @@ def path(path: Path, *, ax: Axes | None = None) -> Axes:
 
 
 def _report(solution: Solution, name: str | None) -> ConstraintReport:
-    names = list(solution.constraints)
+    names = [name for name, report in solution.constraints.items() if report.moment_names]
     if name is None and len(names) == 1:
         name = names[0]
     if name not in names:

@@ -47,7 +47,7 @@ def boxed(data):
 @pytest.mark.parametrize("unused", ["cooled_maximum", "LabelSets._refine"])
 @pytest.mark.parametrize("n", [150, 5000])
 def test_bounds_match_a_linear_program_by_either_method(n, unused, monkeypatch):
-    monkeypatch.setattr(f"maxent_shift._analysis.linear.{unused}", lambda *_: None)
+    monkeypatch.setattr(f"maxent_shift._analysis.allowed.{unused}", lambda *_: None)
     data = Shifted(n=n)
     (problem, oracle), inside = boxed(data), data.T[:, 0] >= 0.5
     found = problem.bounds(ms.Label(1), where={0: (0.5, None)})

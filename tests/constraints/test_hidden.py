@@ -211,3 +211,13 @@ def test_what_it_needs_is_named():
         told(ms.Hidden(2), ms.Expect(SICK, value=0.3), ms.Expect(SICK, value=0.4)).solve()
     with pytest.raises(ms.InfeasibleError, match="No gamma would do"):
         told(ms.Hidden(2), ms.Expect(SICK, value=0)).solve()
+
+
+def test_a_path_is_drawn_as_a_band_with_its_tipping_point():
+    problem = told(ms.Hidden(2))
+    path, point = problem.path("hidden1", [3, 1, 2], by="sex"), problem.tipping(SICK, 0.7)
+    ax = ms.plot.path(path, group=path.bounds[0].names[1], value=0.7, tipping=point)
+    assert_allclose(ax.lines[1].get_ydata(), [path.bounds[k].upper[1] for k in (1, 2, 0)])
+    assert f"{point:.2f}" in ax.get_title(loc="left") + ax.get_title()
+    with pytest.raises(ms.SpecError, match="Choose group="):
+        ms.plot.path(path)
