@@ -24,7 +24,7 @@ from .._data.weights import Frequencies, checked_weights
 from .partitions import partitions
 from .table import Census, ChunkedTable, DaskChunks
 
-STAND_INS = 200  # the only rows that reach the caller's process
+EXAMPLE_ROWS = 200  # the only rows that reach the caller's process
 _MOST_SAMPLED, _LEAST_SAMPLED, _SAMPLED_CELLS = 25_000, 2_000, 5_000_000
 
 
@@ -131,9 +131,8 @@ class _Counted:
 
     def for_caller(self) -> _Counted:
         assert self.sampled is not None
-        count = self.sampled.table.n_rows
-        spaced = np.linspace(0, count - 1, min(count, STAND_INS)).astype(np.intp)
-        return replace(self, sampled=_detached(self.sampled.take(spaced)))
+        few = self.sampled.take(at_most(EXAMPLE_ROWS, self.sampled.table.n_rows))
+        return replace(self, sampled=_detached(few))
 
 
 def read_chunked(

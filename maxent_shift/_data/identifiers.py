@@ -14,7 +14,7 @@ from .._base.arrays import Ints, Name
 from .._base.errors import warn
 from .column import Tally, without_gaps
 from .native import cell_types
-from .table import Table
+from .table import Table, some_rows
 
 _NEARLY_ALL = 0.9
 _LEAST_JUDGED = 10  # rows of a sample, or identifiers among them
@@ -73,7 +73,9 @@ def naming_numbers(source: Table, target: Table) -> dict[Name, str]:
     if source.is_sparse or target.is_sparse or min(source.n_rows, target.n_rows) < _LEAST_JUDGED:
         return {}
     names = [name for name in source.names if not source.is_categorical(name)]
-    ours, theirs = (_spaced(t, n).select(names).numbers() for t, n in ((source, 500), (target, 20)))
+    ours, theirs = (
+        some_rows(t, n).select(names).numbers() for t, n in ((source, 500), (target, 20))
+    )
     # A few rows rule out nearly every column, so that large tables are not sorted.
     suspect = ~(ours % 1 > 0).any(axis=0) | ~(np.fmax.reduce(ours) > np.fmin.reduce(ours))
     suspect |= np.fmin.reduce(theirs) > np.fmax.reduce(ours)
@@ -84,10 +86,6 @@ def naming_numbers(source: Table, target: Table) -> dict[Name, str]:
         if np.isin(theirs[:, i], ours[:, i]).mean() < 0.5 or _PERSON_NAME.fullmatch(str(names[i]))
     }
     return {name: fault for name, fault in found.items() if fault}
-
-
-def _spaced(table: Table, count: int) -> Table:
-    return table.take(np.linspace(0, table.n_rows - 1, min(count, table.n_rows)).astype(np.intp))
 
 
 def _number_fault(name: Name, source: Table, target: Table) -> str:

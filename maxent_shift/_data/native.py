@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
-from narwhals.stable.v2.dependencies import is_into_dataframe
+from narwhals.stable.v2.dependencies import is_into_dataframe, is_pandas_dataframe
 
 from .._base.arrays import RowIndex
 from .._base.errors import DataError
@@ -17,7 +17,7 @@ from .column import Categories, Column, as_floats, as_type, is_date, is_missing
 def is_frame(rows: Any) -> bool:
     if isinstance(rows, np.ndarray):
         return False  # narwhals is slow to say so
-    return is_into_dataframe(rows)
+    return is_pandas_dataframe(rows) or is_into_dataframe(rows)
 
 
 def as_frame(rows: Any, what: str = "A frame") -> Any:

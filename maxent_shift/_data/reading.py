@@ -4,7 +4,9 @@ Arrays, lists, sparse matrices and the frames of any library that narwhals knows
 are checked once. No other code has to ask what kind of container it was given.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,7 +15,6 @@ import scipy.sparse as sp
 from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
 from .._base.arrays import Floats, Name, RowIndex
-from .._base.blocks import matrix_blocks, sum_blocks
 from .._base.errors import DataError, listed
 from .chunks import is_dask, not_by_chunks
 from .column import (
@@ -22,12 +23,10 @@ from .column import (
     Storage,
     categories_of,
     from_codes,
-    is_gap,
     read_column,
 )
 from .edits import detached
 from .native import as_array, as_frame, is_frame
-from .statistics import column_sums
 from .table import Table
 
 _FEW_CELLS = 100  # fewer are coded faster by a loop than by pandas
@@ -42,19 +41,43 @@ def read_table(
     """
     rows = opened(rows, what)
     rows = detached(rows, what) if detach else rows
-    if (own := column_names(rows, what)) is not None:
-        found = tuple(names or own)
-        series = zip(found, _series(rows), strict=True)
-        return _from_columns({n: _read_series(s, n, what) for n, s in series}, rows, what)
-    found = tuple(names or range(rows.shape[1]))
+    return _checked(_table(rows, names, what), what)
+
+
+def _table(rows: Any, names: Sequence[Name] | None, what: str) -> Table:
+    own, n_rows = column_names(rows, what), rows.shape[0]
+    names = tuple(names or own or range(rows.shape[1]))
+    if own is not None:
+        pairs = zip(names, _series(rows), strict=True)
+        columns = {name: _read_series(series, name, what) for name, series in pairs}
+        return Table(names, n_rows, lambda: rows, columns=columns)
     if sp.issparse(rows):
-        return _from_sparse(rows, found, what)
-    rows = rows.view()
-    rows.flags.writeable = False  # so that no feature function can change the others' rows
-    if rows.dtype.kind in "biuf":
-        return _from_array(rows, found, what)
-    columns = {name: read_column(rows[:, i], name, what) for i, name in enumerate(found)}
-    return _from_columns(columns, rows, what)
+        return Table(names, n_rows, lambda: rows, _sparse_matrix(rows, what))
+    array = rows.view()
+    array.flags.writeable = False  # so that no feature function can change the others' rows
+    if array.dtype.kind in "biuf":
+        return Table(names, n_rows, lambda: array, array)
+    columns = {name: read_column(array[:, i], name, what) for i, name in enumerate(names)}
+    return Table(names, n_rows, lambda: array, columns=columns)
+
+
+def _checked(table: Table, what: str) -> Table:
+    """Refuse infinite cells, and note whether any is missing. A finite sum rules out both."""
+    if table.matrix is None:
+        arrays = [column for _, column in table.items() if isinstance(column, np.ndarray)]
+    else:
+        arrays = [table.matrix.data if table.is_sparse else table.matrix]
+    with np.errstate(invalid="ignore", over="ignore"):
+        is_finite = math.isfinite(sum(cells.sum() for cells in arrays if cells.dtype.kind == "f"))
+    if not is_finite and (infinite := np.isinf(table.extremes).any(axis=0)).any():
+        names = list(compress(table.names, infinite))
+        raise DataError(
+            f"{what} has infinite values in column {listed(names)}. "
+            "Replace them with numbers, or with NaN to have them read as blank."
+        )
+    text = map(table.categories, table.categorical)
+    table.complete = is_finite and all(column.codes.min() >= 0 for column in text)
+    return table
 
 
 def column_names(rows: Any, what: str) -> list[Name] | None:
@@ -120,59 +143,14 @@ def _cells(rows: Any, what: str) -> np.ndarray:
     return array
 
 
-def _from_sparse(rows: Any, names: tuple[Name, ...], what: str) -> Table:
+def _sparse_matrix(rows: Any, what: str) -> sp.csr_array:
     if rows.dtype.kind == "c":
         raise DataError(f"Complex data not supported in {what}. Pass real parts.")
     matrix = sp.csr_array(rows, dtype=np.float64)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()  # the user's arrays stay as they are
         matrix.sum_duplicates()
-    _refuse_infinite([names[i] for i in np.unique(matrix.indices[np.isinf(matrix.data)])], what)
-    complete = not np.isnan(matrix.data).any()
-    return Table(names, rows.shape[0], lambda: rows, matrix=matrix, complete=complete)
-
-
-def _from_array(array: np.ndarray, names: tuple[Name, ...], what: str) -> Table:
-    """One pass gives the sums that standardise. They are finite only if every cell is."""
-    table = Table(names, len(array), lambda: array, matrix=array, complete=True)
-    if array.dtype.kind != "f":
-        return table
-
-    def scan(rows: slice) -> tuple[Floats, Any]:
-        with np.errstate(invalid="ignore", over="ignore"):
-            sums = column_sums(array[rows])
-        infinite = not np.isfinite(sums).all() and np.isinf(array[rows]).any()
-        return sums, np.isinf(array[rows]).sum(axis=0) if infinite else 0
-
-    with np.errstate(invalid="ignore", over="ignore"):
-        table.sums, infinite = sum_blocks(scan, matrix_blocks(array, len(names)))
-    _refuse_infinite([names[i] for i in np.flatnonzero(infinite).tolist()], what)
-    table.complete = not np.isnan(table.sums).any()
-    return table
-
-
-def _refuse_infinite(names: list[Name], what: str) -> None:
-    if names:
-        raise DataError(
-            f"{what} has infinite values in column {listed(names)}. "
-            "Replace them with numbers, or with NaN to have them read as blank."
-        )
-
-
-def _from_columns(columns: dict[Name, Column], native: Any, what: str) -> Table:
-    """As for an array, the sums that standardise also show which columns need a closer look."""
-    table = Table(tuple(columns), len(native), lambda: native, columns=columns, complete=True)
-    table.sums, infinite = np.zeros((3, len(columns))), []
-    with np.errstate(invalid="ignore", over="ignore"):
-        for sums, (name, column) in zip(table.sums.T, columns.items(), strict=True):
-            if isinstance(column, np.ndarray):
-                sums[:] = len(column), column.sum(), np.einsum("i,i", column, column)
-                if np.isfinite(sums[1]):
-                    continue
-                infinite += [name] if np.isinf(column).any() else []
-            table.complete &= not is_gap(column).any()
-    _refuse_infinite(infinite, what)
-    return table
+    return matrix
 
 
 def _series(frame: Any) -> Iterator[Any]:
@@ -192,7 +170,7 @@ def _read_series(native: Any, name: Name, what: str) -> Column:
             return from_codes(native.array.codes, dtype.categories.tolist(), storage)
         if dtype.type is str:
             if len(native) < _FEW_CELLS:
-                return categories_of(native.tolist())
+                return categories_of(native.to_numpy(object).tolist())
             codes, distinct = native.array.factorize()
             return from_codes(codes, distinct.tolist())
     series = nw.from_native(native, series_only=True)

@@ -23,8 +23,6 @@ from .chunks import Chunks
 from .column import Categories, Column, Tally, is_gap
 from .native import is_frame, joined, rebuilt, subset
 
-_MOST_ROWS = 10_000  # of each sample; more would slow every fit, and hardly widen a range
-
 
 @dataclass(eq=False, repr=False)
 class Table:
@@ -39,7 +37,6 @@ class Table:
     matrix: Matrix = None
     columns: Mapping[Name, Column] = field(default_factory=dict)
     complete: bool = False  # known to have no missing cell
-    sums: Floats | None = None  # `column_sums`, if reading gave them. A gap makes them NaN
     is_chunked: ClassVar[bool] = False  # whether it is on Dask; see chunks.py
 
     def __getstate__(self) -> dict[str, Any]:
@@ -116,7 +113,7 @@ class Table:
 
     @property
     def categorical(self) -> tuple[Name, ...]:
-        return tuple(filter(self.is_categorical, self.names))
+        return tuple(filter(self.is_categorical, self.names)) if self.example.columns else ()
 
     def numbers(self) -> Floats:
         """Every column, as it is, in one dense array. Categories are an error."""
@@ -306,9 +303,9 @@ def at_most(size: int, n_rows: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
 
 
-def some_rows(table: Table) -> Table:
-    """Enough rows to show the range of each column."""
-    return table if table.n_rows <= _MOST_ROWS else table.take(at_most(_MOST_ROWS, table.n_rows))
+def some_rows(table: Table, size: int = 10_000) -> Table:
+    """All the rows or a seeded draw. By default they are enough to show each column's range."""
+    return table if table.n_rows <= size else table.take(at_most(size, table.n_rows))
 
 
 def near_match(name: Any, names: Iterable[Name]) -> str:

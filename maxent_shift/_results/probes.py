@@ -17,8 +17,8 @@ from .._base.arrays import Floats
 from .._base.errors import MaxentShiftError, SpecError, quietly, unheard
 from .._base.records import UserObject
 from .._compile.stages import Compilation
-from .._data.made_up import MadeUpRows
 from .._data.reading import read_table
+from .._data.schema import MadeUpRows
 from .._data.table import Table
 from .serial import record_fields, record_tag
 

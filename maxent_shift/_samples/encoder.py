@@ -13,14 +13,16 @@ from operator import add
 import numpy as np
 import scipy.sparse as sp
 
+from .._base import kernels
 from .._base.arrays import Floats, Ints, Matrix, Name, RowIndex
+from .._base.blocks import row_blocks, sum_blocks, weighted_rows
 from .._base.records import record
 from .._data.column import Categories, Column, check_levels, positions_in, with_gaps_filled
 from .._data.identifiers import IDENTIFIER, is_identifier, warn_of_dropped
-from .._data.statistics import mean_and_deviation
 from .._data.table import Table
 from .numeric import LazyRows, Numeric
 
+_ROUNDING = 4 * np.finfo(float).eps
 _FAR = 30  # a mean this many deviations from 0 is subtracted from the cells, to keep their digits
 _SINGLE_GRAIN = 1e8  # of float32
 _DENSE_CELLS = 5_000_000
@@ -226,3 +228,78 @@ def _often_blank(parts: Sequence[tuple[Table, Floats]]) -> set[Name]:
     sizes = [max(table.total_weight(weights), table.total_rows) for table, weights in parts]
     often = (sizes @ shares > _LEAST_BLANKS - 1e-6) & (shares.max(axis=0) < 1 - 1e-9)
     return {parts[0][0].names[index] for index in np.flatnonzero(often)}
+
+
+def mean_and_deviation(
+    parts: Sequence[tuple[Table, Floats]], names: Sequence[Name]
+) -> tuple[Floats, Floats]:
+    """Weighted statistics of the tables' rows together. Missing cells are left out.
+
+    The deviation is exactly 0 for a constant or empty column.
+    """
+    # Squares about 0 need no subtraction, and are exact enough unless the mean dwarfs the spread.
+    pivot = np.zeros(len(names))
+    for _ in range(3):
+        count, total, squares = np.sum([_sums(*part, names, pivot) for part in parts], axis=0)
+        count = np.where(count > 0, count, 1)
+        shift = total / count
+        variance = squares / count - shift**2
+        mean = pivot + shift
+        if (variance >= 1e-4 * shift**2).all():
+            break
+        pivot = mean
+    deviation = np.sqrt(np.maximum(variance, 0))
+    return mean, np.where(deviation > _ROUNDING * np.abs(mean), deviation, 0.0)
+
+
+def array_mean_and_deviation(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The same for each column of a plain array with no missing cell."""
+    names = tuple(range(values.shape[1]))
+    table = Table(names, len(values), lambda: values, matrix=values, complete=True)
+    return mean_and_deviation([(table, weights)], names)
+
+
+def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -> Floats:
+    """Weighted count, sum and sum of squares about the pivot, one column each."""
+    if not names:
+        return np.zeros((3, 0))
+    if table.is_chunked:
+        return table.whole().reduce(lambda c: _sums(c.table, c.weights, names, pivot), np.add)
+    if table.is_sparse:
+        return _sparse_sums(table.select(names).matrix, weights, pivot)
+
+    def block_sums(rows: slice) -> Floats:
+        block, own = table.take(rows).select(names).numbers(), weights[rows]
+        block = block - pivot if pivot.any() else block
+        sums = _dense_sums(block, own)
+        if len(gapped := np.flatnonzero(np.isnan(sums[1]))):
+            known = ~np.isnan(cells := block[:, gapped])
+            sums[:, gapped] = _dense_sums(np.where(known, cells, 0.0), own)
+            sums[0, gapped] = own @ known
+        return sums
+
+    return sum_blocks(block_sums, row_blocks(table.n_rows, len(table.names)), np.add)
+
+
+def _dense_sums(block: Floats, weights: Floats) -> Floats:
+    count, is_even = np.full(block.shape[1], weights.sum()), (weights == 1).all()
+    if is_even and (found := kernels.column_scan(block, weights)) is not None:
+        return np.array([count, *found[1:]])
+    squares = np.einsum("ij,ij->j", block, block) if is_even else weights @ block**2
+    return np.array([count, weighted_rows(weights, block), squares])
+
+
+def _sparse_sums(matrix: sp.csr_array, weights: Floats, pivot: Floats) -> Floats:
+    cell_weights = np.repeat(weights, np.diff(matrix.indptr))
+
+    def by_column(values: Floats) -> np.ndarray:
+        return np.bincount(matrix.indices, values, minlength=matrix.shape[1])
+
+    full = np.bincount(matrix.indices, minlength=matrix.shape[1]) == matrix.shape[0]
+    zeros = np.where(full, 0.0, weights.sum() - by_column(cell_weights))
+    known = ~np.isnan(matrix.data)
+    cells = np.where(known, matrix.data - pivot[matrix.indices], 0.0)
+    # Each power of the stored cells, and of the others, which are 0 and so lie at -pivot.
+    return np.array(
+        [by_column(cell_weights * known * cells**k) + zeros * (-pivot) ** k for k in range(3)]
+    )

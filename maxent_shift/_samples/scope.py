@@ -12,6 +12,7 @@ import numpy as np
 
 from .._base.arrays import Bools, Floats, Name
 from .._base.records import record
+from .._data.column import without_gaps
 from .._data.identifiers import unseen_levels
 from .._data.table import Table, some_rows, widest
 
@@ -69,22 +70,24 @@ def _blanks(table: Table) -> np.ndarray:
     return np.zeros(table.n_rows) if table.complete else table.gaps().sum(axis=1)
 
 
-def _ranges(tables: Sequence[Table], names: Sequence[Name]) -> tuple[Floats, Floats]:
+def _ranges(tables: Sequence[Table], names: Sequence[Name]) -> Floats:
     """Each column's least and greatest value, but for a few wild ones."""
-    lower, upper = widest([table.extremes[:, table.positions(names)] for table in tables])
-    parts = [t.select(names).matrix if t.is_sparse else t.select(names).numbers() for t in tables]
+    lower, upper = ends = widest([table.extremes[:, table.positions(names)] for table in tables])
     if any(table.is_sparse for table in tables):
+        parts = [
+            t.select(names).matrix if t.is_sparse else t.select(names).numbers() for t in tables
+        ]
         stored = sum((part != 0).sum(axis=0) for part in parts)
-        return lower, np.where(stored < _LEAST_STORED, lower, upper)
-    few, middle = max(int(_MOST_WILD * sum(map(len, parts))), 1), (lower + upper) / 2
+        return np.array([lower, np.where(stored < _LEAST_STORED, lower, upper)])
+    few = max(int(_MOST_WILD * sum(table.n_rows for table in tables)), 1)
     # Only a column with few cells on one side of its middle can have wild ones, and needs sorting.
-    head = np.vstack([part[: 10 * few + 100] for part in parts])
-    below, above = (head < middle).sum(axis=0), (head > middle).sum(axis=0)
+    head = np.vstack([t.take(slice(10 * few + 100)).select(names).numbers() for t in tables])
+    below, above = (head < ends.mean(axis=0)).sum(axis=0), (head > ends.mean(axis=0)).sum(axis=0)
     for index in np.flatnonzero((np.minimum(below, above) <= few) & (lower < upper)):
-        values = np.sort(np.concatenate([part[:, index] for part in parts]))
-        if len(values := values[~np.isnan(values)]) > 10 * few:
-            lower[index], upper[index] = -_tame_end(-values[::-1], few), _tame_end(values, few)
-    return lower, upper
+        values = np.sort(without_gaps(np.hstack([t.column(names[index]) for t in tables])))
+        if len(values) > 10 * few:
+            ends[:, index] = -_tame_end(-values[::-1], few), _tame_end(values, few)
+    return ends
 
 
 def _tame_end(ordered: Floats, few: int) -> float:

@@ -21,10 +21,10 @@ from .._base.deadline import check_time
 from .._base.declaration import describe, seeded_clone
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import UserObject, record
-from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
 from .._data.weights import unwrapped
 from .._features.base import BaseFeature
+from .._samples.encoder import array_mean_and_deviation
 from .._samples.margins import Margins
 from .._samples.numeric import stack_numeric
 from .._samples.samples import Samples

@@ -13,11 +13,11 @@ from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.records import record
-from .._data.statistics import array_mean_and_deviation
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature
 from .._features.linear import Linear
 from .._samples.distinct import distinct_rows
+from .._samples.encoder import array_mean_and_deviation
 from .._samples.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
 from .._samples.samples import Samples
 from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples

@@ -142,8 +142,8 @@ def test_a_spec_on_a_cluster_gives_the_answer_in_memory(on_cluster, name):
 
 
 @pytest.mark.parametrize("name", SPECS)
-def test_no_figure_comes_from_the_stand_in_rows(name, monkeypatch):
-    monkeypatch.setattr("maxent_shift._dask.reading.STAND_INS", 3)
+def test_no_figure_comes_from_the_example_rows(name, monkeypatch):
+    monkeypatch.setattr("maxent_shift._dask.reading.EXAMPLE_ROWS", 3)
     found = compiled(SPECS[name], lazy(SOURCE), lazy(TARGET, 3))
     expected = compiled(SPECS[name], SOURCE, TARGET)
     assert (str(found), found.scale) == (str(expected), expected.scale)

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import maxent_shift as ms
-from maxent_shift._data.statistics import array_mean_and_deviation
 from maxent_shift._outcomes.classes import read_labels
+from maxent_shift._samples.encoder import array_mean_and_deviation
 from maxent_shift._samples.reading import read_samples
 
 LARGE = np.random.default_rng(0).normal(size=(130_001, 4)) * [100, 100, 1e4, 100] + [0, 0, 1e9, 0]
