@@ -18,7 +18,7 @@ from ._base.errors import DataError, SpecError, listed
 from ._base.records import UserObject, record
 from ._data.table import Table
 from ._features.base import BaseFeature
-from ._learning.learned import Learned, cross_fit, learned_in
+from ._learning.learned import Learned, cross_fit, fallback_of, learned_in
 from ._learning.training import LearnedModel
 from ._outcomes.base import Outcome
 from ._outcomes.classes import Classes
@@ -165,6 +165,6 @@ def learned_prior(
             'none. Add Match(Learned(...)), or use prior="source" or prior=Learned(...).'
         )
     outcome = samples.labels.outcome
-    means = outcome.fallback(np.mean([fit.mean_prediction() for fit in fits], axis=0))
+    means = fallback_of(fits)
     whose = "target" if samples.target else "source"
     return ConstantPrior(f"the {whose}'s {outcome.described(means)}, by the learned models", means)

@@ -1,7 +1,9 @@
 """The default spec: three learned models, trusted less where they part ways."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -9,36 +11,39 @@ from tqdm.auto import tqdm
 
 from .._api.spec import Spec
 from .._base.arrays import Floats
+from .._compile.stages import Compilation
 from .._constraints.kinds import Match
 from .._features.kernel import Kernel
 from .._features.linear import Intercept, Linear
 from .._features.ranks import Ranks
 from .._learning.boosting import BoostedTrees
 from .._learning.learned import CrossFit, Learned, cross_fit
-from .._outcomes.gaussian import Gaussian
+from .._learning.strength import STEP
 from .._populations import Overlap
 from .._samples.folds import Folds
 from .._samples.samples import Samples
 from .._sets.ridge import Ridge
+from .._solve.newton import solve_roughly
 from .._weighting.base import estimate_ratio
 from .._weighting.discriminator import Discriminator
 from .._weighting.known import NoShift
+from .validation import Selection, loosen
 
 _RIDGE = 30.0  # on the summed loss
 _DOUBT = 30.0  # the odds against the models, for each nat of disagreement that the target adds
-# The least and the most. A number needs more, since its variance grows only as 1 / rho.
-_TEMPERS_OF_CLASSES, _TEMPERS_OF_NUMBERS = (0.02, 0.15), (0.1, 0.3)
+# The least and the most. A free variance needs more, since it grows only as 1 / rho.
+_TEMPERS, _TEMPERS_WITH_NOISE = (0.02, 0.15), (0.1, 0.3)
 
 
 def default_spec(samples: Samples, folds: Folds, seed: int, verbose: bool) -> Spec:
     """The default, at the strength from which selection starts."""
-    size, outcome = folds.sample_size, None if samples.labels.are_classes else Gaussian()
+    size, uneven = folds.sample_size, samples.labels.outcome.has_noise
     if folds.n_blocks < 2:  # no row can be held out, and none need be
-        return Spec(
-            [Match(Intercept(), within=Ridge(1 / size))], weighting=NoShift(), outcome=outcome
-        )
+        return Spec([Match(Intercept(), within=Ridge(1 / size))], weighting=NoShift())
     models = Linear(), Linear() + Ranks() + Kernel(), BoostedTrees()
-    linear, bent, trees = learned = [Learned(model, random_state=seed) for model in models]
+    linear, bent, trees = learned = [
+        Learned(model, random_state=seed, uneven_noise=uneven) for model in models
+    ]
     fits = []
     for each in learned:
         with _progress(repr(each.model), verbose) as advance:
@@ -48,9 +53,23 @@ def default_spec(samples: Samples, folds: Folds, seed: int, verbose: bool) -> Sp
         for name, features in (("columns", linear + bent), ("interactions", trees))
     ]
     weighting = Discriminator(temper=_temper(fits, samples))
-    return Spec(
-        matches, weighting=weighting, prior="learned", statements="override", outcome=outcome
-    )
+    return Spec(matches, weighting=weighting, prior="learned", statements="override")
+
+
+def without_negative_shares(
+    compilation: Compilation, selection: Selection
+) -> tuple[Selection, Floats]:
+    """Loosen the default, towards the plain average, until no model's multiplier is below 0.
+
+    A row's precision is the multipliers' sum of the models' precisions. With a negative term, a new
+    row on which only that model is sure could have no finite variance.
+    """
+    while True:
+        loose = compilation.variant(loosen(compilation.statements, selection.factor))
+        _, start = solve_roughly(loose.stages()[0].program(), None, 1e-9)
+        if not (start < 0).any():
+            return selection, start
+        selection = replace(selection, factor=selection.factor * math.exp(STEP))
 
 
 def _temper(fits: list[CrossFit], samples: Samples) -> float:
@@ -58,10 +77,10 @@ def _temper(fits: list[CrossFit], samples: Samples) -> float:
 
     Little overlap alone is no reason for it: the rule may well carry over.
     """
-    least, most = _TEMPERS_OF_CLASSES if samples.labels.are_classes else _TEMPERS_OF_NUMBERS
+    outcome = samples.labels.outcome
+    least, most = _TEMPERS_WITH_NOISE if outcome.has_noise else _TEMPERS
     if samples.target is None:
         return least
-    outcome = samples.labels.outcome
 
     def disagreement(margins: list[Floats], weights: Floats) -> float:
         means = [outcome.means(each) for each in margins]

@@ -18,25 +18,27 @@ from .._base.arrays import Bools, Floats
 from .._base.checks import check_flag
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError, leaving_no_trace
-from .._compile.stages import Compilation
 from .._constraints.kinds import as_list
 from .._data.chunks import is_dask
 from .._outcomes.base import BaseOutcome
 from .._outcomes.gaussian import Gaussian
 from .._outcomes.reading import with_y
 from .._results.fit import Fit
+from .._results.held_out import HeldOut, HeldOutErrors, HeldOutLosses
 from .._results.solution import distribution_of
 from .._samples.folds import make_folds, with_splits
 from .._samples.samples import Samples
 from .._solve.driver import Options
 from .base import ShiftEstimator
-from .default import default_spec
+from .default import default_spec, without_negative_shares
 from .validation import Selection, loosen, select_strength, with_held_out_losses
 
 _DEFAULT_FOLDS = 3
 
 
 class SpecEstimator(ShiftEstimator):
+    """What the classifier and the regressor share."""
+
     def __init__(
         self,
         spec: Spec | None = None,
@@ -50,8 +52,10 @@ class SpecEstimator(ShiftEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _solve(self, spec: Spec | None, samples: Samples) -> tuple[Compilation, int]:
-        """Sets the fitted attributes. Gives what was solved, and the seed that was drawn."""
+    def _solve(
+        self, spec: Spec | None, samples: Samples, kind: type[HeldOut], outcome: BaseOutcome | None
+    ) -> None:
+        """Set the fitted attributes. `kind` sums up the held-out losses."""
         seed, verbose = self._seed(), check_flag(self, "verbose", self.verbose)
         cv = _DEFAULT_FOLDS if self.cv is None and spec is None else self.cv
         samples, cv = with_splits(samples, cv)
@@ -60,20 +64,21 @@ class SpecEstimator(ShiftEstimator):
             assert folds is not None
             own = self.random_state if isinstance(self.random_state, numbers.Integral) else seed
             spec = default_spec(samples, folds, int(own), verbose)
-        spec.weighting = self._usable_weighting(spec.weighting, samples)
+        spec.weighting, spec.outcome = self._usable_weighting(spec.weighting, samples), outcome
         compilation, start = compile_spec(spec, samples), None
         self.selection_: Selection | None = None
         if folds is not None:
-            self.selection_, start = select_strength(compilation, folds)
-            loose = loosen(compilation.statements, self.selection_.factor)
+            selection, start = select_strength(compilation, folds)
+            if self.spec is None and folds.n_blocks > 1 and compilation.outcome.has_noise:
+                selection, start = without_negative_shares(compilation, selection)
+            loose = loosen(compilation.statements, selection.factor)
             pairs = zip(as_list(spec.constraints), compilation.statements, loose, strict=True)
             spec.constraints = [
                 c if s is new else edited(c, within=new.within) for c, s, new in pairs
             ]
-            compilation = compilation.variant(loose)
-        self.solution_ = Fit(compilation).solve(Options(), start=start)[0]
-        self.spec_ = spec
-        return compilation, seed
+            compilation, self.selection_ = compilation.variant(loose), selection
+        solution = Fit(compilation).solve(Options(), start=start)[0]
+        self.solution_, self.spec_ = with_held_out_losses(solution, compilation, kind, seed), spec
 
     def _own_spec(self) -> Spec | None:
         if self.spec is None:
@@ -172,8 +177,7 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
     def _fit(self, samples: Samples, y: Any) -> None:
         if (spec := self._own_spec()) is not None and spec.outcome is not None:
             raise SpecError("This spec's outcome is a number. Give it to RobustRegressor.")
-        compilation, seed = self._solve(spec, samples)
-        self.solution_ = with_held_out_losses(self.solution_, compilation, seed)
+        self._solve(spec, samples, HeldOutLosses, None)
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities, one column for each of `classes_`."""
@@ -193,7 +197,7 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
 
 
 class RobustRegressor(RegressorMixin, SpecEstimator):
-    """A regressor whose intervals widen as rows grow less like the labelled ones.
+    """A regressor whose intervals follow each row's noise, and widen where evidence ends.
 
     Args:
         spec: What is assumed. None means the default. A spec with no outcome gets `Gaussian()`.
@@ -210,10 +214,9 @@ class RobustRegressor(RegressorMixin, SpecEstimator):
     score = SpecEstimator.score  # in place of the mixin's
 
     def _fit(self, samples: Samples, y: Any) -> None:
-        declared: BaseOutcome = Gaussian()
-        if (spec := self._own_spec()) is not None:
-            declared = spec.outcome = spec.outcome or declared
-        self._solve(spec, with_y(samples, y, declared))
+        spec = self._own_spec()
+        declared = Gaussian() if spec is None or spec.outcome is None else spec.outcome
+        self._solve(spec, with_y(samples, y, declared), HeldOutErrors, declared)
 
     @leaving_no_trace
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -227,5 +230,5 @@ class RobustRegressor(RegressorMixin, SpecEstimator):
         return (mean, deviation) if check_flag("predict", "return_std", return_std) else mean
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
-        """The lower and upper end of each row's central interval, shape (n, 2)."""
+        """The lower and upper end of each row's interval, as `Solution.predict_interval` says."""
         return self._call("predict_interval", X, level)

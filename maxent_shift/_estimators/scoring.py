@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy.special import erf
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
@@ -15,8 +14,7 @@ from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, leaving_no_trace, unheard
 from .._data.reading import read_vector, real_numbers
 from .._data.weights import read_weights
-from .._outcomes.classes import Classes
-from .._results.solution import outcome_of
+from .._results.solution import distribution_of, outcome_of
 from .._samples.reading import read_samples
 from .._user_code.calling import call_user
 from .._weighting.base import BaseWeighting
@@ -46,7 +44,7 @@ def shift_scorer(
         weighting: The scheme. None means `Discriminator()`. A `temper` below 1 makes the score
             steadier, and moves it towards the source's.
         scoring: The name of a scikit-learn scorer, or a scorer that takes `sample_weight`. For a
-            `RobustRegressor`, the default is the log density of its normal predictions.
+            `RobustRegressor`, the default is the log density of its predictions.
         sample_weight: How often each row of `X` counts in fitting the ratio.
         design_weight: Survey weights of `X`. A held-out row's own is found again by its cells, so
             equal rows share their mean, unless metadata routing hands the scorer `design_weight`.
@@ -149,11 +147,10 @@ class ShiftScorer:
 
 def _log_losses(estimator: Any, X: Any, y: Any) -> Floats:
     """scikit-learn's own scorer fails on a fold that lacks one of the classes."""
-    if hasattr(estimator, "predict_interval") and not isinstance(outcome_of(estimator), Classes):
-        lower, upper = estimator.predict_interval(X, erf(0.5**0.5)).T  # one deviation either way
-        values = real_numbers(read_vector(y, len(lower), "y"), "Pass the true values.")
-        deviation, error = (upper - lower) / 2, values - (upper + lower) / 2
-        return (np.log(2 * np.pi * deviation**2) + (error / deviation) ** 2) / 2
+    if outcome_of(estimator) is not None and not hasattr(estimator, "classes_"):
+        found = distribution_of(getattr(estimator, "solution_", estimator), X, "This score")
+        values = real_numbers(read_vector(y, len(found.mean()), "y"), "Pass the true values.")
+        return -(found.logpdf if hasattr(found, "logpdf") else found.logpmf)(values)
     if not hasattr(estimator, "predict_proba"):
         raise SpecError(
             f"{type(estimator).__name__} gives no probabilities, so it has no log loss. Pass "

@@ -21,9 +21,9 @@ from .._compile.statements import Statement
 from .._constraints.kinds import Match
 from .._learning.learned import learned_in
 from .._learning.strength import STEP, Trial, search
-from .._outcomes.classes import Classes
+from .._outcomes.base import Labels
 from .._results.fit import Fit
-from .._results.sets import HeldOutLosses
+from .._results.held_out import HeldOut, HeldOutRows
 from .._results.solution import Solution, with_carried_losses
 from .._samples.folds import Folds, make_folds
 from .._sets.base import loosened
@@ -65,7 +65,10 @@ class Selection(Printable):
 
 
 def loosen(statements: Sequence[Statement], factor: float) -> list[Statement]:
-    """An expert's tolerance is not for the labels to overrule, so only matches change."""
+    """The factor multiplies a ridge's strength, and its square root a radius or a box's bounds.
+
+    An expert's tolerance is not for the labels to overrule, so only matches change.
+    """
     sets = [loosened(s.within, factor) if s.value is None else None for s in statements]
     return [s if new is None else s.with_set(new) for s, new in zip(statements, sets, strict=True)]
 
@@ -83,12 +86,10 @@ def select_strength(compilation: Compilation, folds: Folds) -> tuple[Selection, 
         )
     program = compilation.variant(matches).stages()[0].program()
     source = compilation.weighted.in_order[0]
-    trials = []
-    for trained, held_out in zip(folds.trained, folds.held_out, strict=True):
-        if compilation.samples.labels.are_classes:
-            # A class that the fold never saw is hopeless at every strength, and adds only noise.
-            seen = np.bincount(source.labels, trained, minlength=program.design.n_logits) > 0
-            held_out = held_out * seen[source.labels]
+    trials, shows = [], compilation.outcome.statistics(source.labels) != 0
+    for trained, held in zip(folds.trained, folds.held_out, strict=True):
+        # A class that the fold never saw is hopeless at every strength, and adds only noise.
+        held_out = held * ~shows[~shows[:, trained > 0].any(axis=1)].any(axis=0)
         if source.mass @ held_out and trained.any():
             trials.append(Trial(program, trained, held_out, folds.sample_size * folds.used))
     if not trials:  # no held-out row has a class that was trained on
@@ -120,19 +121,21 @@ def _effective_size(source: WeightedSample, folds: Folds) -> float:
     return float((counts @ importance) ** 2 / (counts @ (importance**2 * design)))
 
 
-def with_held_out_losses(solution: Solution, compilation: Compilation, seed: int) -> Solution:
-    """The solution, able to give prediction sets."""
-    samples = compilation.samples
+def with_held_out_losses(
+    solution: Solution, compilation: Compilation, kind: type[HeldOut], seed: int
+) -> Solution:
+    """The solution, with that kind of record of its held-out losses."""
     matches = compilation.variant(s for s in compilation.statements if s.value is None)
     if len(matches.statements) == len(compilation.statements):
-        return replace(solution, _losses=_summary(matches, solution.theta, seed))
+        return replace(solution, _losses=kind.of(_held_out(matches, solution.theta, seed)))
     # A statement says that the target's labels follow another rule, so it counts as a revision.
     with unheard():
         first = Fit(matches).solve(Options(), strict=False)[0]
-    return with_carried_losses(solution, _summary(matches, first.theta, seed), samples)
+    losses = kind.of(_held_out(matches, first.theta, seed))
+    return with_carried_losses(solution, losses, compilation.samples)
 
 
-def _summary(matches: Compilation, theta: Floats, seed: int) -> HeldOutLosses:
+def _held_out(matches: Compilation, theta: Floats, seed: int) -> HeldOutRows:
     samples, source, outcome = matches.samples, matches.weighted.in_order[0], matches.outcome
     fitted, n_rows = [statement.fitted for statement in matches.statements], samples.source.n_rows
     fits = [(theta, np.ones(n_rows))]
@@ -147,12 +150,10 @@ def _summary(matches: Compilation, theta: Floats, seed: int) -> HeldOutLosses:
     rows = np.concatenate([np.flatnonzero(held) for _, held in fits])
     shares = np.concatenate([held[held > 0] for _, held in fits])
     margins = [margins_on(source, fitted, own, outcome)[:, held > 0] for own, held in fits]
-    logs = Classes(samples.labels.classes).log_proba(np.hstack(margins)).T
     # Tempering steadies a fit, but only the whole ratio makes the rows stand for the target.
     ratio, log_ratio = matches.weighting.ratio, matches.weighting.log_ratio
     log_ratio = replace(ratio, temper=1.0)(samples.source) if ratio.model else log_ratio
     counts = samples.frequencies * folds.sample_size / samples.weights.sum()
     design = np.broadcast_to(samples.design, n_rows)[rows]
-    return HeldOutLosses.of(
-        logs, source.labels[rows], counts[rows] * shares, design, log_ratio[rows]
-    )
+    labels = Labels(outcome, source.labels[rows], samples.labels.values[rows])
+    return HeldOutRows(np.hstack(margins), labels, counts[rows] * shares, design, log_ratio[rows])

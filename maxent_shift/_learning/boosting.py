@@ -23,9 +23,9 @@ from .._data.table import Table
 from .._outcomes.base import Outcome
 from .._samples.encoder import Encoder
 from .._samples.numeric import Numeric
-from .training import LearnedModel, Training
+from .training import LearnedModel, Training, usable_columns
 
-_MOST_COLUMNS, _MOST_CUTS = 1000, 200
+_MOST_CUTS = 200  # of one column
 _TRIED_COLUMNS, _TRIED_SHARE, _TRIED_CUTS, _MOST_TRIED = 0.7, 0.6, 12, 300  # in one round
 _SEARCHED_ROWS = 8000  # that choose a round's tests; its leaves are fitted to all rows
 _RIDGE = 3.0  # on a leaf's value
@@ -149,11 +149,7 @@ class _Cuts:
     """The tests that trees may use, at quantiles of each column. No row passes the last one."""
 
     def __init__(self, encoded: Numeric, weights: Floats) -> None:
-        chosen = np.arange(encoded.width)
-        if encoded.width > _MOST_COLUMNS and encoded.is_sparse:
-            filled = np.diff(encoded.uncentred().tocsc().indptr)
-            chosen = np.sort(np.argsort(-filled, kind="stable")[:_MOST_COLUMNS])
-        chosen, grain = chosen[:_MOST_COLUMNS], np.broadcast_to(encoded.grain, encoded.width)
+        chosen, grain = usable_columns(encoded), np.broadcast_to(encoded.grain, encoded.width)
         self._bins, found = np.zeros((len(chosen) + 1, len(weights)), np.uint8), []
         for batch in np.array_split(chosen, len(chosen) // 50 + 1):
             for column, cells in zip(batch, encoded.select(batch).dense().T, strict=True):

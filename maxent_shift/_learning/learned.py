@@ -16,7 +16,7 @@ from sklearn.utils import get_tags
 
 from .._base.arrays import Floats
 from .._base.blocks import own_threads
-from .._base.checks import check_count
+from .._base.checks import check_count, check_flag
 from .._base.declaration import describe
 from .._base.errors import SpecError
 from .._base.records import record
@@ -26,8 +26,9 @@ from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .._user_code.estimators import is_estimator
 from .boosting import BoostedTrees, boost
+from .noise import fallback_variance, with_noise
 from .regressions import fit_estimator, fit_linear
-from .training import LearnedModel, Training, with_noise
+from .training import LearnedModel, Training
 
 _LOWEST_PRIOR = -2000.0  # so that no usual slope brings back a class that the prior rules out
 _LOWEST_LEARNED = -12.0  # so that no one model's certainty outvotes the others
@@ -49,14 +50,19 @@ class Learned(BuiltInFeature):
             `ColumnTransformer`.
         folds: How many.
         random_state: Seeds the folds, and a model that has no seed of its own.
+        uneven_noise: For a `Gaussian` outcome, let that variance follow the model's prediction and
+            the columns, as far as the held-out errors show that it does.
     """
 
     _reads_label = True
 
-    def __init__(self, model: Any, *, folds: int = 5, random_state: int = 0) -> None:
+    def __init__(
+        self, model: Any, *, folds: int = 5, random_state: int = 0, uneven_noise: bool = False
+    ) -> None:
         self.model = model
         self.folds = folds
         self.random_state = random_state
+        self.uneven_noise = uneven_noise
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [LearnedColumn(describe(self.model), cross_fit(self, samples).model)]
@@ -74,12 +80,23 @@ class CrossFit:
         """Margins on `training.target`."""
         return self.model.margins(self.training.target[0], self.training.outcome)
 
-    def mean_prediction(self) -> Floats:
-        """Over the target rows, or without any over the source's, out of fold."""
-        training, margins, weights = self.training, self.on_source, self.training.samples.weights
-        if training.samples.target is not None:
-            margins, weights = self.on_target, training.target[1]
-        return training.outcome.means(margins) @ weights / weights.sum()
+
+def fallback_of(fits: Sequence[CrossFit]) -> Floats:
+    """What the models predict on average, as the means of the outcome's statistics.
+
+    The average is over the target rows, or without any over the source's, out of fold.
+    """
+    training = fits[0].training
+    outcome, samples = training.outcome, training.samples
+    margins, weights = [fit.on_source for fit in fits], samples.weights
+    if samples.target is not None:
+        margins, weights = [fit.on_target for fit in fits], training.target[1]
+    each = np.array([outcome.means(one) for one in margins])
+    means = outcome.tamed(each, training.labels, training.weights).mean(axis=0) @ weights
+    means /= weights.sum()
+    if outcome.has_noise:
+        means[2] = means[1] ** 2 + fallback_variance([fit.model for fit in fits])
+    return means
 
 
 @own_threads()
@@ -89,6 +106,15 @@ def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] 
         raise SpecError("Learned needs labelled rows. Put it in a Match, and pass X and y.")
     model, n_folds = learned.model, check_count(learned, "folds", learned.folds, least=2)
     seed = check_count(learned, "random_state", learned.random_state, least=0)
+    uneven, outcome = (
+        check_flag(learned, "uneven_noise", learned.uneven_noise),
+        samples.labels.outcome,
+    )
+    if uneven and not outcome.has_noise:
+        raise SpecError(
+            f"Learned: uneven_noise is for a Gaussian outcome, but this spec is for "
+            f"{outcome.kind}, and so has no noise to learn. Leave it out."
+        )
 
     def fit() -> CrossFit:
         training = samples.once(
@@ -97,13 +123,13 @@ def cross_fit(learned: Learned, samples: Samples, advance: Callable[[], object] 
         if len(training.held_out) < 2:
             raise SpecError("Learned needs two labelled rows or more, to hold some out.")
         fitted, out_of_fold = _fit_model(model, training, advance)
-        if training.outcome.has_noise:
-            fitted, out_of_fold = with_noise(fitted, out_of_fold, training)
+        if outcome.has_noise:
+            fitted, out_of_fold = with_noise(fitted, out_of_fold, training, uneven)
         samples.held_out[fitted] = training.on_source(fitted, out_of_fold)
         return CrossFit(model, training, fitted, samples.held_out[fitted])
 
     settings = repr(model.get_params()) if hasattr(model, "get_params") else ""
-    return samples.once((id(model), settings, n_folds, seed), fit)
+    return samples.once((id(model), settings, n_folds, seed, uneven), fit)
 
 
 def _fit_model(

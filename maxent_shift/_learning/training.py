@@ -11,16 +11,16 @@ from functools import cached_property
 import numpy as np
 
 from .._base.arrays import Floats, Ints, Name, totals
-from .._base.records import record
 from .._data.table import Table
 from .._outcomes.base import Outcome
 from .._samples.distinct import distinct_rows
 from .._samples.folds import make_folds
+from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
-_MOST_AVERAGED = 50_000
-_LEAST_VARIANCE = 1e-7  # in standard units. With less, an exact fit would drown in rounding error
+_MOST_AVERAGED = 50_000  # target rows
+_MOST_COLUMNS = 1000
 
 
 class LearnedModel:
@@ -41,7 +41,7 @@ class Training:
     outcome: Outcome
     table: Table
     columns: tuple[Name, ...]
-    labels: np.ndarray  # class codes, or standardised numbers
+    labels: np.ndarray  # as the outcome codes them
     y: np.ndarray  # the labels, as the user gave them
     weights: Floats  # they add up to the sample's size, if every row takes part
     held_out: Floats  # each fold's share of each row
@@ -85,25 +85,9 @@ class Training:
         return margins
 
 
-@record("with_noise")
-@dataclass(frozen=True, eq=False)
-class WithNoise(LearnedModel):
-    """A learner predicts only a number's mean, at unit variance. This gives it its own variance."""
-
-    model: LearnedModel
-    variance: float
-
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        return self.sharpened(self.model.margins(table, outcome))
-
-    def sharpened(self, margins: Floats) -> Floats:
-        return (margins + np.array([[0], [(self.variance - 1) / 2]])) / self.variance
-
-
-def with_noise(
-    model: LearnedModel, out_of_fold: Floats, training: Training
-) -> tuple[WithNoise, Floats]:
-    """The model and its out-of-fold margins, with the out-of-fold squared error as variance."""
-    error = np.average((out_of_fold[0] - training.labels) ** 2, weights=training.weights)
-    noisy = WithNoise(model, max(float(error), _LEAST_VARIANCE))
-    return noisy, noisy.sharpened(out_of_fold)
+def usable_columns(encoded: Numeric) -> Ints:
+    """The encoded columns that are worth searching one by one: of too many, the fullest."""
+    if encoded.width <= _MOST_COLUMNS or not encoded.is_sparse:
+        return np.arange(min(encoded.width, _MOST_COLUMNS))
+    filled = np.diff(encoded.uncentred().tocsc().indptr)
+    return np.sort(np.argsort(-filled, kind="stable")[:_MOST_COLUMNS])

@@ -223,9 +223,9 @@ class Outcome(RowFunction):
     def described(self, means: Floats) -> str:
         """One prediction in words, such as "class shares (no: 0.8, yes: 0.2)"."""
 
-    def fallback(self, means: Floats) -> Floats:
-        """The prior for `prior="learned"`, given the learned models' mean prediction."""
-        return means
+    def tamed(self, each: Floats, labels: Any, weights: Floats) -> Floats:
+        """Several models' `means`, stacked, so changed that no wild one can drag their average."""
+        return each
 
     def log_density(self, margins: Floats | None, lowest: float) -> Floats:
         """A prediction's log probability of y, as a factor for each statistic, but for a constant.
@@ -268,6 +268,13 @@ class Number(Outcome):
 
     def predict(self, margins: Floats) -> np.ndarray:
         return self.predictions(margins)[:, 0]
+
+    def tamed(self, each: Floats, labels: Floats, weights: Floats) -> Floats:
+        """Each mean is kept within one deviation of y from the models' median for its row."""
+        median, each = np.median(each[:, 1], axis=0), each.copy()
+        reach = np.sqrt(np.cov(labels, aweights=weights, ddof=0))
+        each[:, 1] = each[:, 1].clip(median - reach, median + reach)
+        return each
 
     def adopted(self, earlier: Number, margins: Floats) -> Floats:
         return self.margins_for(earlier.predictions(margins))  # its base may be another

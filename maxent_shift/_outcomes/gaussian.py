@@ -180,10 +180,6 @@ class Normal(Number):
         ((mean, deviation),) = self.predictions(self.margins_of(means[:, None]))
         return f"mean and deviation ({mean:.4g}, {deviation:.4g})"
 
-    def fallback(self, means: Floats) -> Floats:
-        """Their mean, with the base's variance."""
-        return np.array([1.0, means[1], means[1] ** 2 + 1])
-
     def log_density(self, margins: Floats | None, lowest: float) -> Floats:
         return super().log_density(margins, lowest) - np.array([[0], [0], [0.5]])
 

@@ -15,6 +15,7 @@ from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.records import record
+from .._compile.fitted import margins_on
 from .._compile.stages import Compilation, SolvedStage
 from .._constraints.kinds import Expect, Match
 from .._dask.partitions import Method, lazy_on_dask
@@ -26,12 +27,13 @@ from .._solve.certificate import Certificate
 from .._solve.driver import Options
 from .._weighting.diagnostics import WeightDiagnostics
 from . import files
+from .held_out import HeldOut, HeldOutErrors, HeldOutLosses, HeldOutRows
 from .predictor import EarlierSolution, Predictor
 from .report import ConstraintReport, constraint_reports, input_notes
 from .revising import with_labels, with_statements
-from .sets import HeldOutLosses
 
 _SHOWN_MOMENTS = 12
+_ROWS_A_MULTIPLIER = 30  # with fewer, an update fits its own rows too well to be judged on them
 
 
 def _lazily(empty: Callable[[Predictor], np.ndarray]) -> Callable[[Method], Method]:
@@ -83,7 +85,7 @@ class Solution(Printable):
     notes: tuple[str, ...]
     history: History = field(default_factory=history_of)
     edited: bool = False
-    _losses: HeldOutLosses | None = None
+    _losses: HeldOut | None = None
 
     @property
     def classes(self) -> np.ndarray:
@@ -137,7 +139,7 @@ class Solution(Printable):
         level = check_number("predict_set", "level", level, least=0, most=1, exclusive=True)
         model, by_class = self._predictor, check_flag("predict_set", "by_class", by_class)
         classes = model.classes_for("predict_set").classes
-        if self._losses is None:
+        if not isinstance(self._losses, HeldOutLosses):
             raise SpecError(
                 "predict_set needs held-out losses, and this solution has none. Fit "
                 "RobustClassifier(spec), and use it or its solution_."
@@ -162,9 +164,20 @@ class Solution(Printable):
 
     @_lazily(lambda _: np.zeros((0, 2)))
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
-        """For a number: the lower and upper end of each row's central interval, shape (n, 2)."""
+        """For a number: the lower and upper end of each row's central interval, shape (n, 2).
+
+        Those of a `RobustRegressor` and its `solution_` take the shape of its held-out errors, and
+        stay at or above 0 if y did. Any other solution gives its own distribution's quantiles.
+        """
         level = check_number("predict_interval", "level", level, least=0, most=1, exclusive=True)
-        return np.column_stack(distribution_of(self, X, "predict_interval").interval(level))
+        model = self._predictor
+        predicted = model.distribution(table := model.read(X), "predict_interval")
+        if not isinstance(self._losses, HeldOutErrors):
+            return np.column_stack(predicted.interval(level))
+        origin, rows = model.origin(table)
+        return self._losses.interval(
+            predicted, level, origin.ratio(rows) if origin.ratio.model else 0
+        )
 
     @_lazily(lambda _: np.zeros(0))
     def evidence(self, X: Any) -> Floats:
@@ -249,6 +262,7 @@ class Solution(Printable):
         solution = Fit(compilation).solve(Options())[0]
         if self._losses is not None:
             solution = with_carried_losses(solution, self._losses, compilation.samples)
+            solution = _with_new_errors(solution, compilation)
         if not self.certificate.certified or self.separable:
             fault = "separable" if self.separable else "not certified"
             solution = replace(solution, notes=(*solution.notes, f"Its prior was {fault}."))
@@ -273,14 +287,29 @@ class Solution(Printable):
         return [*sections, *filter(None, [self.weights]), self.certificate]
 
 
-def with_carried_losses(solution: Solution, losses: HeldOutLosses, samples: Samples) -> Solution:
+def with_carried_losses(solution: Solution, losses: HeldOut, samples: Samples) -> Solution:
     """A revised solution, with the held-out losses of the one before it moved to suit it."""
-    (table, weights), model = samples.parts[-1], solution._predictor
+    (table, weights), labels, model = samples.parts[-1], samples.labels, solution._predictor
 
-    def carry(chunk: Chunk) -> HeldOutLosses:
-        return losses.carried(model.proba(chunk.table, log=True), chunk.weights)
+    def carry(chunk: Chunk) -> HeldOut:
+        return losses.carried(labels, model.margins(chunk.table), chunk.weights)
 
     return replace(solution, _losses=table.drawn(weights).reduce(carry))
+
+
+def _with_new_errors(solution: Solution, compilation: Compilation) -> Solution:
+    """Given enough labelled rows of the target, their own errors shape a number's intervals."""
+    samples, errors, theta = compilation.samples, solution._losses, solution.theta
+    if not isinstance(errors, HeldOutErrors) or samples.labels.codes is None:
+        return solution
+    if (n_rows := samples.source.n_rows) < _ROWS_A_MULTIPLIER * max(len(theta), 3):
+        return solution
+    source, outcome = compilation.weighted.in_order[0], compilation.outcome
+    margins = margins_on(source, solution._predictor.constraints, theta, outcome)
+    design = np.broadcast_to(samples.design, n_rows)
+    rows = HeldOutRows(margins, samples.labels, samples.frequencies, design, np.zeros(n_rows))
+    found = replace(HeldOutErrors.of(rows), never_negative=errors.never_negative)
+    return replace(solution, _losses=found)
 
 
 def as_prior(model: Any, samples: Samples) -> EarlierSolution | None:
