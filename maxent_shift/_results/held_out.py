@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
 from .._base.records import record
 from .._outcomes.base import Labels, Outcome
 
@@ -24,8 +24,8 @@ _OWN_TEMPER = 1 / 3  # of a new row's importance weight
 _MOST_LOSS = 300.0  # whose probability can still be squared
 _MOST_BANDS, _BAND_ROWS = 5, 200
 # A number's errors are pooled a little, as if by this many more rows: the target's with the
-# source's, and each band's with all the others.
-_FROM_SOURCE, _FROM_OTHER_BANDS = 100, 30
+# source's, each band's with all the others, and an update's with those before it.
+_FROM_SOURCE, _FROM_OTHER_BANDS, _FROM_BEFORE = 100, 30, 10
 
 
 class HeldOutRows(NamedTuple):
@@ -162,31 +162,28 @@ class HeldOutErrors:
     centres: Floats  # each band's mean prediction
     below: tuple[LossCurve, ...]
     above: tuple[LossCurve, ...]
+    usual: float  # the errors' mean size
     never_negative: bool
 
     @classmethod
     def of(cls, rows: HeldOutRows) -> HeldOutErrors:
-        outcome = rows.labels.outcome
-        means = outcome.means(rows.margins)
-        with np.errstate(all="ignore"):
-            errors = (rows.labels.codes - means[1]) / np.sqrt(outcome.variances(means)[1])
-        never_negative = bool(rows.labels.values.min() >= 0)
-        kept = np.isfinite(errors)  # a row of no exposure has no variance
-        errors, mean, counts = errors[kept], means[1, kept], rows.counts[kept]
+        errors, mean, kept = _errors(rows.labels, rows.margins)
+        counts, never_negative = rows.counts[kept], bool(rows.labels.values.min() >= 0)
         if counts.sum() < _LEAST_BIN:
-            return cls(np.zeros(0), (), (), never_negative)
+            return cls(np.zeros(0), (), (), 1.0, never_negative)
         importance, design = rows.importance[kept], rows.design[kept]
         importance /= counts @ importance
         effective = 1 / (counts @ importance**2)
         importance = effective * importance + _FROM_SOURCE * design / (counts @ design)
         bands = _bands(mean, counts)
-        centres = outcome.decode(bands @ (counts * mean) / (bands @ counts))
+        centres = rows.labels.outcome.decode(bands @ (counts * mean) / (bands @ counts))
         bands += _FROM_OTHER_BANDS / min(effective + _FROM_SOURCE, counts.sum())
         below, above = (
             tuple(LossCurve.of(sign * errors, counts, importance * band) for band in bands)
             for sign in (-1, 1)
         )
-        return cls(centres, below, above, never_negative)
+        usual = np.average(np.abs(errors), weights=counts * importance)
+        return cls(centres, below, above, max(float(f"{usual:.3g}"), 1e-9), never_negative)
 
     def interval(self, predicted: Any, level: float, log_ratio: Floats | float) -> Floats:
         """Each row's two ends, given its distribution and its tempered ratio."""
@@ -210,12 +207,29 @@ class HeldOutErrors:
     def carried(self, labels: Labels, margins: Floats, weights: Floats) -> HeldOutErrors:
         """For a revised model, from its margins on some weighted rows.
 
-        Errors that are counted in deviations follow the new means and deviations by themselves.
-        Only the floor can be refuted, by a new label or by a stated mean.
+        Errors that are counted in deviations follow the new means and deviations by themselves. But
+        the revision may have narrowed a deviation that these curves had already made up for, so
+        they widen if new labels show larger errors. A label or a stated mean can refute the floor.
         """
-        least = 0 if labels.codes is None else labels.values.min()
-        is_above = least >= 0 and weights @ labels.outcome.predict(margins) >= 0
-        return replace(self, never_negative=self.never_negative and bool(is_above))
+        least, factor = weights @ labels.outcome.predict(margins), 1.0
+        if labels.codes is not None:
+            least, (errors, _, kept) = labels.values.min(), _errors(labels, margins)
+            excess = weights[kept] @ (np.abs(errors) / self.usual - 1)
+            factor += max(float(excess / (weights[kept].sum() + _FROM_BEFORE)), 0)
+        below, above = (
+            tuple(replace(curve, limits=factor * curve.limits) for curve in curves)
+            for curves in (self.below, self.above)
+        )
+        never_negative = self.never_negative and bool(least >= 0)
+        return HeldOutErrors(self.centres, below, above, factor * self.usual, never_negative)
+
+
+def _errors(labels: Labels, margins: Floats) -> tuple[Floats, Floats, Bools]:
+    """The errors in deviations and the coded means, of the rows that vary; and which those are."""
+    means = labels.outcome.means(margins)
+    variances = labels.outcome.variances(means)[1]
+    kept = variances > 0  # a count without exposure has none
+    return (labels.codes - means[1])[kept] / np.sqrt(variances[kept]), means[1, kept], kept
 
 
 def _bands(mean: Floats, counts: Floats) -> Floats:

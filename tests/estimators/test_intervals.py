@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import Shifted
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import lognorm, poisson
+from scipy.stats import lognorm, norm, poisson
 
 import maxent_shift as ms
 
@@ -73,6 +73,16 @@ def test_they_hold_after_a_statement_and_after_new_labels(of_costs, tmp_path):
     assert chance_inside(cost(T, 2), ends).mean() == pytest.approx(0.9, abs=0.03)
     updated.solution_.save(tmp_path / "model")
     assert_array_equal(ms.load(tmp_path / "model").predict_interval(T), ends)
+
+
+@pytest.mark.parametrize("n_rows", [40, 80, 200])
+def test_an_update_that_learns_the_noise_does_not_narrow_them_twice(n_rows):
+    rng, truth = np.random.default_rng(1), norm(3 * T[:, 0])
+    no_noise = ms.Spec([ms.Match(ms.Intercept() + ms.Linear())], weighting=ms.NoShift())
+    model = ms.RobustRegressor(no_noise).fit(X, rng.normal(3 * X[:, 0]))
+    assert model.predict(T, return_std=True)[1].min() > 6
+    for each in (model, model.update(T[:n_rows], rng.normal(3 * T[:n_rows, 0]))):
+        assert chance_inside(truth, each.predict_interval(T)).mean() == pytest.approx(0.9, abs=0.06)
 
 
 def test_a_negative_label_or_mean_lifts_the_floor(of_costs):
