@@ -175,7 +175,9 @@ def _telling_columns(encoded: Numeric, sizes: Floats, weights: Floats) -> tuple[
         both -= (weights @ both)[:, None] / weights.sum()
         error = spread * np.sqrt(weights @ both**2) + 1e-9
         scores.append((np.abs((weights * (sizes - centre)) @ both) / error).T)
-    found = np.vstack(scores).ravel().round(6)
+    trend, bend = np.vstack(scores).round(6).T
+    # For a column of two values, a bend is the trend again.
+    found = np.column_stack([trend, bend * (np.abs(bend - trend) > 1e-5)]).ravel()
     best = np.argsort(-found, kind="stable")[:_MOST_TERMS]
     best = best[found[best] > math.sqrt(2 * math.log(len(found) + 1)) + _CLEAR]
     return columns[best // 2], best % 2 + 1
