@@ -44,7 +44,7 @@ def boxed(data):
     return problem, ByHand(data)
 
 
-@pytest.mark.parametrize("unused", ["cooled_maximum", "LabelSets._refine"])
+@pytest.mark.parametrize("unused", ["cooled_maximum", "_AnyLabels._on_clusters"])
 @pytest.mark.parametrize("n", [150, 5000])
 def test_bounds_match_a_linear_program_by_either_method(n, unused, monkeypatch):
     monkeypatch.setattr(f"maxent_shift._analysis.allowed.{unused}", lambda *_: None)
