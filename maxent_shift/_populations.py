@@ -225,7 +225,7 @@ class Generalization(BasePopulation):
 
     def _fit(self, samples: Samples, ratio: Ratio, estimator: BaseWeighting) -> FittedPopulation:
         """From the densities if the weighting knows the target's, and otherwise from rows."""
-        first = samples.source.take(slice(1))
+        first = samples.source.example.take(slice(1))
         ratio.raw(first)  # a scheme for the source rows alone is refused here
         columns = samples.source.resolve(self.columns, "Generalization")
         if self.density is not None:
@@ -257,7 +257,7 @@ class Generalization(BasePopulation):
                 "This weighting knows no densities, so it needs rows of the population, and the "
                 "density has no rvs method to draw them. Give Generalization(sample=rows)."
             )
-        samples.source.take(slice(1)).select(columns).numbers()  # refuses categories
+        samples.source.example.take(slice(1)).select(columns).numbers()  # refuses categories
         what = "rvs of the generalization density"
         drawn = call_user(lambda: self.density.rvs(size=_DRAWN_ROWS, random_state=0), what)
         drawn = np.asarray(drawn).reshape(_DRAWN_ROWS, -1)
@@ -266,7 +266,9 @@ class Generalization(BasePopulation):
                 f"The generalization density has {drawn.shape[1]} dimensions, but the rows have "
                 f"{len(columns)} columns. Name the columns that it is about with columns=."
             )
-        return samples.source.with_columns(dict(read_table(drawn, what, names=columns).items()))
+        return samples.source.example.with_columns(
+            dict(read_table(drawn, what, names=columns).items())
+        )
 
 
 def population_rows(population: object, samples: Samples, *, draw: bool) -> Table | None:

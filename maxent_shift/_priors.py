@@ -115,10 +115,10 @@ def fit_prior(prior: Any, samples: Samples) -> FittedPrior:
         )
     name = repr(getattr(prior, "__name__", type(prior).__name__))
     tried = partial(call_user, prior, f"The prior {name}")
-    positions = outcome.prior_columns(prior, lambda: tried(samples.source.native))
+    positions = outcome.prior_columns(prior, lambda: tried(samples.source.example.native))
     fitted = UserPrior(name, UserObject("prior", prior), positions)
     predict = partial(fitted.predictions, outcome=outcome)
-    check_row_by_row(predict, samples.source, predict(samples.source), "The prior")
+    check_row_by_row(predict, samples.source, predict(samples.source.example), "The prior")
     return fitted
 
 

@@ -152,7 +152,7 @@ def _masses(statement: Statement) -> str:
 
 def _symbols(write: _Text, stage: Stage, program: Program) -> Iterator[str]:
     sample, powers = stage.sample, [_rho(statement) for statement in stage.statements]
-    count, reads_ratio = len(sample.mass), any(rho.startswith("r(") for rho in powers)
+    count, reads_ratio = sample.table.n_rows, any(rho.startswith("r(") for rho in powers)
     has_all_rows = not sample.table.is_chunked
     if has_all_rows and np.allclose(sample.mass * count, 1, 0, 1e-12):
         yield write.formula(f"t_i = 1 / {count}")

@@ -91,7 +91,7 @@ class Problem(Printable):
     @property
     def scale(self) -> float:
         """Either cvxpy problem's value, divided by this, is the optimum in nats."""
-        return float(self._compilation.stages()[-1].sample.table.total_rows)
+        return float(self._compilation.stages()[-1].sample.table.n_rows)
 
     @cached_property
     def weighting(self) -> BaseWeighting:
@@ -359,8 +359,8 @@ class Problem(Printable):
 
     def _sections(self) -> list[Section | Printable]:
         compilation, samples = self._compilation, self._compilation.samples
-        target = "no" if samples.target is None else f"{samples.target.total_rows:,}"
-        source = "no" if compilation.weighted.source is None else f"{samples.source.total_rows:,}"
+        target = "no" if samples.target is None else f"{samples.target.n_rows:,}"
+        source = "no" if compilation.weighted.source is None else f"{samples.source.n_rows:,}"
         title = f"Problem: {source} source rows, {target} target rows, {compilation.outcome}"
         notes = [
             f"{s.name} (size {s.layout.size}): {s.description}" for s in compilation.statements

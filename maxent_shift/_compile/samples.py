@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import add, methodcaller
 from typing import Any
 
@@ -46,16 +46,21 @@ class WeightedSample(RatioTable):
     ) -> None:
         super().__init__(rows.table, rows.ratio, rows.prior, None if labels is None else log_rho)
         self.name, self.counts, self.labels, self.design = name, counts, labels, design
-        self.mass = counts / (total or counts.sum())
-        if log_rho is not None:
-            self.mass *= np.exp(-log_rho)
+        self._log_rho, self._total = log_rho, total
         self._laid_out: dict[tuple[FittedConstraint, ...], LaidOut] = {}
+
+    @cached_property
+    def mass(self) -> Floats:
+        mass = self.counts / (self._total or self.counts.sum())
+        return mass if self._log_rho is None else mass * np.exp(-self._log_rho)
 
     @property
     def chunks(self) -> Chunks[WeightedSample]:
-        """All the rows, of which on Dask this object holds only a few."""
-        if not self.table.is_chunked:
-            return Chunks(self)
+        """All the rows. On Dask they can be reached in no other way."""
+        return self._on_dask if self.table.is_chunked else Chunks(self)
+
+    @cached_property
+    def _on_dask(self) -> Chunks[WeightedSample]:
         total = self.table.total_weight(self.counts)
         return self.table.whole().map(partial(_weighted, self.name, self.ratio, self.prior, total))
 
@@ -75,11 +80,11 @@ class WeightedSample(RatioTable):
     ) -> tuple[Design, Rows]:
         """The design and the rows, under a prior of these margins."""
         lay = partial(_lay_out, offset, constraints, outcome, hidden, not self.table.is_chunked)
-        design, rows = lay(self)
+        design, rows = lay(self.chunks.example)
         if not self.table.is_chunked:
             return design, rows
         chunks = self.chunks.map(lambda chunk: rows_for(design, *lay(chunk)))
-        return design, ChunkedRows([chunks], self.table.total_rows)
+        return design, ChunkedRows([chunks], self.table.n_rows)
 
     def forget(self, fitted: FittedConstraint) -> None:
         """Free the columns of a constraint that was wanted once."""
@@ -161,9 +166,8 @@ class WeightedSamples:
     ) -> WeightedSample:
         """A third population's own rows, or else the target's. Equal populations share them."""
         rows = self.target if table is None else self.in_order[0].like(table)
-        rho = rows.rho(population)
-        assert rho is not None
-        if table is not None and not rho.all():
+        rho = None if table is None else rows.rho(population)
+        if rho is not None and not rho.all():
             raise DataError(
                 "The population has a density of 0 on some of its own rows. Bound its ratio with "
                 "the weighting's clip=(lower, upper)."
@@ -177,7 +181,7 @@ class WeightedSamples:
             name = f"{asker!r} population's"
             self._others[key] = (
                 WeightedSample(f"{name} reweighted target", rows, self.target.counts)
-                if table is None
+                if table is None or rho is None
                 else WeightedSample(f"{name} own", rows, np.ones(table.n_rows), np.log(rho))
             )
         return self._others[key]

@@ -174,12 +174,16 @@ def _placed(
         fitted = replace(fitted, features=excess.parts, widths=excess.widths)
     if isinstance(declared, Expect) and fitted.groups is not None:
         fitted = replace(fitted, group_masses=_masses(fitted.groups, fitted.population, sample))
-    layout = _layout(fitted, sample.columns(fitted, outcome, values).size, sample, outcome)
+    layout = _layout(
+        fitted, sample.chunks.example.columns(fitted, outcome, values).size, sample, outcome
+    )
     within, value = numeric_set(declared.within, layout), _value(declared, layout)
     if value is not None and declared.among is not None:
         sample.forget(fitted)
         fitted, within = as_excess(fitted, within, value)
-        layout = _layout(fitted, sample.columns(fitted, outcome).size, sample, outcome)
+        layout = _layout(
+            fitted, sample.chunks.example.columns(fitted, outcome).size, sample, outcome
+        )
         value = np.zeros(layout.size)
     parts = layout, within, value, _describe(declared), outcome
     statement = Statement(declared, fitted, sample, *parts)
@@ -191,7 +195,7 @@ def unbounded(fitted: FittedConstraint, sample: WeightedSample, outcome: Outcome
     assert fitted.groups is not None
     masses = sample.chunks.reduce(partial(_by_group, fitted.groups, fitted.population), np.add)
     fitted = replace(fitted, group_masses=np.where(masses > 0, masses, 1.0))
-    layout = _layout(fitted, sample.columns(fitted, outcome).size, sample, outcome)
+    layout = _layout(fitted, sample.chunks.example.columns(fitted, outcome).size, sample, outcome)
     within, value = numeric_set(Box(), layout), np.zeros(layout.size)
     return Statement(None, fitted, sample, layout, within, value, "", outcome)
 
@@ -216,22 +220,27 @@ def _describe(declared: Match | Expect) -> str:
     return " ".join(f"{word} {describe(v)}" for word, v in parts.items() if v is not None)
 
 
-def _check_population(population: FittedPopulation, rows: RatioTable) -> None:
+def _check_population(population: FittedPopulation, rows: WeightedSample) -> None:
     ratio, prior = rows.ratio, rows.prior
 
     def evaluate(table: Table) -> Floats | None:
         return RatioTable(table, ratio, prior).rho(population)
 
-    evaluate(rows.table.take(slice(1)))  # a weighting for the source rows alone is refused here
+    example = rows.chunks.example
+    evaluate(example.table.take(slice(1)))  # a weighting for the source rows alone is refused here
     if population.from_user:
-        check_row_by_row(evaluate, rows.table, rows.rho(population), "The population")
+        check_row_by_row(evaluate, rows.table, example.rho(population), "The population")
 
 
-def _checked_values(feature: FittedFeature, rows: RatioTable, outcome: Outcome) -> ByLogit:
+def _checked_values(feature: FittedFeature, rows: WeightedSample, outcome: Outcome) -> ByLogit:
     def last(by_logit: ByLogit) -> Matrix:
         return list(by_logit.values())[-1].stored
 
-    values, ratio, prior = feature_values(feature, rows, outcome), rows.ratio, rows.prior
+    values, ratio, prior = (
+        feature_values(feature, rows.chunks.example, outcome),
+        rows.ratio,
+        rows.prior,
+    )
     if feature.from_user:
         check_row_by_row(
             lambda table: last(feature_values(feature, RatioTable(table, ratio, prior), outcome)),

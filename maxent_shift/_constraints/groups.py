@@ -146,7 +146,7 @@ class Groups:
 def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -> Groups:
     """Read `where` and `by`, and check that every group has some of these rows."""
     selected = Groups(_conditions(where, rows, samples), (), ("",))
-    if not (total := rows.total_rows if where is None else _sizes(selected, rows)[0]):
+    if not (total := rows.n_rows if where is None else _sizes(selected, rows)[0]):
         raise DataError(f"where= selects none of the {whose} rows, so it is empty. Widen it.")
     if by is None:
         return selected
@@ -206,7 +206,7 @@ def _conditions(where: Any, rows: Table, samples: Samples) -> tuple[Condition, .
         return ()
     if callable(where):
         condition = UserCondition(UserObject("where", where))
-        check_row_by_row(condition.holds, rows, condition.holds(rows), "The where function")
+        check_row_by_row(condition.holds, rows, condition.holds(rows.example), "The where function")
         return (condition,)
     if not isinstance(where, Mapping):
         raise SpecError(

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints
 from .._base.errors import DataError
+from .._data.chunks import ON_WORKERS
 from .._data.column import Categories
 from .._data.native import is_frame
 from .._data.reading import read_table, read_vector
@@ -174,7 +175,7 @@ def read_chunked(
     if source is not None:
         source.read_columns(few.table.native, what)  # for its warning, which no worker passes on
     schema = Schema.of(table) if source is None else source.for_rows(table)
-    return ChunkedSample(replace(few, table=table), schema, reader.outcome)
+    return ChunkedSample(Chunk(table, ON_WORKERS, ON_WORKERS, ON_WORKERS), schema, reader.outcome)
 
 
 def _informed(reader: _Reader, found: list[_Part]) -> _Reader:

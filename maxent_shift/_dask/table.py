@@ -18,7 +18,7 @@ from .._base.arrays import Floats, Ints, Name
 from .._base.blocks import add_up
 from .._base.deadline import check_time
 from .._base.errors import DataError, MaxentShiftError, unheard
-from .._data.chunks import Chunks
+from .._data.chunks import ON_WORKERS, Chunks
 from .._data.column import Tally, check_levels
 from .._data.table import Chunk, Table
 
@@ -154,18 +154,13 @@ class ChunkedTable(Table):
     is_chunked = True
 
     def __init__(self, chunks: Chunks[Chunk], sampled: Chunks[Chunk], census: Census) -> None:
-        few, complete = chunks.example.table, not census.missing_cells.any()
-        cells = lambda: few.native, few.matrix, few.columns
-        super().__init__(few.names, few.n_rows, *cells, complete)
+        names, complete = chunks.example.table.names, not census.missing_cells.any()
+        super().__init__(names, census.n_rows, ON_WORKERS.refuse, ON_WORKERS, ON_WORKERS, complete)
         self._chunks, self._sampled, self._census = chunks, sampled, census
 
     @property
     def example(self) -> Table:
         return self._chunks.example.table
-
-    @property
-    def total_rows(self) -> int:
-        return self._census.n_rows
 
     @property
     def is_sparse(self) -> bool:

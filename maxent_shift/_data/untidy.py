@@ -90,7 +90,7 @@ def check_gaps(parts: Sequence[tuple[Table, Floats]]) -> None:
         return
     ours, theirs = (table.missing_shares(weights).round(9) for table, weights in parts)
     both = (ours + theirs) / 2
-    chance = 3 * np.sqrt(both * (1 - both) * sum(1 / table.total_rows for table in tables))
+    chance = 3 * np.sqrt(both * (1 - both) * sum(1 / table.n_rows for table in tables))
     far_apart = np.abs(ours - theirs) > np.maximum(chance, _MUCH_EMPTIER)
     found = [
         f"{tables[0].names[i]!r} ({ours[i]:.0%} of X, {theirs[i]:.0%} of X_target)"

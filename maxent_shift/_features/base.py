@@ -121,7 +121,7 @@ class BuiltInFeature(BaseFeature):
         # With a design weight given, sample_weight is taken as it is, even if it is fractional.
         weights = {"design_weight": 1, "target_weight": target_weight}
         samples = read_samples(X, None, sample_weight, X_target, read_y=None, **weights)
-        parts, first = self._fit_parts(samples), samples.source.take(slice(3))
+        parts, first = self._fit_parts(samples), samples.source.example.take(slice(3))
         if not all(part.crossed for part in parts):
             raise _refusal(repr(self))
         names = tuple(name for part in parts for name in part.names(part.values(first).width))
@@ -218,7 +218,7 @@ def _fit_users_own(feature: BaseFeature, samples: Samples) -> UserColumns:
     columns = UserColumns(UserObject("feature", fitted), title, names)
     # A built-in's names no longer fit if an override of `values` adds or drops columns.
     inherited = names if inherits(fitted, BuiltInFeature, "names") else None
-    if inherited is not None and columns.values(samples.source).width != len(inherited):
+    if inherited is not None and columns.values(samples.source.example).width != len(inherited):
         return replace(columns, column_names=None)
     return columns
 

@@ -185,7 +185,7 @@ class Moments(Linear):
         count = math.comb(width + order, order) - 1 if mixed else width * order
         _check_size(count, _MOST_PRODUCTS, "features")
         if not samples.source.is_sparse and not indicator.any():
-            _check_size(count * samples.source.n_rows, MOST_CELLS, "cells")
+            _check_size(count * samples.source.example.n_rows, MOST_CELLS, "cells")
 
         def redundant(a: int, b: int) -> bool:
             """An indicator times anything from the same column is a multiple of the indicator."""

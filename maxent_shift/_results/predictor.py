@@ -182,7 +182,7 @@ class EarlierSolution(FittedPrior):
         samples.labels.outcome.check_prior(self.predictor.outcome)
         for (table, _), what in zip(samples.parts, ("X", "X_target"), strict=False):
             schema = self.predictor.schema
-            own = schema.read(table.native, f"For the prior, {what}")
+            own = schema.read(table.example.native, f"For the prior, {what}")
             is_counted = table.is_chunked and all(map(table.is_categorical, schema.categorical))
             self.predictor.checked(table if is_counted else own)
         return self

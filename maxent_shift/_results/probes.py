@@ -53,7 +53,7 @@ class Witness:
     """
 
     def __init__(self, compilation: Compilation) -> None:
-        source, self._outcome = compilation.samples.source, compilation.outcome
+        source, self._outcome = compilation.samples.source.example, compilation.outcome
         fitted = (statement.fitted for statement in compilation.statements)
         records = (compilation.weighting.ratio, compilation.prior, *fitted)
         some = source.take(np.arange(0, source.n_rows, -(-source.n_rows // _WITNESS_ROWS)))

@@ -51,7 +51,7 @@ def with_statements(
         model.checked(samples.source)
     else:
         samples = unlabelled_rows(model.read(X_target, "X_target"), model.schema, weight, labels)
-    origin, _ = model.origin(samples.source)
+    origin, _ = model.origin(samples.source.example)
     ratio = origin.ratio if origin.has_source and origin.schema == model.schema else None
     compiled = compile_constraints(
         named, samples, NoShift(), EarlierSolution.of(model), True, ratio

@@ -225,7 +225,7 @@ def _often_blank(parts: Sequence[tuple[Table, Floats]]) -> set[Name]:
     if all(table.complete for table, _ in parts):
         return set()
     shares = np.array([table.missing_shares(weights) for table, weights in parts])
-    sizes = [max(table.total_weight(weights), table.total_rows) for table, weights in parts]
+    sizes = [max(table.total_weight(weights), table.n_rows) for table, weights in parts]
     often = (sizes @ shares > _LEAST_BLANKS - 1e-6) & (shares.max(axis=0) < 1 - 1e-9)
     return {parts[0][0].names[index] for index in np.flatnonzero(often)}
 

@@ -25,6 +25,7 @@ from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, inherits
 from .._base.errors import MaxentShiftError, SpecError, leaving_no_trace
 from .._base.records import UserObject
+from .._data.chunks import ON_WORKERS
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._outcomes.classes import read_labels
@@ -265,6 +266,7 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
     """
     fitted = _fit(weighting, samples, y)
     if type(weighting).source_over_target is not BaseWeighting.source_over_target:
+        samples.require_memory(f"{type(weighting).__name__}, which overrides source_over_target,")
         # Models temper and clip the raw ratio themselves, so they would ignore this override.
         with suppress(OtherRowsError):
             own = fitted_copy(weighting, fitted, samples).source_over_target(samples.source.native)
@@ -278,7 +280,8 @@ def fit_weighting(weighting: BaseWeighting, samples: Samples, y: Any = None) -> 
 
 def _fit(weighting: BaseWeighting, samples: Samples, y: Any) -> FittedWeighting:
     model, ratio, raw = _estimate(weighting, samples, y)
-    return FittedWeighting(model, ratio, ratio.bounded(raw), diagnose(ratio, raw, samples))
+    log_ratio = ON_WORKERS if samples.source.is_chunked else ratio.bounded(raw)
+    return FittedWeighting(model, ratio, log_ratio, diagnose(ratio, raw, samples))
 
 
 def estimate_ratio(weighting: BaseWeighting, samples: Samples) -> Ratio:
@@ -294,7 +297,7 @@ def fitted_copy(
 
 
 def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioModel, Ratio, Floats]:
-    """The model, the ratio, and its raw logarithm on the source rows."""
+    """The model, the ratio, and its raw logarithm on the source's `example` rows."""
     ratio = scheme._unfitted_ratio()
     if scheme.needs_target and not (scheme._rakes and samples.margins):
         samples.required_target(type(scheme).__name__)
@@ -305,8 +308,8 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
         model = built_in(scheme, samples)
     else:
         model = _estimate_users_own(scheme, samples, y)
-    raw = model.log_source_over_target(samples.source)
-    if serves_other_rows(model, samples.source):
+    raw = model.log_source_over_target(samples.source.example)
+    if serves_other_rows(model, samples.source.example):
         ratio = replace(ratio, model=model)
         if scheme._is_given or isinstance(model, UserRatio):
             check_row_by_row(ratio.raw, samples.source, raw, ratio.scheme)

@@ -146,7 +146,7 @@ def _fitted_by_chunks(samples: Samples, ratio: LogisticRatio) -> LogisticRatio:
         return rows.laid_out(ratio.terms(values))
 
     def design_of(plain: bool, table: Table) -> Design:
-        return lay(plain, False, 1.0, Chunk(table.take(slice(1)), np.ones(1)))[0]
+        return lay(plain, False, 1.0, Chunk(table.example.take(slice(1)), np.ones(1)))[0]
 
     # Two samples that store their columns differently need one form for both.
     plain = not Design.is_like(*(design_of(False, table) for table, _ in samples.parts))
@@ -154,7 +154,7 @@ def _fitted_by_chunks(samples: Samples, ratio: LogisticRatio) -> LogisticRatio:
     for is_source, (table, weights) in zip((True, False), samples.parts, strict=True):
         own = table.whole(weights).map(partial(lay, plain, is_source, table.total_weight(weights)))
         sides.append(own.map(lambda laid_out: rows_for(design, *laid_out)))
-    n_rows = sum(table.total_rows for table, _ in samples.parts)
+    n_rows = sum(table.n_rows for table, _ in samples.parts)
     return _refitted(ratio, design, ChunkedRows(sides, n_rows))
 
 
@@ -185,11 +185,13 @@ def logistic_regression(design: Design, rows: Rows, start: Floats | None = None)
 def bent_ratio(encoder: Encodes, samples: Samples) -> LogisticRatio:
     """The linear ratio, with any squares and products that it lacks."""
     (source, ours), (target, theirs) = samples.parts
-    flat = LogisticRatio(encoder, np.zeros(encoder.encode(source.take(slice(1))).width), 0.0)
+    flat = LogisticRatio(
+        encoder, np.zeros(encoder.encode(source.example.take(slice(1))).width), 0.0
+    )
     if not flat.coefficients.size:
         return flat
     whole = [samples.source_chunks, target.whole(theirs, theirs)]
-    sizes, on_dask = (source.total_rows, target.total_rows), source.is_chunked or target.is_chunked
+    sizes, on_dask = (source.n_rows, target.n_rows), source.is_chunked or target.is_chunked
     rows = None if on_dask else jointly(partial(_encoded, encoder), whole)
     fit = partial(_fitted_by_chunks, samples) if rows is None else rows.fitted
     linear = fit(flat)
@@ -206,7 +208,7 @@ def bent_ratio(encoder: Encodes, samples: Samples) -> LogisticRatio:
         return linear
     # The log loss hardly minds one stray source row with a huge weight, and products make such
     # rows. So they may raise a weight only to the root of the sample size.
-    floor = -math.log(max(source.total_weight(ours), source.total_rows)) / 2
+    floor = -math.log(max(source.total_weight(ours), source.n_rows)) / 2
     return replace(fit(curved) if is_drawn else curved, plain=linear, floor=floor)
 
 

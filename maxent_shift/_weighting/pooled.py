@@ -227,7 +227,7 @@ def side_by_side(parts: list[Numeric]) -> Numeric:
 def empty_columns(samples: Samples) -> set[Name]:
     """The columns that are wholly blank in one of the samples."""
     tables = [table for table, _ in samples.parts]
-    return {name for t in tables for name, n in t.missing_cells().items() if n == t.total_rows}
+    return {name for t in tables for name, n in t.missing_cells().items() if n == t.n_rows}
 
 
 def compared_columns(samples: Samples) -> list[Name]:

@@ -523,3 +523,27 @@ def test_statements_are_kept_and_judged_as_in_memory(on_cluster):
         return model.predict_proba(TARGET[COLUMNS])
 
     np.testing.assert_allclose(told(lazy(SOURCE), lazy(TARGET)), told(SOURCE, TARGET), atol=1e-4)
+
+
+MISREADINGS = {
+    "column": lambda samples: samples.source.column("age").mean(),
+    "numbers": lambda samples: samples.target.select(NUMBERS).numbers(),
+    "first rows": lambda samples: samples.source.take(slice(5)),
+    "native": lambda samples: samples.target.native,
+    "encoding": lambda samples: samples.encoder().encode(samples.source),
+    "extremes": lambda samples: samples.source.extremes,
+    "weights": lambda samples: samples.weights.sum(),
+    "frequencies": lambda samples: samples.frequencies,
+    "target weights": lambda samples: len(samples.target_weights),
+    "labels": lambda samples: np.mean(samples.labels.codes),
+}
+
+
+@pytest.mark.parametrize("name", MISREADINGS)
+def test_code_that_reads_dask_rows_as_if_they_were_in_memory_fails(name):
+    spec = ms.Spec([LINEAR], weighting=ms.NoShift())
+    MISREADINGS[name](compiled(spec, SOURCE, TARGET)._compilation.samples)
+    samples = compiled(spec, lazy(SOURCE, 2), lazy(TARGET, 2))._compilation.samples
+    assert (samples.source.n_rows, samples.target.n_rows) == (N, M)
+    with pytest.raises(ms.DataError, match="needs the rows in memory"):
+        MISREADINGS[name](samples)
