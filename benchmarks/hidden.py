@@ -89,7 +89,12 @@ def covers(found, truth):
 def worst(draws):
     """Two targets look alike, and have the least and the greatest mean that gamma allows."""
     heading(
-        *("Outcome", "Gamma", "Ordinary interval covers", "Covers the least"),
+        *(
+            "Outcome",
+            "Gamma",
+            "Ordinary interval covers the greatest",
+            "With gamma, covers the least",
+        ),
         *("Covers the greatest", "Range over the true one"),
     )
     for name, gamma, columns, (outcome, extremes), by in MADE_UP:

@@ -63,9 +63,17 @@ class _Extremes:
         )
         pairs = zip(low, high, strict=True)
         ends = np.transpose([(a.lower, a.value, b.value, b.upper) for a, b in pairs])
-        # More doubt must not give a narrower interval, whatever the noise.
         plain = self.plain[:, groups]
+        if self.rows.labels is None:
+            # A group of equal values has nothing to stretch but the rows that may differ unseen.
+            is_flat = [self._is_flat(each) for each in groups]
+            plain = np.where(is_flat, plain[1] + gamma * (plain - plain[1]), plain)
+        # More doubt must not give a narrower interval, whatever the noise.
         return np.vstack([np.minimum(ends, plain)[:2], np.maximum(ends, plain)[2:]])
+
+    def _is_flat(self, group: int) -> bool:
+        y = self.rows.y[self.study.source.groups == group]
+        return bool(len(y)) and not np.ptp(y)
 
     def _share(self, gamma: float, side: int) -> Modelled:
         """A label's quantile is 0 or 1. Between them it slides, so that no end jumps with gamma."""

@@ -39,7 +39,8 @@ class Sensitivity:
 
     def least_gamma(self, value: float, group: int) -> float:
         def outside(ends: Floats) -> float:
-            return float(np.clip(max(ends[0] - value, value - ends[3]), -1e300, 1e300))
+            # An end that is unknown, as that of a group with no labelled row, rules nothing out.
+            return float(np.nan_to_num(max(ends[0] - value, value - ends[3])))
 
         holding = np.flatnonzero([outside(ends) <= 0 for ends in self.curve[:, :, group]])
         if not len(holding) or holding[0] == 0:

@@ -121,6 +121,16 @@ def test_a_difference_takes_each_group_at_its_own_worst():
     assert found.tipping(0)[0] == np.inf and "over 100" in str(found.tipping(0))
 
 
+def test_equal_values_or_no_values_are_not_sturdy():
+    is_woman = X.sex == "F"
+    found = ms.estimate_mean(X, np.where(is_woman, 0, 100.0), by="sex", **PLAIN)
+    # About four of the women could be at 100 unseen, and gamma multiplies their chance.
+    assert found.tipping(20)[0] == pytest.approx(20 / (100 * 4 / is_woman.sum()), rel=0.1)
+    with pytest.warns(ms.ShiftWarning, match="too poor"):
+        found = ms.estimate_mean(X[is_woman], COST[is_woman], X_target=T, by="sex", gamma=2)
+    assert found.tipping(99)[1] == found.contrast([1, -1]).tipping(99) == 1
+
+
 def test_a_yardstick_is_the_factor_that_its_column_adds_to_a_weight():
     rng = np.random.default_rng(0)
     rows, target = rng.normal(size=(8000, 3)), rng.normal([0.2, 0.5, 0], size=(8000, 3))
