@@ -30,8 +30,6 @@ from .._sets.base import loosened
 from .._solve.driver import Options
 
 _FOLDS = 5
-# With this many rows for each multiplier, training losses are as good as held-out ones.
-_AMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -127,20 +125,20 @@ def with_held_out_losses(
     """The solution, with that kind of record of its held-out losses."""
     matches = compilation.variant(s for s in compilation.statements if s.value is None)
     if len(matches.statements) == len(compilation.statements):
-        return replace(solution, _losses=kind.of(_held_out(matches, solution.theta, seed)))
+        return replace(solution, _losses=_summary(kind, matches, solution.theta, seed))
     # A statement says that the target's labels follow another rule, so it counts as a revision.
     with unheard():
         first = Fit(matches).solve(Options(), strict=False)[0]
-    losses = kind.of(_held_out(matches, first.theta, seed))
+    losses = _summary(kind, matches, first.theta, seed)
     return with_carried_losses(solution, losses, compilation.samples)
 
 
-def _held_out(matches: Compilation, theta: Floats, seed: int) -> HeldOutRows:
+def _summary(kind: type[HeldOut], matches: Compilation, theta: Floats, seed: int) -> HeldOut:
     samples, source, outcome = matches.samples, matches.weighted.in_order[0], matches.outcome
     fitted, n_rows = [statement.fitted for statement in matches.statements], samples.source.n_rows
     fits = [(theta, np.ones(n_rows))]
     folds = make_folds(_FOLDS, samples, seed, most=n_rows)
-    if 1 < folds.n_blocks < _AMPLE_ROWS * len(theta):
+    if 1 < folds.n_blocks < kind.ample_rows * len(theta):
         program = matches.stages()[0].program()
         pairs = [pair for pair in zip(folds.trained, folds.held_out, strict=True) if pair[1].any()]
         trials = [(Trial(program, *pair, folds.sample_size), pair[1]) for pair in pairs]
@@ -156,4 +154,6 @@ def _held_out(matches: Compilation, theta: Floats, seed: int) -> HeldOutRows:
     counts = samples.frequencies * folds.sample_size / samples.weights.sum()
     design = np.broadcast_to(samples.design, n_rows)[rows]
     labels = Labels(outcome, source.labels[rows], samples.labels.values[rows])
-    return HeldOutRows(np.hstack(margins), labels, counts[rows] * shares, design, log_ratio[rows])
+    return kind.of(
+        HeldOutRows(np.hstack(margins), labels, counts[rows] * shares, design, log_ratio[rows])
+    )

@@ -6,7 +6,6 @@ overhead. Here one matrix product scores a level of every fold's tree.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -108,10 +107,11 @@ def boost(
     if (depth := check_count(declared, "depth", declared.depth)) > 7:
         raise SpecError(f"BoostedTrees: depth must be at most 7, not {depth}.")
     encoder = training.samples.encoder(training.columns)
-    loss = (SquaredLoss if training.outcome.has_noise else LogLoss)(training)
+    loss = (_SquaredLoss if training.outcome.has_noise else _LogLoss)(training)
     cuts = _Cuts(encoder.encode(training.table), training.weights)
     rng, n_folds = np.random.default_rng(training.seed), len(training.held_out)
-    scores = np.repeat(loss.start[..., None], len(training.weights), axis=2)  # output, fold, row
+    start = loss.start()
+    scores = np.repeat(start[..., None], len(training.weights), axis=2)
     grown: list[tuple[Ints, Floats]] = []
     best, least, out_of_fold = 0, math.inf, scores[:, 0]
     while True:
@@ -140,7 +140,7 @@ def boost(
         cuts.values[used],
         numbered.reshape(tests.shape).astype(np.int32),
         np.tensordot(loss.to_margins, values, 1),
-        loss.to_margins @ loss.start.mean(axis=1),
+        loss.to_margins @ start.mean(axis=1),
     )
     return trees, loss.to_margins @ out_of_fold
 
@@ -218,56 +218,49 @@ def _grow(cuts: _Cuts, slopes: Floats, depth: int, rng: np.random.Generator) -> 
         sums = np.stack([sums - right, right], axis=3).reshape(n_channels, n_folds, -1, len(passes))
 
 
-class Loss(ABC):
-    """What boosting descends. The scores are logits for classes, and the mean for a number."""
+class _LogLoss:
+    """What boosting descends. Its scores are the logits that a feature of x would add to."""
 
-    start: Floats  # the scores before any tree, by output and fold
     unit = 1.0  # `at` divides the slopes by this, so a step must be multiplied by it
 
     def __init__(self, training: Training) -> None:
-        outcome, weights = training.outcome, training.weights
-        self._outcome, self._labels = outcome, training.labels
+        self._outcome = outcome = training.outcome
         self._outputs, self._truth = list(outcome.crossed), outcome.statistics(training.labels)
-        self._trained = (1 - training.held_out) * weights
-        self._held_out = training.held_out * weights / weights.sum()
+        self._trained = (1 - training.held_out) * training.weights
+        # Each held-out row's place among all the folds' scores, and its share and label.
+        shares = (training.held_out * training.weights / training.weights.sum()).ravel()
+        self._held = np.flatnonzero(shares)
+        self._shares = shares[self._held]
+        self._labels = training.labels.take(self._held, mode="wrap")
         self.to_margins = outcome.contrast[:, self._outputs]
-        self.start = self._start(self._truth @ self._trained.T)
 
-    @abstractmethod
-    def _start(self, sums: Floats) -> Floats:
-        """The best constant scores, given each statistic's sum over each fold's training rows."""
+    def start(self) -> Floats:
+        """The best constant scores, by output and fold. Half a row keeps each class possible."""
+        means = (self._truth @ self._trained.T + 0.5) / self._trained.sum(axis=1)
+        return np.linalg.pinv(self.to_margins) @ self._outcome.margins_of(means)
 
-    @abstractmethod
     def at(self, scores: Floats) -> tuple[float, Floats]:
         """The held-out loss, and the training loss's derivatives for each fold and row.
 
         Those are stacked: minus the gradient for each output, then the curvature for each.
         """
-
-
-class LogLoss(Loss):
-    def _start(self, sums: Floats) -> Floats:
-        outcome, sums = self._outcome, sums + 0.5
-        margins = outcome.margins_of(sums / self._trained.sum(axis=1))
-        return np.linalg.pinv(self.to_margins) @ margins
-
-    def at(self, scores: Floats) -> tuple[float, Floats]:
         outcome, shape = self._outcome, scores.shape
-        margins = self.to_margins @ scores.reshape(len(scores), -1)
+        margins = self.to_margins.dot(scores.reshape(len(scores), -1))
         means = outcome.means(margins)
         downhill = self._truth[self._outputs, None] - means[self._outputs].reshape(shape)
         slopes = np.vstack([downhill, outcome.variances(means)[self._outputs].reshape(shape)])
-        held = self._held_out.ravel() > 0
-        labels = np.tile(self._labels, shape[1])[held]
-        losses, _ = outcome.loss_and_slope(margins[:, held], labels)
-        return float(self._held_out.ravel()[held] @ losses), slopes * self._trained
+        slopes *= self._trained
+        losses, _ = outcome.loss_and_slope(margins.take(self._held, axis=1), self._labels)
+        return float(self._shares @ losses), slopes
 
 
-class SquaredLoss(Loss):
-    def _start(self, sums: Floats) -> Floats:
-        return sums[1:2] / sums[0]
+class _SquaredLoss(_LogLoss):
+    """Where the variance is free, the score is the mean and errors count in their own size."""
+
+    def start(self) -> Floats:
+        return self._truth[1:2] @ self._trained.T / self._trained.sum(axis=1)
 
     def at(self, scores: Floats) -> tuple[float, Floats]:
         errors = self._truth[1] - scores[0]
-        self.unit = math.sqrt(np.vdot(self._held_out, errors**2) + 1e-12)
+        self.unit = math.sqrt(self._shares @ errors.take(self._held) ** 2 + 1e-12)
         return math.log(self.unit), np.array([errors / self.unit * self._trained, self._trained])

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -109,6 +109,8 @@ class HeldOutLosses:
     by_class: tuple[LossCurve, ...]
     together: LossCurve
     usual: float  # the source rows' mean of the tempered importance weight
+    # With this many rows for each multiplier, training losses are as good as held-out ones.
+    ample_rows: ClassVar[int] = 1000
 
     @classmethod
     def of(cls, rows: HeldOutRows) -> HeldOutLosses:
@@ -164,6 +166,7 @@ class HeldOutErrors:
     above: tuple[LossCurve, ...]
     usual: float  # the errors' mean size
     never_negative: bool
+    ample_rows: ClassVar[int] = 100  # fewer than for classes, of which one may be rare
 
     @classmethod
     def of(cls, rows: HeldOutRows) -> HeldOutErrors:
