@@ -111,7 +111,7 @@ def main():
     _, drawn = task_options(parser, ["held-out-numbers", "held-out-skewed-numbers"])
     means = pd.DataFrame(measure(drawn)).groupby(["method", "task"], sort=False).mean()
     tasks = {name: by_task(means.loc[name], means.loc[AVERAGE]) for name in (OURS, LINEAR, AVERAGE)}
-    summaries = pd.DataFrame({name: summary(each) for name, each in tasks.items()})
+    summaries = pd.DataFrame({name: summary(each) for name, each in tasks.items()}, dtype=object)
     print_table(summaries, f"{len(tasks[OURS])} tasks")
     print_table(tasks[OURS], OURS)
 

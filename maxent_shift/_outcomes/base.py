@@ -270,10 +270,16 @@ class Number(Outcome):
         return self.predictions(margins)[:, 0]
 
     def tamed(self, each: Floats, labels: Floats, weights: Floats) -> Floats:
-        """Each mean is kept within one deviation of y from the models' median for its row."""
-        median, each = np.median(each[:, 1], axis=0), each.copy()
-        reach = np.sqrt(np.cov(labels, aweights=weights, ddof=0))
-        each[:, 1] = each[:, 1].clip(median - reach, median + reach)
+        """Each mean is kept within one deviation of y from the models' median for its row.
+
+        Where no majority is near that median, it is a guess too, and shrinks to the labels' mean.
+        """
+        if not (deviation := np.sqrt(np.cov(labels, aweights=weights, ddof=0))):
+            return each
+        centre, median = np.average(labels, weights=weights), np.median(each[:, 1], axis=0)
+        doubt = np.median(np.abs(each[:, 1] - median), axis=0) / deviation
+        kept, each = each[:, 1].clip(median - deviation, median + deviation), each.copy()
+        each[:, 1] = centre + (kept - centre) / (1 + doubt**2)
         return each
 
     def adopted(self, earlier: Number, margins: Floats) -> Floats:

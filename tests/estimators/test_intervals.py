@@ -138,6 +138,17 @@ def test_one_wild_model_does_not_drag_the_fallback():
     assert_allclose(spec.compile(X[:300], y, X_target=far).solve().predict(far), 1.2, atol=0.3)
 
 
+@pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
+def test_models_that_all_part_ways_fall_back_towards_the_labels_mean():
+    rows, far = np.linspace([1], [2], 200), np.linspace([5], [6], 200)
+    y = rows[:, 0] ** 3 + np.random.default_rng(1).normal(0, 0.1, 200)
+    models = [ms.BoostedTrees(), ms.Linear(), ms.Feature(lambda rows: rows**3)]
+    matches = [ms.Match(ms.Learned(model), within=ms.Ball(1e6)) for model in models]
+    spec = ms.Spec(matches, weighting=ms.NoShift(), prior="learned", outcome=ms.Gaussian())
+    # They predict about 8, 31 and 166.
+    assert_allclose(spec.compile(rows, y, X_target=far).solve().predict(far), y.mean(), atol=0.5)
+
+
 def test_no_model_of_the_default_counts_negatively():
     y = np.sign(X[:600, 0] * X[:600, 1]) * (2 + X[:600, 2]) + np.sin(3 * X[:600, 0])
     model = ms.RobustRegressor().fit(X[:600], y, X_target=T[:600])
