@@ -93,6 +93,7 @@ class Outcome(RowFunction):
     log_partition_at_zero = 0.0
     size = 1.0  # the statistics' typical size, which scales the tolerances
     has_noise = False  # whether its variance is free, so that features of x leave it unlearned
+    can_be_overdispersed = False  # whether y may vary more than a prediction's mean implies
     advice = ""  # what else may have kept a solve from its certificate
 
     # What it cannot do

@@ -73,6 +73,7 @@ class Counts(Number):
     mean: float
 
     kind, names, contrast = "a count", ("1", "y"), np.eye(2)[1:]
+    can_be_overdispersed = True
     priors = "a fitted model with predict, or a function that gives each row's mean or exposure"
 
     def __str__(self) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,6 @@ from .._solve.newton import solve_newton
 _DETOUR = 0.01  # in nats
 _CREDIT = 0.75  # the share of overriding's gain that the joint program may lose
 _VANISHED = 1e-6  # a class's share
-SEPARABLE = "The labels are separable"
 _PART_THEM = "Centre and scale a column before taking its powers, as Moments does, or drop some"
 
 
@@ -191,7 +191,14 @@ def explaining(stage: Stage, preamble: str = "") -> Iterator[None]:
         raise
 
 
-def divergence_of(solved: SolvedStage, limits: Limits) -> str | None:
+class Divergence(NamedTuple):
+    """Theta has no finite optimum."""
+
+    words: str
+    is_separable: bool  # the labels are at fault, and not a statement that asks for certainty
+
+
+def divergence_of(solved: SolvedStage, limits: Limits) -> Divergence | None:
     if not solved.answer.certified and (
         limits.deadline.has_passed() or collinear_entries(solved.program).weak.any()
     ):
@@ -202,12 +209,14 @@ def divergence_of(solved: SolvedStage, limits: Limits) -> str | None:
     if not any(term.is_match for term in solved.program.terms if term.name in names) or (
         not solved.program.is_labelled
     ):
-        return (
+        return Divergence(
             f"The multipliers of {listed(names)} have no finite optimum: the constraints force "
-            f"some of {solved.rows} to certainty, as separable labels do. Widen a set."
+            f"some of {solved.rows} to certainty, as separable labels do. Widen a set.",
+            False,
         )
-    return (
-        f"{SEPARABLE}, on all rows or on some, by the features of {listed(names)}. "
+    return Divergence(
+        f"The labels are separable, on all rows or on some, by the features of {listed(names)}. "
         "So theta has no finite optimum, and those rows are predicted with false certainty. "
-        "Relax the constraint, as with within=Ball(0.05), Ridge(0.01) or SamplingError()."
+        "Relax the constraint, as with within=Ball(0.05), Ridge(0.01) or SamplingError().",
+        True,
     )

@@ -22,7 +22,6 @@ from .._solve.answer import Answer, Limits
 from .._solve.directions import collinear_entries
 from .._solve.driver import Options, solve_program, with_fallback
 from .doubts import (
-    SEPARABLE,
     check_classes_remain,
     collinearity_of,
     divergence_of,
@@ -131,10 +130,10 @@ class Fit:
         check_classes_remain(judged)
         failure = first_failure(judged, several=len(solved) > 1)
         divergence = next(filter(None, (divergence_of(s, limits) for s in judged)), None)
-        separated = (divergence or "").startswith(SEPARABLE)
+        separated = divergence is not None and divergence.is_separable
         unchecked = failure or edited or separated or self.compilation.overrides
         strain = None if unchecked else strain_of(solved)
-        found = [divergence, strain, *map(collinearity_of, solved)]
+        found = [divergence.words if divergence else None, strain, *map(collinearity_of, solved)]
         doubts = list(dict.fromkeys(filter(None, found)))
         parts: dict[str, Floats] = {}
         for each in solved:

@@ -246,6 +246,31 @@ def _on_population_rows(statement: Statement, predictor: Predictor) -> Floats | 
     return np.where(np.repeat(masses, len(means) // len(masses)) > 0, means, np.nan)
 
 
+def dispersion_of(solved: SolvedStage) -> float:
+    """Pearson's, if the outcome's variance follows from its mean and y clearly varies more."""
+    program, outcome = solved.program, solved.stage.outcome
+    if not (outcome.can_be_overdispersed and program.is_labelled):
+        return 1.0
+    predict = program.predicting(solved.answer.at.theta)
+
+    def sums(block: Block) -> tuple[Any, ...]:
+        errors = outcome.statistics(block.labels) - (means := predict(block))
+        squares, variances = errors[-1] ** 2, outcome.variances(means)[-1]
+        return tuple(np.array([squares, variances, (squares - variances) ** 2]) @ block.counts)
+
+    found, allowed, noise = program.rows.reduce(sums)
+    is_clear = found - allowed > max(allowed / 4, 2 * math.sqrt(noise))
+    return float(f"{found / allowed:.2g}") if is_clear and allowed else 1.0
+
+
+def dispersion_note(dispersion: float) -> str:
+    return (dispersion > 1) * (
+        f"The labelled rows' variance is {dispersion:g} times what the outcome allows, so its own "
+        "deviations and intervals are too narrow. RobustRegressor(spec) gives intervals that "
+        "follow the held-out errors."
+    )
+
+
 def input_notes(compilation: Compilation) -> tuple[str, ...]:
     """The prior, and what was done about missing cells and rare categories."""
     notes, samples = [], compilation.samples

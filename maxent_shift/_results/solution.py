@@ -17,7 +17,7 @@ from .._base.printing import Printable, Section, stacked
 from .._base.records import record
 from .._compile.fitted import margins_on
 from .._compile.stages import Compilation, SolvedStage
-from .._constraints.kinds import Expect, Match
+from .._constraints.kinds import Expect, Hidden, Match
 from .._dask.partitions import Method, lazy_on_dask
 from .._data.table import Chunk, Table, some_rows
 from .._outcomes.base import Outcome
@@ -27,9 +27,16 @@ from .._solve.certificate import Certificate
 from .._solve.driver import Options
 from .._weighting.diagnostics import WeightDiagnostics
 from . import files
+from .costs import Costs, read_costs
 from .held_out import HeldOut, HeldOutErrors, HeldOutLosses, HeldOutRows
 from .predictor import EarlierSolution, Predictor
-from .report import ConstraintReport, constraint_reports, input_notes
+from .report import (
+    ConstraintReport,
+    constraint_reports,
+    dispersion_note,
+    dispersion_of,
+    input_notes,
+)
 from .revising import with_labels, with_statements
 
 _SHOWN_MOMENTS = 12
@@ -86,6 +93,7 @@ class Solution(Printable):
     history: History = field(default_factory=history_of)
     edited: bool = False
     _losses: HeldOut | None = None
+    _dispersion: float = 1.0  # the labelled rows' squared errors, over what the outcome allows
 
     @property
     def classes(self) -> np.ndarray:
@@ -122,6 +130,22 @@ class Solution(Printable):
         """The likeliest label of each row, or for a number its mean."""
         model = self._predictor
         return model.outcome.predict(model.margins(model.read(X)))
+
+    def decide(self, X: Any, costs: Any) -> np.ndarray:
+        """Each row's action of least expected cost: its name, or else its position.
+
+        Args:
+            X: The rows.
+            costs: `costs[a, y]` is the price of action a when the label is y. An array has the
+                `classes` as its columns. A frame names actions in its index and labels in its
+                columns, and a dict has the actions as its keys.
+        """
+        table = read_costs(costs, self._predictor.classes_for("decide"))
+        lazy = _lazily(lambda _: table.actions[:0])
+        return lazy(Solution._cheapest)(self, X, table)
+
+    def _cheapest(self, X: Any, costs: Costs) -> np.ndarray:
+        return costs.cheapest(self.predict_proba(X))
 
     @_lazily(lambda model: _no_proba(model, "predict_set") > 0)
     def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = True) -> Bools:
@@ -173,6 +197,8 @@ class Solution(Printable):
         model = self._predictor
         predicted = model.distribution(table := model.read(X), "predict_interval")
         if not isinstance(self._losses, HeldOutErrors):
+            if note := dispersion_note(self._dispersion):
+                warn(note)
             return np.column_stack(predicted.interval(level))
         origin, rows = model.origin(table)
         return self._losses.interval(
@@ -212,7 +238,7 @@ class Solution(Printable):
     @takes_time_limit()
     def given(
         self,
-        statements: Expect | Sequence[Expect],
+        statements: Expect | Hidden | Sequence[Expect | Hidden],
         *,
         X_target: Any,
         target_weight: Any = None,
@@ -224,7 +250,8 @@ class Solution(Printable):
         Earlier statements about the target are kept, unless a new one takes the same `name`.
 
         Args:
-            statements: One `Expect`, or a list.
+            statements: One `Expect` or `Hidden`, or a list. A `Hidden` takes the place of an
+                earlier one, about the same rule for the source.
             X_target: Unlabelled rows of the population that they are about.
             target_weight: Survey weights of those rows.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
@@ -263,6 +290,8 @@ class Solution(Printable):
         if self._losses is not None:
             solution = with_carried_losses(solution, self._losses, compilation.samples)
             solution = _with_new_errors(solution, compilation)
+        if compilation.weighted.source is None:
+            solution = replace(solution, _dispersion=self._dispersion)
         if not self.certificate.certified or self.separable:
             fault = "separable" if self.separable else "not certified"
             solution = replace(solution, notes=(*solution.notes, f"Its prior was {fault}."))
@@ -372,6 +401,8 @@ def solution_of(
             + " Each step is relative to those before it."
             * compilation.overrides
         )
+    dispersion = dispersion_of(solved[0])
+    notes += filter(None, [dispersion_note(dispersion)])
     certified, doubts = all(each.answer.certified for each in solved), [*doubts, *broken]
     solution = Solution(
         predictor,
@@ -385,6 +416,7 @@ def solution_of(
         separable,
         (*notes, *doubts),
         answer.history,
+        _dispersion=dispersion,
     )
     return solution, doubts
 

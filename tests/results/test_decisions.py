@@ -3,11 +3,12 @@
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import Shifted, raw, with_ones
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from oracles.hidden_rows import HiddenRows, solved
 
 import maxent_shift as ms
@@ -76,3 +77,41 @@ def test_a_game_past_its_limit_is_refused_before_any_solve():
     )
     with pytest.raises(ms.SpecError, match="at most 500,000"):
         problem.minimax(np.zeros((900, 2)))
+
+
+@pytest.mark.parametrize(
+    ("costs", "expected"),
+    [
+        (COSTS, ["home", "home", "refer", "treat"]),
+        (COSTS.to_dict("index"), ["home", "home", "refer", "treat"]),
+        (COSTS[["ill", "well"]].to_numpy(), [0, 0, 2, 1]),
+        (pl.DataFrame(COSTS.to_dict("list")), [0, 0, 2, 1]),
+    ],
+)
+def test_decide_takes_the_least_expected_cost(costs, expected):
+    assert_array_equal(risks(ms.Hidden(1)).solve().decide(RISKS, costs), expected)
+
+
+@pytest.mark.parametrize(
+    ("costs", "message"),
+    [
+        (np.ones((2, 3)), r"shape \(2, 3\)"),
+        ([0, 1], r"shape \(2,\)"),
+        ([[0, 1], [1]], "table of numbers"),
+        (COSTS.rename(columns={"ill": "sick"}), "'sick'.*classes are 'ill', 'well'"),
+        (COSTS.T, "classes are 'ill', 'well'"),
+        (COSTS.replace(2, np.nan), "NaN"),
+        (COSTS.rename(index={"refer": "home"}), "twice"),
+    ],
+)
+def test_bad_costs_are_named(costs, message):
+    problem = risks(ms.Hidden(2))
+    for call in (problem.minimax, lambda table: problem.solve().decide(RISKS, table)):
+        with pytest.raises(ms.DataError, match=message):
+            call(costs)
+
+
+def test_decisions_on_dask_are_lazy():
+    array = pytest.importorskip("dask.array")
+    lazy = risks(ms.Hidden(1)).solve().decide(array.from_array(RISKS, chunks=2), COSTS)
+    assert lazy.compute().tolist() == ["home", "home", "refer", "treat"]
