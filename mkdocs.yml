@@ -29,6 +29,7 @@ nav:
   - How to:
       - classifier.md
       - regression.md
+      - counts.md
       - decisions.md
       - survey.md
       - hospital.md

@@ -163,7 +163,7 @@ def test_overdispersed_counts_are_noticed_and_the_regressor_covers_them():
     X, y, _ = visits(3000)
     assert not any("variance" in note for note in spec().compile(X, y).solve().notes)
     y = np.random.default_rng(0).negative_binomial(1, 1 / (1 + np.exp(1.5 + 0.3 * X[:, 0])))
-    with pytest.warns(ms.ShiftWarning, match=r"variance is [56]\.\d times"):  # 1 + the mean
+    with pytest.warns(ms.ShiftWarning, match=r"variance is [56](\.\d)? times"):  # 1 + the mean
         spec().compile(X, y).solve().predict_interval(X)
     lower, upper = ms.RobustRegressor(spec()).fit(X[::2], y[::2]).predict_interval(X[1::2]).T
     assert 0.87 < np.mean((lower <= y[1::2]) & (y[1::2] <= upper)) < 0.97
