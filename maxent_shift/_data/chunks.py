@@ -5,10 +5,9 @@ single chunk, so one piece of code serves both. It has three choices:
 
 * sum over all the rows, with `table.whole().reduce(work)`;
 * look at a seeded draw, with `table.drawn()`, and `jointly` for the draws of two samples;
-* refuse, with `not_by_chunks`.
+* refuse. That takes no code: any other use of their cells, weights or labels raises an error.
 
 Code that needs only the rows' form, such as how many columns a feature gives, takes `example`.
-Reading the cells, weights or labels of rows on Dask in any other way raises an error.
 
 `work` travels to the workers with all that it refers to, so it must not refer to a whole sample.
 """
@@ -16,7 +15,8 @@ Reading the cells, weights or labels of rows on Dask in any other way raises an 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
@@ -76,11 +76,24 @@ def not_by_chunks(asker: str, remedy: str = "") -> DataError:
     return DataError(f"{asker} needs the rows in memory, and these are on Dask. {remedy or usual}")
 
 
+class _UnnamedRefusalError(DataError):
+    """One that does not yet say what it was that needed the rows."""
+
+
+@contextmanager
+def refusing_as(declaration: object, remedy: str = "") -> Iterator[None]:
+    """If the code within reads rows that are on Dask, the refusal names this declaration."""
+    try:
+        yield
+    except _UnnamedRefusalError:
+        raise not_by_chunks(repr(declaration), remedy) from None
+
+
 class _OnWorkers(np.lib.mixins.NDArrayOperatorsMixin):
     """Takes the place of anything with a value for each row. Any use of it is refused."""
 
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise not_by_chunks("This step")
+        raise _UnnamedRefusalError(*not_by_chunks("This step").args)
 
     __array__ = __array_ufunc__ = __getitem__ = __iter__ = __len__ = refuse
 

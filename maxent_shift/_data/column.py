@@ -67,6 +67,11 @@ class Categories:
     ) -> Ints:
         """Each row's position among other levels. Those used often can come as `positions_in`."""
         position = levels if isinstance(levels, dict) else positions_in(levels)
+        if len(self.codes) < len(self.levels):  # a categorical type may list far more than occur
+            cells = (None if code < 0 else self.levels[code] for code in self.codes.tolist())
+            return np.array(
+                [missing if c is None else position.get(c, unknown) for c in cells], np.intp
+            )
         lookup = [position.get(level, unknown) for level in self.levels]
         return np.array([*lookup, missing], dtype=np.intp)[self.codes]
 
@@ -76,7 +81,7 @@ class Categories:
 
     def present(self) -> list[str]:
         """The levels that occur."""
-        return list(compress(self.levels, self.totals().tolist()))
+        return list(map(self.levels.__getitem__, np.flatnonzero(self.totals()).tolist()))
 
     def counts(self, weights: Floats | None = None) -> dict[str, float]:
         """The weight of each level that has some."""
@@ -223,14 +228,18 @@ def categories_of(cells: list[Any], storage: Storage = "") -> Categories:
 
 def from_codes(codes: np.ndarray, values: list[Any], storage: Storage = "") -> Categories:
     """Row i holds `values[codes[i]]`. Levels are sorted, unless the column's type lists them."""
-    names = [value if type(value) is str else level_name(value) for value in values]
-    real = [not is_blank(value) for value in values]
+    if set(map(type, values)) == {str}:  # the usual case, in which no loop need run in Python
+        names, real, own = values, list(map(bool, map(str.strip, values))), {}
+    else:
+        names, real = list(map(level_name, values)), [not is_blank(value) for value in values]
+        pairs = compress(zip(names, values, strict=True), real)
+        own = {name: value for name, value in pairs if not isinstance(value, str)}
     is_listed = storage in ("listed", "ordered")
     levels = tuple(dict.fromkeys(names) if is_listed else sorted(set(compress(names, real))))
-    pairs = compress(zip(names, values, strict=True), real)
-    own = {name: value for name, value in pairs if not isinstance(value, str)}
-    lookup = np.where(real, Categories(np.arange(len(names)), tuple(names)).recoded(levels), -1)
-    return Categories(np.append(lookup, -1)[codes], levels, storage, own)
+    places = np.arange(len(names))
+    if levels != tuple(names):
+        places = Categories(places, tuple(names)).recoded(levels)
+    return Categories(np.append(np.where(real, places, -1), -1)[codes], levels, storage, own)
 
 
 def non_numbers(levels: Sequence[str]) -> list[str]:

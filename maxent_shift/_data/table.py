@@ -150,10 +150,6 @@ class Table:
                 found[:, index] = np.fmin.reduce(column), np.fmax.reduce(column)
         return found
 
-    @property
-    def total_rows(self) -> int:
-        return self.n_rows
-
     def total_weight(self, weights: Floats) -> float:
         return float(weights.sum())
 

@@ -22,6 +22,7 @@ from .._base.arrays import Floats
 from .._base.declaration import Declaration, inherits
 from .._base.errors import SpecError
 from .._base.records import UserObject, record
+from .._data.chunks import refusing_as
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._samples.numeric import Numeric
@@ -108,7 +109,6 @@ class BaseFeature(Declaration):
 class BuiltInFeature(BaseFeature):
     """A feature whose `fit`, `values` and `names` all follow from the records of `_fit_parts`."""
 
-    _by_chunks: ClassVar[bool] = False  # whether it can be fitted to rows on Dask
     _reads_label: ClassVar[bool] = False  # if so, it refuses `fit` and `values`, which have no y
     _names: tuple[str, ...] | None = None  # set by `fit`
 
@@ -156,8 +156,6 @@ class BuiltInFeature(BaseFeature):
 class Joined(BuiltInFeature):
     """The result of `left + right`."""
 
-    _by_chunks = True
-
     def __init__(self, left: BaseFeature, right: BaseFeature) -> None:
         self.left = left
         self.right = right
@@ -199,11 +197,11 @@ def _refusal(feature: str) -> SpecError:
 
 def fit_feature(feature: BaseFeature, samples: Samples) -> tuple[FittedFeature, ...]:
     """The records that give the feature's values. The declaration is left as it was."""
-    if not inherits(feature, BuiltInFeature, "fit", "values", "names"):  # an override must count
+    reads_label = isinstance(feature, BuiltInFeature) and feature._reads_label
+    with refusing_as(feature, "" if reads_label else _ON_A_SUBSAMPLE):
+        if inherits(feature, BuiltInFeature, "fit", "values", "names"):  # an override must count
+            return tuple(feature._fit_parts(samples))
         return (_fit_users_own(feature, samples),)
-    if not feature._by_chunks:
-        samples.require_memory(repr(feature), "" if feature._reads_label else _ON_A_SUBSAMPLE)
-    return tuple(feature._fit_parts(samples))
 
 
 def _fit_users_own(feature: BaseFeature, samples: Samples) -> UserColumns:
@@ -212,7 +210,6 @@ def _fit_users_own(feature: BaseFeature, samples: Samples) -> UserColumns:
     if isinstance(feature, BuiltInFeature) and feature._reads_label:
         raise _refusal(title)
     if not inherits(feature, BaseFeature, "fit"):
-        samples.require_memory(repr(feature), _ON_A_SUBSAMPLE)
         call_hook(fitted.fit, f"{title}.fit", samples)
     names = as_names(call_user(fitted.names, f"{title}.names"))
     columns = UserColumns(UserObject("feature", fitted), title, names)

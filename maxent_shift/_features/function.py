@@ -37,8 +37,6 @@ class Feature(BuiltInFeature):
         column_names: A name for each of its columns, for reports.
     """
 
-    _by_chunks = True
-
     def __init__(
         self, fn: Callable[..., Any], *, column_names: Sequence[str] | None = None
     ) -> None:

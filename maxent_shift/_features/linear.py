@@ -39,8 +39,6 @@ class ConstantColumn(FittedFeature):
 class Intercept(BuiltInFeature):
     """The constant 1. Its moment is the share of a class."""
 
-    _by_chunks = True
-
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [ConstantColumn()]
 
@@ -82,8 +80,6 @@ class Linear(BuiltInFeature):
         scale: Standardise numbers on the source and target rows together, and drop constant
             columns.
     """
-
-    _by_chunks = True
 
     def __init__(self, columns: Sequence[Name] | Name | None = None, *, scale: bool = True) -> None:
         self.columns = columns

@@ -32,7 +32,6 @@ class LabelIndicator(FittedFeature):
 class Label(BuiltInFeature):
     """1 where the label is `value`. Its mean is that class's prevalence."""
 
-    _by_chunks = True
     _reads_label = True
 
     def __init__(self, value: Any) -> None:
@@ -74,7 +73,6 @@ class ClassColumns(FittedFeature):
 class ForClass(BuiltInFeature):
     """The result of `feature * Label(k)`."""
 
-    _by_chunks = True
     _reads_label = True
 
     def __init__(self, feature: BaseFeature, label: Label) -> None:
@@ -135,7 +133,6 @@ class Response(BuiltInFeature):
     the spread of y from `Response(2)`; without it, every prediction has the prior's.
     """
 
-    _by_chunks = True
     _reads_label = True
 
     def __init__(self, power: int = 1) -> None:

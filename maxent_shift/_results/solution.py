@@ -422,7 +422,7 @@ def solution_of(
 
 
 def _scope_note(predictor: Predictor, target: Table) -> str:
-    total = target.total_rows
+    total = target.n_rows
 
     def counted(chunk: Chunk) -> str:
         some = some_rows(chunk.table)

@@ -40,6 +40,8 @@ def call_hook(
 
     With `margins`, a target that was given as `Margins` is passed as such, and not as None.
     """
+    stand_in = samples.margins if margins else None
+    source, target = samples.source.native, samples.target.native if samples.target else stand_in
     if (weights := samples.target_design) is not None and np.ptp(weights) > 0:
         takes = inspect.signature(hook).parameters
         if "target_weight" in takes or any(p.kind is p.VAR_KEYWORD for p in takes.values()):
@@ -49,9 +51,7 @@ def call_hook(
                 f"{what} has no way to get target_weight, so it sees all target rows as equal. "
                 "Give it the argument target_weight=None."
             )
-    stand_in = samples.margins if margins else None
-    target = stand_in if samples.target is None else samples.target.native
-    call_user(hook, what, samples.source.native, *leading, samples.weights, target)
+    call_user(hook, what, source, *leading, samples.weights, target)
 
 
 def row_values(function: Callable[[Any], Any], table: Table, what: str) -> Matrix:

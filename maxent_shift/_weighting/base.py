@@ -25,7 +25,7 @@ from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, inherits
 from .._base.errors import MaxentShiftError, SpecError, leaving_no_trace
 from .._base.records import UserObject
-from .._data.chunks import ON_WORKERS
+from .._data.chunks import ON_WORKERS, refusing_as
 from .._data.table import Table
 from .._data.untidy import check_new_rows
 from .._outcomes.classes import read_labels
@@ -46,7 +46,7 @@ from .ratio import (
 
 Clip: TypeAlias = tuple[float | None, float | None] | None
 DEFAULT_CLIP = (1e-4, 1e4)
-ON_A_SUBSAMPLE = (
+_ON_A_SUBSAMPLE = (
     "Use Discriminator(). Or fit this scheme to some rows in memory, and pass "
     "KnownRatio(source_over_target=fitted.source_over_target)."
 )
@@ -93,7 +93,6 @@ class BaseWeighting(Declaration):
     """
 
     needs_target: ClassVar[bool] = True
-    _by_chunks: ClassVar[bool] = False  # whether a built-in `estimate` can read rows on Dask
     _needs_labels: ClassVar[bool] = False
     _rakes: ClassVar[bool] = False  # whether `Margins` can stand in for target rows
     _is_given: ClassVar[bool] = False  # whether the user's functions give the ratio
@@ -302,12 +301,11 @@ def _estimate(scheme: BaseWeighting, samples: Samples, y: Any) -> tuple[RatioMod
     if scheme.needs_target and not (scheme._rakes and samples.margins):
         samples.required_target(type(scheme).__name__)
     built_in = _ON_SAMPLES.get(inspect.getattr_static(scheme, "estimate"))
-    if built_in and inherits(scheme, BaseWeighting, "raw_log_source_over_target"):
-        if not scheme._by_chunks:
-            samples.require_memory(repr(scheme), ON_A_SUBSAMPLE)
-        model = built_in(scheme, samples)
-    else:
-        model = _estimate_users_own(scheme, samples, y)
+    with refusing_as(scheme, _ON_A_SUBSAMPLE):
+        if built_in and inherits(scheme, BaseWeighting, "raw_log_source_over_target"):
+            model = built_in(scheme, samples)
+        else:
+            model = _estimate_users_own(scheme, samples, y)
     raw = model.log_source_over_target(samples.source.example)
     if serves_other_rows(model, samples.source.example):
         ratio = replace(ratio, model=model)
@@ -320,7 +318,6 @@ def _estimate_users_own(scheme: BaseWeighting, samples: Samples, y: Any) -> User
     """Fit a copy of a scheme that has methods of the user's, and wrap it as a record."""
     fitted = copy.deepcopy(copy.copy(scheme)._forget())
     if not inherits(scheme, BaseWeighting, "estimate"):
-        samples.require_memory(repr(scheme), ON_A_SUBSAMPLE)
         if samples.labels is not None:
             y = samples.labels.values
         elif y is not None and samples.kept is not None:

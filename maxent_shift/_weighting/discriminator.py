@@ -38,7 +38,7 @@ from .._user_code.estimators import (
     runs_own_code,
 )
 from .._user_code.routing import fit_weighted, takes_weights
-from .base import DEFAULT_CLIP, ON_A_SUBSAMPLE, BaseWeighting, Clip, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .entropy_balance import EntropyBalance, ExponentialTilt
 from .logistic import Contrast, LogisticRatio, bent_ratio, logistic_regression
 from .pooled import N_FOLDS, Counts, Pooled, compared_columns, fit_row_features, side_by_side
@@ -59,8 +59,6 @@ class Discriminator(BaseWeighting):
         random_state: Seeds the folds, and a classifier that has no seed of its own.
     """
 
-    _by_chunks = True
-
     def __init__(
         self,
         classifier: Any = None,
@@ -79,7 +77,6 @@ class Discriminator(BaseWeighting):
     def estimate(self, samples: Samples) -> RatioModel:
         if self.features is None and self.classifier is None:
             return self._estimate(samples)
-        samples.require_memory(repr(self), ON_A_SUBSAMPLE)
         if self.features is None:
             return _fit_calibrated(self, samples)
         if self.classifier is not None:

@@ -20,7 +20,6 @@ from .ratio import UnitRatio
 class NoShift(BaseWeighting):
     """Source and target are one population: r = 1."""
 
-    _by_chunks = True
     needs_target = False
 
     @on_samples
@@ -82,7 +81,6 @@ class KnownDensities(BaseWeighting):
         target: The same for the target population.
     """
 
-    _by_chunks = True
     needs_target = False
     _is_given = True
 
@@ -127,7 +125,6 @@ class KnownRatio(BaseWeighting):
         target_over_source: `fn(X)` gives P_target / P_source, the importance weight.
     """
 
-    _by_chunks = True
     needs_target = False
     _is_given = True
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 import maxent_shift as ms
 
@@ -465,6 +466,9 @@ def test_a_subclass_that_overrides_nothing_runs_as_its_parent_does():
     assert_alike(found.solve(), expected.solve(), TARGET[COLUMNS])
 
 
+POOLING_SCHEMES = ms.EntropyBalance, ms.GaussianFit, ms.KernelDensity, ms.KLIEP, ms.KMM, ms.ULSIF
+
+
 class Learning(ms.Linear):
     def fit(self, *arguments, **options):
         raise AssertionError("it was shown some rows")
@@ -477,13 +481,18 @@ class Learning(ms.Linear):
         ms.Spec([ms.Match(ms.Intercept() + Learning())]),
         ms.Spec([ms.Match(ms.Learned(LogisticRegression()))]),
         ms.Spec([LINEAR], prior=ms.Learned(LogisticRegression())),
-        ms.Spec([LINEAR], weighting=ms.ULSIF()),
+        ms.Spec([ms.Match(ms.Kernel())], weighting=ms.NoShift()),
+        ms.Spec(
+            [ms.Match(ms.Transformed(StandardScaler(), columns=NUMBERS))], weighting=ms.NoShift()
+        ),
+        *(ms.Spec([LINEAR], weighting=scheme()) for scheme in POOLING_SCHEMES),
+        ms.Spec([LINEAR], weighting=ms.Discriminator(features=ms.Linear())),
         ms.Spec([LINEAR], weighting=ms.Discriminator(LogisticRegression())),
     ],
 )
 @pytest.mark.parametrize("source", [SOURCE, lazy(SOURCE)], ids=["target", "both"])
 def test_a_declaration_that_needs_all_rows_says_so(spec, source):
-    with pytest.raises(ms.DataError, match="needs the rows in memory"):
+    with pytest.raises(ms.DataError, match=r"(\)|prior) needs the rows in memory"):
         compiled(spec, source, lazy(TARGET))
 
 

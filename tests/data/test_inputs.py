@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose
 from promised import TIGHT, theta_tolerance, tolerance_on
 
 import maxent_shift as ms
+from maxent_shift._samples.reading import read_samples
 
 pytestmark = pytest.mark.filterwarnings("error::maxent_shift.ShiftWarning")
 (X, y), (T, y_target) = patients(120, 0), patients(100, 1, older=6)
@@ -434,3 +435,15 @@ def test_an_unscaled_column_lost_in_its_offset_is_refused(change):
         ms.Spec([ms.Match(raw())], weighting=ms.NoShift()).compile(
             change(A + np.array([1e9, 0, 0])), y
         )
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_fifty_thousand_levels_stay_sparse_and_one_row_reads_as_among_all(dtype):
+    codes = np.arange(100_000) % 50_000
+    rows = pd.DataFrame({"shop": np.char.add("shop ", codes.astype(str))}).astype(dtype)
+    samples = read_samples(rows, None, None, None, read_y=None)
+    encoder = samples.encoder()
+    values = encoder.encode(samples.source)
+    assert (values.is_sparse, values.width, values.stored.nnz) == (True, 50_000, len(rows))
+    alone = encoder.dense(samples.schema.read(rows[70_123:70_124], "X"))
+    assert [encoder.names[place] for place in np.flatnonzero(alone)] == ["shop=shop 20123"]
