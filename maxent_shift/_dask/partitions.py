@@ -1,4 +1,9 @@
-"""Dask's arrays and frames, as partitions of plain rows."""
+"""Dask's arrays and frames, as partitions of plain rows.
+
+For fitting, each partition is paired with its own labels and weights. Dask may reorder a frame, so
+that pairing is checked wherever it is not certain. For predicting, a method is mapped over the
+partitions, and the answer is itself a Dask array.
+"""
 
 import sys
 import uuid
@@ -169,6 +174,8 @@ def _made_up(rows: Any) -> Any:
 
 
 class _Answer:
+    """A model's method as a task. It has its own token, or Dask would hash the whole model."""
+
     def __init__(self, model: Any, name: str, arguments: Any, options: Any, empty: Any) -> None:
         self.model, self.__name__, self.empty = model, name, empty
         self.arguments, self.options, self.token = arguments, options, uuid.uuid4().hex

@@ -1,11 +1,17 @@
-"""Read a sample that Dask holds, in two passes: one to learn its form, and one to count it."""
+"""Read a sample that Dask holds, in two passes.
+
+No single partition shows what the sample is like: a column may be empty in it, or a class absent.
+So the first pass finds each column's kind, the outcome and the scale of the weights. The second
+reads every partition by those rules, counts its levels and blanks, and draws some rows. It also
+takes a fingerprint, by which each later pass can tell that it has been given the same rows.
+"""
 
 from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add, attrgetter, itemgetter
+from operator import add, attrgetter
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
@@ -30,6 +36,8 @@ _MOST_SAMPLED, _LEAST_SAMPLED, _SAMPLED_CELLS = 25_000, 2_000, 5_000_000
 
 
 class LabelReader(Protocol):
+    """What an outcome must do for its y to be read a partition at a time."""
+
     def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
         """A few weighted values that decide the outcome as these do."""
 
@@ -67,7 +75,6 @@ class _Reader:
     schema: Schema | None = None
     outcome: Any = None
     scale: float = 1.0  # of survey weights
-    starts: Ints | None = None
     fingerprints: dict[int, Floats] | None = None
 
     def raw(self, rows: Any, vectors: dict[str, Any]) -> Chunk | None:
@@ -111,9 +118,9 @@ class _Reader:
             "draw, .persist() the one frame that holds them all, and then select them from it."
         )
 
-    def count(self, sampled: Ints, part: tuple[int, Any]) -> _Counted:
-        assert self.starts is not None
-        chunk, start = self.chunk(part), self.starts[part[0]]
+    def count(self, sampled: Ints, starts: Ints, part: tuple[int, Any]) -> _Counted:
+        """`sampled` are the rows to draw, and `starts` each partition's first, among all."""
+        chunk, start = self.chunk(part), starts[part[0]]
         own = sampled[slice(*np.searchsorted(sampled, [start, start + chunk.table.n_rows]))]
         some = _detached(chunk.take(own - start)) if len(own) else None
         return _Counted(Census.of(chunk), {part[0]: _fingerprint(chunk)}, some)
@@ -121,6 +128,8 @@ class _Reader:
 
 @dataclass(frozen=True, eq=False)
 class _Counted:
+    """What the second pass finds in some partitions."""
+
     census: Census
     fingerprints: dict[int, Floats]
     sampled: Chunk | None
@@ -131,6 +140,7 @@ class _Counted:
         return _Counted(self.census + other.census, self.fingerprints | other.fingerprints, both)
 
     def for_caller(self) -> _Counted:
+        """The same with only the example rows. The whole draw stays on its worker."""
         assert self.sampled is not None
         few = self.sampled.take(at_most(EXAMPLE_ROWS, self.sampled.table.n_rows))
         return replace(self, sampled=_detached(few))
@@ -161,10 +171,10 @@ def read_chunked(
             return read_chunked(rows, what, survey_weights=frequencies, y=y, labels=labels)
     parts, lengths = [parts[part.number] for part in found], np.zeros(len(parts), np.intp)
     lengths[[part.number for part in found]] = [part.n_rows for part in found]
-    reader = replace(_informed(reader, found), starts=np.cumsum(lengths) - lengths)
+    reader, starts = _informed(reader, found), np.cumsum(lengths) - lengths
 
     size = np.clip(_SAMPLED_CELLS // len(found[0].schema.names), _LEAST_SAMPLED, _MOST_SAMPLED)
-    counting = partial(reader.count, at_most(size, int(lengths.sum())))
+    counting = partial(reader.count, at_most(size, int(lengths.sum())), starts)
     kept = DaskChunks(parts, tuple).kept(counting, add)
     counted: _Counted = kept.reduce(_Counted.for_caller)
     few = counted.sampled
@@ -185,15 +195,14 @@ def _informed(reader: _Reader, found: list[_Part]) -> _Reader:
     weight, square = np.sum([part.weight_and_square for part in found], axis=0)
     outcome = None
     if reader.labels is not None:
-        digests = [part.digest for part in found]
-        y, weights = (np.concatenate(list(map(itemgetter(i), digests))) for i in (0, 1))
+        y, weights = map(np.concatenate, zip(*(part.digest for part in found), strict=True))
         outcome = reader.labels.outcome(y, weights)
     # Survey weights then add up to Kish's sample size. Without any, the scale is 1.
     return replace(reader, schema=reader.source or own, outcome=outcome, scale=weight / square)
 
 
 def _fingerprint(chunk: Chunk) -> Floats:
-    """Sums that a new order of whole rows leaves alone, but not one of the labels apart."""
+    """Sums that change if a cell does, or labels move to other rows, but not if rows are sorted."""
     table = chunk.table
     weights = chunk.weights if chunk.labels is None else chunk.weights * (1 + abs(chunk.labels))
 
@@ -210,7 +219,8 @@ def _fingerprint(chunk: Chunk) -> Floats:
 
 
 def _detached(chunk: Chunk) -> Chunk:
-    return replace(chunk, table=copy.copy(chunk.table))  # which keeps no other rows alive
+    """A table refers to the one that it was taken from. A copy does not, so that can be freed."""
+    return replace(chunk, table=copy.copy(chunk.table))
 
 
 def _stacked(above: Chunk, below: Chunk) -> Chunk:

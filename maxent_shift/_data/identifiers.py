@@ -19,7 +19,7 @@ from .table import Table, some_rows
 _NEARLY_ALL = 0.9
 _LEAST_JUDGED = 10  # rows of a sample, or identifiers among them
 _FEW_VALUES = 5  # of a number that may stand for a wave or a site
-_LEAST_SERIALS = 100  # more than there are ages
+_LEAST_SERIALS = 100  # consecutive numbers; fewer could be ages
 _CODE_NAME = re.compile(r"(^|[\W_])(?i:id|no|nr|key)$|[a-z](Id|ID)$")
 _PERSON_NAME = re.compile(
     r"(?i)(patient|person|subject|respondent|customer|client|member|user|mrn|e-?mail|name)"
@@ -69,7 +69,7 @@ def _new_share(source: Tally, target: Tally | None) -> float:
 
 
 def naming_numbers(source: Table, target: Table) -> dict[Name, str]:
-    """The same for numbers. Those of a measurement are all new too, so a code must look it."""
+    """The same for numbers. A measurement's values are all new too, so it takes other signs."""
     if source.is_sparse or target.is_sparse or min(source.n_rows, target.n_rows) < _LEAST_JUDGED:
         return {}
     names = [name for name in source.names if not source.is_categorical(name)]

@@ -1,4 +1,8 @@
-"""Rows in the user's own container and dtypes, which is how the user's objects get them."""
+"""Rows in the user's own container and dtypes, which is how the user's objects get them.
+
+A function that was written for a polars frame with an integer column must get just that, also for
+rows that the package has picked, pooled or filled. These functions cut and rebuild such containers.
+"""
 
 import datetime as dt
 from collections.abc import Iterable, Mapping

@@ -24,8 +24,9 @@ Levels = Collection[tuple[Name, Sequence[str]]]  # for some columns, the levels 
 Codes = tuple[tuple[Name, float], ...]  # the numbers that stand for a blank, by column
 
 _MISSING_MARKS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missing"}
-# Text is judged by where its digits stand, and never parsed. The more a form could be a code, the
-# more levels it takes. Digits on the end of a word ("B12") and bands ("18-25") are names.
+# Text is judged by where its digits stand, and never parsed. Each pattern comes with the number of
+# distinct values that a column needs before we warn: more, where the text could well be a code.
+# Digits on the end of a word ("B12") and bands ("18-25") are names.
 _MONTH = r"(?i:\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)(|t|e|y|ch|il|ust|r?uary|\w*ber))"
 _QUANTITIES = {
     re.compile(rf"(?<!\w)\d+\D+\d|^{_MONTH}\W*\d|\d\W{_MONTH}$"): 3,  # "4 500", "Mar-21"
@@ -198,6 +199,7 @@ def _codes_among(cells: Floats) -> list[float]:
 
 
 def _is_code(value: float, count: int, n_rows: int, rest: Floats) -> bool:
+    """`count` rows have the value, and `rest` are the column's other values, sorted."""
     gap = max(rest[0] - value, value - rest[-1]) / (rest[-1] - rest[0])
     if gap > _VERY_FAR and _LEAST_REPEATS <= count < n_rows / 2 and len(rest) >= _LEAST_VALUES:
         return True

@@ -1,4 +1,9 @@
-"""Weights of rows. A frequency counts rows, and a survey weight has no scale of its own."""
+"""Weights of rows, of two kinds.
+
+A frequency, `sample_weight`, counts rows: 2 is a repeated row. A survey weight, `design_weight` or
+`target_weight`, has no scale of its own. Those are scaled to add up to Kish's effective sample
+size, (sum w)^2 / sum w^2, so that the sum of any weights here can be read as a sample size.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -79,7 +84,7 @@ def read_target_weights(given: Any, n_rows: int, void: Ints | None = None) -> Fl
 
 
 def unwrapped(value: Any, row_ndim: int) -> Any:
-    """scikit-learn's cross-validation does not slice the form `(value,)`."""
+    """Take off the tuple in which users wrap a target, so that cross-validation won't slice it."""
     wrapped = isinstance(value, tuple) and len(value) == 1 and np.ndim(value[0]) != row_ndim
     return value[0] if wrapped else value
 

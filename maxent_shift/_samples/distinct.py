@@ -1,7 +1,8 @@
-"""Distinct rows in sorted order: what folds and landmarks are drawn from.
+"""An order for rows, columns and levels that depends only on what they hold.
 
-Row order, repeated rows and the columns' units then change nothing. In `content_form`, nor do
-the columns' order or any names.
+Folds and landmarks are seeded draws by position. They are drawn from the distinct rows in this
+order, so that shuffling or repeating rows, and reordering, renaming or rescaling columns, changes
+no answer. Columns and levels are sorted by an arbitrary smooth function of their cells.
 """
 
 from collections.abc import Sequence

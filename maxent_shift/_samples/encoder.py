@@ -24,7 +24,7 @@ from .numeric import LazyRows, Numeric
 
 _ROUNDING = 4 * np.finfo(float).eps
 _FAR = 30  # a mean this many deviations from 0 is subtracted from the cells, to keep their digits
-_SINGLE_GRAIN = 1e8  # of float32
+_SINGLE_GRAIN = 1e8  # how much coarser float32 is than float64
 _DENSE_CELLS = 5_000_000
 _LEAST_BLANKS = 3  # an indicator of fewer rows would give their labels away
 _BLANK = "(blank)"
@@ -221,7 +221,7 @@ def fit_encoder(
 
 
 def _often_blank(parts: Sequence[tuple[Table, Floats]]) -> set[Name]:
-    """Not a column that is empty in one sample, since its blanks there say nothing of the rows."""
+    """The columns that get an indicator. Not one that is empty in a sample: it would name that."""
     if all(table.complete for table, _ in parts):
         return set()
     shares = np.array([table.missing_shares(weights) for table, weights in parts])

@@ -65,8 +65,8 @@ class _Units:
     columns: tuple[Name, ...]
     labels: Ints
     counts: Floats
-    is_cell: Bools
-    blocks: Ints | None
+    is_cell: Bools  # whether its copies are dealt one by one, as those of a table's cell are
+    blocks: Ints | None  # equal for those that must share a fold
 
     @classmethod
     def of(cls, samples: Samples) -> "_Units":
@@ -109,7 +109,7 @@ class _Units:
 
 
 def _by_content(codes: Ints, rows: Ints, weights: Floats) -> Ints:
-    """Codes numbered afresh by their rows, since names may sort either way."""
+    """Number classes or blocks by the rows that they hold, so that their names change no fold."""
     codes = np.unique(codes, return_inverse=True)[1]
     return np.bincount(codes, weights * np.sqrt(rows + 2.0)).argsort().argsort()[codes]
 
@@ -118,9 +118,10 @@ def make_folds(cv: Any, samples: Samples, seed: int, most: int | None = None) ->
     """The folds that `cv` asks for. A number of them is drawn, and keeps each block whole."""
     units: _Units = samples.once(_Units, lambda: _Units.of(samples))
     distinct, count = units.distinct, len(units.counts)
-    # Weights scaled to add up to 1 should not pass for a single row.
+    # If weights were scaled to add up to 1, the sample is still as large as its distinct rows.
     size = float(samples.weights.sum() * max(count / samples.frequencies.sum(), 1))
-    facts = size, distinct, units.columns, count if units.blocks is None else units.blocks.max() + 1
+    n_blocks = count if units.blocks is None else units.blocks.max() + 1
+    facts = size, distinct, units.columns, n_blocks
     if not isinstance(cv, numbers.Number):
         trained, held_out = _given_splits(cv, samples)
         return Folds(trained, held_out, *facts)

@@ -1,4 +1,8 @@
-"""Published shares, counts and means, which stand in for target rows."""
+"""Published shares, counts and means, which stand in for target rows.
+
+`Margins` is what the user states. Each `Margin` is one column of that, checked against the source
+rows and in their units. `ColumnUnits` does the converting, since a user may state a date.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Numeric columns whose centring and scaling are applied lazily, so they need no copy."""
+"""The numbers that features and solvers work on: stored columns, each with a factor and an offset.
+
+Standardising a matrix would copy it, and would fill a sparse one. So a `Numeric` keeps the matrix
+as it came, and folds the centring and scaling into each product with it.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +43,8 @@ class Numeric:
     picked: Ints
     factor: Floats
     offset: Floats
-    grain: Floats | float = 1.0  # the input's rounding error, over that of the stored numbers
+    # How many times coarser than float64 each column is, as when it came as float32.
+    grain: Floats | float = 1.0
 
     @classmethod
     def plain(cls, matrix: Matrix) -> Numeric:

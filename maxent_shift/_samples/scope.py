@@ -91,7 +91,10 @@ def _ranges(tables: Sequence[Table], names: Sequence[Name]) -> Floats:
 
 
 def _tame_end(ordered: Floats, few: int) -> float:
-    """The last value before a gap, among the top few, that is wider than all the rest span."""
+    """The greatest value, leaving out any of the top `few` that lie beyond a wide gap.
+
+    A gap is wide if it exceeds the range of the values below it.
+    """
     top = ordered[-few - 1 :]
     spans = top[:-1] - ordered[few]
     wild = (np.diff(top) > spans) & (spans > 0)

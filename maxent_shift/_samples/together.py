@@ -1,8 +1,12 @@
 """Source rows that belong together, such as one patient's visits. Folds keep them together.
 
 Otherwise a flexible model recognises the patient, and looks far better held out than it will on the
-target. Where nothing names the blocks, they are clusters, sized so that held-out rows lie as far
-from the rest as the target's rows do. That follows Linnenbrink, Mila, Ludwig and Meyer, "kNNDM CV".
+target. The blocks come from the first of these that there is:
+
+1. The user's groups or splits, or a column of identifiers.
+2. Fixed traits, such as height and year of birth, that some rows repeat exactly.
+3. Clusters, sized so that held-out rows lie as far from the rest as the target's rows do. That
+   follows Linnenbrink, Mila, Ludwig and Meyer, "kNNDM CV".
 """
 
 from collections.abc import Sequence
@@ -23,7 +27,13 @@ from .distinct import content_form, distinct_rows, row_ranks
 from .samples import Samples
 
 _MOST_CLUSTERED, _MOST_MEASURED = 2000, 400  # rows
-_TOLERANCE = 0.1  # of the target's mean distance. Within it, the finer grain is taken
+_TOLERANCE = 0.1  # of the target's mean distance. Within it, the smaller blocks are taken
+_LEAST_BLOCKS = 10
+_MOST_COLUMNS = 200
+_MOST_ASKED, _LEAST_ASKED, _COMPARED_CELLS = 400, 40, 200_000_000  # rows of each sample; in all
+_MOSTLY_UNIQUE = 0.9  # distinct values for each row, in a column that can hold no trait
+_LEAST_EXCESS = 0.3  # the share of rows whose traits recur, less that of the target's who have them
+_AGREEING = 0.8  # of a row and its partner, in a column that holds a trait
 
 
 def named_blocks(samples: Samples) -> Ints | None:
@@ -36,7 +46,7 @@ def named_blocks(samples: Samples) -> Ints | None:
         if isinstance(column, Categories):
             column = np.where(column.codes < 0, np.nan, column.codes)
         values, codes = np.unique(column, return_inverse=True, equal_nan=False)
-        recurs = LEAST_BLOCKS <= len(values) < 0.9 * len(codes)
+        recurs = _LEAST_BLOCKS <= len(values) < 0.9 * len(codes)
         if recurs and (found is None or codes.max() < found.max()):
             found = codes
     return found
@@ -50,7 +60,7 @@ def matched_blocks(
     `is_cell` marks the rows whose copies such dealing would put in different folds.
     """
     encoder = samples.pooling(labelled=True).encoder()
-    if samples.target is None or not encoder.columns or len(rows) < 2 * LEAST_BLOCKS:
+    if samples.target is None or not encoder.columns or len(rows) < 2 * _LEAST_BLOCKS:
         return None
     target, weights = samples.target.select(encoder.columns), samples.target_weights
     first, ranks = distinct_rows(content_form(target, weights))
@@ -99,7 +109,10 @@ def _squares(points: Matrix, others: Matrix) -> Floats:
 
 
 def _nearest(points: Matrix, others: Matrix, grains: Sequence[tuple[Ints, Ints]]) -> Floats:
-    """For each way to number both, each point's distance from the others of another number."""
+    """For each grain, each point's distance from the nearest of the others outside its block.
+
+    A grain gives a block number to each of the points, and to each of the others.
+    """
     least = np.full((len(grains), points.shape[0]), np.inf)
     for rows in row_blocks(others.shape[0], points.shape[0]):
         squares = _squares(points, others[rows])
@@ -115,21 +128,16 @@ def _clusters(points: Matrix) -> list[Ints]:
     parts = row_blocks(n_rows, count := drawn.shape[0])
     nearest = np.concatenate([_squares(points[rows], drawn).argmin(axis=1) for rows in parts])
     tree = linkage(np.sqrt(squareform(_squares(drawn, drawn), checks=False)), "average")
-    counts = [count >> k for k in range(count == n_rows, 12) if count >> k >= LEAST_BLOCKS]
+    counts = [count >> k for k in range(count == n_rows, 12) if count >> k >= _LEAST_BLOCKS]
     grains = [fcluster(tree, each, "maxclust")[nearest] for each in counts]
-    return [grain for grain in grains if len(np.unique(grain)) >= LEAST_BLOCKS]
-
-
-LEAST_BLOCKS = 10
-_MOST_COLUMNS = 200
-_MOST_ASKED, _LEAST_ASKED, _COMPARED_CELLS = 400, 40, 200_000_000  # rows of each sample; in all
-_MOSTLY_UNIQUE = 0.9  # distinct values for each row, in a column that can hold no trait
-_LEAST_EXCESS = 0.3  # the share of rows whose traits recur, less that of the target's who have them
-_AGREEING = 0.8  # of a row and its partner, in a column that holds a trait
+    return [grain for grain in grains if len(np.unique(grain)) >= _LEAST_BLOCKS]
 
 
 def same_traits(source: Table, target: Table) -> Ints | None:
-    """Blocks of source rows that agree in some columns, if the target's rows seldom agree too."""
+    """Blocks of source rows that agree in some columns, if the target's rows seldom agree too.
+
+    Distance can miss these, since columns that change between visits put one person's rows apart.
+    """
     if source.is_sparse or target.is_sparse:
         return None
     both, n_rows = stack(source, target), source.n_rows
@@ -150,7 +158,7 @@ def same_traits(source: Table, target: Table) -> Ints | None:
     blocks = row_ranks(both, traits)
     sizes = np.bincount(blocks[:n_rows], minlength=len(blocks))
     excess = np.mean(sizes[blocks[:n_rows]] > 1) - np.mean(sizes[blocks[n_rows:]] > 0)
-    are_people = excess > _LEAST_EXCESS and np.count_nonzero(sizes) >= LEAST_BLOCKS
+    are_people = excess > _LEAST_EXCESS and np.count_nonzero(sizes) >= _LEAST_BLOCKS
     return blocks[:n_rows] if are_people else None
 
 

@@ -1,4 +1,8 @@
-"""A user's scikit-learn estimator: what it is, and the form in which it gets rows."""
+"""A user's scikit-learn estimator: what it is, and the form in which it gets rows.
+
+Most get the encoded columns, dense or sparse. One that picks its own columns gets the user's frame.
+One with an option that refers to columns gets each in its own place, with text as integer codes.
+"""
 
 import re
 from collections.abc import Iterator
