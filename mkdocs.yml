@@ -45,6 +45,7 @@ nav:
   - Explanation:
       - diagnostics.md
       - estimates.md
+      - hidden.md
       - weighting.md
       - solvers.md
       - iwsvm.md
