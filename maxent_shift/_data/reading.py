@@ -6,7 +6,6 @@ are checked once. No other code has to ask what kind of container it was given.
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import compress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -69,8 +68,8 @@ def _checked(table: Table, what: str) -> Table:
         arrays = [table.matrix.data if table.is_sparse else table.matrix]
     with np.errstate(invalid="ignore", over="ignore"):
         is_finite = math.isfinite(sum(cells.sum() for cells in arrays if cells.dtype.kind == "f"))
-    if not is_finite and (infinite := np.isinf(table.extremes).any(axis=0)).any():
-        names = list(compress(table.names, infinite))
+    if not is_finite and len(infinite := np.flatnonzero(np.isinf(table.extremes).any(axis=0))):
+        names = [table.names[index] for index in infinite.tolist()]
         raise DataError(
             f"{what} has infinite values in column {listed(names)}. "
             "Replace them with numbers, or with NaN to have them read as blank."

@@ -83,8 +83,9 @@ def _ranges(tables: Sequence[Table], names: Sequence[Name]) -> Floats:
     # Only a column with few cells on one side of its middle can have wild ones, and needs sorting.
     head = np.vstack([t.take(slice(10 * few + 100)).select(names).numbers() for t in tables])
     below, above = (head < ends.mean(axis=0)).sum(axis=0), (head > ends.mean(axis=0)).sum(axis=0)
-    for index in np.flatnonzero((np.minimum(below, above) <= few) & (lower < upper)):
-        values = np.sort(without_gaps(np.hstack([t.column(names[index]) for t in tables])))
+    for index in np.flatnonzero((np.minimum(below, above) <= few) & (lower < upper)).tolist():
+        cells = np.hstack([np.asarray(table.column(names[index])) for table in tables])
+        values = np.sort(without_gaps(cells))
         if len(values) > 10 * few:
             ends[:, index] = -_tame_end(-values[::-1], few), _tame_end(values, few)
     return ends
