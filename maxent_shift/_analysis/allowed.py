@@ -19,6 +19,7 @@ from .._outcomes.softmax import Softmax
 from .._program.forms import fits_conic_solvers, moment_expression
 from .._program.program import Program
 from .._program.rows import Block
+from .._sets.box import NumericBox, NumericExact
 from .cooling import cooled_maximum
 
 _FIRST_CLUSTERS = 64
@@ -115,17 +116,14 @@ class AllowedLabels:
         steps: Mapping[str, Floats],
     ) -> _Answer:
         """Maximise `total` less the move. `count` scales the problem, so its entries are near 1."""
-        program, scale, constraints = self.program, count / self.program.unit, []
-        residual, move = cp.Variable(program.design.size), cp.Variable(nonneg=True)
+        program, scale = self.program, count / self.program.unit
+        residual, shift = cp.Variable(program.design.size), cp.Variable(program.design.size)
+        move, step = cp.Variable(nonneg=True), program.joined(lambda t, _: steps.get(t.name, 0))
         matching = cp.multiply(scale, moments - program.centre) == residual
-        for term, span in (pair for pair in program.spans if pair[0].name in names):
-            inside = cp.multiply(1 / scale[span], residual[span])
-            if term.name in steps:
-                shift = cp.Variable(len(term.unit))
-                constraints.append(cp.abs(shift) <= move)
-                inside = inside + cp.multiply(steps[term.name], shift)
-            constraints += term.set.constraints(inside)
-        problem = cp.Problem(cp.Maximize(count * (total - move)), [matching, *limits, *constraints])
+        inside = cp.multiply(1 / scale, residual) + cp.multiply(step, shift)
+        constraints = [matching, *limits, shift <= move, -move <= shift]
+        constraints += _within(program, names, inside)
+        problem = cp.Problem(cp.Maximize(count * (total - move)), constraints)
         if not solve_small(problem):
             raise unsolved()
         theta = -matching.dual_value / program.unit
@@ -261,6 +259,17 @@ class LimitedLabels(AllowedLabels):
         if places[-1] >= _MOST_CLUSTERS:
             places = np.arange(len(order)) * _MOST_CLUSTERS // len(order)
         return sp.csr_array((np.ones(len(order)), (places, order)))
+
+
+def _within(program: Program, names: Sequence[str], residual: Any) -> list[Any]:
+    """The named terms' constraints. Boxes are joined, since cvxpy spends its time on each one."""
+    ends, constraints = np.outer([-np.inf, np.inf], program.unit), []
+    for term, span in (pair for pair in program.spans if pair[0].name in names):
+        if isinstance(term.set, NumericBox | NumericExact):
+            ends[:, span] = term.set.ends or 0
+        else:
+            constraints += term.set.constraints(residual[span])
+    return constraints + NumericBox(*ends).constraints(residual)
 
 
 def weighted_logits(program: Program, theta: Floats) -> Floats:

@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -43,7 +42,6 @@ def raise_any_conflict(program: Program) -> None:
         steps = {name: terms[name].unit for name in names if not terms[name].is_match}
         return bool(steps) and sets.smallest_move(names, steps, _TOLERANCE) > _TOLERANCE
 
-    @cache
     def conflicts(names: tuple[str, ...]) -> bool:
         if any(map(set(names).issubset, holding)):
             return False
@@ -55,24 +53,38 @@ def raise_any_conflict(program: Program) -> None:
     stated = tuple(name for name, term in terms.items() if not term.is_match)
     if not (conflict := _pruned(next(filter(conflicts, (stated, tuple(terms))), ()), conflicts)):
         return
-    # No member of that set can go, but a different, smaller set may exist.
-    for size in range(1, len(conflict)):
-        if math.comb(len(terms), size) > _MOST_TRIALS:
-            break
-        if smaller := next(filter(conflicts, combinations(terms, size)), None):
-            conflict = smaller
-            break
+    # No member of that set can go, but a different, smaller set may exist. Each candidate is padded
+    # to just under that set's size, so that one test which holds clears many candidates.
+    rng = np.random.default_rng(0)
+    with contextlib.suppress(NotCertifiedError):  # the conflict stands if a test is undecided
+        for some in _small_subsets(tuple(terms)):
+            while len(some) < len(conflict) and not any(map(set(some).issubset, holding)):
+                others = [name for name in terms if name not in some]
+                left_out = rng.permutation(others)[len(conflict) - 1 - len(some) :].tolist()
+                if conflicts(padded := tuple(name for name in terms if name not in left_out)):
+                    conflict = _pruned(padded, conflicts)
+
+    def move_of(name: str) -> float:
+        step = np.full_like(terms[name].unit, terms[name].unit.max())
+        return float(step[0] * sets.smallest_move(conflict, {name: step}))
 
     moves = {}
     for name in sorted(conflict, key=lambda name: terms[name].is_match):
-        # Solved afresh, since that leaves clusters on which the others can all hold.
-        must_move(tuple(other for other in conflict if other != name))
-        step = float(terms[name].unit.max())
         with contextlib.suppress(NotCertifiedError):  # the conflict stands without this figure
-            moves[name] = step * sets.smallest_move(
-                conflict, {name: np.full_like(terms[name].unit, step)}
-            )
+            try:
+                moves[name] = move_of(name)
+            except NotCertifiedError:  # first split the clusters until the others can all hold
+                must_move(tuple(other for other in conflict if other != name))
+                moves[name] = move_of(name)
     raise InfeasibleError(_message(conflict, moves), conflict, moves)
+
+
+def _small_subsets(names: Names) -> Iterator[Names]:
+    """The subsets from the smallest up, until there are too many of one size."""
+    for size in range(1, len(names)):
+        if math.comb(len(names), size) > _MOST_TRIALS:
+            return
+        yield from combinations(names, size)
 
 
 def _pruned(conflict: Names, conflicts: Callable[[Names], bool]) -> Names:
