@@ -146,8 +146,9 @@ def _some_rows(stored: Matrix, rows: RowIndex) -> Matrix:
         return stored.take(rows, axis=0) if whole else stored[rows]  # take is faster
     if not sp.issparse(stored):
         return stored[rows]
-    # Slicing a CSR array would copy its cells on every pass.
+    # Slicing a CSR array would copy its cells on every pass. SciPy also copies any small view of a
+    # large array, unless the view reaches it as a buffer.
     pointers = stored.indptr[rows.start : rows.stop + 1]
     cells = slice(pointers[0], pointers[-1])
-    parts = (stored.data[cells], stored.indices[cells], pointers - pointers[0])
+    parts = (stored.data[cells].data, stored.indices[cells].data, pointers - pointers[0])
     return sp.csr_array(parts, shape=(len(pointers) - 1, stored.shape[1]))
