@@ -142,7 +142,7 @@ def intervals(
             "a Solution with a Gaussian outcome."
         )
     lower, upper = model.predict_interval(X, level).T
-    across = mean = (lower + upper) / 2
+    across = mean = model.predict(X)
     if column is not None:
         table = read_table(X, "X")
         names = table.resolve(column, "intervals")

@@ -85,6 +85,7 @@ def test_given_returns_a_regressor_and_the_plot_counts_the_misses(model):
     lower, upper = told.predict_interval(T, 0.5).T
     ax = ms.plot.intervals(told, T, y_target, column="age", level=0.5)
     assert_array_equal(ax.lines[-1].get_xdata(), T.age[(y_target < lower) | (y_target > upper)])
+    assert_array_equal(ax.lines[0].get_ydata(), told.predict(T))
     plt.close("all")
 
 
