@@ -32,22 +32,17 @@ nav:
       - counts.md
       - decisions.md
       - survey.md
-      - hospital.md
-      - cookbook.md
-      - penalties.md
+      - specs.md
+      - solving.md
       - reweighted.md
       - scikit-learn.md
       - dask.md
-      - comparing.md
-      - compiler.md
       - plots-and-data.md
       - extending.md
   - Explanation:
-      - diagnostics.md
       - estimates.md
       - hidden.md
       - weighting.md
-      - solvers.md
       - iwsvm.md
       - mathematics.md
       - architecture.md

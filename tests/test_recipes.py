@@ -1,4 +1,4 @@
-"""The cookbook's recipes, as printed there, against programs written by hand."""
+"""The recipes of docs/specs.md, as printed there, against programs written by hand."""
 
 from types import SimpleNamespace
 
@@ -17,8 +17,8 @@ ERROR = 5e-4  # twice the largest certified step, and as much again for Clarabel
 
 @pytest.fixture(scope="module")
 def page():
-    text, namespace = (ROOT / "docs/cookbook.md").read_text("utf-8"), {}
-    for block in BLOCK.findall(text.partition("## Risk rises with age")[0]):
+    text, namespace = (ROOT / "docs/specs.md").read_text("utf-8"), {}
+    for block in BLOCK.findall(text):
         exec(block, namespace)
     return SimpleNamespace(**namespace)
 
@@ -78,6 +78,32 @@ def test_a_published_odds_ratio(page):
     assert_allclose(risk(page.with_odds_ratio, rows), expected, atol=ERROR)
     men, women = (logit(risk(page.with_odds_ratio, rows.assign(sex=sex))) for sex in "MF")
     assert_allclose(men - women, np.log(2.5))
+
+
+def test_risk_rises_for_every_row(page):
+    for sex in "FM":
+        ageing = pd.DataFrame({"age": np.arange(10, 100), "latitude": 50, "sex": sex})
+        risks = risk(page.monotone, ageing)
+        assert np.diff(risks).min() >= -1e-12
+        assert risks[-1] > risks[0] + 0.5
+
+
+def test_each_kind_of_statement_holds_as_the_page_says(page):
+    rows = page.X_target
+
+    def told(statement):
+        return risk(page.model.given(statement, X_target=rows), rows)
+
+    def by_sex(statement):
+        return pd.Series(told(statement)).groupby(rows.sex).mean()
+
+    assert_allclose(by_sex(page.by_sex), [0.3, 0.45], atol=ERROR)
+    assert np.ptp(by_sex(page.parity)) <= 0.05 + ERROR
+    assert_allclose(np.average(rows.age, weights=told(page.age_of_the_sick)), 63, atol=ERROR)
+    overriding = page.compiled(
+        page.labels, page.prevalence, page.older_women, statements="override"
+    )
+    assert_allclose(risk(overriding.solve(), rows), risk(page.told, rows), atol=ERROR)
 
 
 def test_label_shift(page):
