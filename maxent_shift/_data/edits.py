@@ -76,11 +76,13 @@ def _checksum(block: np.ndarray) -> int:
     Each row has its own weight, so swapping rows shows too. Only an edit as small as the sum's
     rounding error is missed.
     """
-    if block.dtype == np.float64:
-        sums = np.einsum("i,i...->...", _random_weights(len(block)), block)
-        if np.isfinite(sums).all():  # a NaN would hide any other edit to its column
-            return zlib.crc32(sums.tobytes())
-    return zlib.crc32(block.ravel(order="K").data)
+    if block.dtype != np.float64:
+        return zlib.crc32(block.ravel(order="K").data)
+    block = block.reshape(len(block), -1)
+    sums = np.einsum("i,ij->j", _random_weights(len(block)), block)
+    # A NaN would hide any other edit to its column, so such a column is hashed cell by cell.
+    is_finite = np.isfinite(sums)
+    return zlib.crc32(block[:, ~is_finite].tobytes(), zlib.crc32(sums[is_finite].tobytes()))
 
 
 def _random_weights(count: int) -> Floats:

@@ -68,8 +68,8 @@ def _checked(table: Table, what: str) -> Table:
         arrays = [table.matrix.data if table.is_sparse else table.matrix]
     with np.errstate(invalid="ignore", over="ignore"):
         is_finite = math.isfinite(sum(cells.sum() for cells in arrays if cells.dtype.kind == "f"))
-    if not is_finite and len(infinite := np.flatnonzero(np.isinf(table.extremes).any(axis=0))):
-        names = [table.names[index] for index in infinite.tolist()]
+    if not is_finite and any(np.isinf(cells).any() for cells in arrays):
+        names = [table.names[i] for i in np.flatnonzero(np.isinf(table.extremes).any(axis=0))]
         raise DataError(
             f"{what} has infinite values in column {listed(names)}. "
             "Replace them with numbers, or with NaN to have them read as blank."
