@@ -27,7 +27,7 @@ from .intervals import Modelled, group_figures
 from .study import Study
 from .tipping import Sensitivity
 
-_LEAST_BEYOND = 10  # effective rows, on the far side of a quantile
+_LEAST_BEYOND = 10  # a group's effective rows or clusters, on the far side of a quantile
 _LEAST_SCALE = 0.2  # of the errors' mean size
 _RAMP = 0.2  # in logits
 _MOST_YARDSTICKS, _MOST_ROWS = 50, 10_000
@@ -67,8 +67,8 @@ class _Extremes:
         if self.rows.labels is None:
             # A group of equal values has nothing to stretch but the rows that may differ unseen.
             is_flat = [self._is_flat(each) for each in groups]
-            plain = np.where(is_flat, plain[1] + gamma * (plain - plain[1]), plain)
-        # More doubt must not give a narrower interval, whatever the noise.
+            ends = np.where(is_flat, plain[1] + gamma * (plain - plain[1]), ends)
+        # Whatever the noise, the interval must hold the ordinary one.
         return np.vstack([np.minimum(ends, plain)[:2], np.maximum(ends, plain)[2:]])
 
     def _is_flat(self, group: int) -> bool:
@@ -92,16 +92,25 @@ class _Extremes:
     def _number(self, gamma: float, side: int) -> Modelled:
         """A row's quantile is its mean, plus its scale times a quantile of all scaled errors."""
         y, (scales, errors, below) = self.rows.y, self._scaled_errors
-        # With hardly a row beyond the quantile, the tail's weight would go unseen.
-        weights = self.study.source.weights
-        least = min(_LEAST_BEYOND * (weights @ weights) / weights.sum() ** 2, 0.5)
-        beyond = max(1 / (1 + gamma), least)
+        weights, beyond = self.study.source.weights, self._least_beyond.clip(1 / (1 + gamma))
         reach = np.interp(1 - beyond if side > 0 else beyond, below, errors)
-        quantiles = (self._means + scales * reach)[: len(y)].clip(y.min(), y.max())
+        quantiles = (self._means[: len(y)] + scales[: len(y)] * reach).clip(y.min(), y.max())
         stretched, means = _stretched(y, quantiles, gamma, side), self.rows.means
         if self.study.target is not None:
             means = means + scales * (weights @ (stretched - y)) / (weights @ scales[: len(y)])
         return Modelled.of_numbers(stretched, means)
+
+    @cached_property
+    def _least_beyond(self) -> Floats:
+        """For each source row, the least share of its group to leave beyond the quantile.
+
+        With hardly a row there, a group's interval would not see how much its tail weighs.
+        """
+        source, found = self.study.source, np.zeros(len(self.rows.y))
+        for group in np.unique(source.groups):
+            count = source.sampling.count(source.shares(group))
+            found[source.groups == group] = min(_LEAST_BEYOND / count, 0.5)
+        return found
 
     @cached_property
     def _means(self) -> Floats:

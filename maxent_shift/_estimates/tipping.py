@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy.optimize import brentq
 
 from .._base.arrays import Floats, Ints
-from .._base.errors import DataError, MaxentShiftError, unheard
+from .._base.errors import DataError, MaxentShiftError, SpecError, listed, unheard
 from .._base.printing import Printable, Section
 
 GAMMAS = 100.0 ** (np.linspace(0, 1, 41) ** 2)  # closest near 1, where most results tip
@@ -82,7 +82,8 @@ def _refuse(reason: str, *_: Any) -> NoReturn:
 class Tipping(Printable, NDArrayOperatorsMixin):
     """How much hidden selection it would take to make a value plausible.
 
-    In comparisons and arithmetic it stands for its `gamma`. `ms.plot.tipping` draws it.
+    In comparisons and arithmetic it stands for its `gamma`. With `by`, a group's name or position
+    picks that group's. `ms.plot.tipping` draws it.
 
     Attributes:
         gamma: The least gamma at which the interval holds `value`, or infinity if none of `gammas`
@@ -106,13 +107,20 @@ class Tipping(Printable, NDArrayOperatorsMixin):
     upper: Floats
 
     def __float__(self) -> float:
-        return float(self.gamma)
+        if np.size(self.gamma) > 1:
+            raise SpecError(
+                f"This has a tipping point for each of {listed(self.names)}. Take one, as in "
+                f"tipping[{self.names[0]!r}], or all of them as tipping.gamma."
+            )
+        return float(self[0])
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self.gamma, digits)
+        return (
+            np.round(self.gamma, digits or 0) if np.ndim(self.gamma) else round(self.gamma, digits)
+        )
 
     def __format__(self, form: str) -> str:
-        return format(self.gamma, form) if form else str(self)
+        return format(float(self), form) if form else str(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self.gamma, dtype)
@@ -122,6 +130,10 @@ class Tipping(Printable, NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*numbers, **options)
 
     def __getitem__(self, group: Any) -> Any:
+        if isinstance(group, str):
+            if group not in self.names:
+                raise SpecError(f"No group is {group!r}. Use {listed(self.names, 20)}.")
+            group = self.names.index(group)
         return np.atleast_1d(self.gamma)[group]
 
     def _columns(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from .._base.errors import DataError, SpecError, listed
 from .._estimates.tipping import Tipping
 from ._canvas import BLUE, GREY, ORANGE, PLAIN, Axes, add_legend, add_summary, canvas
 
+_WHAT = "plot.sensitivity"
 _MOST_YARDSTICKS = 5
 _NAME_WIDTH = 0.035  # of the axes, for a name that runs upwards
 _UPWARDS: dict[str, Any] = {"rotation": 90, "ha": "right", "color": GREY, "size": "small"}
@@ -73,17 +74,21 @@ def sensitivity(
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     gammas, lower, upper = _read_range(gammas, lower, upper)
+    if value is not None:
+        value = check_number(_WHAT, "value", value)
+    if tipping is not None:
+        tipping = _read_gamma("tipping", tipping)
+    marks = _read_yardsticks({} if yardsticks is None else yardsticks)
     ax = canvas(ax, (6.5, 4.2))
     band = ax.fill_between(gammas, lower, upper, color=BLUE, alpha=0.15, linewidth=0)
     band.set_label("not ruled out")
     artists: list[Any] = [band]
     ax.plot(gammas, np.transpose([lower, upper]), color=BLUE)
     if value is not None:
-        value = check_number("plot.sensitivity", "value", value)
         artists.append(ax.axhline(value, color=ORANGE, linestyle="--", label=f"{value:g}"))
-    if tipping is not None and float(tipping) <= gammas[-1]:
-        artists.append(ax.axvline(float(tipping), color=ORANGE, label="tipping point"))
-        add_summary(ax, f"It tips at gamma = {float(tipping):.2f}")
+    if tipping is not None and tipping <= gammas[-1]:
+        artists.append(ax.axvline(tipping, color=ORANGE, label="tipping point"))
+        add_summary(ax, f"It tips at gamma = {tipping:.2f}")
     elif tipping is not None:
         add_summary(ax, f"It does not tip up to gamma = {gammas[-1]:.3g}")
     # Gamma is a factor, so equal ratios get equal room.
@@ -95,7 +100,7 @@ def sensitivity(
     ax.xaxis.set_minor_locator(NullLocator())
     ax.xaxis.set_major_formatter("{x:g}")
     ax.set_ylabel(label, **PLAIN)
-    add_legend(ax, artists + _mark_yardsticks(ax, yardsticks or {})[:1], below=True)
+    add_legend(ax, artists + _mark_yardsticks(ax, marks)[:1], below=True)
     return ax
 
 
@@ -111,10 +116,23 @@ def _read_range(*arrays: Any) -> np.ndarray:
     return found
 
 
+def _read_gamma(what: str, gamma: Any) -> float:
+    """Infinity is the tipping point of a range that never reaches the value."""
+    gamma = float(gamma) if isinstance(gamma, Tipping) else gamma
+    is_infinite = isinstance(gamma, float) and gamma == np.inf
+    return gamma if is_infinite else check_number(_WHAT, what, gamma, least=1)
+
+
+def _read_yardsticks(yardsticks: Any) -> dict[str, float]:
+    if not hasattr(yardsticks, "items"):
+        raise SpecError(f"{_WHAT}: yardsticks must map names to gammas, as in {{'age': 1.5}}.")
+    return {str(name): _read_gamma("a yardstick", gamma) for name, gamma in yardsticks.items()}
+
+
 def _mark_yardsticks(ax: Axes, yardsticks: Mapping[str, float]) -> list[Any]:
     """A line for each, and its name to the left, unless a stronger one's name is in the way."""
     (low, high), lines, free = ax.get_xlim(), [], np.inf
-    inside = [(gamma, str(name)) for name, gamma in yardsticks.items() if low <= gamma <= high]
+    inside = [(gamma, name) for name, gamma in yardsticks.items() if low <= gamma <= high]
     for gamma, name in sorted(inside, reverse=True)[:_MOST_YARDSTICKS]:
         place = np.log(gamma / low) / np.log(high / low)
         if _NAME_WIDTH < place < free:

@@ -131,6 +131,32 @@ def test_equal_values_or_no_values_are_not_sturdy():
     assert found.tipping(99)[1] == found.contrast([1, -1]).tipping(99) == 1
 
 
+def test_a_group_of_equal_values_does_not_borrow_the_models_errors():
+    values = np.where(X.sex == "F", 0, np.exp(COST / 2))
+    plain, wide = (ms.estimate_mean(X, values, X_target=T, by="sex", gamma=g) for g in (1, 2))
+    assert_allclose(ends(wide)[:, 0] - wide.value[0], 2 * (ends(plain)[:, 0] - plain.value[0]))
+
+
+@pytest.mark.parametrize("copies", [1, 5], ids=["rows", "clusters"])
+def test_small_groups_cover_a_normal_means_closed_form(copies):
+    units, gamma = np.arange(3000 * copies) // copies, 10
+    rows, values = (units // 30)[:, None], np.random.default_rng(0).normal(size=3000)[units]
+    found = ms.estimate_mean(rows, values, by=0, clusters=units, gamma=gamma, **PLAIN)
+    reach = (gamma - 1 / gamma) * stats.norm.pdf(stats.norm.ppf(gamma / (1 + gamma)))
+    # Each of the 200 ends misses with a chance of 2.5% at most.
+    misses = np.sum(found.lower > -reach) + np.sum(found.upper < reach)
+    assert misses <= stats.binom.ppf(0.999, 200, 0.025)
+
+
+def test_a_groups_tipping_point_is_found_by_name():
+    found = ms.estimate_mean(X, COST, by="sex", **PLAIN).tipping(6)
+    assert [found["sex=F"], found["sex=M"]] == list(found) == found.gamma.tolist()
+    assert_array_equal(round(found, 2), found.gamma.round(2))
+    for call in (float, "{:.2f}".format, lambda each: each["F"]):
+        with pytest.raises(ms.SpecError, match="'sex=F', 'sex=M'"):
+            call(found)
+
+
 def test_a_yardstick_is_the_factor_that_its_column_adds_to_a_weight():
     rng = np.random.default_rng(0)
     rows, target = rng.normal(size=(8000, 3)), rng.normal([0.2, 0.5, 0], size=(8000, 3))
@@ -216,6 +242,9 @@ def test_any_range_can_be_drawn():
         (lambda: plot.tipping(ms.estimate_mean(X, COST, by="sex", **PLAIN).tipping(4)), "group="),
         (lambda: plot.sensitivity([1, 2], [0], [1, 2]), "two or more numbers"),
         (lambda: plot.sensitivity([2, 1], [0, 0], [1, 2]), "must increase"),
+        (lambda: plot.sensitivity([1, 2], [0, 0], [1, 2], tipping=np.nan), "tipping must be"),
+        (lambda: plot.sensitivity([1, 2], [0, 0], [1, 2], yardsticks=[1.5]), "map names"),
+        (lambda: plot.sensitivity([1, 2], [0, 0], [1, 2], yardsticks={"a": "b"}), "a yardstick"),
     ],
 )
 def test_bad_calls_are_named(call, words):
