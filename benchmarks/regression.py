@@ -91,14 +91,18 @@ def by_task(own, rival):
     )
 
 
+def count(holds):
+    return f"{holds.sum()} of {len(holds)}"
+
+
 def summary(tasks):
     return {
         "Median gain (nats)": tasks["Gain (nats)"].median(),
-        "Tasks lost": (tasks["Gain (nats)"] < 0).sum(),
+        "Tasks lost": count(tasks["Gain (nats)"] < 0),
         "Mean coverage": tasks["Coverage"].mean(),
-        "Tasks covered 87 to 94%": tasks["Coverage"].between(0.87, 0.94).sum(),
+        "Tasks covered 87 to 94%": count(tasks["Coverage"].between(0.87, 0.94)),
         "Mean of the worst fifth": tasks["Worst fifth"].mean(),
-        "Tasks with every fifth at 80%": (tasks["Worst fifth"] >= 0.8).sum(),
+        "Tasks with every fifth at 80%": count(tasks["Worst fifth"] >= 0.8),
         "Intervals below 0": tasks["Below 0"].mean(),
         "RMSE over the rival's": gmean(tasks["RMSE over the rival's"]),
         "Over a constant's, at worst": tasks["Over a constant's"].max(),
@@ -111,7 +115,7 @@ def main():
     _, drawn = task_options(parser, ["held-out-numbers", "held-out-skewed-numbers"])
     means = pd.DataFrame(measure(drawn)).groupby(["method", "task"], sort=False).mean()
     tasks = {name: by_task(means.loc[name], means.loc[AVERAGE]) for name in (OURS, LINEAR, AVERAGE)}
-    summaries = pd.DataFrame({name: summary(each) for name, each in tasks.items()}, dtype=object)
+    summaries = pd.DataFrame({name: summary(each) for name, each in tasks.items()})
     print_table(summaries, f"{len(tasks[OURS])} tasks")
     print_table(tasks[OURS], OURS)
 
