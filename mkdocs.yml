@@ -31,11 +31,8 @@ nav:
       - regression.md
       - counts.md
       - decisions.md
-      - survey.md
       - specs.md
       - solving.md
-      - reweighted.md
-      - scikit-learn.md
       - dask.md
       - plots-and-data.md
       - extending.md
@@ -43,7 +40,6 @@ nav:
       - estimates.md
       - hidden.md
       - weighting.md
-      - iwsvm.md
       - mathematics.md
       - architecture.md
   - Reference:
