@@ -7,13 +7,16 @@ checksum, and refuse to go on if that changes.
 
 import copy
 import zlib
+from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
+from .._base import kernels
 from .._base.arrays import Floats
 from .._base.blocks import BLOCK_CELLS, map_blocks, row_blocks
 from .._base.errors import DataError
@@ -38,9 +41,9 @@ def _is_copied(rows: Any) -> bool:
 class Borrowed:
     """Watches what `detached` left shared: a large array, or the arrays that a frame wraps."""
 
-    def __init__(self, rows: Any, what: str) -> None:
+    def __init__(self, rows: Any, what: str, scans: Sequence[Floats] = ()) -> None:
         self._rows, self._what = None if _is_copied(rows) else rows, what
-        self._checksums: list[int] | None = _checksums(self._rows)
+        self._checksums: list[int] | None = _checksums(self._rows, scans)
 
     def check(self) -> None:
         if _checksums(self._rows) != self._checksums:
@@ -55,13 +58,27 @@ class Borrowed:
         return {"_rows": None, "_what": self._what, "_checksums": [] if is_intact else None}
 
 
-def _checksums(rows: Any) -> list[int]:
-    """One for each block of each array of numbers."""
+def scanned(rows: Any) -> list[Floats]:
+    """For each block of a borrowed array: its columns' weighted sums, sums and sums of squares.
+
+    So one pass serves the checksum, the search for infinite cells and standardising. The list is
+    empty where the compiled kernels cannot read the rows.
+    """
+    if not isinstance(rows, np.ndarray) or _is_copied(rows):
+        return []
+    blocks = [rows[span] for span in row_blocks(*rows.shape)]
+    scans = map_blocks(lambda b: kernels.column_scan(b, _random_weights(len(b))), blocks)
+    return [scan for scan in scans if scan is not None]
+
+
+def _checksums(rows: Any, scans: Sequence[Floats] = ()) -> list[int]:
+    """One for each block of each array of numbers. `scans` spares a pass, if it is known."""
     if rows is None:
         return []
     if (frame := as_frame(rows)) is None:
         blocks = [rows[span] for span in row_blocks(*rows.shape)]
-        return map_blocks(_checksum, blocks)
+        pairs = list(zip_longest(blocks, scans or scanned(rows)))
+        return map_blocks(lambda pair: _checksum(*pair), pairs)
     arrays = [each.to_numpy() for each in frame.iter_columns() if each.dtype.is_numeric()]
     spans = row_blocks(len(frame), 1)
     return map_blocks(
@@ -70,7 +87,7 @@ def _checksums(rows: Any) -> list[int]:
     )
 
 
-def _checksum(block: np.ndarray) -> int:
+def _checksum(block: np.ndarray, scan: Floats | None = None) -> int:
     """Floats are first summed under random weights, which is thrice as fast as hashing them.
 
     Each row has its own weight, so swapping rows shows too. Only an edit as small as the sum's
@@ -79,7 +96,7 @@ def _checksum(block: np.ndarray) -> int:
     if block.dtype != np.float64:
         return zlib.crc32(block.ravel(order="K").data)
     block = block.reshape(len(block), -1)
-    sums = np.einsum("i,ij->j", _random_weights(len(block)), block)
+    sums = np.einsum("i,ij->j", _random_weights(len(block)), block) if scan is None else scan[0]
     # A NaN would hide any other edit to its column, so such a column is hashed cell by cell.
     is_finite = np.isfinite(sums)
     return zlib.crc32(block[:, ~is_finite].tobytes(), zlib.crc32(sums[is_finite].tobytes()))

@@ -24,7 +24,7 @@ from .column import (
     from_codes,
     read_column,
 )
-from .edits import detached
+from .edits import detached, scanned
 from .native import as_array, as_frame, is_frame
 from .table import Table
 
@@ -40,7 +40,9 @@ def read_table(
     """
     rows = opened(rows, what)
     rows = detached(rows, what) if detach else rows
-    return _checked(_table(rows, names, what), what)
+    table = _table(rows, names, what)
+    table.scans = scanned(rows) if detach else ()
+    return _checked(table, what)
 
 
 def _table(rows: Any, names: Sequence[Name] | None, what: str) -> Table:
@@ -67,7 +69,8 @@ def _checked(table: Table, what: str) -> Table:
     else:
         arrays = [table.matrix.data if table.is_sparse else table.matrix]
     with np.errstate(invalid="ignore", over="ignore"):
-        is_finite = math.isfinite(sum(cells.sum() for cells in arrays if cells.dtype.kind == "f"))
+        summed = [scan[1] for scan in table.scans] or arrays
+        is_finite = math.isfinite(sum(cells.sum() for cells in summed if cells.dtype.kind == "f"))
     if not is_finite and any(np.isinf(cells).any() for cells in arrays):
         names = [table.names[i] for i in np.flatnonzero(np.isinf(table.extremes).any(axis=0))]
         raise DataError(

@@ -37,6 +37,7 @@ class Table:
     matrix: Matrix = None
     columns: Mapping[Name, Column] = field(default_factory=dict)
     complete: bool = False  # known to have no missing cell
+    scans: Sequence[Floats] = field(default=(), init=False)  # of `matrix`; see edits.py
     is_chunked: ClassVar[bool] = False  # whether it is on Dask; see chunks.py
 
     def __getstate__(self) -> dict[str, Any]:

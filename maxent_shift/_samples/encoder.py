@@ -267,6 +267,9 @@ def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -
         return table.whole().reduce(lambda c: _sums(c.table, c.weights, names, pivot), np.add)
     if table.is_sparse:
         return _sparse_sums(table.select(names).matrix, weights, pivot)
+    if table.scans and table.complete and not pivot.any() and (weights == 1).all():
+        sums = np.sum(table.scans, axis=0)[1:, table.positions(names)]
+        return np.vstack([np.full(len(names), table.n_rows), sums])
 
     def block_sums(rows: slice) -> Floats:
         block, own = table.take(rows).select(names).numbers(), weights[rows]

@@ -53,7 +53,7 @@ def read_source(
         return read_y(y, table.n_rows, kept) if read_y else None
 
     samples = labelled_rows(table, Schema.of(table), weights, labels, design)
-    return replace(samples, borrowed=(Borrowed(table.native, "X"),))
+    return replace(samples, borrowed=(Borrowed(table.native, "X", table.scans),))
 
 
 def labelled_rows(
@@ -93,7 +93,7 @@ def with_target(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
         return _checked(replace(samples, target=read.target, target_design=read.target_design))
 
     target = samples.schema.read_columns(X_target, "X_target", detach=True)
-    borrowed = (*samples.borrowed, Borrowed(target.native, "X_target"))
+    borrowed = (*samples.borrowed, Borrowed(target.native, "X_target", target.scans))
     if not samples.source.is_chunked:
         samples = _under(samples.schema.agreed(samples.given, target), samples)
     target = respelled(samples.schema.conform(target, "X_target"), _levels(samples))
@@ -122,7 +122,7 @@ def read_target_alone(X_target: Any, target_weight: Any, labels: Any) -> Samples
         return _checked(chunked_target(X_target, target_weight, None, labels))
     table = read_table(X_target, "X_target", detach=True)
     samples = unlabelled_rows(table, Schema.of(table), target_weight, labels)
-    return _checked(replace(samples, borrowed=(Borrowed(table.native, "X_target"),)))
+    return _checked(replace(samples, borrowed=(Borrowed(table.native, "X_target", table.scans),)))
 
 
 def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: Any) -> Samples:
