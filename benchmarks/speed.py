@@ -4,19 +4,19 @@
 
 A peer gets the equivalent weighted logistic regression ready made, and runs at the loosest of its
 tolerances that brings every probability within 1e-6 of the optimum. Times are the best of several.
+With OMP_NUM_THREADS=1 they are CPU seconds, which other work on the machine disturbs far less.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
+import os
 import time
-import timeit
 import tracemalloc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -28,8 +28,11 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import maxent_shift as ms
+from maxent_shift._base.conic import SOLVERS
 
 ACCURACY, STRENGTH = 1e-6, 1e-3
+ONE_THREAD = os.environ.get("OMP_NUM_THREADS") == "1"
+CLOCK = time.process_time if ONE_THREAD else time.perf_counter
 
 
 def best_times(works: list[Callable[[], Any]], budget: float) -> list[float]:
@@ -41,8 +44,10 @@ def best_times(works: list[Callable[[], Any]], budget: float) -> list[float]:
 
 
 def _rested_time(work: Callable[[], Any]) -> float:
-    time.sleep(0.15)  # the last work's BLAS threads are still spinning
-    return timeit.timeit(work, number=1)
+    time.sleep(0 if ONE_THREAD else 0.15)  # the last work's BLAS threads are still spinning
+    start = CLOCK()
+    work()
+    return CLOCK() - start
 
 
 def best_time(work: Callable[[], Any], budget: float = 4.0) -> float:
@@ -121,11 +126,15 @@ class Work:
         ).fit(columns, self.data[1], sample_weight=weights)
         return lambda: expit(np.outer(columns @ model.coef_, [-1, 1]))
 
-    def hand_written(self) -> None:
-        (columns, weights), theta = self.equivalent, cp.Variable(self.n_columns + 1)
-        loss = weights @ cp.logistic(columns @ theta) - (weights * self.data[1]) @ columns @ theta
-        penalty = self.n_rows * STRENGTH / 2 * cp.sum_squares(theta)
-        cp.Problem(cp.Minimize(loss + penalty)).solve(solver="CLARABEL")
+    def hand_written(self, form: str) -> cp.Problem:
+        (columns, weights), y, price = self.equivalent, self.data[1], self.n_rows * STRENGTH
+        if form == "primal":
+            p = cp.Variable(self.n_rows)
+            payment = cp.sum_squares((columns.T * weights) @ (p - y)) / (2 * price)
+            return cp.Problem(cp.Maximize(weights @ (cp.entr(p) + cp.entr(1 - p)) - payment))
+        theta = cp.Variable(self.n_columns + 1)
+        loss = weights @ cp.logistic(columns @ theta) - (weights * y) @ columns @ theta
+        return cp.Problem(cp.Minimize(loss + price / 2 * cp.sum_squares(theta)))
 
     def peer(
         self, fit: Callable[[float], Callable[[], np.ndarray]]
@@ -158,6 +167,7 @@ def peers(shrink: int) -> None:
     for n_rows, *shape in [
         (10_000, 30),
         (200_000, 50),
+        (400_000, 40),
         (1_000_000, 50),
         (100_000, 30, 5),
         (200_000, 50, 2, 0.0),
@@ -213,17 +223,70 @@ def scaling(shrink: int) -> None:
 
 
 def conic(shrink: int) -> None:
-    work = Work(10_000 // shrink, 30)
-    ours, by_hand = work.seconds(), best_time(work.hand_written)
-    table(f"cvxpy, {work}", "Build", "Canonicalise", "Clarabel", "Share before Clarabel")
-    for form in ("primal", "dual"):
-        build = best_time(lambda form=form: getattr(work.compile(), form))
-        ready = best_time(lambda f=form: getattr(work.compile(), f).get_problem_data("CLARABEL"))
-        problem = work.compile()
-        problem.solve(form=form, polish=False)
-        solve = getattr(problem, form).solver_stats.solve_time
-        row(form, build, ready - build, solve, f"{ready / solve:.1%}")
-    print(f"\nHand-written cvxpy: {by_hand:.3g} s, {by_hand / ours:.0f} times our {ours:.3g} s.")
+    """Both sides build their problem afresh, and give Clarabel the same settings."""
+    table("Work", "Form", "maxent_shift", "By hand", "Ratio", "Before Clarabel", "The same by hand")
+
+    def measure(work: Work, form: str) -> None:
+        def by_hand() -> float:
+            return work.hand_written(form).solve("CLARABEL", **SOLVERS["CLARABEL"].settings[0])
+
+        def compiled() -> ms.Solution:
+            return work.compile().solve(form=form, polish=False)
+
+        if abs(by_hand() / work.n_rows - compiled().certificate.dual_value) > ACCURACY:
+            raise RuntimeError(f"The two {form}s of {work} have different optima.")
+        works = [
+            compiled,
+            by_hand,
+            lambda: getattr(work.compile(), form).get_problem_data("CLARABEL"),
+            lambda: work.hand_written(form).get_problem_data("CLARABEL"),
+        ]
+        ours, theirs, *ready = best_times(works, 4.0)
+        row(work, form, ours, theirs, f"{ours / theirs:.2f}x", *ready)
+
+    for n_rows, n_columns in [(300, 5), (2000, 10), (5000, 30)]:
+        for form in ("primal", "dual"):
+            measure(Work(n_rows // shrink, n_columns), form)
+
+
+def with_levels(n_rows: int, n_levels: int) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
+    """A source, its outcome and a target, of five numeric columns and one of text."""
+    rng = np.random.default_rng(0)
+    codes, effects = rng.integers(n_levels, size=(2, n_rows)), rng.normal(0, 0.5, n_levels)
+    X, target = (
+        pd.DataFrame(rng.normal(shift, size=(n_rows, 5)))
+        .add_prefix("x")
+        .assign(level=np.char.add("level ", own.astype(str)))
+        for shift, own in zip((0, 0.2), codes, strict=True)
+    )
+    return X, rng.normal(X.x0 + np.sin(X.x1) + effects[codes[0]]), target
+
+
+MODELS: dict[str, Callable[..., Any]] = {
+    "estimate_mean": lambda X, y, target: ms.estimate_mean(X, y, X_target=target),
+    "RobustClassifier": lambda X, y, target: ms.RobustClassifier().fit(X, y > 0, X_target=target),
+    "RobustRegressor": lambda X, y, target: ms.RobustRegressor().fit(X, y, X_target=target),
+}
+
+
+def levels(shrink: int) -> None:
+    n_rows = 15_000 // shrink
+    table(f"{n_rows:,} rows", "50 levels", "2,000 levels", "Ratio")
+    samples = [with_levels(n_rows, n_levels) for n_levels in (50, 2000)]
+    for name, fit in MODELS.items():
+        few, many = best_times([partial(fit, *sample) for sample in samples], 4.0)
+        row(f"`{name}`", few, many, f"{many / few:.1f}x")
+
+
+def most_levels(shrink: int) -> None:
+    n_rows, n_levels = 100_000 // shrink, 50_000 // shrink
+    table(f"{n_rows:,} rows, {n_levels:,} levels", "Seconds", "Megabytes")
+    sample = with_levels(n_rows, n_levels)
+    for name, fit in MODELS.items():
+        tracemalloc.start()
+        seconds = _rested_time(partial(fit, *sample))
+        row(f"`{name}`", seconds, tracemalloc.get_traced_memory()[1] // 10**6)
+        tracemalloc.stop()
 
 
 def whole_path(shrink: int) -> None:
@@ -274,32 +337,37 @@ def analyses(shrink: int) -> None:
         title = f"`bounds`, {work}"
         measure(title, lambda: compiled(work).solve(), lambda: compiled(work).bounds(ms.Label(1)))
 
-    def conflict(work: Work, count: int) -> None:
-        """Every band's rate is 40%, and so the whole target's cannot be 40.5%."""
+    def conflict(work: Work, count: int, rate: float) -> None:
+        """Every band's rate is 40%. The further the whole's is from that, the fewer rule it out."""
         edges = [None, *np.linspace(-1.5, 1.5, count - 2), None]
         bands = [ms.Expect(ms.Label(1), value=0.4, where={0: band}) for band in pairwise(edges)]
 
-        def refused() -> None:
-            with contextlib.suppress(ms.InfeasibleError):
-                compiled(work, *bands, ms.Expect(ms.Label(1), value=0.405)).solve()
+        def named() -> int:
+            try:
+                compiled(work, *bands, ms.Expect(ms.Label(1), value=rate)).solve()
+            except ms.InfeasibleError as error:
+                return len(error.conflict)
+            raise RuntimeError("The statements were meant to conflict.")
 
-        title = f"A conflict among {count} statements, {work}"
-        measure(title, lambda: compiled(work, *bands).solve(), refused)
+        title = f"A conflict of {named()} among {count} statements, {work}"
+        measure(title, lambda: compiled(work, *bands).solve(), named)
 
     for n_rows, n_classes in [(1000, 2), (1000, 10), (10_000, 10), (1000, 50)]:
         bounds(Work(n_rows // shrink, 10, n_classes))
     for count in (14, 50):
-        conflict(Work(5000 // shrink, 10), count)
+        for rate in (0.405, 0.6):
+            conflict(Work(5000 // shrink, 10), count, rate)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, sets, scaling, conic, whole_path, analyses)}
+    every = peers, sets, scaling, conic, whole_path, levels, most_levels, analyses
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--shrink", type=int, default=1, help="divide the row counts by this")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    print("Times are in seconds.")
+    print(f"Times are in {'CPU ' * ONE_THREAD}seconds.")
     for name in arguments.only:
         parts[name](arguments.shrink)
 
