@@ -33,8 +33,6 @@ nav:
       - decisions.md
       - specs.md
       - solving.md
-      - dask.md
-      - plots-and-data.md
       - extending.md
   - Explanation:
       - estimates.md
@@ -43,9 +41,7 @@ nav:
       - mathematics.md
       - architecture.md
   - Reference:
-      - glossary.md
       - inputs.md
-      - saving.md
       - api.md
   - Evidence:
       - benchmarks.md

@@ -1,4 +1,4 @@
-"""Saved files: a zip archive of JSON and NumPy arrays. docs/saving.md gives the format."""
+"""Saved files: a zip archive of JSON and NumPy arrays. docs/inputs.md gives the format."""
 
 import hashlib
 import inspect

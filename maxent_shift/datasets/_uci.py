@@ -58,7 +58,7 @@ _LAYOUT = "It needs UTF-8 text with commas, one header row, and the label last."
 def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[Any, np.ndarray]:
     """A table of the UCI Machine Learning Repository. It needs pandas.
 
-    The manual's page on plots and data credits each table's authors.
+    The manual's API reference credits each table's authors.
 
     Args:
         name: "mushroom", "car", "nursery", "statlog_heart" or "adult"; "tic_tac_toe" or "wdbc",
