@@ -15,13 +15,13 @@ from scipy.optimize import brentq
 from .._base.arrays import Floats
 from .._base.errors import InfeasibleError, listed
 from .._compile.stages import SolvedStage, Stage
+from .._constraints.kinds import LARGEST_GAMMA
 from .._program.program import Program
 from .._program.rows import Block
 from .._solve.newton import solve_roughly
 from .allowed import LimitedLabels, unsolved
 from .conflicts import raise_any_conflict
 
-_LARGEST = 1e9  # a gamma beyond this counts as infinite
 _ROUNDS = 50
 
 
@@ -41,7 +41,7 @@ def raise_if_beyond(stage: Stage, earlier: Sequence[SolvedStage]) -> None:
         return
     if gamma == math.inf:
         raise_any_conflict(replace(stage, hidden=None).program(earlier))
-        remedy = "No gamma would do, since some label would have to be impossible. Widen a set."
+        remedy = "No gamma would do, up to a billion. Check the units, or widen a set."
     else:
         unit = 10 ** (math.floor(math.log10(gamma)) - 3)  # it is rounded up, so that it does do
         remedy = f"{needs} {math.ceil(gamma / unit) * unit:.4g}. Allow that, or widen a set."
@@ -95,6 +95,6 @@ def _proven(program: Program, way: Floats) -> float:
 
     if surplus(0.0) >= 0:
         return 1.0
-    if surplus(highest := math.log(_LARGEST)) < 0:
+    if surplus(highest := math.log(LARGEST_GAMMA)) < 0:
         return math.inf
     return math.exp(brentq(surplus, 0.0, highest, xtol=1e-10))

@@ -21,6 +21,7 @@ from .._sets.box import Exact
 from .groups import Bins
 
 Where: TypeAlias = Callable[[Any], Any] | Mapping[Any, Any] | None
+LARGEST_GAMMA = 1e9  # beyond it, rounding spoils a row's limits
 
 
 class Match(Declaration):
@@ -117,7 +118,8 @@ Constraint: TypeAlias = Match | Expect | Hidden
 def checked(constraint: Constraint) -> Any:
     """A copy with its defaults filled in. Refuses what can be seen to be wrong without rows."""
     if isinstance(constraint, Hidden):
-        return edited(constraint, gamma=check_number("Hidden", "gamma", constraint.gamma, least=1))
+        gamma = check_number("Hidden", "gamma", constraint.gamma, least=1, most=LARGEST_GAMMA)
+        return edited(constraint, gamma=gamma)
     features, stated = constraint.features, isinstance(constraint, Expect)
     has_value = isinstance(constraint, Expect) and constraint.value is not None
     within = Exact() if constraint.within is None else constraint.within

@@ -36,9 +36,20 @@ class CostRows(RowForms):
         return np.zeros(shape := (self.costs.shape[1], count)), np.ones(shape)
 
     def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
-        proba, constraints = self.rules.reachable(len(weights))
+        # The unknown is the share of its room that each class takes, and each constraint is scaled
+        # to 1. A solver then sees a rare class with a huge cost as well as any other.
+        floor, room = self._ranges(len(weights))
+        taken = cp.Variable(room.shape, nonneg=True, name="room_taken")
         least = cp.Variable(len(weights), name="least_cost")
-        return proba, weights @ least, [*constraints, least[None] <= self.costs @ cp.vstack(proba)]
+        proba, total = floor + cp.multiply(room, taken), room.sum(axis=0).clip(1e-300)
+        left = ((1 - floor.sum(axis=0)) / total).clip(0, 1)
+        size = (np.abs(self.costs) @ (floor + room)).clip(1)
+        constraints = [
+            taken <= 1,
+            cp.sum(cp.multiply(room / total, taken), axis=0) == left * room.any(axis=0),
+            cp.multiply(1 / size, self.costs @ proba - least[None]) >= 0,
+        ]
+        return [proba[k] for k in range(len(room))], weights @ least, constraints
 
     def dual(
         self, logits: Sequence[Any], weights: Floats, offset: Floats | None
@@ -51,9 +62,12 @@ class CostRows(RowForms):
         paid = cp.sum(level) + cp.sum(cp.multiply(floor, above) + cp.multiply(room, cp.pos(above)))
         return paid, [cp.sum(mix, axis=0) == weights]
 
-    def best_mix(self, logits: Floats) -> Floats:
-        """The d that attains each row's dual term. It is the same linear program, by HiGHS."""
-        (n_actions, n_classes), unit = self.costs.shape, np.ptp(self.costs) or 1.0
+    def best_mix(self, logits: Floats, unit: float) -> Floats:
+        """The d that attains each row's dual term. It is the same linear program, by HiGHS.
+
+        `unit` is the size of the costs that matter.
+        """
+        n_actions, n_classes = self.costs.shape
         costs = (self.costs - self.costs.min()) / unit + _TIE_BREAK * np.arange(n_actions)[:, None]
         parts = [(logits - logits.max(axis=0)) / unit, *self._ranges(logits.shape[1])]
         distinct, places = np.unique(np.vstack(parts).T, axis=0, return_inverse=True)
@@ -77,7 +91,7 @@ class CostRows(RowForms):
                 options=_TIGHT,
             )
             if not found.success:
-                raise DataError("Some rows are too extreme for the rule. Check their units.")
+                raise DataError("Some rows or costs are too extreme for a rule. Check their units.")
             mixes.append(found.x.reshape(prices.shape)[:, :n_actions].clip(0))
         mix = np.vstack(mixes)[places.ravel()].T
         return mix / mix.sum(axis=0)

@@ -31,10 +31,11 @@ def limited(outcome: Outcome, centre: Floats, gamma: float) -> Limited:
     if len(proba) > 2:
         return _Capped(outcome, centre, gamma, np.array([proba / gamma, proba * gamma]))
     # Either class may stop the other: by reaching its own cap, or by falling to its floor.
-    most = np.minimum(proba * gamma, 1 - proba[::-1] / gamma)
-    least = np.maximum(proba / gamma, 1 - proba[::-1] * gamma)
-    ends = np.log([least[1:] / most[:1], most[1:] / least[:1]])
-    return _Interval.between(outcome, centre, gamma, ends)
+    # Written without 1 - p, which would lose a tiny probability to rounding.
+    most = np.minimum(proba * gamma, proba + proba[::-1] * (1 - 1 / gamma))
+    least = np.maximum(proba / gamma, proba - proba[::-1] * (gamma - 1))
+    ends = [outcome.margins_of(np.array(end)) for end in ((most[0], least[1]), (least[0], most[1]))]
+    return _Interval.between(outcome, centre, gamma, np.array(ends))
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from .row import RowFormulas
 _HIGHEST = 200.0  # a margin beyond this counts as infinite, well before its square overflows
 _LOG_ZERO = -1e4  # a prior's log 0: finite, and far beyond what a multiplier makes up for
 _LEAST_LEARNED = 1e-3  # of the base mean. A regressor can answer 0, or less
+_NEARLY_NORMAL = 1e5  # a mean from which on a corrected normal quantile is as good as the exact one
 
 
 class Poisson(BaseOutcome):
@@ -65,6 +66,15 @@ def _checked_counts(y: np.ndarray) -> Floats:
             "where that is a code for a blank, or use outcome=Gaussian()."
         )
     return values
+
+
+class _PoissonFamily(type(scipy.stats.poisson)):  # type: ignore[misc]
+    """SciPy's own search for a quantile can take minutes, or give NaN, where a mean is huge."""
+
+    def _ppf(self, q: Floats, mu: Floats) -> Floats:
+        z, is_large = scipy.stats.norm.ppf(q), mu > _NEARLY_NORMAL
+        cornish_fisher = np.ceil(mu + z * np.sqrt(mu) + (z**2 - 1) / 6 - 0.5)
+        return np.where(is_large, cornish_fisher, super()._ppf(q, np.where(is_large, 1.0, mu)))
 
 
 @record("counts")
@@ -131,7 +141,7 @@ class Counts(Number):
         return self.means(margins)[1:].T
 
     def distribution(self, margins: Floats) -> Any:
-        return scipy.stats.poisson(self.predict(margins))
+        return _PoissonFamily(name="poisson")(self.predict(margins))
 
     def shifted(self, margins: Floats, gamma: float) -> Floats:
         own, factors = self.distribution(margins), np.array([[1 / gamma], [gamma]])

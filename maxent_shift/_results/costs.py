@@ -43,7 +43,7 @@ def read_costs(costs: Any, outcome: Classes) -> Costs:
     if not np.isfinite(table).all():
         raise DataError(
             "costs holds NaN, blank or infinite entries. Give every action a finite price for "
-            "every label; a large one rules it out."
+            "every label; to rule one out, a million times the others will do."
         )
     if names is None:
         return Costs(np.arange(len(table)), table)

@@ -33,7 +33,7 @@ class GameCertificate(Printable):
         dual_value: The most that any allowed labels can make this rule cost.
         gap: The absolute difference between the two.
         violation: How far those labels' moments lie outside their sets, as in a `Certificate`.
-        tol: The tolerance for the violation, and for the gap over the costs' range.
+        tol: The tolerance for the violation, and for the gap over the cost of playing safe.
         certified: Whether both are within it.
     """
 
@@ -72,10 +72,15 @@ class Game(Printable):
     actions: np.ndarray
     shares: Floats
     _costs: Floats
+    _unit: float
     _program: Program
     _theta: Floats
     _constraints: tuple[FittedConstraint, ...]
     _model: Predictor
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A solved cvxpy problem cannot be pickled."""
+        return {name: part for name, part in vars(self).items() if name not in ("primal", "dual")}
 
     @cached_property
     def primal(self) -> Any:
@@ -94,7 +99,7 @@ class Game(Printable):
         rows = model.rows(model.read(X))
         margins = added_margins(rows, self._constraints, self._theta, model.outcome)
         game = CostRows(self._costs, model.limits_on(rows) or model.outcome)
-        return game.best_mix(np.vstack([0 * margins[0], margins])).T
+        return game.best_mix(np.vstack([0 * margins[0], margins]), self._unit).T
 
     def decide(self, X: Any, *, random_state: int | None = None) -> np.ndarray:
         """Each row's likeliest action, or with a `random_state` one drawn from `action_proba`.
@@ -128,6 +133,16 @@ def check_game_size(n_rows: int, costs: Costs) -> None:
         )
 
 
+def _cost_of_playing_safe(allowed: AllowedLabels, table: Floats) -> float:
+    """The mean cost of each row's safest action, or the least positive cost if that is more.
+
+    It is the game's unit. The costs' range would not do: one prohibitive cost would drown the rest.
+    """
+    each = np.ones(len(allowed.mass))
+    worst = [prices @ allowed.row.extreme(np.outer(prices, each)) for prices in table]
+    return float(max(np.min(worst, axis=0) @ allowed.mass, min(table[table > 0], default=1.0)))
+
+
 def play(
     allowed: AllowedLabels,
     costs: Costs,
@@ -136,7 +151,7 @@ def play(
 ) -> Game:
     """Solve the primal, whose prices are the rule's theta."""
     program, mass, table = allowed.program, allowed.mass, costs.table
-    unit = float(np.ptp(table)) or 1.0
+    unit = _cost_of_playing_safe(allowed, table - table.min())
     primal = Primal(program, CostRows((table - table.min()) / unit, allowed.row))
     game = None
     for attempt in attempts(
@@ -148,7 +163,7 @@ def play(
         residual = program.moments(lambda b, q=labels: q[:, b.span]) - program.centre  # type: ignore[misc]
         theta = program.admissible(primal.theta() * unit)
         logits = weighted_logits(program, theta) / mass
-        mix = CostRows(table, allowed.row).best_mix(logits)
+        mix = CostRows(table, allowed.row).best_mix(logits, unit)
         scores = table.T @ mix + logits
         most = float(np.vdot(scores * mass, allowed.row.extreme(scores)))
         most += program.penalty(theta, residual) - float(theta @ program.centre)
@@ -157,12 +172,12 @@ def play(
         is_close = max(abs(most - least) / unit, violation) <= _TOLERANCE
         found = GameCertificate(least, most, abs(most - least), violation, _TOLERANCE, is_close)
         game = Game(
-            most, found, costs.actions, mix @ mass, table, program, theta, constraints, model
+            most, found, costs.actions, mix @ mass, table, unit, program, theta, constraints, model
         )
         if is_close:
             return game
     raise NotCertifiedError(
         "The game's answer is not certified. The constraints may leave almost no room: widen a "
-        "set, or narrow the weighting's clip.",
+        "set, or narrow the weighting's clip. Or one cost may dwarf the others: lower it.",
         game,
     )

@@ -114,6 +114,23 @@ def test_a_gamma_of_one_changes_nothing():
     assert told(ms.Hidden(1), ms.Expect(SICK, value=bounds.lower)).solve().certificate.certified
 
 
+@pytest.mark.parametrize("gamma", [1, 2])
+def test_two_classes_may_be_certain_or_nearly_so(gamma):
+    risk = np.array([0, 1e-30, 1e-14, 0.3, 1])
+    spec = ms.Spec([ms.Hidden(gamma)], prior=lambda X: np.column_stack([1 - X, X]))
+    problem = spec.compile(X_target=risk[:, None], classes=[0, 1])
+    assert_allclose(problem.solve().predict_proba(risk[:, None])[:, 1], risk, rtol=1e-9, atol=1e-90)
+    assert problem.bounds(ms.Label(1)).upper == pytest.approx((1 + 0.3 * gamma) / 5)
+
+
+def test_a_statement_out_of_reach_on_dask_names_a_gamma():
+    rows = pytest.importorskip("dask.array").from_array(HiddenRows().X, chunks=(30, 3))
+    labels = np.arange(60) % 2
+    model = ms.Spec([ms.Match(ms.Linear())], weighting=ms.NoShift()).compile(rows.compute(), labels)
+    with pytest.raises(ms.InfeasibleError, match="needs a gamma of at least"):
+        model.solve().given([ms.Hidden(1.1), ms.Expect(ms.Label(1), value=0.9)], X_target=rows)
+
+
 def test_a_known_prevalence_tightens_a_subgroup():
     alone, most = told(ms.Hidden(2)), {"age": (45, None)}
     known = told(ms.Hidden(2), ms.Expect(SICK, value=alone.bounds(SICK).estimate))
@@ -196,7 +213,7 @@ def test_a_counts_ends_are_a_linear_program():
     assert_allclose([found.lower, found.upper], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("gamma", [0.9, 0, np.nan, np.inf, "2", None])
+@pytest.mark.parametrize("gamma", [0.9, 0, np.nan, np.inf, 1e20, "2", None])
 def test_gamma_is_a_number_of_at_least_one(gamma):
     with pytest.raises(ms.SpecError, match="gamma must be a finite number at least 1"):
         told(ms.Hidden(gamma))

@@ -167,3 +167,15 @@ def test_overdispersed_counts_are_noticed_and_the_regressor_covers_them():
         spec().compile(X, y).solve().predict_interval(X)
     lower, upper = ms.RobustRegressor(spec()).fit(X[::2], y[::2]).predict_interval(X[1::2]).T
     assert 0.87 < np.mean((lower <= y[1::2]) & (y[1::2] <= upper)) < 0.97
+
+
+def test_huge_counts_have_quantiles_and_bounds():
+    means = np.array([[2e5], [3e6], [1e9], [1e15]])
+    told = ms.Spec([ms.Hidden(2)], prior=lambda X: X[:, 0], outcome=ms.Poisson(1e6))
+    problem = told.compile(X_target=means)
+    ends = problem.solve().predict_interval(means)
+    assert_array_equal(ends[:2], stats.poisson.ppf([0.05, 0.95], means[:2]))
+    assert_allclose((ends - means) / np.sqrt(means), [[-1.645, 1.645]] * 4, atol=0.005)
+    reach = 1.5 * stats.norm.pdf(stats.norm.ppf(2 / 3)) * np.sqrt(1e9)  # as for a normal
+    found = problem.bounds(ms.Response(), where={0: 1e9})
+    assert found.upper - 1e9 == pytest.approx(reach, rel=1e-3)

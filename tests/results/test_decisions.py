@@ -1,5 +1,7 @@
 """Decisions under costs, and the minimax rule against the adversary's best reply in cvxpy."""
 
+import pickle
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -51,6 +53,7 @@ def test_the_game_over_matches_has_a_primal_and_a_dual(within):
     check(game, data.X, np.full(80, 1 / 80), q, [cp.sum(q, axis=1) == 1, inside], 1 - np.eye(3))
     for form in (game.primal, game.dual):
         assert form.solve("CLARABEL") / problem.scale == pytest.approx(game.value, abs=1e-6)
+    assert_array_equal(pickle.loads(pickle.dumps(game)).decide(data.X), game.decide(data.X))
 
 
 def risks(*constraints):
@@ -69,6 +72,22 @@ def test_named_actions_and_a_rule_that_goes_row_by_row():
     assert "refer" in str(game)
     drawn = game.decide(np.full((4000, 1), 0.1), random_state=0)
     assert np.mean(drawn == "treat") == pytest.approx(game.action_proba(RISKS)[2, 1], abs=0.03)
+
+
+@pytest.mark.parametrize("price", [1e6, 1e9])
+def test_a_prohibitive_cost_only_rules_its_action_out(price):
+    rows, costs = HiddenRows(), np.array([[1, 0], [0.4, 0.6]])
+    q, limits = rows.allowed()
+    value = solved(cp.Maximize(rows.mass @ cp.min(q @ costs.T, axis=1)), limits)
+    assert rows.compile().minimax([[0, price], *costs]).value == pytest.approx(value, abs=1e-6)
+
+
+def test_a_rare_class_with_a_huge_cost():
+    risk = np.geomspace(1e-7, 1e-4, 50)
+    spec = ms.Spec([ms.Hidden(2)], prior=lambda X: np.column_stack([1 - X, X]))
+    game = spec.compile(X_target=risk[:, None], classes=[0, 1]).minimax([[0, 1e5], [1, 0]])
+    worst = np.clip(1 / (1 + 1e5), risk / 2, risk * 2)  # nearest to where the actions tie
+    assert game.value == pytest.approx(np.minimum(1e5 * worst, 1 - worst).mean(), abs=1e-6)
 
 
 def test_a_game_past_its_limit_is_refused_before_any_solve():
