@@ -18,7 +18,7 @@ from .._base.arrays import Bools, Floats
 from .._base.checks import check_flag
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError, leaving_no_trace
-from .._constraints.kinds import as_list
+from .._constraints.kinds import as_list, names_of
 from .._data.chunks import is_dask
 from .._outcomes.base import BaseOutcome
 from .._outcomes.gaussian import Gaussian
@@ -72,9 +72,12 @@ class SpecEstimator(ShiftEstimator):
             if self.spec is None and folds.n_blocks > 1 and compilation.outcome.has_noise:
                 selection, start = without_negative_shares(compilation, selection)
             loose = loosen(compilation.statements, selection.factor)
-            pairs = zip(as_list(spec.constraints), compilation.statements, loose, strict=True)
+            changed = {s.name: s.within for s in loose if s not in compilation.statements}
             spec.constraints = [
-                c if s is new else edited(c, within=new.within) for c, s, new in pairs
+                edited(each, within=changed[name]) if name in changed else each
+                for name, each in zip(
+                    names_of(spec.constraints), as_list(spec.constraints), strict=True
+                )
             ]
             compilation, self.selection_ = compilation.variant(loose), selection
         solution = Fit(compilation).solve(Options(), start=start)[0]
@@ -190,6 +193,10 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""
         return self._call("predict", X)
+
+    def decide(self, X: Any, costs: Any) -> np.ndarray:
+        """Each row's action of least expected cost, as `Solution.decide` says."""
+        return self._call("decide", X, costs)
 
     def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = True) -> Bools:
         """Labels that together hold the truth at this level, as `Solution.predict_set` says."""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import patients, usual_spec
 from numpy.testing import assert_allclose
 from sklearn.ensemble import HistGradientBoostingClassifier as Boosting
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -77,3 +78,15 @@ def test_a_model_without_weights_gets_rows_in_proportion_to_them():
         found = learned(KNeighborsClassifier(300), rows, ODD, design_weight=weights)
     expected = np.average(ODD, weights=weights)
     assert found.predict_proba(rows)[:, 1].mean() == pytest.approx(expected, abs=0.02)
+
+
+def test_a_classifier_tunes_a_spec_with_hidden_selection_and_decides():
+    (X, y), (target, _) = patients(200, 0), patients(200, 1, older=5)
+    plain, doubted = (
+        ms.RobustClassifier(usual_spec(*more), cv=3).fit(X, y, X_target=target)
+        for more in ([], [ms.Hidden(2)])
+    )
+    risk = plain.predict_proba(target)[:, 1]
+    assert doubted.spec_.constraints[1].gamma == 2
+    assert doubted.predict_set(target).tolist() == plain.predict_set(target).tolist()
+    assert doubted.decide(target, [[0, 4], [1, 0]]).tolist() == (risk > 0.2).tolist()
