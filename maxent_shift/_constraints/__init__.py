@@ -1,1 +1,1 @@
-"""Match and Expect, and the groups of rows that a statement is about."""
+"""Match, Expect and Hidden, and the groups of rows that a statement is about."""
