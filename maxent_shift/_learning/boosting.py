@@ -170,7 +170,11 @@ class _Cuts:
         return np.append(rng.permutation(np.flatnonzero(tried[:-1]))[:_MOST_TRIED], len(tried) - 1)
 
     def answers(self, tests: Ints, rows: Ints | slice = slice(None)) -> np.ndarray:
-        return self._bins[:, rows][self._row[tests]] > self._rank[tests, None]
+        used, places = np.unique(self._row[tests], return_inverse=True)
+        bins = self._bins[used]
+        # Indexing would leave each column's rows far apart in memory, and `take` does not.
+        bins = bins[:, rows] if isinstance(rows, slice) else bins.take(rows, axis=1)
+        return bins[places] > self._rank[tests, None]
 
 
 def _cuts_of(cells: Floats, weights: Floats, grain: float) -> Floats:

@@ -12,6 +12,7 @@ target. The blocks come from the first of these that there is:
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from scipy.stats import wasserstein_distance
@@ -24,12 +25,14 @@ from .._data.column import Categories
 from .._data.identifiers import IDENTIFIER
 from .._data.table import Table, at_most, stack
 from .distinct import content_form, distinct_rows, row_ranks
+from .numeric import Numeric
 from .samples import Samples
 
 _MOST_CLUSTERED, _MOST_MEASURED = 2000, 400  # rows
 _TOLERANCE = 0.1  # of the target's mean distance. Within it, the smaller blocks are taken
 _LEAST_BLOCKS = 10
 _MOST_COLUMNS = 200
+_RARE = 0.02  # the share of rows that fill a column
 _MOST_ASKED, _LEAST_ASKED, _COMPARED_CELLS = 400, 40, 200_000_000  # rows of each sample; in all
 _MOSTLY_UNIQUE = 0.9  # distinct values for each row, in a column that can hold no trait
 _LEAST_EXCESS = 0.3  # the share of rows whose traits recur, less that of the target's who have them
@@ -68,13 +71,7 @@ def matched_blocks(
     tables = samples.source.take(rows).select(columns), samples.target.take(first[theirs])
     if (people := same_traits(tables[0], tables[1].select(columns))) is not None:
         return people
-    points, others = map(encoder.encode, tables)
-    if points.is_sparse and others.is_sparse and (points.offset == others.offset).all():
-        source, asked = points.uncentred(), others.uncentred()
-    else:
-        source, asked = points.dense(), others.dense()
-        scales = [_clumping(a, b) for a, b in zip(source.T, asked.T, strict=True)]
-        source, asked = source * scales, asked * scales
+    source, asked = _scaled(*map(encoder.encode, tables))
     singles, weights = np.arange(len(rows)), totals(ranks, weights)[theirs]
     (wanted,) = _nearest(asked, source, [(np.full(len(theirs), -1), singles)])
 
@@ -89,6 +86,19 @@ def matched_blocks(
     found = _nearest(source[ours], source, [(grain[ours], grain) for grain in grains])
     mismatches = np.array([as_dealt, *map(mismatch, found)])
     return [None, *grains][np.argmax(mismatches <= mismatches.min() + slack)]
+
+
+def _scaled(points: Numeric, others: Numeric) -> list[Matrix]:
+    """Both samples' rows, with each column times its `_clumping`. Sparse rows stay sparse."""
+    scales, common = np.ones(points.width), np.arange(points.width)
+    if is_sparse := points.is_sparse and (points.offset == others.offset).all():
+        # A column that is nearly always 0 has a clumping near 1.
+        common = np.flatnonzero((others.uncentred() != 0).mean(axis=0) > _RARE)[:_MOST_COLUMNS]
+    columns = (each.select(common).dense().T for each in (points, others))
+    scales[common] = list(map(_clumping, *columns))
+    if is_sparse:
+        return [sp.csr_array(each.uncentred() * scales) for each in (points, others)]
+    return [each.dense() * scales for each in (points, others)]
 
 
 def _clumping(ours: Floats, theirs: Floats) -> float:

@@ -61,6 +61,18 @@ def test_groups_splits_and_an_identifier_each_bind_the_folds():
     assert keeps_whole(folds_of(named[0], y, named[1]), who)
 
 
+def test_sites_are_found_beside_a_column_of_many_levels():
+    """The source is encoded as a sparse matrix, and the draw of the target as a dense one."""
+    rng, site = np.random.default_rng(0), np.arange(20).repeat(300)
+
+    def surveyed():
+        places = rng.normal(rng.normal(size=(20, 2))[site], 1e-3)
+        rows = pd.DataFrame(np.hstack([places, rng.normal(size=(6000, 4))])).add_prefix("x")
+        return rows.assign(job=[f"job {code}" for code in rng.integers(1000, size=6000)])
+
+    assert keeps_whole(folds_of(surveyed(), site % 2, surveyed()), site)
+
+
 @given(st.integers(0, 1000))
 def test_independent_rows_are_dealt_as_without_a_target(seed):
     data = Shifted(n=400, width=5, shift=0, seed=seed)
