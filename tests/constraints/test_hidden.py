@@ -131,6 +131,20 @@ def test_a_statement_out_of_reach_on_dask_names_a_gamma():
         model.solve().given([ms.Hidden(1.1), ms.Expect(ms.Label(1), value=0.9)], X_target=rows)
 
 
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("cut", [-1, 1])
+def test_bounds_under_statements_about_continuous_features(n_classes, cut):
+    rows = HiddenRows(n_classes=n_classes, n_statements=0, n=250)
+    sums = rows.mass * rows.X.T
+    value = sums @ rows.p[:, 1] * 1.05
+    rows.statements = [ms.Expect(ms.Linear(scale=False) * ms.Label(1), value=value)]
+    (q, limits), share = rows.allowed(), rows.mass * (rows.X[:, 0] > cut)
+    mean, limits = share @ q[:, 1] / share.sum(), [*limits, sums @ q[:, 1] == value]
+    found = rows.compile().bounds(ms.Label(1), where={0: (cut, None)})
+    expected = [solved(way(mean), limits) for way in (cp.Minimize, cp.Maximize)]
+    assert_allclose([found.lower, found.upper], expected, atol=2e-6)
+
+
 def test_a_known_prevalence_tightens_a_subgroup():
     alone, most = told(ms.Hidden(2)), {"age": (45, None)}
     known = told(ms.Hidden(2), ms.Expect(SICK, value=alone.bounds(SICK).estimate))
