@@ -46,5 +46,4 @@ nav:
   - Evidence:
       - benchmarks.md
       - benchmarks-weighting.md
-      - reproduction-rba.md
-      - reproduction-iwsvm.md
+      - reproductions.md

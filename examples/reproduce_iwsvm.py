@@ -3,7 +3,7 @@
     python examples/reproduce_iwsvm.py                  5 runs, on WDBC and the synthetic data
     python examples/reproduce_iwsvm.py --data FOLDER    50 runs, and Statlog Heart from FOLDER
 
-It prints tables and draws the paper's two figures. docs/reproduction-iwsvm.md compares them with
+It prints tables and draws the paper's two figures. docs/reproductions.md compares them with
 the paper's claims. It needs pandas and matplotlib.
 """
 

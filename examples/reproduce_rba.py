@@ -3,7 +3,7 @@
     python examples/reproduce_rba.py                  a few runs, on data that needs no download
     python examples/reproduce_rba.py --data FOLDER    50 runs on all four UCI tables
 
-It needs matplotlib, and pandas for --data. docs/reproduction-rba.md discusses the output.
+It needs matplotlib, and pandas for --data. docs/reproductions.md discusses the output.
 """
 
 from __future__ import annotations
