@@ -10,6 +10,8 @@ from ._api.mathematics import Mathematics
 from ._api.problem import Problem
 from ._api.solvers import SolverComparison
 from ._api.spec import Spec
+from ._audit.audit import Audit, audit
+from ._audit.shift import Shift
 from ._base.errors import (
     DataError,
     InfeasibleError,
@@ -130,6 +132,7 @@ __all__ = [
     "Target",
     "Transformed",
     "WeightedSVM",
+    "audit",
     "check_declaration",
     "compare",
     "estimate_mean",
@@ -141,6 +144,7 @@ _LISTED = (*__all__, "__version__", "datasets", "plot")
 
 # Calls return these and users never build them, so they are public but left out of completion.
 __all__ += [
+    "Audit",
     "Balance",
     "Bounds",
     "Certificate",
@@ -158,6 +162,7 @@ __all__ += [
     "Mathematics",
     "Path",
     "Selection",
+    "Shift",
     "ShiftScorer",
     "SolverComparison",
     "SpecComparison",

@@ -1,0 +1,1 @@
+"""How a model that is already fitted will do on the target."""

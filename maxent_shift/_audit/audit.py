@@ -1,0 +1,255 @@
+"""`audit` asks a model for its predictions, estimates its scores, and compares the samples."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from sklearn.base import is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.arrays import Floats, Ints
+from .._base.checks import check_count, check_number
+from .._base.deadline import takes_time_limit
+from .._base.declaration import describe
+from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard, warn
+from .._base.printing import Printable, Section, stacked
+from .._data.native import as_array
+from .._data.reading import read_table, read_vector, real_numbers
+from .._data.table import Table
+from .._estimates.estimate import Estimate
+from .._estimates.scores import Predictions, ScoreStudy
+from .._outcomes.reading import coded
+from .._results.files import _replace
+from .._results.solution import Solution
+from .._samples.margins import Margins
+from .._samples.reading import read_samples
+from .._samples.samples import Samples
+from .._user_code.calling import call_user, checked_matrix
+from .._user_code.estimators import is_predictor
+from .._weighting.base import BaseWeighting
+from .page import document, fragment, verdict
+from .shift import Shift, shift_of
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit(Printable):
+    """What `audit` found.
+
+    Attributes:
+        scores: An `Estimate` for each score, whose `unweighted` is the plain source figure.
+        shift: Whether the samples differ, and in which columns.
+        pos_label: Of two classes, the one that precision and recall are about.
+        notes: Any reasons to doubt the intervals.
+    """
+
+    scores: dict[str, Estimate]
+    shift: Shift
+    pos_label: Any
+    notes: tuple[str, ...]
+    _positions: Ints  # of the target rows that count, among those passed
+    _needs: Floats  # the deviation of each one's unknown part in the scores
+    _cover: Floats  # how many labelled rows there are for each target row like it
+    _seed: int
+
+    def to_label(self, n: int) -> Ints:
+        """The positions in `X_target` of the n rows whose labels would narrow the estimates most.
+
+        They are no random draw. Add them with their labels to `X` and `y`, and audit again. Do not
+        score the model on them alone, nor pass them to `update`.
+        """
+        if (n := check_count("to_label", "n", n, least=0)) > len(self._positions):
+            raise SpecError(
+                f"to_label: n is {n}, but only {len(self._positions)} target rows count."
+            )
+        needs = self._needs / (self._needs.max() + 1e-300) + 1e-6
+
+        # Neyman's allocation has labels in proportion to need. New ones fill what the old lack.
+        def chances(log_level: float) -> Floats:
+            return np.clip(np.exp(log_level) * needs - self._cover, 0, 1)
+
+        wanted = chances(brentq(lambda level: chances(level).sum() - n, -800, 100))
+        # Pareto's draw by those chances leaves no sharp edge, which the next weights would miss.
+        luck = np.random.default_rng(self._seed).random(len(needs))
+        chosen = np.argsort(-wanted / (1 + 1e-12 - wanted) * (1 - luck) / luck, kind="stable")
+        return self._positions[chosen[:n]]
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one page, which needs no network and holds no row."""
+        _replace(path, document(self._repr_html_()).encode())
+
+    def _repr_html_(self) -> str:
+        return fragment(self.scores, self.shift, self.pos_label, self.notes)
+
+    def _columns(self) -> dict[str, Any]:
+        return stacked([{"score": n, **own._columns()} for n, own in self.scores.items()])
+
+    def _sections(self) -> list[Section | Printable]:
+        table, first = self._columns(), next(iter(self.scores.values()))
+        shown = [
+            "score",
+            *["name"] * (first.names != ("all",)),
+            "value",
+            "lower",
+            "upper",
+            "unweighted",
+        ]
+        rows = list(zip(*(table[name].tolist() for name in shown), strict=True))
+        header = (*[""] * (len(shown) - 4), "target", "lower", "upper", "source")
+        title = f"Scores, with {100 * first.level:g}% confidence intervals"
+        if first.gamma > 1:
+            title += f" under hidden selection up to gamma = {first.gamma:g}"
+        notes = [f"The positive class is {self.pos_label!r}."] * (self.pos_label is not None)
+        return [
+            Section("Audit", notes=[" ".join(verdict(self.scores, self.shift)), *self.notes]),
+            Section(title, header, rows, notes, names=len(header) - 4),
+            self.shift,
+        ]
+
+
+@leaving_no_trace
+@takes_time_limit()
+def audit(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    X_target: Any,
+    where: Any = None,
+    by: Any = None,
+    level: float = 0.95,
+    gamma: float = 1.0,
+    pos_label: Any = None,
+    design_weight: Any = None,
+    target_weight: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    target_clusters: Any = None,
+    weighting: BaseWeighting | None = None,
+    random_state: int = 0,
+    time_limit: float | None = None,
+) -> Audit:
+    """How a fitted model will do on the target, from labelled rows that it was not trained on.
+
+    The arguments that are not listed are `estimate_mean`'s.
+
+    Args:
+        model: A fitted scikit-learn classifier, regressor or pipeline, or a `Solution`.
+        X: Source rows that played no part in fitting or choosing it, in the form that it takes.
+        y: Their labels, or numbers.
+        X_target: Rows of the target population, in the same form.
+        pos_label: Of two classes, the one that precision and recall are about. None means the
+            last of the model's classes.
+    """
+    classes = _classes(model)
+    gamma = check_number("audit", "gamma (1 is no hidden selection)", gamma, least=1)
+    if X_target is None or isinstance(X_target, Margins):
+        raise DataError("audit needs rows of the target for the model to predict, as X_target.")
+    survey = {"design_weight": design_weight, "target_weight": target_weight}
+    samples = read_samples(X, None, None, X_target, None, **survey)
+    y, order = read_vector(y, samples.given.n_rows, "y")[samples.kept_rows], list(classes)
+    if pos_label is not None and (
+        len(classes) != 2 or np.ndim(pos_label) or pos_label not in classes
+    ):
+        held = f"has {listed(classes)}" if classes else "predicts numbers"
+        raise SpecError(f"pos_label={pos_label!r} must be one of two classes. The model {held}.")
+    if pos_label is not None and pos_label == classes[0]:
+        order.reverse()
+    y = _places(y, order, "y") if classes else real_numbers(y, "The model predicts numbers.")
+    said = _predictions(model, _as_passed(model, X, X_target, samples), classes, order)
+
+    options = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
+    options |= {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
+    study = ScoreStudy(samples, y, said, level=level, **options)
+    scores, notes, needs = study.scores(gamma)
+    if np.allclose(y, said.answers[: len(y)], rtol=1e-9, atol=0):
+        notes.append(
+            "The model is right on every labelled row. Check that it was not trained on them."
+        )
+    if notes:
+        warn(f"audit: {' '.join(notes)}")
+    shares = study.target.weights / study.target.weights.sum()
+    cover = samples.weights.sum() * shares / study.target.importance.clip(1e-6)
+    return Audit(
+        scores,
+        shift_of(study),
+        order[1] if len(order) == 2 else None,
+        tuple(notes),
+        np.flatnonzero(samples.target_counted),
+        needs,
+        cover * ~study.unmatched_rows,
+        study.seed,
+    )
+
+
+def _classes(model: Any) -> list[Any]:
+    """Those that the model knows, in its order. A model of numbers has none."""
+    if isinstance(model, Solution):
+        try:
+            return list(model.classes.tolist())
+        except SpecError:
+            return []
+    if not is_predictor(model):
+        raise SpecError(
+            "audit needs a fitted scikit-learn classifier, regressor or pipeline, or a Solution; "
+            f"got {describe(model)}."
+        )
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        raise SpecError(
+            f"This {type(model).__name__} is not fitted. Fit it first, on other rows than X."
+        ) from None
+    if not is_classifier(model):
+        return []
+    if any(map(np.ndim, model.classes_)):
+        raise SpecError("The model has several outputs. Audit a model of one at a time.")
+    return list(np.asarray(model.classes_).tolist())
+
+
+def _places(labels: np.ndarray, classes: list[Any], what: str) -> Floats:
+    found, codes = coded(labels)
+    if unknown := [each for each in found.tolist() if each not in classes]:
+        raise DataError(
+            f"{what} has labels that the model does not know: {listed(unknown)}. Its classes are "
+            f"{listed(classes, 20)}. Write the labels as they were in training."
+        )
+    return np.array([classes.index(each) for each in found.tolist()], np.float64)[codes]
+
+
+def _as_passed(model: Any, X: Any, X_target: Any, samples: Samples) -> list[Table]:
+    """The rows that count, without our tidying of codes and spellings."""
+    with unheard():  # they have been read once already
+        source = read_table(X, "X").take(samples.kept_rows)
+        target = samples.schema.read_columns(X_target, "X_target")
+    if not samples.target_counted.all():
+        target = target.take(np.flatnonzero(samples.target_counted))
+    wanted = list(getattr(model, "feature_names_in_", source.names))
+    names = wanted if set(wanted) <= set(source.names) else source.names
+    return [source.select(names), target.select(names)]
+
+
+def _predictions(
+    model: Any, tables: list[Table], classes: list[Any], order: list[Any]
+) -> Predictions:
+    def asked(method: str) -> np.ndarray:
+        function, what = getattr(model, method), f"The model's {method}"
+        found = np.concatenate([as_array(call_user(function, what, t.native)) for t in tables])
+        if classes and method == "predict":
+            return _places(read_vector(found, n_rows, what), order, what)
+        return checked_matrix(found, n_rows, what)
+
+    n_rows = sum(table.n_rows for table in tables)
+    answers, chances, ranking = (
+        read_vector(asked("predict"), n_rows, "The model's predict"),
+        None,
+        None,
+    )
+    if classes and hasattr(model, "predict_proba"):
+        chances = asked("predict_proba")[:, [classes.index(each) for each in order]]
+        ranking = chances[:, -1]
+    elif len(classes) == 2 and hasattr(model, "decision_function"):
+        ranking = asked("decision_function")[:, 0] * (1 if order == classes else -1)
+    return Predictions(answers, chances, ranking, len(classes))

@@ -1,0 +1,174 @@
+"""Whether two samples differ, and in which columns.
+
+Each column is cut into cells by both samples together: its levels, or bands of its numbers. The
+cells' shares are compared as survey means, with the variance that weights and clusters give them.
+Three kinds of test share the false alarms: each column's cells, which see any change of shape; all
+columns at once, which sees many small moves; and each pair's product, which sees a changed link.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc, ndtri, stdtr
+from scipy.stats import false_discovery_control
+
+from .._base.arrays import Floats, Ints, Name
+from .._base.deadline import check_time
+from .._base.printing import Printable, Section
+from .._data.column import Categories, without_gaps
+from .._data.table import Table, stack
+from .._estimates.intervals import Side
+from .._estimates.scores import ScoreStudy
+from .._samples.encoder import display_name
+from .._samples.margins import ColumnUnits
+
+_EDGES = (0.05, 0.25, 0.5, 0.75, 0.95)  # the outer bands show a change of spread
+_FEW, _MOST_LEVELS, _MOST_TOGETHER, _MOST_PRINTED = 5, 100, 25, 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Shift(Printable):
+    """How the target rows differ from the labelled ones.
+
+    Attributes:
+        p_value: For the hypothesis that both samples come from one population.
+        columns: Their names, or an array's positions, with the one that moved most first.
+        moved: For each, the share of rows that would have to change band or level for the samples
+            to agree, less what chance explains.
+        p_values: Each column's own, multiplied by the number of columns.
+        cells: For each column, its bands or levels with their source and target shares.
+        unmatched: The share of the target that no labelled row resembles.
+    """
+
+    p_value: float
+    columns: tuple[Name, ...]
+    moved: Floats
+    p_values: Floats
+    cells: tuple[dict[str, tuple[float, float]], ...]
+    unmatched: float
+
+    def _columns(self) -> dict[str, Any]:
+        names = list(map(display_name, self.columns))
+        return {"column": names, "moved": self.moved, "p_value": self.p_values}
+
+    def _sections(self) -> list[Section]:
+        rows = [
+            (n, f"{m:.1%}", f"{p:.2g}") for n, m, p in zip(*self._columns().values(), strict=True)
+        ]
+        note = f"No labelled row resembles {self.unmatched:.1%} of the target."
+        title = f"Shift between the samples: p = {self.p_value:.2g}"
+        return [Section(title, ("column", "moved", "p"), rows[:_MOST_PRINTED], [note])]
+
+
+def shift_of(study: ScoreStudy) -> Shift:
+    samples, names = study.samples, study.samples.columns()
+    sides = [study.source._replace(weights=samples.weights), study.target]
+    compared, both = _Compared(sides), stack(*(table for table, _ in samples.parts))
+    cells, moved, own, leading = [], [], [], []
+    for name in names:
+        labels, codes = compared.cells(both, name)
+        present = np.unique(codes)
+        means, variances, p_value = compared.test([1.0 * (codes == each) for each in present])
+        cells.append(
+            {labels[i]: tuple(pair) for i, pair in zip(present, means.tolist(), strict=True)}
+        )
+        moved.append(np.sqrt(np.maximum(np.diff(means)[:, 0] ** 2 - variances, 0)).sum() / 2)
+        trend = codes - compared.pooled @ codes  # which sees a move of the middle soonest
+        own.append(_simes([p_value, compared.test([trend])[2]]))
+        if len(leading) < _MOST_TOGETHER and len(present) > 1:
+            leading.append(trend)
+    pairs = [compared.test([first * second])[2] for first, second in combinations(leading, 2)]
+    kinds = [own, pairs, [compared.test(leading)[2]] if pairs else []]
+    order = np.argsort(-np.array(moved), kind="stable")
+    return Shift(
+        _simes([_simes(each) for each in kinds if each]),
+        tuple(names[i] for i in order),
+        np.array(moved)[order],
+        np.minimum(np.array(own)[order] * len(names), 1),
+        tuple(cells[i] for i in order),
+        float(np.average(study.unmatched_rows, weights=study.target.weights)),
+    )
+
+
+def _simes(p_values: list[float]) -> float:
+    """One p-value for the hypothesis that all of several are true."""
+    return float(false_discovery_control(p_values).min()) if p_values else 1.0
+
+
+class _Compared:
+    """Two samples' designs. Every vector has the source rows and then the target's."""
+
+    def __init__(self, sides: list[Side]) -> None:
+        self.sides, self.shares = sides, [side.weights / side.weights.sum() for side in sides]
+        self.sizes = [1 / (shares @ shares) for shares in self.shares]
+        self.pooled = np.concatenate(list(map(np.multiply, self.shares, self.sizes))) / sum(
+            self.sizes
+        )
+        self.counts = [s.sampling.count(w) for s, w in zip(sides, self.shares, strict=True)]
+        self.freedoms = [
+            max(s.sampling.freedom(w), 0.5) for s, w in zip(sides, self.shares, strict=True)
+        ]
+        ours, theirs = (side.sampling.clusters for side in sides)
+        self.clusters = np.append(ours, theirs + len(ours))
+
+    def cells(self, both: Table, name: Name) -> tuple[list[str], Ints]:
+        """Their names, and each row's. A level of few rows or clusters is pooled, and not named."""
+        if isinstance(column := both.column(name), Categories):
+            shares, places = (
+                column.totals(self.pooled),
+                np.unique(self.clusters, return_inverse=True)[1],
+            )
+            units = np.unique((column.codes + 1) * len(places) + places) // len(places)
+            is_common = np.bincount(units, minlength=len(shares) + 1)[1:] >= _FEW
+            is_common &= shares * min(self.sizes) >= _FEW
+            order = np.lexsort((column.levels, -shares))
+            names = [column.levels[i] for i in order[is_common[order]][:_MOST_LEVELS]]
+            codes = column.recoded(names, unknown=len(names), missing=len(names) + 1)
+            return [*names, "(rarer levels)", "(blank)"], codes
+        values, text = np.unique(known := without_gaps(column)), ColumnUnits(both, name).text
+        if len(values) <= len(_EDGES) + 1:
+            edges, names = values[:-1], list(map(text, values))
+        else:
+            edges = np.unique(np.quantile(known, _EDGES, method="lower").clip(max=values[-2]))
+            digits = 1 - int(np.floor(np.log10(np.diff(edges).min(initial=np.ptp(values)))))
+            ends = list(map(text, edges.round(digits)))
+            between = (f"over {low}, to {high}" for low, high in pairwise(ends))
+            names = [f"up to {ends[0]}", *between, f"over {ends[-1]}"]
+        return [*names, "(blank)"], np.where(
+            np.isnan(column), len(names), edges.searchsorted(column)
+        )
+
+    def test(self, features: list[Floats]) -> tuple[Floats, Floats, float]:
+        """Both samples' means, the variance of each gap, and a p-value for all the gaps.
+
+        It is for the sum of the squared gaps in standard units, by Satterthwaite's chi-square.
+        """
+        check_time()
+        values = np.array(features)
+        values = values - (centres := values @ self.pooled)[:, None]
+        usual, means, parts, products = values**2 @ self.pooled, [], [], 0.0
+        halves = np.split(values, [len(self.shares[0])], axis=1)
+        for own, side, shares, size, count in zip(
+            halves, self.sides, self.shares, self.sizes, self.counts, strict=True
+        ):
+            means.append(own @ shares)
+            own = own - means[-1][:, None]
+            deviations = np.array([side.sampling.deviations(row * shares, shares) for row in own])
+            products = products + (gram := deviations @ deviations.T)
+            # A sample that lacks a rare cell by chance looks too steady. So its rows vary at least
+            # as both samples' do, and its design has at least the effect that it has on most cells.
+            spread, least = own**2 @ shares, 1e-9 * usual + 1e-300
+            effect = (gram.diagonal() + least / count) / (spread + least)
+            typical = max(effect @ usual / (usual.sum() + 1e-300), 1 / size)
+            parts.append(np.maximum(effect, typical) * np.maximum(spread, usual) + 1e-24)
+        variances = parts[0] + parts[1]
+        freedom = 1 / sum(
+            (v / variances) ** 2 / f for v, f in zip(parts, self.freedoms, strict=True)
+        )
+        normal = ndtri(stdtr(freedom, -np.abs(means[1] - means[0]) / np.sqrt(variances)))
+        lengths = np.sqrt(np.diagonal(products) + 1e-100)
+        scale = max(np.sum((products / lengths / lengths[:, None]) ** 2) / len(values), 1)
+        p_value = float(chdtrc(len(values) / scale, normal @ normal / scale))
+        return np.transpose(means) + centres[:, None], variances, p_value

@@ -1,0 +1,134 @@
+"""A fitted model's scores on the target, as estimates of one `Study`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import entr, logit, ndtri
+from scipy.stats import rankdata
+
+from .._base.arrays import Bools, Floats
+from .._base.errors import unheard
+from .._data.table import Table
+from .._samples.numeric import Numeric
+from .._samples.samples import Samples
+from .basis import Basis
+from .estimate import Estimate
+from .hidden import _Extremes, yardsticks
+from .intervals import Side
+from .models import CrossFit
+from .study import Study
+from .tipping import Sensitivity
+from .two_classes import Score, TwoClasses, label_needs
+from .unmatched import _cells
+
+_LEAST_CHANCE = np.finfo(np.float64).eps  # as in scikit-learn's log loss
+
+
+class Predictions(NamedTuple):
+    """For the source rows and then the target's. Of two classes, the positive one is 1."""
+
+    answers: Floats  # numbers, or the classes' positions
+    chances: Floats | None = None  # a column for each class
+    ranking: Floats | None = None  # of two classes, higher where the positive one is likelier
+    n_classes: int = 0
+
+    def covariates(self) -> Floats:
+        """What they say of a row's loss, in standard units."""
+        found = [self.answers] if self.n_classes <= 2 else []
+        told = self.answers if self.ranking is None else self.ranking
+        if self.chances is not None:
+            told = self.chances[:, 1] if self.n_classes == 2 else self.chances.max(axis=1)
+            found += [logit(told.clip(1e-3, 1 - 1e-3)), entr(self.chances).sum(axis=1)]
+        ranks = ndtri(rankdata(told) / (len(told) + 1))
+        columns = np.transpose([*found, ranks, ranks**2])
+        return (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)
+
+
+@dataclass(frozen=True, eq=False)
+class _Known:
+    """A feature whose values are given for each sample, the source first."""
+
+    rows: dict[Table, Floats]
+
+    def values(self, table: Table) -> Numeric:
+        # The ratio also asks for the first source row alone, to learn the width.
+        return Numeric.plain(self.rows.get(table, next(iter(self.rows.values()))[:1]))
+
+
+class ScoreStudy(Study):
+    """A study whose default ratio and model read the predictions beside the columns."""
+
+    target: Side
+
+    def __init__(self, samples: Samples, y: Floats, said: Predictions, **options: Any) -> None:
+        self.y, self.said = y, said
+        super().__init__("audit", samples, y, **options)
+
+    @cached_property
+    def _basis(self) -> Basis:
+        basis, tables = Basis.of(self.samples, self.groups), [t for t, _ in self.samples.parts]
+        own = dict(zip(tables, np.split(self.said.covariates(), [len(self.y)]), strict=True))
+        return replace(basis, features=(*basis.features, _Known(own)))
+
+    def predict(self, y: Floats, model: Any = None) -> Floats:
+        """The columns may add only noise to the predictions, so held-out errors set their part."""
+        fit = CrossFit(self.samples, y, self.source.sampling.clusters, self.seed)
+        alone = fit.by_default(replace(self._basis, features=self._basis.features[-1:]))
+        added = fit.by_default(self._basis) - alone
+        weighted = self.samples.weights * added[: len(y)]
+        part = weighted @ (y - alone[: len(y)]) / (weighted @ added[: len(y)] + 1e-300)
+        return alone + np.clip(part, 0, 1) * added
+
+    def scores(self, gamma: float) -> tuple[dict[str, Estimate], list[str], Floats]:
+        """The estimates, any doubts of them, and how much each target row's label would tell."""
+        found, needs, measure = {}, [], cache(partial(yardsticks, self.samples))
+        for name, score in self._scores():
+            with unheard():  # the caller warns once for all
+                estimate = self.estimate(score.figures, name)
+            limits = (0.0, np.inf if name in ("log_loss", "rmse", "mae") else 1.0)
+            sensitivity = Sensitivity(score.ends, len(self.names), measure, limits)
+            found[name] = estimate._under(sensitivity, gamma)
+            needs.append(score.needs)
+        poor = np.any([np.atleast_1d(each.poor_overlap) for each in found.values()], axis=0)
+        self.release()
+        return found, self._doubts(list(compress(self.names, poor))), np.sum(needs, axis=0) ** 0.5
+
+    def _scores(self) -> Iterator[tuple[str, Score]]:
+        y, (answers, chances, ranking, n_classes) = self.y, self.said
+        losses = None if chances is None else -np.log(chances.clip(_LEAST_CHANCE))
+        if n_classes == 2:
+            yield from TwoClasses(self, self.modelled(y), answers).scores(losses, ranking)
+        elif n_classes:
+            yield "accuracy", self._mean(1.0 * (y == answers[: len(y)]))
+            if losses is not None:
+                yield "log_loss", self._mean(losses[np.arange(len(y)), y.astype(np.intp)])
+        else:
+            yield "rmse", self._mean((y - answers[: len(y)]) ** 2, power=0.5)
+            yield "mae", self._mean(np.abs(y - answers[: len(y)]))
+
+    def _mean(self, losses: Floats, power: float = 1.0) -> Score:
+        """A power of the mean loss. Its ends are that power of the mean's, and keep its skew."""
+        figures = self.figures(rows := self.modelled(losses))
+        plain = np.transpose([(own.lower, own.value, own.value, own.upper) for own in figures])
+        extremes, shown = _Extremes(self, rows, plain), []
+        for own, (lower, value, _, upper) in zip(figures, plain.T.clip(0) ** power, strict=True):
+            slope = power * value / own.value if own.value > 0 else 1.0
+            ends = {"value": float(value), "lower": float(lower), "upper": float(upper)}
+            error, unweighted = float(slope * own.standard_error), own.unweighted**power
+            shown.append(own._replace(**ends, standard_error=error, unweighted=unweighted))
+        needs = sum(label_needs(self.target, rows, *each) for each in enumerate(figures))
+        return Score(shown, lambda *asked: extremes.ends(*asked).clip(0) ** power, needs)
+
+    @cached_property
+    def unmatched_rows(self) -> Bools:
+        """The target rows that outweigh every source row, or have a cell unlike any of theirs."""
+        found = self.target.importance > self.source.importance.max() * (1 + 1e-9)
+        source, target = (table for table, _ in self.samples.parts)
+        for name in () if source.is_sparse or target.is_sparse else self.samples.columns():
+            cells = _cells(source, target, name)
+            found |= ~np.isin(cells.theirs, cells.ours)
+        return found
