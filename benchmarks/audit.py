@@ -291,7 +291,9 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=usual)
     parser.add_argument("folder", nargs="?")
     parser.add_argument("--draws", type=int)
+    parser.add_argument("--only", nargs="+", help="some of the tables")
     asked = parser.parse_args()
+    TASKS = [task for task in TASKS if not asked.only or task[0] in asked.only]
     draws = asked.draws or usual[asked.part]
     warnings.simplefilter("ignore", ms.ShiftWarning)
     {

@@ -15,7 +15,7 @@ from .._base.checks import check_count, check_number
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard, warn
-from .._base.printing import Printable, Section, stacked
+from .._base.printing import Printable, Section, public_fields, stacked
 from .._data.native import as_array
 from .._data.reading import read_table, read_vector, real_numbers
 from .._data.table import Table
@@ -84,7 +84,10 @@ class Audit(Printable):
         return fragment(self.scores, self.shift, self.pos_label, self.notes)
 
     def _columns(self) -> dict[str, Any]:
-        return stacked([{"score": n, **own._columns()} for n, own in self.scores.items()])
+        tables = [
+            {"score": n, "name": own.names, **public_fields(own)} for n, own in self.scores.items()
+        ]
+        return {name: column for name, column in stacked(tables).items() if name != "names"}
 
     def _sections(self) -> list[Section | Printable]:
         table, first = self._columns(), next(iter(self.scores.values()))

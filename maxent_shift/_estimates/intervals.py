@@ -23,7 +23,7 @@ from .._base.errors import DataError, listed, warn
 from .._data.reading import read_names
 from .models import is_share
 
-_FEW = 5  # rows, or clusters
+FEW = 5  # rows, or clusters
 _FEW_EFFECTIVE = 0.1  # of the rows
 _MUCH_BEYOND = 0.14  # of the target
 
@@ -155,7 +155,7 @@ class Modelled(NamedTuple):
     @classmethod
     def of_numbers(cls, y: Floats, means: Floats) -> Modelled:
         errors = y - means[: len(y)]
-        skewness = _skew(errors - errors.mean()) * np.sqrt(len(y))
+        skewness = skew_of(errors - errors.mean()) * np.sqrt(len(y))
         if skewness**2 < 9 * 6 / len(y):  # within three standard errors of 0
             return cls(y, means, None)
         # The squared errors' mean is smooth in the prediction's rank, and flat beyond its range.
@@ -178,15 +178,15 @@ def group_figures(
     value, deviations, variance = source.mean(rows.y - rows.means[:n_rows], shares)
     variance = ours = max(variance, _least_variance(rows, source, target, group))
     # A group's own rows may lack the tail that all the rows show, so the greater skew counts.
-    skews = _skew(deviations), rows.skewness * _skew(shares)
+    skews = skew_of(deviations), rows.skewness * skew_of(shares)
     skew = max(skews, key=lambda each: each * rows.skewness) if rows.skewness else 0.0
     size, freedom = float(1 / (shares @ shares)), source.sampling.freedom(shares)
-    poor = source.sampling.count(shares) < _FEW or size < _FEW_EFFECTIVE * len(y)
+    poor = source.sampling.count(shares) < FEW or size < _FEW_EFFECTIVE * len(y)
     if target is not None:
         count = target.sampling.count(mass := target.shares(group))
         mean, theirs, spread = target.mean(rows.means[n_rows:], mass)
         value, variance, deviations = value + mean, variance + spread, np.append(deviations, theirs)
-        poor |= count < _FEW or _beyond(rows, source, target, group) > _MUCH_BEYOND + 6 / len(y)
+        poor |= count < FEW or _beyond(rows, source, target, group) > _MUCH_BEYOND + 6 / len(y)
         if 0 < spread < np.inf:  # the target's rows may be the fewer, as Satterthwaite has it
             freedom = min(freedom, (count - 1) * (variance / spread) ** 2)
     value, bounds = np.clip(value, *ends), np.array(ends)
@@ -196,14 +196,14 @@ def group_figures(
             skew *= (ours / (variance + 1e-300)) ** 1.5  # the target's part has none
             bounds = value + variance**0.5 * _skewed_reach(skew, quantile)
         else:
-            is_rare = min(rows.labels @ inside, (1 - rows.labels) @ inside) < _FEW
+            is_rare = min(rows.labels @ inside, (1 - rows.labels) @ inside) < FEW
             step = np.max(rows.steps * inside) if is_rare else 0.0
-            bounds = _wilson(value, variance, quantile, size, step)
+            bounds = wilson(value, variance, quantile, size, step)
     figures = np.array([value, *bounds, variance**0.5, y.mean(), size]).tolist()
     return Figures(*[*figures, bool(poor), sp.csr_array(deviations[None])])
 
 
-def _skew(terms: Floats) -> float:
+def skew_of(terms: Floats) -> float:
     """That of a sum of independent terms, each with a mean of 0."""
     return float(np.sum(terms * terms * terms) / ((terms @ terms) ** 1.5 + 1e-300))
 
@@ -246,7 +246,7 @@ def _skewed_reach(skew: float, quantile: float) -> Floats:
     return np.array([-quantile, quantile]) + ([near, far] if skew > 0 else [-far, -near])
 
 
-def _wilson(share: float, variance: float, quantile: float, size: float, step: float) -> Floats:
+def wilson(share: float, variance: float, quantile: float, size: float, step: float) -> Floats:
     """Wilson's interval for as many simple draws as would give this variance.
 
     If one label is rare the variance says little, so those draws are at most `size` over the

@@ -23,7 +23,7 @@ from .models import CrossFit
 from .study import Study
 from .tipping import Sensitivity
 from .two_classes import Score, TwoClasses, label_needs
-from .unmatched import _cells
+from .unmatched import has_unseen_cell
 
 _LEAST_CHANCE = np.finfo(np.float64).eps  # as in scikit-learn's log loss
 
@@ -126,9 +126,6 @@ class ScoreStudy(Study):
     @cached_property
     def unmatched_rows(self) -> Bools:
         """The target rows that outweigh every source row, or have a cell unlike any of theirs."""
-        found = self.target.importance > self.source.importance.max() * (1 + 1e-9)
-        source, target = (table for table, _ in self.samples.parts)
-        for name in () if source.is_sparse or target.is_sparse else self.samples.columns():
-            cells = _cells(source, target, name)
-            found |= ~np.isin(cells.theirs, cells.ours)
-        return found
+        tables = (table.select(self.samples.columns()) for table, _ in self.samples.parts)
+        is_heavier = self.target.importance > self.source.importance.max() * (1 + 1e-9)
+        return is_heavier | has_unseen_cell(*tables)

@@ -17,7 +17,7 @@ from scipy.special import stdtrit
 
 from .._base.arrays import Bools, Floats, Ints
 from .hidden import _Extremes
-from .intervals import _FEW, Figures, Modelled, Side, _skew, _wilson, group_figures
+from .intervals import FEW, Figures, Modelled, Side, group_figures, skew_of, wilson
 from .study import Study
 
 _CUTS = 200
@@ -120,7 +120,7 @@ class TwoClasses:
         a, b = np.nan_to_num([a, b], posinf=0, neginf=0)
         terms, means = a[ours] + b[ours] * rows.y, a + b * rows.means
         labels = None if not rule.is_share else y if rule.among else 1.0 * (y == self.flagged[ours])
-        skewness = _skew(terms - means[ours]) * len(y) ** 0.5
+        skewness = skew_of(terms - means[ours]) * len(y) ** 0.5
         variances = b**2 * rows.variances + 1e-30
         linear = Modelled(terms, means, labels, variances, skewness, rows.steps)
         found = group_figures(linear, source, self.target, group, level)
@@ -136,13 +136,13 @@ class TwoClasses:
         weights = [source.weights * (each & inside) for each in rule.among]
         shares = max((each / each.sum() for each in weights), key=lambda each: each @ each)
         value, size = float(np.clip(value, 0, 1)), float(1 / (shares @ shares))
-        poor = found.poor_overlap or source.sampling.count(shares) < _FEW
+        poor = found.poor_overlap or source.sampling.count(shares) < FEW
         found = found._replace(value=value, effective_sample_size=size, poor_overlap=poor)
         if (freedom := source.sampling.freedom(shares)) > 0.5 and found.standard_error < np.inf:
             freedom = min(freedom, max(self.target.sampling.freedom(self.target.shares(group)), 1))
-            step = np.max(rows.steps) if min(value, 1 - value) * size < _FEW else 0.0
+            step = np.max(rows.steps) if min(value, 1 - value) * size < FEW else 0.0
             quantile = stdtrit(freedom, (1 + level) / 2)
-            lower, upper = _wilson(value, found.standard_error**2, quantile, size, step).tolist()
+            lower, upper = wilson(value, found.standard_error**2, quantile, size, step).tolist()
             found = found._replace(lower=lower, upper=upper)
         return found, linear
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Floats, Ints, Name, totals
+from .._base.arrays import Bools, Floats, Ints, Name, totals
 from .._data.column import Categories, without_gaps
 from .._data.table import Table
 from .._samples.encoder import blank_name, display_name
@@ -51,6 +51,15 @@ def unmatched_part(
         if found := list(filter(None, (_unseen(each, shares, least) for each in candidates))):
             return max(found)[1]
     return None
+
+
+def has_unseen_cell(source: Table, target: Table) -> Bools:
+    """The target rows with a level that the source lacks, or a number in a hole of its range."""
+    found = np.zeros(target.n_rows, bool)
+    for name in () if source.is_sparse or target.is_sparse else source.names:
+        cells = _cells(source, target, name)
+        found |= ~np.isin(cells.theirs, cells.ours)
+    return found
 
 
 def _beyond_chance(n_tries: int, n_ours: int, n_theirs: int) -> float:
