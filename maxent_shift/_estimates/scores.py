@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from scipy.stats import rankdata
 
 from .._base.arrays import Bools, Floats
 from .._base.errors import unheard
-from .._data.table import Table
+from .._data.table import Table, stack
+from .._samples.distinct import row_ranks
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .basis import Basis
@@ -50,13 +51,18 @@ class Predictions(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Known:
-    """A feature whose values are given for each sample, the source first."""
+    """A feature whose values are given for each sample."""
 
     rows: dict[Table, Floats]
 
     def values(self, table: Table) -> Numeric:
-        # The ratio also asks for the first source row alone, to learn the width.
-        return Numeric.plain(self.rows.get(table, next(iter(self.rows.values()))[:1]))
+        if table in self.rows:
+            return Numeric.plain(self.rows[table])
+        # The ratio also reads draws from the samples, whose rows are found again by their cells.
+        ranks = row_ranks(reduce(stack, [*self.rows, table]))
+        places, count = np.zeros(ranks.max() + 1, np.intp), len(ranks) - table.n_rows
+        places[ranks[:count]] = np.arange(count)
+        return Numeric.plain(np.vstack(list(self.rows.values()))[places[ranks[count:]]])
 
 
 class ScoreStudy(Study):

@@ -173,3 +173,10 @@ def test_the_rows_to_label_narrow_an_interval_more_than_random_ones():
     assert sorted(first.to_label(2000)) == list(range(2000)) and not len(first.to_label(0))
     with pytest.raises(ms.SpecError, match="only 2000"):
         first.to_label(2001)
+
+
+def test_samples_so_large_that_the_ratio_reads_a_draw_of_them():
+    model, (X, y), target = fitted("two"), rows("two", 2000, 1), rows("two", 30_000, 2, 0.5)
+    found = ms.audit(model, X, y, X_target=target[0], level=0.99).scores
+    for name, truth in by_sklearn(model, *target).items():
+        assert found[name].lower < truth < found[name].upper
