@@ -23,6 +23,7 @@ from .._program.program import Program
 from .._program.rows import Block
 from .._sets.box import NumericBox, NumericExact
 from .._solve.certificate import violation_at
+from .._solve.curvature import has_dense_hessian
 from .._solve.newton import solve_roughly
 from .cooling import cooled_maximum
 
@@ -266,11 +267,12 @@ class LimitedLabels(AllowedLabels):
         )  # known to be feasible
         feasible, pull = replace(program, terms=terms), outcome.contrast @ gain / self.mass
         earlier = prices = np.zeros(program.design.size)
+        dense = has_dense_hessian(program)
         for level, heat in enumerate(_HEATS):
             offset = self.row.centre + pull / heat  # type: ignore[attr-defined]
             cooled = feasible.on(program.rows.under(offset, outcome.likeliest(offset, len(pull.T))))
             start = cooled.admissible((prices + (prices - earlier) / 4 * (level > 1)) / heat)
-            theta = solve_roughly(cooled, cooled.evaluate(start), 1e-4)[1]
+            theta = solve_roughly(cooled, cooled.evaluate(start, hessian=dense), 1e-4)[1]
             earlier, prices = prices, theta * heat
             # Any prices give a bound. The best are at a heat of 0, to which the last two point.
             coldest = program.admissible(prices + (prices - earlier) / 3)
@@ -279,7 +281,8 @@ class LimitedLabels(AllowedLabels):
             scores = gain + weighted_logits(program, coldest)
             most = np.vdot(scores, self.row.extreme(scores))
             if most - np.vdot(scores, self._means(cooled, theta)) <= 3 * _CLOSE:
-                at = cooled.evaluate(solve_roughly(cooled, cooled.evaluate(theta), 1e-14)[1])
+                at = cooled.evaluate(theta, hessian=dense)
+                at = cooled.evaluate(solve_roughly(cooled, at, 1e-14)[1])
                 bound = most + program.penalty(coldest, at.residual) - coldest @ program.centre
                 gap = bound - np.vdot(gain, self._means(cooled, at.theta))
                 if max(abs(gap), violation_at(cooled, at)) <= 5 * _CLOSE:
