@@ -173,8 +173,7 @@ class EarlierSolution(FittedPrior):
                 f"This solution already stands on {links - 1} earlier ones, which is the limit. "
                 "Go back to the first, and update it once with all the labelled rows so far."
             )
-        named = [*predictor.constraints, *filter(None, [predictor.hidden])]
-        names = ", ".join(repr(constraint.name) for constraint in named)
+        names = ", ".join(repr(c.name) for c in (*predictor.constraints, predictor.hidden) if c)
         before = "" if predictor.prior is None else ", itself with a prior"
         return cls(f"an earlier solution (of {names}{before})", predictor)
 
