@@ -6,14 +6,12 @@ better. They also give a dual bound on all the rows, and the rounds end when tha
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix
-from .._base.blocks import own_threads
 from .._base.conic import cp, solve_small
 from .._base.errors import NotCertifiedError
 from .._outcomes.limited import Limited
@@ -22,17 +20,13 @@ from .._program.forms import fits_conic_solvers, moment_expression
 from .._program.program import Program
 from .._program.rows import Block
 from .._sets.box import NumericBox, NumericExact
-from .._solve.certificate import violation_at
-from .._solve.curvature import has_dense_hessian
-from .._solve.newton import solve_roughly
-from .cooling import cooled_maximum
+from .cooling import cooled_maximum, weighted_logits
 
 _FIRST_CLUSTERS = 64
 _MOST_CELLS = 4000  # clusters times classes
 _MOST_CLUSTERS = 200  # of limited rows
 _STIFF = 1e-4  # a move of this share of a moment's unit costs the whole gain
 _ROUNDS = 100
-_HEATS = 0.25 ** np.arange(1, 12)
 _CLOSE = 1e-7
 _AGREEMENT = 1e-5
 _NEVER = -1e30  # the score of a label that the prior rules out
@@ -233,7 +227,7 @@ class LimitedLabels(AllowedLabels):
         program, members = self.program, self._clusters(gain)
         design, count, is_move = program.design, members.shape[0], bool(steps)
         can_cool = count == _MOST_CLUSTERS and not is_move and program.is_native
-        if can_cool and (found := self._cooled(gain)) is not None:
+        if can_cool and (found := cooled_maximum(program, gain)) is not None:
             return found
         wide = self._wide_matrix()
         # The reference meets the sets only to rounding, so they may always move, at a high price.
@@ -258,41 +252,6 @@ class LimitedLabels(AllowedLabels):
                 return least
         raise unsolved()
 
-    @own_threads()
-    def _cooled(self, gain: Floats) -> float | None:
-        """As `cooled_maximum`, about the limits' centre. It suits rows too varied for clusters."""
-        program, outcome = self.program, self.program.design.outcome
-        terms = tuple(
-            replace(term, is_match=True) for term in program.terms
-        )  # known to be feasible
-        feasible, pull = replace(program, terms=terms), outcome.contrast @ gain / self.mass
-        earlier = prices = np.zeros(program.design.size)
-        dense = has_dense_hessian(program)
-        for level, heat in enumerate(_HEATS):
-            offset = self.row.centre + pull / heat  # type: ignore[attr-defined]
-            cooled = feasible.on(program.rows.under(offset, outcome.likeliest(offset, len(pull.T))))
-            start = cooled.admissible((prices + (prices - earlier) / 4 * (level > 1)) / heat)
-            theta = solve_roughly(cooled, cooled.evaluate(start, hessian=dense), 1e-4)[1]
-            earlier, prices = prices, theta * heat
-            # Any prices give a bound. The best are at a heat of 0, to which the last two point.
-            coldest = program.admissible(prices + (prices - earlier) / 3)
-            if not np.isfinite(coldest).all():
-                break
-            scores = gain + weighted_logits(program, coldest)
-            most = np.vdot(scores, self.row.extreme(scores))
-            if most - np.vdot(scores, self._means(cooled, theta)) <= 3 * _CLOSE:
-                at = cooled.evaluate(theta, hessian=dense)
-                at = cooled.evaluate(solve_roughly(cooled, at, 1e-14)[1])
-                bound = most + program.penalty(coldest, at.residual) - coldest @ program.centre
-                gap = bound - np.vdot(gain, self._means(cooled, at.theta))
-                if max(abs(gap), violation_at(cooled, at)) <= 5 * _CLOSE:
-                    return float(bound)
-        return None
-
-    @staticmethod
-    def _means(program: Program, theta: Floats) -> Floats:
-        return np.hstack(program.rows.gather(program.predicting(theta)))
-
     def _clusters(self, gain: Floats) -> sp.csr_array:
         rng, design = np.random.default_rng(0), self.program.design
         logits = weighted_logits(self.program, rng.normal(size=design.size) / self.program.unit)
@@ -315,12 +274,6 @@ def _within(program: Program, names: Sequence[str], residual: Any) -> list[Any]:
         else:
             constraints += term.set.constraints(residual[span])
     return constraints + NumericBox(*ends).constraints(residual)
-
-
-def weighted_logits(program: Program, theta: Floats) -> Floats:
-    """Every row's logits times its mass. Classes run down."""
-    coefficients = program.design.for_logits(theta)
-    return np.hstack(program.rows.gather(lambda b: b.columns.forward(coefficients) * b.mass))
 
 
 def unsolved() -> NotCertifiedError:

@@ -10,9 +10,10 @@ import numpy as np
 
 from .._base.arrays import Floats
 from .._base.blocks import own_threads
-from .._program.program import Evaluation, Program
-from .._program.rows import Block
+from .._outcomes.limited import Limited
+from .._program.program import Program
 from .._solve.certificate import violation_at
+from .._solve.curvature import has_dense_hessian
 from .._solve.newton import solve_roughly
 
 _COOLING, _LEVELS = 4.0, 14
@@ -25,40 +26,42 @@ def cooled_maximum(program: Program, gain: Floats) -> float | None:
 
     The program must be feasible, and its sets must charge nothing.
     """
-    design, outcome = program.design, program.design.outcome
-    margins = outcome.contrast @ gain / np.hstack(program.rows.gather(lambda block: block.mass))
+    outcome, row, dense = program.design.outcome, program.whole_row(), has_dense_hessian(program)
+    pull = outcome.contrast @ gain / np.hstack(program.rows.gather(lambda block: block.mass))
+    centre = row.centre if isinstance(row, Limited) else 0.0  # where no limit holds a row
     # Calling every term a Match turns off the solver's test for infeasibility. The program is known
     # to be feasible, and a cold prior takes the dual to values that would trip that test.
     terms = tuple(replace(term, is_match=True) for term in program.terms)
     feasible = replace(program, terms=terms, is_labelled=False)
-    earlier = multipliers = np.zeros(design.size)
+    earlier = prices = np.zeros(program.design.size)
     for level in range(_LEVELS):
-        offset, heat = margins * _COOLING**level, _COOLING**-level
+        offset = centre + pull / (heat := _COOLING ** -(level + 1))
         cooled = feasible.on(program.rows.under(offset, outcome.likeliest(offset, gain.shape[1])))
         # Near its end the path is straight, so the last two points foretell the next.
-        start = multipliers + (multipliers - earlier) / _COOLING * (level > 1)
-        at = cooled.evaluate(cooled.admissible(start / heat))
-        at = cooled.evaluate(solve_roughly(cooled, at, 1e-4)[1])
-        earlier, multipliers = multipliers, at.theta * heat
-        if _gaps(cooled, gain, at, heat)[1] <= _CLOSE:
-            at = cooled.evaluate(solve_roughly(cooled, at, 1e-14)[1])
-            bound, _, gap = _gaps(cooled, gain, at, heat)
-            if abs(gap) <= 2 * _CLOSE and violation_at(cooled, at) <= _CLOSE:
-                return bound
-        if not np.isfinite(at.value):
+        start = cooled.admissible((prices + (prices - earlier) / _COOLING * (level > 1)) / heat)
+        theta = solve_roughly(cooled, cooled.evaluate(start, hessian=dense), 1e-4)[1]
+        earlier, prices = prices, theta * heat
+        # Any prices give a bound. The best are at a heat of 0, to which the last two point.
+        coldest = program.admissible(prices + (prices - earlier) / (_COOLING - 1))
+        if not np.isfinite(coldest).all():
             break
+        scores = gain + weighted_logits(program, coldest)
+        most = np.vdot(scores, row.extreme(scores))
+        if most - np.vdot(scores, _means(cooled, theta)) <= _CLOSE:
+            at = cooled.evaluate(theta, hessian=dense)
+            at = cooled.evaluate(solve_roughly(cooled, at, 1e-14)[1])
+            bound = most + program.penalty(coldest, at.residual) - coldest @ program.centre
+            gap = bound - np.vdot(gain, _means(cooled, at.theta))
+            if abs(gap) <= 2 * _CLOSE and violation_at(cooled, at) <= _CLOSE:
+                return float(bound)
     return None
 
 
-def _gaps(program: Program, gain: Floats, at: Evaluation, heat: float) -> tuple[float, ...]:
-    """The dual bound, what the heat costs the rows, and the bound less the predictions' gain."""
-    coefficients, predict = program.design.for_logits(at.theta * heat), program.predicting(at.theta)
+def _means(program: Program, theta: Floats) -> Floats:
+    return np.hstack(program.rows.gather(program.predicting(theta)))
 
-    def sums(block: Block) -> tuple[float, ...]:
-        own, proba = gain[:, block.span], predict(block)
-        scores = own + block.columns.forward(coefficients) * block.mass
-        return scores.max(axis=0).sum(), (scores * proba).sum(), (own * proba).sum()
 
-    best, scored, gained = program.rows.reduce(sums)
-    bound = best + heat * (program.penalty(at.theta, at.residual) - at.theta @ program.centre)
-    return float(bound), float(best - scored), float(bound - gained)
+def weighted_logits(program: Program, theta: Floats) -> Floats:
+    """Every row's logits times its mass. Classes run down."""
+    coefficients = program.design.for_logits(theta)
+    return np.hstack(program.rows.gather(lambda b: b.columns.forward(coefficients) * b.mass))

@@ -190,7 +190,7 @@ class HiddenSelection:
     is_inherited: bool = False  # the prior is a solution under `Hidden`, whose centre it keeps
 
     def on(self, rows: RatioTable, before: Floats | None, outcome: Outcome) -> Limited:
-        """The limits of these rows. `before` has their margins before the target's statements."""
+        """The limits of these rows. `before` has their margins under the source's rule."""
         if self.is_inherited and rows.prior is not None:
             before = rows.prior.source_rule(rows.table, outcome)
         if before is None:

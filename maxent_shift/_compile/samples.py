@@ -16,6 +16,7 @@ from .._base.errors import DataError
 from .._data.chunks import Chunks
 from .._data.table import Chunk, Table
 from .._outcomes.base import Outcome
+from .._outcomes.limited import Limited
 from .._populations import FittedPopulation
 from .._priors import FittedPrior
 from .._program.design import Design, lay_out, rows_for
@@ -25,7 +26,7 @@ from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting, FittedWeighting
 from .._weighting.discriminator import Discriminator
 from .._weighting.ratio import Ratio
-from .fitted import FittedConstraint, HiddenSelection, RatioTable
+from .fitted import FittedConstraint, RatioTable
 
 LaidOut = tuple[Design, Rows, Totals]
 Offset = Callable[[RatioTable], Floats | None]
@@ -76,10 +77,10 @@ class WeightedSample(RatioTable):
         offset: Offset,
         constraints: Sequence[FittedConstraint],
         outcome: Outcome,
-        hidden: HiddenSelection | None = None,
+        limits: Callable[[RatioTable], Limited] | None = None,
     ) -> tuple[Design, Rows]:
         """The design and the rows, under a prior of these margins."""
-        lay = partial(_lay_out, offset, constraints, outcome, hidden, not self.table.is_chunked)
+        lay = partial(_lay_out, offset, constraints, outcome, limits, not self.table.is_chunked)
         design, rows = lay(self.chunks.example)
         if not self.table.is_chunked:
             return design, rows
@@ -104,7 +105,7 @@ def _lay_out(
     offset_of: Offset,
     constraints: Sequence[FittedConstraint],
     outcome: Outcome,
-    hidden: HiddenSelection | None,
+    limits: Callable[[RatioTable], Limited] | None,
     share: bool,
     sample: WeightedSample,
 ) -> tuple[Design, Rows]:
@@ -112,7 +113,7 @@ def _lay_out(
     columns = [sample.columns(constraint, outcome) for constraint in constraints]
     design, wide = lay_out(columns, outcome, count, share=share)
     labels = outcome.likeliest(offset, count) if sample.labels is None else sample.labels
-    limited = hidden.on(sample, offset, outcome) if hidden else None
+    limited = limits(sample) if limits else None
     block = Block(wide, sample.mass, sample.counts, labels, offset, limited)
     return design, design.in_memory(block)
 

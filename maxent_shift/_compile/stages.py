@@ -2,8 +2,8 @@
 
 A statement must hold on its own sample. So the constraints of the samples before that one are
 solved first. The joint program then carries them to its rows with their centres moved. A stage
-that overrides takes their solution as its prior instead. Under `Hidden` every stage overrides, and
-the last one is the target's.
+that overrides takes their solution as its prior instead. Under `Hidden` every stage overrides,
+those after the source's are limited about its solution, and the last one is the target's.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from .._base.checks import blaming
 from .._base.errors import SpecError, unheard
 from .._constraints.kinds import Constraint, Expect, Hidden, Match
 from .._outcomes.base import Outcome
+from .._outcomes.limited import Limited
 from .._priors import FittedPrior, check_observed
 from .._program.program import Program, Totals
 from .._samples.samples import Samples
@@ -30,8 +31,8 @@ from .._weighting.diagnostics import WeightDiagnostics
 from .._weighting.known import NoShift
 from .._weighting.ratio import Ratio
 from .carrying import carried
-from .fitted import HiddenSelection, margins_on
-from .samples import WeightedSample, WeightedSamples
+from .fitted import HiddenSelection, RatioTable, margins_on
+from .samples import Offset, WeightedSample, WeightedSamples
 from .statements import Statement, fit_statement
 
 
@@ -55,14 +56,20 @@ class Stage:
         hidden = self.hidden or HiddenSelection("hidden", gamma)
         return replace(self, hidden=replace(hidden, gamma=gamma))
 
+    def _after(self, solved: Sequence[SolvedStage]) -> Offset:
+        """The function that gives any rows' margins under those stages' solution."""
+        earlier = [statement.fitted for each in solved for statement in each.stage.statements]
+        theta = np.concatenate([np.zeros(0), *(each.answer.at.theta for each in solved)])
+        return partial(margins_on, constraints=earlier, theta=theta, outcome=self.outcome)
+
     def program(self, solved: Sequence[SolvedStage] = ()) -> Program:
         """The stage in numbers, given the solutions of those before it."""
         sample, fitted = self.sample, tuple(statement.fitted for statement in self.statements)
         if self.overrides or self.hidden:
-            earlier = [statement.fitted for each in solved for statement in each.stage.statements]
-            theta = np.concatenate([np.zeros(0), *(each.answer.at.theta for each in solved)])
-            offset = partial(margins_on, constraints=earlier, theta=theta, outcome=self.outcome)
-            design, rows = sample.under(offset, fitted, self.outcome, self.hidden)
+            source = [each for each in solved if each.stage.sample.labels is not None]
+            centre = self._after(source), self.outcome
+            limits = partial(_limits, self.hidden, *centre) if self.hidden else None
+            design, rows = sample.under(self._after(solved), fitted, self.outcome, limits)
             totals = Totals.of(design, rows)
         else:
             design, rows, totals = sample.laid_out(fitted, self.outcome)
@@ -79,6 +86,10 @@ class Stage:
         if not self.carries:
             return program
         return carried(program, solved[-1].program, solved[-1].answer.at)
+
+
+def _limits(hidden: HiddenSelection, centre: Offset, outcome: Outcome, rows: RatioTable) -> Limited:
+    return hidden.on(rows, None if hidden.is_inherited else centre(rows), outcome)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +165,7 @@ class Compilation:
             used = [*(s.sample for s in self.statements), *order[-1:] * bool(self.hidden)]
             for sample in sorted(dict.fromkeys(used), key=self._turn):
                 own = tuple(s for s in self.statements if s.sample is sample)
-                hidden = self.hidden if sample is order[-1] else None
+                hidden = self.hidden if sample.labels is None else None
                 stages.append(Stage(sample, own, self.outcome, False, bool(stages), hidden))
             return stages or [Stage(order[0], (), self.outcome)]
         for index, sample in enumerate(order):

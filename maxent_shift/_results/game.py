@@ -10,6 +10,7 @@ import numpy as np
 
 from .._analysis.allowed import AllowedLabels, weighted_logits
 from .._base.arrays import Floats
+from .._base.checks import check_count
 from .._base.conic import TIGHT_CLARABEL, attempts
 from .._base.errors import NotCertifiedError, SpecError, leaving_no_trace
 from .._base.printing import Printable, Section
@@ -108,7 +109,8 @@ class Game(Printable):
         """
         chances = self.action_proba(X)
         if random_state is not None:
-            chances = np.random.default_rng(random_state).multinomial(1, chances).astype(float)
+            seed = check_count("decide", "random_state", random_state, least=0)
+            chances = np.random.default_rng(seed).multinomial(1, chances).astype(float)
         return self.actions[chances.argmax(axis=1)]
 
     def _columns(self) -> dict[str, Any]:

@@ -41,16 +41,15 @@ class Predictor:
     has_source: bool = True  # or else the rows that it was fitted on were the target's
     scope: Scope | None = None  # format 1 has none
     hidden: HiddenSelection | None = None
-    source_theta: Floats | None = None  # under `hidden`: theta, but for the target's statements
+    source_theta: Floats | None = None  # under `hidden`: the part of theta that the source fixed
     witnesses: list[Witness] = field(default_factory=list, init=False)  # none once it is saved
 
     @classmethod
     def of(cls, compilation: Compilation, witness: Witness, theta: Floats) -> Predictor:
         hidden, source_theta = compilation.hidden, None
         if hidden:
-            target, own = compilation.weighted.target, compilation.statements
-            is_earlier = [s.sample is not target for s in own for _ in range(s.layout.size)]
-            source_theta = theta * is_earlier
+            own = compilation.statements
+            source_theta = theta * [s.sample.labels is not None for s in own for _ in s.layout.unit]
         schema, prior, theta = compilation.samples.schema, compilation.prior, theta + 0.0
         theta.flags.writeable = False
         fitted = tuple(statement.fitted for statement in compilation.statements)

@@ -77,8 +77,12 @@ def tipping_points(fit: Fit, question: Statement, value: Any) -> Floats:
         raise SpecError(f"tipping needs a finite value for the mean to reach, not {value!r}.")
     if compilation.hidden is None:
         fit = Fit(compilation.hiding(HiddenSelection("hidden", 1.0)), fit.witness)
-    earlier, stage = fit.earlier(), fit.stages[-1]
-    stated = stage.statements
+    stage = fit.stages[-1]
+    stated, source = (
+        stage.statements,
+        [s for s in compilation.statements if s.sample.labels is not None],
+    )
+    earlier = fit.variant(source).earlier()
     if any(s.set.unpaid() is not s.set for s in stated):  # as bounds reads them
         terms = Allowed.of(fit).labels.program.terms
         stated = tuple(replace(s, set=term.set) for s, term in zip(stated, terms, strict=True))

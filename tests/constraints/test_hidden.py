@@ -252,3 +252,15 @@ def test_a_path_is_drawn_as_a_band_with_its_tipping_point():
     assert f"{point:.2f}" in ax.get_title(loc="left") + ax.get_title()
     with pytest.raises(ms.SpecError, match="Choose group="):
         ms.plot.path(path)
+
+
+def test_a_statement_about_another_population_keeps_within_the_limits_too():
+    old = TARGET[TARGET.age > 55]
+    p = told().solve().predict_proba(old)[:, 1]
+    said = ms.Expect(SICK, value=p.mean() + 0.1, over=ms.Generalization(sample=old))
+    with pytest.raises(ms.InfeasibleError, match="least gamma"):
+        told(ms.Hidden(1.1), said).solve()
+    found = told(ms.Hidden(2), said).solve().predict_proba(old)[:, 1]
+    assert found.mean() == pytest.approx(p.mean() + 0.1, abs=1e-5)
+    assert (found <= np.minimum(2 * p, 1 - (1 - p) / 2) + 1e-9).all()
+    assert told(ms.Hidden(2), said).bounds(SICK).upper == told(ms.Hidden(2)).bounds(SICK).upper
