@@ -55,6 +55,12 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - start
 
 
+def cpu_seconds() -> float:
+    """Those of this process, which has the scheduler, and of its workers."""
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
+
+
 def peak_megabytes() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
@@ -117,14 +123,21 @@ def cost(folder: Path, shrink: int) -> None:
     frames = [each.compute(scheduler="synchronous") for each in files]
     arrays = [np.ascontiguousarray(frame[COLUMNS]) for frame in frames]
     labels = frames[0]["y"].to_numpy()
-    print(f"\n| {len(labels):,} + {len(labels):,} rows | Seconds | Largest difference |")
-    print("|---|---|---|")
+    print(f"\n| {len(labels):,} + {len(labels):,} rows | Seconds | CPU seconds | ", end="")
+    print("Against arrays, in each | Largest difference |\n|---|---|---|---|---|")
     expected = SPEC.compile(arrays[0], labels, X_target=arrays[1]).solve().predict_proba(arrays[1])
+    times = []
 
     def measure(title: str, X: Any, y: Any, target: Any) -> None:
-        runs = [timed(lambda: SPEC.compile(X, y, X_target=target).solve()) for _ in range(2)]
-        difference = np.abs(runs[0][0].predict_proba(arrays[1]) - expected).max()
-        print(f"| {title} | {min(s for _, s in runs):.1f} | {difference:.0e} |", flush=True)
+        runs = []
+        for _ in range(2):
+            before = cpu_seconds()
+            solution, seconds = timed(lambda: SPEC.compile(X, y, X_target=target).solve())
+            runs.append((seconds, cpu_seconds() - before))
+        times.append(best := np.min(runs, axis=0))
+        ratios = " and ".join(f"{ratio:.1f}" for ratio in best / times[0])
+        difference = np.abs(solution.predict_proba(arrays[1]) - expected).max()
+        print(f"| {title} | {best[0]:.1f} | {best[1]:.1f} | {ratios} | {difference:.0e} |")
 
     measure("NumPy arrays", arrays[0], labels, arrays[1])
     measure("pandas frames", frames[0][COLUMNS], labels, frames[1][COLUMNS])
