@@ -5,16 +5,16 @@ that pairing is checked wherever it is not certain. For predicting, a method is 
 partitions, and the answer is itself a Dask array.
 """
 
-import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import scipy.sparse as sp
 
-from .._base.arrays import Ints
+from .._base.arrays import Ints, RowIndex
 from .._base.errors import DataError
 from .._data.chunks import is_dask
 from .._data.native import as_array
@@ -31,7 +31,7 @@ def partitions(rows: Any, vectors: Mapping[str, Any], what: str) -> list[Any]:
     # As columns of one frame, each file is read once, and rows and labels are shuffled alike.
     own = [name for name, vector in vectors.items() if _is_column_of(vector, rows)]
     parts = _parts(rows.assign(**{_MARK + name: vectors[name] for name in own}) if own else rows)
-    plain = {name: vector for name, vector in vectors.items() if _is_scalar(vector)}
+    plain = {name: vector for name, vector in vectors.items() if is_scalar(vector)}
     apart = [name for name in vectors if name not in (*own, *plain)]
     edges = _edges(rows, parts) if apart else None
     cut = {name: _cut(vectors[name], edges, name, what) for name in apart}
@@ -72,7 +72,7 @@ def _is_constant(vector: Any) -> bool:
     return is_array and vector.dtype.kind in "iuf" and bool(vector.min() == vector.max())
 
 
-def _is_scalar(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
     return value is None or np.isscalar(value)
 
 
@@ -126,17 +126,31 @@ def _cut(vector: Any, edges: Any, name: str, what: str) -> list[Any]:
     def between(start: int, stop: int) -> Any:
         met = range(np.searchsorted(own, start, "right") - 1, np.searchsorted(own, stop))
         pieces = [delayed(_span)(parts[i], max(start - own[i], 0), stop - own[i]) for i in met]
-        return delayed(_joined)(pieces) if pieces else None
+        return delayed(joined)(pieces) if pieces else None
 
     return [between(*span) for span in pairwise(edges)]
 
 
 def _span(vector: Any, start: int, stop: int) -> Any:
-    return (vector.iloc if _has_index(vector) else as_array(vector))[start:stop]
+    return taken(vector, slice(start, stop))
 
 
-def _joined(pieces: list[Any]) -> Any:
-    return (sys.modules["pandas"].concat if _has_index(pieces[0]) else np.concatenate)(pieces)
+def taken(part: Any, rows: RowIndex) -> Any:
+    """Some rows of a partition, or of a vector."""
+    if sp.issparse(part):
+        return part.tocsr()[rows]
+    return (part.iloc if _has_index(part) else np.asanyarray(part))[rows]
+
+
+def joined(pieces: Sequence[Any]) -> Any:
+    """Pieces of one sample or vector, in order. Their categories may differ."""
+    if _has_index(pieces[0]):
+        from dask.dataframe.dispatch import concat
+
+        return concat(list(pieces))
+    if any(map(np.ma.isMaskedArray, pieces)):
+        return np.ma.concatenate(pieces)
+    return sp.vstack(pieces, "csr") if sp.issparse(pieces[0]) else np.concatenate(pieces)
 
 
 def lazy_on_dask(no_rows: Callable[[Any, Any], np.ndarray]) -> Callable[[Method], Method]:

@@ -40,6 +40,11 @@ class DaskChunks(Chunks[T]):
     ) -> None:
         self._parts, self._prepare, self._example = parts, prepare, example
 
+    @staticmethod
+    def of(promises: Iterable[Any]) -> DaskChunks[tuple[int, Any]]:
+        """Each partition, after its number."""
+        return DaskChunks([(n, (n, promise)) for n, promise in enumerate(promises)], _itself)
+
     @cached_property
     def example(self) -> T:
         assert self._example is not None

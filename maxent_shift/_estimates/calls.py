@@ -8,10 +8,16 @@ from scipy.special import ndtri
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import DataError, SpecError, leaving_no_trace, listed
+from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard
+from .._constraints.groups import fit_groups
+from .._dask.draw import GroupOf, drawn
+from .._dask.reading import read_chunked
+from .._data.chunks import is_dask
 from .._data.reading import read_vector, real_numbers
+from .._data.untidy import respelled
+from .._data.weights import unwrapped
 from .._outcomes.reading import coded
-from .._samples.reading import read_samples
+from .._samples.reading import read_samples, read_source, with_target
 from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting
 from .estimate import Estimate
@@ -51,7 +57,7 @@ def estimate_mean(
     weighting to be about right. Without target rows the estimate is the weighted mean of `y`.
 
     Args:
-        X: The source rows.
+        X: The source rows. Of each sample on Dask, about 200,000 rows are drawn.
         y: Their labels, or numbers.
         X_target: Rows of the target population, or `Margins`. None needs a weighting that can do
             without, such as `NoShift()`.
@@ -70,17 +76,16 @@ def estimate_mean(
             squares and products that it needs. For `Margins` it means `EntropyBalance()`.
         model: A scikit-learn model of `y`. None means a regression on those features, which bends
             likewise. A `Pipeline` gets the rows as passed, and any other gets them encoded.
-        random_state: Seeds the folds, and a model that has no seed of its own.
+        random_state: Seeds the folds, a draw, and a model that has no seed of its own.
         time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
     """
     gamma = float(gamma) if isinstance(gamma, Tipping) and not np.ndim(gamma) else gamma
     gamma = check_number("estimate_mean", "gamma (1 is no hidden selection)", gamma, least=1)
-    survey = {"design_weight": design_weight, "target_weight": target_weight}
-    samples = read_samples(X, None, None, X_target, None, **survey)
-    values = _numbers(y, samples) if label is None else _has_label(y, label, samples)
     design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
     options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
-    study = Study("estimate_mean", samples, y, level=level, **design, **options)
+    samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)
+    values = _numbers(y, samples) if label is None else _has_label(y, label, samples)
+    study = Study("estimate_mean", samples, y, level=level, **options)
     subject = "mean of y" if label is None else f"share of {listed([label])}"
     rows = study.modelled(values, model)
     return under_hidden_selection(study.estimate(study.figures(rows), subject), study, rows, gamma)
@@ -116,14 +121,14 @@ def estimate_quantile(
     The other arguments are `estimate_mean`'s, and `model` predicts y <= t.
     """
     q = check_number("estimate_quantile", "q", q, least=0, most=1, exclusive=True)
-    survey = {"design_weight": design_weight, "target_weight": target_weight}
-    samples = read_samples(X, None, None, X_target, None, **survey)
-    values = _numbers(y, samples)
     design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
     options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
-    study = Study("estimate_quantile", samples, y, level=level, **design, **options)
+    samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)
+    values = _numbers(y, samples)
+    study = Study("estimate_quantile", samples, y, level=level, **options)
     groups, weights = study.source.groups, study.source.weights
-    parts = [(values[groups == g], weights[groups == g]) for g in range(len(study.names))]
+    members = [groups == g for g in range(len(study.names))]
+    parts = [(values[own], weights[own]) for own in members]
     guesses = [_quantile(*part, q) for part in (*parts, (values, weights))]  # last, for no group
     # The model's correction hardly changes with t, so it is found near the answer, and then again.
     for _ in range(1 if study.target is None else 2):
@@ -131,7 +136,45 @@ def estimate_quantile(
         shares = study.figures(study.modelled(is_below.astype(np.float64), model))
         found = [_inverted(*each, q, level) for each in zip(shares, parts, guesses, strict=False)]
         guesses[:-1] = [each.value for each in found]
+    plain = (_quantile(values[own], study.plain[own], q) for own in members)
+    found = [each._replace(unweighted=own) for each, own in zip(found, plain, strict=True)]
     return study.estimate(found, f"{q:g} quantile of y")
+
+
+def read_study(
+    X: Any,
+    y: Any,
+    X_target: Any,
+    design_weight: Any,
+    target_weight: Any,
+    design: dict[str, Any],
+    options: dict[str, Any],
+) -> tuple[Samples, Any, dict[str, Any]]:
+    """The samples, y and the options of a `Study`, in memory. Rows on Dask give a draw."""
+    survey = {"design_weight": design_weight, "target_weight": target_weight}
+    group_of = _group_of(X, X_target, options["where"], options["by"])
+    arguments = {"X": X, "y": y, "X_target": X_target, **survey, **design}
+    given = (draw := drawn(arguments, options["random_state"], group_of)).arguments
+    survey, design = ({name: given[name] for name in each} for each in (survey, design))
+    samples = read_samples(given["X"], None, None, given["X_target"], None, **survey)
+    return samples, given["y"], {**options, **design, "draw": draw}
+
+
+@unheard()  # the study warns, of the draw
+def _group_of(X: Any, X_target: Any, where: Any, by: Any) -> GroupOf | None:
+    """The groups of all the rows on Dask, so that a draw can keep the rare ones."""
+    if (where is None and by is None) or not (is_dask(X) or is_dask(unwrapped(X_target, 1))):
+        return None
+    if is_dask(X):
+        rows, schema, _ = read_chunked(X, "X")
+        samples = Samples(rows.table, rows.weights, None, None, schema, rows.table, None)
+    else:
+        samples = read_source(X, None, None, None, None)
+    samples = with_target(samples, X_target, None)
+    whose = "source" if samples.target is None else "target"
+    groups, schema = fit_groups(where, by, samples.parts[-1][0], samples, whose), samples.schema
+    levels = [(name, samples.source.tally(name).column.present()) for name in schema.categorical]
+    return lambda rows: groups.codes(respelled(schema.read(rows, "X"), levels))
 
 
 def _quantile(y: Floats, weights: Floats, share: float) -> float:
@@ -164,7 +207,6 @@ def _inverted(
         lower=lower,
         upper=upper,
         standard_error=float((upper - lower) / (2 * normal)),
-        unweighted=_quantile(y, np.ones(len(y)), q),
     )
 
 

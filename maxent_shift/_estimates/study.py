@@ -20,6 +20,7 @@ from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
 from .._base.errors import DataError, SpecError, listed, warn
 from .._constraints.groups import fit_groups
+from .._dask.draw import Draw
 from .._samples.margins import margin_gaps, read_margins
 from .._samples.samples import Samples
 from .._weighting.base import fit_weighting
@@ -52,6 +53,7 @@ class Study:
         target_clusters: Any = None,
         weighting: Any = None,
         random_state: int = 0,
+        draw: Draw | None = None,
     ) -> None:
         self.asker, self.is_split = asker, by is not None
         self.level = check_number(asker, "level", level, least=0, most=1, exclusive=True)
@@ -73,6 +75,11 @@ class Study:
         fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
         importance = np.exp(-fitted.log_ratio)
         weights = samples.weights * importance
+        self.draw = draw or Draw({})
+        # A draw from Dask may favour some rows. These weights undo that for the unweighted figures.
+        self.plain = (
+            1 / self.draw.chances.get("X", np.ones(samples.given.n_rows))[samples.kept_rows]
+        )
         self.source = Side(weights, importance, self.groups.codes(source), ours)
         self.target: Side | None = None
         if target is not None:
@@ -120,7 +127,12 @@ class Study:
     def figures(self, rows: Modelled) -> list[Figures]:
         """Each group's mean of y."""
         groups = range(len(self.names))
-        return [group_figures(rows, self.source, self.target, each, self.level) for each in groups]
+        found = [group_figures(rows, self.source, self.target, each, self.level) for each in groups]
+        plain = (self.plain * (self.source.groups == each) for each in groups)
+        return [
+            f._replace(unweighted=float(w @ rows.y / w.sum())) if w.any() else f
+            for f, w in zip(found, plain, strict=True)
+        ]
 
     def estimate(self, found: list[Figures], subject: str) -> Estimate:
         """The figures as a result, with a note and a warning for each doubt."""
@@ -133,7 +145,8 @@ class Study:
         if notes := self._doubts(list(compress(self.names, fields["poor_overlap"]))):
             warn(f"{self.asker}: {' '.join(notes)}")
         fields = {name: np.array(own) if self.is_split else own[0] for name, own in fields.items()}
-        fields |= {"_subject": subject, "_notes": tuple(notes), "_correlation": correlation}
+        fields |= {"_subject": subject, "_correlation": correlation}
+        fields["_notes"] = (*self.draw.notes, *notes)
         return Estimate(**fields, names=self.names, level=self.level)
 
     def _doubts(self, poor: list[str]) -> list[str]:

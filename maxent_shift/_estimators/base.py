@@ -1,6 +1,8 @@
 """What the scikit-learn estimators share: one `fit`, one way in for rows, and their tags."""
 
 import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +16,7 @@ from .._base.arrays import Floats
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, leaving_no_trace, warn
+from .._dask.draw import Draw, drawn
 from .._data.chunks import is_dask, not_by_chunks
 from .._data.native import as_frame
 from .._data.table import Table
@@ -52,7 +55,8 @@ class ShiftEstimator(BaseEstimator):
         """Fit to labelled source rows, for the population that the target rows come from.
 
         Args:
-            X: The source rows: an array, a sparse matrix, or a pandas or polars frame.
+            X: The source rows: an array, a sparse matrix, or a pandas or polars frame. Of rows
+                on Dask, a robust estimator with the default spec takes a draw of about 200,000.
             y: Their labels.
             sample_weight: How often each row counts; 2 equals a repeated row.
             X_target: Unlabelled target rows, or `Margins`. In cross-validation pass `(X_target,)`,
@@ -68,17 +72,16 @@ class ShiftEstimator(BaseEstimator):
         fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
         for name in fitted + ["_schema"] * hasattr(self, "_schema"):
             delattr(self, name)  # a fit that fails must not leave an earlier one in use
-        y, read_y = flat_labels(y), read_labels if is_classifier(self) else None
-        samples = read_samples(
-            X,
-            y,
-            sample_weight,
-            X_target,
-            read_y,
-            design_weight=design_weight,
-            target_weight=target_weight,
-        )
-        self._fit(samples := with_groups(samples, groups), y)
+        given = {"X": X, "y": y, "X_target": X_target, "groups": groups}
+        given |= {"design_weight": design_weight, "target_weight": target_weight}
+        draw = self._drawn(given | {"sample_weight": sample_weight})
+        groups, y = draw.arguments.pop("groups"), flat_labels(draw.arguments.pop("y"))
+        read_y = read_labels if is_classifier(self) else None
+        samples = with_groups(read_samples(y=y, read_y=read_y, **draw.arguments), groups)
+        self._fit(samples, y)
+        if draw.notes:
+            notes = (*draw.notes, *self.solution_.notes)
+            self.solution_: Any = replace(self.solution_, notes=notes)
         names = samples.schema.names
         self.n_features_in_ = len(names)
         if all(isinstance(name, str) for name in names):
@@ -99,6 +102,16 @@ class ShiftEstimator(BaseEstimator):
             return float(measure(y, predicted, sample_weight=weights))
         except (TypeError, ValueError) as error:
             raise DataError(f"y cannot be compared with the predictions: {error}") from error
+
+    def _drawn(self, arguments: dict[str, Any]) -> Draw:
+        """Only the default spec is fitted to a draw of Dask's rows. A user's can take them all."""
+        own = vars(self)
+        if "spec" not in own or own["spec"] is not None:
+            return Draw(arguments)
+        draw = drawn(arguments, own["random_state"])
+        if "X" in draw.positions and isinstance(own["cv"], Iterable):
+            raise not_by_chunks("A list of splits", "Pass a number of folds or a splitter as cv.")
+        return draw
 
     def _fit(self, samples: Samples, y: Any) -> None:
         """Fit to checked samples. `y` is as it was passed, with the rows of zero weight."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,14 @@ from .._base.arrays import Floats, Ints
 from .._base.checks import require
 from .._base.errors import DataError, SpecError, leaving_no_trace, listed
 from .._base.printing import Printable, Section
+from .._dask.partitions import partitions
+from .._dask.table import DaskChunks
+from .._data.chunks import is_dask
 from .._data.reading import read_vector
-from .._data.weights import read_target_weights
+from .._data.weights import checked_weights, unwrapped
 from .solution import outcome_of
+
+_NONE = (0.0,) * 6  # the `_sums` of an empty partition
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,7 +83,7 @@ def compare(
 
     Args:
         solutions: By name, each a `Solution` or a fitted classifier with `predict_proba`.
-        X_target: The rows to predict for.
+        X_target: The rows to predict for. On Dask, only sums leave the workers.
         y_target: Their labels, for the log loss.
         target_weight: Their survey weights.
     """
@@ -85,16 +91,33 @@ def compare(
     if not solutions:
         raise SpecError('compare has nothing to compare. Pass a dict such as {"tight": solution}.')
     names, classes = tuple(map(str, solutions)), classes_of(next(iter(solutions.values())))
-    logs = np.array([_log_proba(*item, classes, X_target) for item in solutions.items()])
-    proba, n_rows = np.exp(logs), logs.shape[1]
-    weights = read_target_weights(target_weight, n_rows)
-    weights, likeliest, loss = weights / weights.sum(), logs.argmax(axis=2), None
-    if y_target is not None:
-        own = logs[:, np.arange(n_rows), _codes(y_target, classes, n_rows)]
+    models = {name: (model, _places(name, model, classes)) for name, model in solutions.items()}
+    work = partial(_sums, models, classes)
+    vectors = {"y_target": y_target, "target_weight": unwrapped(target_weight, 0)}
+    if is_dask(X_target):
+        parts = DaskChunks.of(partitions(X_target, vectors, "X_target"))
+        total, *sums = parts.reduce(lambda part: work(*part[1]) if part[1][0].shape[0] else _NONE)
+    else:
+        total, *sums = work(X_target, vectors)
+    if not total:
+        raise DataError("X_target has no rows of positive target_weight. Pass at least one.")
+    entropy, shares, disagreement, changes, loss = (each / total for each in sums)
+    loss = None if y_target is None else loss
+    return SpecComparison(names, np.array(classes), entropy, shares, disagreement, changes, loss)
+
+
+def _sums(
+    models: dict[str, tuple[Any, list[int]]], classes: list[Any], rows: Any, vectors: dict[str, Any]
+) -> tuple[Any, ...]:
+    """Some rows' total weight, and the weighted sum of each figure of a `SpecComparison`."""
+    logs = np.array([_log_proba(model, rows)[:, places] for model, places in models.values()])
+    proba, n_rows, likeliest, loss = np.exp(logs), logs.shape[1], logs.argmax(axis=2), 0.0
+    weights = checked_weights(vectors["target_weight"], n_rows, "target_weight", "X_target", None)
+    if vectors["y_target"] is not None:
+        own = logs[:, np.arange(n_rows), _codes(vectors["y_target"], classes, n_rows)]
         loss = -own[:, weights > 0] @ weights[weights > 0]
-    return SpecComparison(
-        names,
-        np.array(classes),
+    return (
+        weights.sum(),
         entr(proba).sum(axis=2) @ weights,
         weights @ proba,
         np.abs(proba - proba[0]).max(axis=2) @ weights,
@@ -118,17 +141,22 @@ def classes_of(model: Any) -> list[Any]:
     return list(np.asarray(classes).tolist())
 
 
-def _log_proba(name: str, model: Any, classes: list[Any], rows: Any) -> Floats:
+def _places(name: str, model: Any, classes: list[Any]) -> list[int]:
+    """Where the model has each of the first one's classes."""
     own = classes_of(model)
     if set(own) != set(classes):
         raise SpecError(
             f"{name!r} has the classes {listed(own)}, but the first model has {listed(classes)}. "
             "Compare models of the same labels."
         )
+    return [own.index(label) for label in classes]
+
+
+def _log_proba(model: Any, rows: Any) -> Floats:
     with np.errstate(divide="ignore"):
         exact = hasattr(model, "predict_log_proba")
         logs = model.predict_log_proba(rows) if exact else np.log(model.predict_proba(rows))
-    return np.asarray(logs, dtype=np.float64)[:, [own.index(label) for label in classes]]
+    return np.asarray(logs, dtype=np.float64)
 
 
 def _codes(y: Any, classes: list[Any], n_rows: int) -> Ints:

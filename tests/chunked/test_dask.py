@@ -496,7 +496,9 @@ def test_a_declaration_that_needs_all_rows_says_so(spec, source):
         compiled(spec, source, lazy(TARGET))
 
 
-@pytest.mark.parametrize("model", [ms.RobustClassifier(), ms.WeightedSVM(), ms.Discriminator()])
+@pytest.mark.parametrize(
+    "model", [ms.RobustClassifier(SPECS["exact"]), ms.WeightedSVM(), ms.Discriminator()]
+)
 def test_fit_gathers_no_rows(model):
     for X, target in ((lazy(SOURCE), TARGET), (SOURCE, lazy(TARGET))):
         with pytest.raises(ms.DataError, match="needs the rows in memory"):
