@@ -38,7 +38,7 @@ CLOCK = time.process_time if ONE_THREAD else time.perf_counter
 def best_times(works: list[Callable[[], Any]], budget: float) -> list[float]:
     """The works take turns, so that a machine's slow spells fall on all of them alike."""
     rounds: list[list[float]] = []
-    while len(rounds) < 3 or (len(rounds) < 20 and np.sum(rounds) < budget):
+    while len(rounds) < (1 if ONE_THREAD else 3) or (len(rounds) < 20 and np.sum(rounds) < budget):
         rounds.append([_rested_time(work) for work in works])
     return np.min(rounds, axis=0).tolist()
 
@@ -182,7 +182,7 @@ def peers(shrink: int) -> None:
         )
         X = work.data[0]
         works = [lambda w=work: w.compile().solve(), *rivals, lambda X=X: X.T @ X]
-        ours, *times, yardstick = best_times(works, budget=30)
+        ours, *times, yardstick = best_times(works, budget=10)
         results = list(zip(times, errors, strict=True))
         cells = [f"{t:.3g}" + (f" (error {e:.0e})" if e > ACCURACY else "") for t, e in results]
         error = np.abs(work.compile().solve().predict_proba(work.data[0]) - work.optimum).max()

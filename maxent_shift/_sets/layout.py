@@ -85,7 +85,8 @@ class Layout:
 
 
 def is_labelled(values: Any) -> bool:
-    return hasattr(values, "keys") or nw.dependencies.is_into_dataframe(values)
+    is_frame = not np.isscalar(values) and nw.dependencies.is_into_dataframe(values)  # a slow test
+    return is_frame or hasattr(values, "keys")
 
 
 def by_label(values: Any, keys: Keys, what: str) -> list[Any]:
