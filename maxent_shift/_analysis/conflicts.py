@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, takewhile
 
 import numpy as np
 
@@ -34,15 +34,14 @@ def raise_any_conflict(program: Program) -> None:
     reference = (lambda b: outcome.statistics(b.labels)) if program.is_labelled else at_anchor
     sets = AllowedLabels.on(hard, reference)
     terms = {term.name: term for term in program.terms if term.set.is_hard}
-
     holding: list[set[str]] = []
 
-    def must_move(names: tuple[str, ...]) -> bool:
+    def must_move(names: Names) -> bool:
         # The reference meets every Match, so only the experts' statements need to move.
         steps = {name: terms[name].unit for name in names if not terms[name].is_match}
         return bool(steps) and sets.smallest_move(names, steps, _TOLERANCE) > _TOLERANCE
 
-    def conflicts(names: tuple[str, ...]) -> bool:
+    def conflicts(names: Names) -> bool:
         if any(map(set(names).issubset, holding)):
             return False
         if not (found := not _is_met(hard, names) and must_move(names)):
@@ -55,9 +54,10 @@ def raise_any_conflict(program: Program) -> None:
         return
     # No member of that set can go, but a different, smaller set may exist. Each candidate is padded
     # to just under that set's size, so that one test which holds clears many candidates.
+    sizes = takewhile(lambda k: math.comb(len(terms), k) <= _MOST_TRIALS, range(1, len(conflict)))
     rng = np.random.default_rng(0)
     with contextlib.suppress(NotCertifiedError):  # the conflict stands if a test is undecided
-        for some in _small_subsets(tuple(terms)):
+        for some in (some for size in sizes for some in combinations(terms, size)):
             while len(some) < len(conflict) and not any(map(set(some).issubset, holding)):
                 others = [name for name in terms if name not in some]
                 left_out = rng.permutation(others)[len(conflict) - 1 - len(some) :].tolist()
@@ -79,14 +79,6 @@ def raise_any_conflict(program: Program) -> None:
     raise InfeasibleError(_message(conflict, moves), conflict, moves)
 
 
-def _small_subsets(names: Names) -> Iterator[Names]:
-    """The subsets from the smallest up, until there are too many of one size."""
-    for size in range(1, len(names)):
-        if math.comb(len(names), size) > _MOST_TRIALS:
-            return
-        yield from combinations(names, size)
-
-
 def _pruned(conflict: Names, conflicts: Callable[[Names], bool]) -> Names:
     for name in conflict:
         if conflicts(rest := tuple(other for other in conflict if other != name)):
@@ -98,10 +90,8 @@ def _raise_proven_conflict(program: Program) -> None:
     """From sums alone: a dual value below the floor proves one, but not how far it is from none."""
 
     def conflicts(names: Names) -> bool:
-        if not names:
-            return False
         some = _holding(program, names)
-        return some.objective(solve_roughly(some, None, 1e-14)[0]) < some.floor
+        return bool(names) and some.objective(solve_roughly(some, None, 1e-14)[0]) < some.floor
 
     if conflicts(hard := tuple(term.name for term in program.terms if term.set.is_hard)):
         conflict = _pruned(hard, conflicts)
@@ -110,10 +100,9 @@ def _raise_proven_conflict(program: Program) -> None:
 
 def _holding(program: Program, names: Sequence[str]) -> Program:
     """The program with these terms alone."""
-    free = (NumericBox(-np.inf * term.unit, np.inf * term.unit) for term in program.terms)
-    pairs = zip(program.terms, free, strict=True)
     some = program.with_sets(
-        term.set if term.name in names else anything for term, anything in pairs
+        term.set if term.name in names else NumericBox(-np.inf * term.unit, np.inf * term.unit)
+        for term in program.terms
     )
     return replace(some, anchor=np.zeros(program.design.size))
 
