@@ -29,8 +29,6 @@ nav:
   - How to:
       - classifier.md
       - regression.md
-      - counts.md
-      - decisions.md
       - specs.md
       - solving.md
       - extending.md
