@@ -27,6 +27,7 @@ from .training import LearnedModel, Training, usable_columns
 _MOST_CUTS = 200  # of one column
 _TRIED_COLUMNS, _TRIED_SHARE, _TRIED_CUTS, _MOST_TRIED = 0.7, 0.6, 12, 300  # in one round
 _SEARCHED_ROWS = 8000  # that choose a round's tests; its leaves are fitted to all rows
+_CACHED_CELLS = 40_000
 _RIDGE = 3.0  # on a leaf's value
 _LONGEST = 2.0  # of a leaf's step, since a huge count would make Newton's overshoot
 _JITTER = 0.2  # of a test's gain. It varies the trees, and keeps rounding from settling a tie
@@ -46,19 +47,33 @@ class Trees(LearnedModel):
     start: Floats
 
     def margins(self, table: Table, outcome: Outcome) -> Floats:
-        used, columns = np.unique(self.columns, return_inverse=True)
-        encoded, n_trees = self.encoder.encode(table).select(used), len(self.tests)
-        firsts = np.arange(n_trees)[:, None] * self.values.shape[2]
+        encoded, (n_margins, n_trees, n_leaves) = self.encoder.encode(table), self.values.shape
+        if not n_trees:
+            return np.repeat(self.start[:, None], table.n_rows, axis=1)
+        used = np.bincount(self.columns) > 0
+        encoded, columns = encoded.select(np.flatnonzero(used)), used.cumsum()[self.columns] - 1
+        firsts = np.arange(n_trees)[:, None] * n_leaves
 
         def sums(rows: slice) -> Floats:
             cells = np.ascontiguousarray(encoded.dense(rows).T)
-            places = firsts + leaves(cells[columns] > self.cuts[:, None], self.tests)
-            return np.array([values.take(places).sum(axis=0) for values in self.values])
+            n_rows = cells.shape[1]
+            answers = np.empty((len(columns), n_rows), dtype=bool)
+            for some in _in_cache(len(columns), n_rows):
+                np.greater(cells.take(columns[some], 0), self.cuts[some, None], out=answers[some])
+            reached, total = leaves(answers, self.tests), np.zeros((n_margins, n_rows))
+            for some in _in_cache(n_trees, n_rows):
+                places = firsts[some] + reached[some]
+                total += [values.take(places).sum(axis=0) for values in self.values]
+            return total
 
-        if not n_trees:
-            return np.repeat(self.start[:, None], table.n_rows, axis=1)
         blocks = row_blocks(table.n_rows, max(n_trees, len(self.cuts)) // 2 + 1)
         return self.start[:, None] + np.hstack(map_blocks(sums, blocks))
+
+
+def _in_cache(count: int, width: int) -> list[slice]:
+    """Slices of so many lines of this width, each small enough for the processor's cache."""
+    size = max(_CACHED_CELLS // width, 1)
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def leaves(answers: Bools, tests: Ints) -> np.ndarray:
@@ -66,17 +81,18 @@ def leaves(answers: Bools, tests: Ints) -> np.ndarray:
 
     Answers are packed as bits, so a few logical steps route all rows through a level at once.
     """
-    bits, n_rows = np.packbits(answers, axis=1), answers.shape[1]
+    bits = np.packbits(answers, axis=1)
     turns: list[np.ndarray] = []
-    found = np.zeros((len(tests), n_rows), dtype=np.uint8)
+    found = np.zeros(8 * len(tests) * bits.shape[1], dtype=np.uint8)
     while (width := 2 ** len(turns)) <= tests.shape[1]:
-        level = bits[tests[:, width - 1 : 2 * width - 1]]
-        for turn in turns:
-            half = level.shape[1] // 2
-            level = level[:, :half] & ~turn | level[:, half:] & turn
+        level = bits.take(tests.T[width - 1 : 2 * width - 1], axis=0)  # by node, tree and row
+        for turn in turns:  # each earlier answer rules out half of the nodes
+            half = len(level) // 2
+            level = level[:half] & ~turn | level[half:] & turn
         turns.append(level)
-        found += found + np.unpackbits(level[:, 0], axis=1, count=n_rows)
-    return found
+        found += found
+        found += np.unpackbits(level)
+    return found.reshape(len(tests), -1)[:, : answers.shape[1]]
 
 
 class BoostedTrees(Declaration):
@@ -113,24 +129,28 @@ def boost(
     start = loss.start()
     scores = np.repeat(start[..., None], len(training.weights), axis=2)
     grown: list[tuple[Ints, Floats]] = []
-    best, least, out_of_fold = 0, math.inf, scores[:, 0]
+    slopes = np.empty((2 * len(scores), *scores.shape[1:]))
+    best, least, on_held = 0, math.inf, scores.reshape(len(scores), -1).take(loss.held, axis=1)
     while True:
         check_time()
-        held_out_loss, slopes = loss.at(scores)
-        if held_out_loss < least - _LEAST_PROGRESS:
-            best, least = len(grown), held_out_loss
-            out_of_fold = np.einsum("kfn,fn->kn", scores, training.held_out)
+        held = scores.reshape(len(scores), -1).take(loss.held, axis=1)
+        if (held_out_loss := loss.on_held_out(held)) < least - _LEAST_PROGRESS:
+            best, least, on_held = len(grown), held_out_loss, held
         if len(grown) >= min(rounds, best + _PATIENCE) or len(cuts.values) == 1:
             break
+        for some in _in_cache(n_folds, scores[:, 0].size):
+            loss.fill(slopes[:, some], scores[:, some], some)
         tests = _grow(cuts, slopes, depth, rng)
-        places = leaves(cuts.answers(tests.ravel()), np.arange(tests.size).reshape(tests.shape))
-        places = (places + 2**depth * np.arange(n_folds)[:, None]).ravel()
-        sums = [np.bincount(places, each.ravel(), n_folds * 2**depth) for each in slopes]
-        downhill, curvature = np.split(np.array(sums), 2)
+        reached = leaves(cuts.answers(tests.ravel()), np.arange(tests.size).reshape(tests.shape))
+        places = (reached + 2**depth * np.arange(n_folds)[:, None]).ravel()
+        sums = np.array([np.bincount(places, each.ravel(), n_folds * 2**depth) for each in slopes])
+        downhill, curvature = sums[: len(scores)], sums[len(scores) :]
         values = (rate * loss.unit * downhill / (curvature + _RIDGE)).clip(-_LONGEST, _LONGEST)
         scores += values.take(places, axis=1).reshape(scores.shape)
         grown.append((tests, values.reshape(len(values), n_folds, -1) / n_folds))
         advance()
+    shares, rows = training.held_out.take(loss.held), loss.held % scores.shape[2]
+    out_of_fold = [np.bincount(rows, shares * each, scores.shape[2]) for each in on_held]
     tests = np.vstack([np.zeros((0, 2**depth - 1), np.intp), *(t for t, _ in grown[:best])])
     values = np.hstack([np.zeros((len(scores), 0, 2**depth)), *(v for _, v in grown[:best])])
     used, numbered = np.unique(tests, return_inverse=True)
@@ -195,19 +215,22 @@ def _grow(cuts: _Cuts, slopes: Floats, depth: int, rng: np.random.Generator) -> 
     tried = cuts.draw(rng)
     answers = cuts.answers(tried, rows)
     # With a last row of ones, the product also gives each node's totals.
-    passes = np.vstack([answers, np.ones_like(answers[:1])], dtype=np.float32)
-    slopes = (slopes[..., rows] * rng.exponential(size=answers.shape[1])).astype(np.float32)
+    passes = np.empty((len(tried) + 1, n_rows := answers.shape[1]), np.float32)
+    passes[:-1], passes[-1] = answers, 1
+    slopes = slopes if isinstance(rows, slice) else slopes.take(rows, axis=2)
+    slopes = (slopes * rng.exponential(size=n_rows)).astype(np.float32)
 
     def summed(weighted: np.ndarray) -> np.ndarray:
-        found = weighted.reshape(-1, passes.shape[1]) @ passes.T
-        return found.reshape(n_channels, n_folds, -1, len(passes))
+        found = passes @ weighted.reshape(-1, n_rows).T  # BLAS is faster this way round
+        return np.ascontiguousarray(found.T).reshape(n_channels, n_folds, -1, len(passes))
 
     def worth(sums: np.ndarray) -> np.ndarray:
-        downhill, curvature = np.split(sums, 2)  # rounding can leave a curvature below 0
+        downhill, curvature = sums[: n_channels // 2], sums[n_channels // 2 :]
+        # Rounding can leave a curvature below 0.
         return (downhill**2 / (np.abs(curvature) + _RIDGE)).sum(axis=0)
 
-    sums, node, levels = summed(slopes), np.zeros(slopes.shape[1:], np.uint8), []
-    folds, everyone = np.arange(n_folds)[:, None], np.arange(answers.shape[1])
+    sums, levels = summed(slopes), []
+    inside = np.ones((n_folds, 1, n_rows), dtype=bool)  # by fold, node and row
     while True:
         yes, whole = sums[..., :-1], sums[..., -1:]
         gain = worth(yes) + worth(whole - yes) - worth(whole)
@@ -216,16 +239,16 @@ def _grow(cuts: _Cuts, slopes: Floats, depth: int, rng: np.random.Generator) -> 
         levels.append(gain.argmax(axis=-1))
         if len(levels) == depth:
             return tried[np.hstack(levels)]
-        node += node + answers[levels[-1][folds, node], everyone]
-        is_yes = node[:, None] == np.arange(1, 2 ** len(levels), 2, dtype=np.uint8)[:, None]
+        is_yes = inside & answers[levels[-1]]
         right = summed(slopes[:, :, None] * is_yes)
+        inside = np.stack([inside ^ is_yes, is_yes], axis=2).reshape(n_folds, -1, n_rows)
         sums = np.stack([sums - right, right], axis=3).reshape(n_channels, n_folds, -1, len(passes))
 
 
 class _LogLoss:
     """What boosting descends. Its scores are the logits that a feature of x would add to."""
 
-    unit = 1.0  # `at` divides the slopes by this, so a step must be multiplied by it
+    unit = 1.0  # `fill` divides the slopes by this, so a step must be multiplied by it
 
     def __init__(self, training: Training) -> None:
         self._outcome = outcome = training.outcome
@@ -233,9 +256,9 @@ class _LogLoss:
         self._trained = (1 - training.held_out) * training.weights
         # Each held-out row's place among all the folds' scores, and its share and label.
         shares = (training.held_out * training.weights / training.weights.sum()).ravel()
-        self._held = np.flatnonzero(shares)
-        self._shares = shares[self._held]
-        self._labels = training.labels.take(self._held, mode="wrap")
+        self.held = np.flatnonzero(shares)
+        self._shares = shares[self.held]
+        self._labels = training.labels.take(self.held, mode="wrap")
         self.to_margins = outcome.contrast[:, self._outputs]
 
     def start(self) -> Floats:
@@ -243,19 +266,22 @@ class _LogLoss:
         means = (self._truth @ self._trained.T + 0.5) / self._trained.sum(axis=1)
         return np.linalg.pinv(self.to_margins) @ self._outcome.margins_of(means)
 
-    def at(self, scores: Floats) -> tuple[float, Floats]:
-        """The held-out loss, and the training loss's derivatives for each fold and row.
+    def on_held_out(self, scores: Floats) -> float:
+        """The mean loss, from the scores at the places in `held`."""
+        losses, _ = self._outcome.loss_and_slope(self.to_margins.dot(scores), self._labels)
+        return float(self._shares @ losses)
 
-        Those are stacked: minus the gradient for each output, then the curvature for each.
+    def fill(self, slopes: Floats, scores: Floats, folds: slice) -> None:
+        """Write the training loss's derivatives for each row of these folds into `slopes`.
+
+        They are stacked: minus the gradient for each output, then the curvature for each.
         """
-        outcome, shape = self._outcome, scores.shape
-        margins = self.to_margins.dot(scores.reshape(len(scores), -1))
-        means = outcome.means(margins)
-        downhill = self._truth[self._outputs, None] - means[self._outputs].reshape(shape)
-        slopes = np.vstack([downhill, outcome.variances(means)[self._outputs].reshape(shape)])
-        slopes *= self._trained
-        losses, _ = outcome.loss_and_slope(margins.take(self._held, axis=1), self._labels)
-        return float(self._shares @ losses), slopes
+        outcome, shape, trained = self._outcome, scores.shape, self._trained[folds]
+        means = outcome.means(self.to_margins.dot(scores.reshape(len(scores), -1)))
+        variances = outcome.variances(means)
+        for index, k in enumerate(self._outputs):
+            np.multiply(self._truth[k] - means[k].reshape(shape[1:]), trained, out=slopes[index])
+            np.multiply(variances[k].reshape(shape[1:]), trained, out=slopes[len(scores) + index])
 
 
 class _SquaredLoss(_LogLoss):
@@ -264,7 +290,10 @@ class _SquaredLoss(_LogLoss):
     def start(self) -> Floats:
         return self._truth[1:2] @ self._trained.T / self._trained.sum(axis=1)
 
-    def at(self, scores: Floats) -> tuple[float, Floats]:
-        errors = self._truth[1] - scores[0]
-        self.unit = math.sqrt(self._shares @ errors.take(self._held) ** 2 + 1e-12)
-        return math.log(self.unit), np.array([errors / self.unit * self._trained, self._trained])
+    def on_held_out(self, scores: Floats) -> float:
+        self.unit = math.sqrt(self._shares @ (self._labels - scores[0]) ** 2 + 1e-12)
+        return math.log(self.unit)
+
+    def fill(self, slopes: Floats, scores: Floats, folds: slice) -> None:
+        slopes[1] = self._trained[folds]
+        np.multiply((self._truth[1] - scores[0]) / self.unit, slopes[1], out=slopes[0])
