@@ -33,6 +33,9 @@ _RIDGE = 30.0  # on the summed loss
 _DOUBT = 30.0  # the odds against the models, for each nat of disagreement that the target adds
 # The least and the most. A free variance needs more, since it grows only as 1 / rho.
 _TEMPERS, _TEMPERS_WITH_NOISE = (0.02, 0.15), (0.1, 0.3)
+# With more distinct rows than this, trees at the usual rate often run out of rounds while they are
+# still improving. Longer steps then fit as well or better, and sooner.
+_MANY_ROWS, _FASTER_RATE = 10_000, 0.2
 
 
 def default_spec(samples: Samples, folds: Folds, seed: int, verbose: bool) -> Spec:
@@ -40,7 +43,9 @@ def default_spec(samples: Samples, folds: Folds, seed: int, verbose: bool) -> Sp
     size, uneven = folds.sample_size, samples.labels.outcome.has_noise
     if folds.n_blocks < 2:  # no row can be held out, and none need be
         return Spec([Match(Intercept(), within=Ridge(1 / size))], weighting=NoShift())
-    models = Linear(), Linear() + Ranks() + Kernel(), BoostedTrees()
+    is_large = folds.distinct.max() >= _MANY_ROWS
+    boosted = BoostedTrees(learning_rate=_FASTER_RATE) if is_large else BoostedTrees()
+    models = Linear(), Linear() + Ranks() + Kernel(), boosted
     linear, bent, trees = learned = [
         Learned(model, random_state=seed, uneven_noise=uneven) for model in models
     ]

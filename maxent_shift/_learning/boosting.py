@@ -8,6 +8,8 @@ overhead. Here one matrix product scores a level of every fold's tree.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -27,6 +29,7 @@ from .training import LearnedModel, Training, usable_columns
 _MOST_CUTS = 200  # of one column
 _TRIED_COLUMNS, _TRIED_SHARE, _TRIED_CUTS, _MOST_TRIED = 0.7, 0.6, 12, 300  # in one round
 _SEARCHED_ROWS = 8000  # that choose a round's tests; its leaves are fitted to all rows
+_SHARED_ROWS = 5000  # fewer would not repay the start of a thread
 _CACHED_CELLS = 40_000
 _RIDGE = 3.0  # on a leaf's value
 _LONGEST = 2.0  # of a leaf's step, since a huge count would make Newton's overshoot
@@ -128,26 +131,34 @@ def boost(
     rng, n_folds = np.random.default_rng(training.seed), len(training.held_out)
     start = loss.start()
     scores = np.repeat(start[..., None], len(training.weights), axis=2)
-    grown: list[tuple[Ints, Floats]] = []
     slopes = np.empty((2 * len(scores), *scores.shape[1:]))
-    best, least, on_held = 0, math.inf, scores.reshape(len(scores), -1).take(loss.held, axis=1)
+    batches = _in_cache(n_folds, scores[:, 0].size)  # of folds
+
+    def step(tests: Ints, folds: slice) -> Floats:
+        """Fit the leaves of these folds' new trees, and add them to the scores."""
+        own, n_outputs = tests[folds], len(scores)
+        reached = leaves(cuts.answers(own.ravel()), np.arange(own.size).reshape(own.shape))
+        size = len(own) * 2**depth
+        places = (reached + np.arange(0, size, 2**depth)[:, None]).ravel()
+        sums = np.array([np.bincount(places, each.ravel(), size) for each in slopes[:, folds]])
+        steps = rate * sums[:n_outputs] / (sums[n_outputs:] + _RIDGE)
+        values = steps.clip(-_LONGEST, _LONGEST)
+        scores[:, folds] += values.take(places, axis=1).reshape(n_outputs, len(own), -1)
+        loss.fill(slopes[:, folds], scores[:, folds], folds)
+        return values.reshape(n_outputs, len(own), -1)
+
+    loss.fill(slopes, scores, slice(None))
+    grown: list[tuple[Ints, Floats]] = []
+    best, least, on_held = 0, math.inf, loss.held_scores(scores)
     while True:
         check_time()
-        held = scores.reshape(len(scores), -1).take(loss.held, axis=1)
+        held = loss.held_scores(scores)
         if (held_out_loss := loss.on_held_out(held)) < least - _LEAST_PROGRESS:
             best, least, on_held = len(grown), held_out_loss, held
         if len(grown) >= min(rounds, best + _PATIENCE) or len(cuts.values) == 1:
             break
-        for some in _in_cache(n_folds, scores[:, 0].size):
-            loss.fill(slopes[:, some], scores[:, some], some)
-        tests = _grow(cuts, slopes, depth, rng)
-        reached = leaves(cuts.answers(tests.ravel()), np.arange(tests.size).reshape(tests.shape))
-        places = (reached + 2**depth * np.arange(n_folds)[:, None]).ravel()
-        sums = np.array([np.bincount(places, each.ravel(), n_folds * 2**depth) for each in slopes])
-        downhill, curvature = sums[: len(scores)], sums[len(scores) :]
-        values = (rate * loss.unit * downhill / (curvature + _RIDGE)).clip(-_LONGEST, _LONGEST)
-        scores += values.take(places, axis=1).reshape(scores.shape)
-        grown.append((tests, values.reshape(len(values), n_folds, -1) / n_folds))
+        tests = _grow(cuts, slopes, loss.unit, depth, rng)
+        grown.append((tests, np.hstack(map_blocks(partial(step, tests), batches)) / n_folds))
         advance()
     shares, rows = training.held_out.take(loss.held), loss.held % scores.shape[2]
     out_of_fold = [np.bincount(rows, shares * each, scores.shape[2]) for each in on_held]
@@ -189,12 +200,13 @@ class _Cuts:
         tried &= rng.random(len(tried)) < self._chance
         return np.append(rng.permutation(np.flatnonzero(tried[:-1]))[:_MOST_TRIED], len(tried) - 1)
 
-    def answers(self, tests: Ints, rows: Ints | slice = slice(None)) -> np.ndarray:
-        used, places = np.unique(self._row[tests], return_inverse=True)
-        bins = self._bins[used]
-        # Indexing would leave each column's rows far apart in memory, and `take` does not.
-        bins = bins[:, rows] if isinstance(rows, slice) else bins.take(rows, axis=1)
-        return bins[places] > self._rank[tests, None]
+    def answers(self, tests: Ints, rows: Ints | None = None) -> Bools:
+        """Whether each of these rows, or of all, passes each test."""
+        bins, places = self._bins, self._row[tests]
+        if rows is not None:  # many tests share a column, whose rows are picked only once
+            used, places = np.unique(places, return_inverse=True)
+            bins = bins[used].take(rows, axis=1)
+        return bins.take(places, axis=0) > self._rank[tests, None]
 
 
 def _cuts_of(cells: Floats, weights: Floats, grain: float) -> Floats:
@@ -208,29 +220,23 @@ def _cuts_of(cells: Floats, weights: Floats, grain: float) -> Floats:
     return values[gaps] + 0.5013 * (values[gaps + 1] - values[gaps])
 
 
-def _grow(cuts: _Cuts, slopes: Floats, depth: int, rng: np.random.Generator) -> Ints:
+def _grow(cuts: _Cuts, slopes: Floats, unit: float, depth: int, rng: np.random.Generator) -> Ints:
     """Each fold's tests, level by level. Rows are reweighted at random, as in bagging."""
-    n_channels, n_folds, n_rows = slopes.shape
-    rows = slice(None) if n_rows <= _SEARCHED_ROWS else rng.integers(n_rows, size=_SEARCHED_ROWS)
+    n_channels, _, n_rows = slopes.shape
+    is_few = n_rows <= _SEARCHED_ROWS
+    drawn = np.arange(n_rows) if is_few else rng.integers(n_rows, size=_SEARCHED_ROWS)
     tried = cuts.draw(rng)
-    answers = cuts.answers(tried, rows)
-    # With a last row of ones, the product also gives each node's totals.
-    passes = np.empty((len(tried) + 1, n_rows := answers.shape[1]), np.float32)
-    passes[:-1], passes[-1] = answers, 1
-    slopes = slopes if isinstance(rows, slice) else slopes.take(rows, axis=2)
-    slopes = (slopes * rng.exponential(size=n_rows)).astype(np.float32)
-
-    def summed(weighted: np.ndarray) -> np.ndarray:
-        found = passes @ weighted.reshape(-1, n_rows).T  # BLAS is faster this way round
-        return np.ascontiguousarray(found.T).reshape(n_channels, n_folds, -1, len(passes))
+    weights = np.bincount(drawn, rng.exponential(size=len(drawn)))
+    rows = np.flatnonzero(weights > 0)
+    halves = np.array_split(rows, 2) if len(rows) > _SHARED_ROWS else [rows]  # one for each core
+    parts = map_blocks(lambda own: _Searched(cuts, tried, own, slopes, weights, unit), halves)
 
     def worth(sums: np.ndarray) -> np.ndarray:
         downhill, curvature = sums[: n_channels // 2], sums[n_channels // 2 :]
         # Rounding can leave a curvature below 0.
         return (downhill**2 / (np.abs(curvature) + _RIDGE)).sum(axis=0)
 
-    sums, levels = summed(slopes), []
-    inside = np.ones((n_folds, 1, n_rows), dtype=bool)  # by fold, node and row
+    sums, levels = sum(part.at_root for part in parts), []
     while True:
         yes, whole = sums[..., :-1], sums[..., -1:]
         gain = worth(yes) + worth(whole - yes) - worth(whole)
@@ -239,16 +245,46 @@ def _grow(cuts: _Cuts, slopes: Floats, depth: int, rng: np.random.Generator) -> 
         levels.append(gain.argmax(axis=-1))
         if len(levels) == depth:
             return tried[np.hstack(levels)]
-        is_yes = inside & answers[levels[-1]]
-        right = summed(slopes[:, :, None] * is_yes)
-        inside = np.stack([inside ^ is_yes, is_yes], axis=2).reshape(n_folds, -1, n_rows)
-        sums = np.stack([sums - right, right], axis=3).reshape(n_channels, n_folds, -1, len(passes))
+        right = sum(map_blocks(methodcaller("split", levels[-1]), parts))
+        sums = np.stack([sums - right, right], axis=3).reshape(*sums.shape[:2], -1, sums.shape[3])
+
+
+class _Searched:
+    """Some of the rows that choose a round's tests, as they pass down each fold's tree.
+
+    Its sums are those of the slopes, by channel, fold, node and test, over the rows that pass that
+    test. After the last test comes the node's total.
+    """
+
+    def __init__(
+        self, cuts: _Cuts, tried: Ints, rows: Ints, slopes: Floats, weights: Floats, unit: float
+    ) -> None:
+        self._answers = cuts.answers(tried, rows)
+        self._passes = np.empty((len(tried) + 1, len(rows)), np.float32)
+        self._passes[:-1], self._passes[-1] = self._answers, 1
+        weighted = slopes.take(rows, axis=2) * weights[rows]
+        weighted[: len(slopes) // 2] /= unit
+        self._slopes = weighted.astype(np.float32)[:, :, None]
+        self._inside = np.ones(self._slopes.shape[1:], dtype=bool)  # by fold, node and row
+        self.at_root = self._sums(self._slopes)
+
+    def split(self, chosen: Ints) -> np.ndarray:
+        """Go down a level, given each node's test. Gives the sums of the nodes that answer yes."""
+        is_yes = self._inside & self._answers[chosen]
+        both = np.stack([self._inside ^ is_yes, is_yes], axis=2)
+        self._inside = both.reshape(len(both), -1, both.shape[-1])
+        return self._sums(self._slopes * is_yes.astype(np.float32))
+
+    def _sums(self, slopes: np.ndarray) -> np.ndarray:
+        # BLAS is faster with the larger matrix on the left.
+        found = self._passes @ slopes.reshape(-1, slopes.shape[-1]).T
+        return np.ascontiguousarray(found.T).reshape(*slopes.shape[:-1], -1)
 
 
 class _LogLoss:
     """What boosting descends. Its scores are the logits that a feature of x would add to."""
 
-    unit = 1.0  # `fill` divides the slopes by this, so a step must be multiplied by it
+    unit = 1.0  # of the gradients, when the gain of a test is judged
 
     def __init__(self, training: Training) -> None:
         self._outcome = outcome = training.outcome
@@ -266,8 +302,11 @@ class _LogLoss:
         means = (self._truth @ self._trained.T + 0.5) / self._trained.sum(axis=1)
         return np.linalg.pinv(self.to_margins) @ self._outcome.margins_of(means)
 
+    def held_scores(self, scores: Floats) -> Floats:
+        return scores.reshape(len(scores), -1).take(self.held, axis=1)
+
     def on_held_out(self, scores: Floats) -> float:
-        """The mean loss, from the scores at the places in `held`."""
+        """The mean loss, given the `held_scores`."""
         losses, _ = self._outcome.loss_and_slope(self.to_margins.dot(scores), self._labels)
         return float(self._shares @ losses)
 
@@ -296,4 +335,4 @@ class _SquaredLoss(_LogLoss):
 
     def fill(self, slopes: Floats, scores: Floats, folds: slice) -> None:
         slopes[1] = self._trained[folds]
-        np.multiply((self._truth[1] - scores[0]) / self.unit, slopes[1], out=slopes[0])
+        np.multiply(self._truth[1] - scores[0], slopes[1], out=slopes[0])

@@ -19,7 +19,7 @@ from scipy.stats import wasserstein_distance
 from sklearn.metrics.pairwise import euclidean_distances
 
 from .._base.arrays import Bools, Floats, Ints, Matrix, Name, totals
-from .._base.blocks import row_blocks
+from .._base.blocks import map_blocks, row_blocks
 from .._base.deadline import check_time
 from .._data.column import Categories
 from .._data.identifiers import IDENTIFIER
@@ -30,6 +30,7 @@ from .samples import Samples
 
 _MOST_CLUSTERED, _MOST_MEASURED = 2000, 400  # rows
 _TOLERANCE = 0.1  # of the target's mean distance. Within it, the smaller blocks are taken
+_DIGITS = 5  # of a squared distance, so that the order and the units of the columns settle no tie
 _LEAST_BLOCKS = 10
 _MOST_COLUMNS = 200
 _RARE = 0.02  # the share of rows that fill a column
@@ -113,9 +114,8 @@ def _clumping(ours: Floats, theirs: Floats) -> float:
 
 
 def _squares(points: Matrix, others: Matrix) -> Floats:
-    """Rounded, so that the order and the units of the columns settle no tie."""
     check_time()
-    return euclidean_distances(points, others, squared=True).round(5)
+    return euclidean_distances(points, others, squared=True).round(_DIGITS)
 
 
 def _nearest(points: Matrix, others: Matrix, grains: Sequence[tuple[Ints, Ints]]) -> Floats:
@@ -123,13 +123,14 @@ def _nearest(points: Matrix, others: Matrix, grains: Sequence[tuple[Ints, Ints]]
 
     A grain gives a block number to each of the points, and to each of the others.
     """
-    least = np.full((len(grains), points.shape[0]), np.inf)
-    for rows in row_blocks(others.shape[0], points.shape[0]):
-        squares = _squares(points, others[rows])
-        for own, (ours, theirs) in zip(least, grains, strict=True):
-            found = squares.min(axis=1, where=ours[:, None] != theirs[rows], initial=np.inf)
-            np.minimum(own, found, out=own)
-    return np.sqrt(least)
+
+    def least(rows: slice) -> list[Floats]:
+        squares = euclidean_distances(points, others[rows], squared=True)
+        outside = (ours[:, None] != theirs[rows] for ours, theirs in grains)
+        return [squares.min(axis=1, where=each, initial=np.inf) for each in outside]
+
+    found = map_blocks(least, row_blocks(others.shape[0], points.shape[0]))
+    return np.sqrt(np.min(found, axis=0).round(_DIGITS))
 
 
 def _clusters(points: Matrix) -> list[Ints]:
