@@ -6,6 +6,7 @@ Three kinds of test share the false alarms: each column's cells, which see any c
 columns at once, which sees many small moves; and each pair's product, which sees a changed link.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import Any
@@ -19,7 +20,7 @@ from .._base.deadline import check_time
 from .._base.printing import Printable, Section
 from .._data.column import Categories, without_gaps
 from .._data.table import Table, stack
-from .._estimates.intervals import Side
+from .._estimates.intervals import Sampling
 from .._estimates.scores import ScoreStudy
 from .._samples.encoder import display_name
 from .._samples.margins import ColumnUnits
@@ -64,9 +65,11 @@ class Shift(Printable):
 
 def shift_of(study: ScoreStudy) -> Shift:
     samples, names = study.samples, study.samples.columns()
-    sides = [study.source._replace(weights=samples.weights), study.target]
-    compared, both = _Compared(sides), stack(*(table for table, _ in samples.parts))
-    cells, moved, own, leading = [], [], [], []
+    tables, weights = zip(*samples.parts, strict=True)
+    compared = _Compared([study.source.sampling, study.target.sampling], weights)
+    both = stack(*tables)
+    cells, moved, own = [], [], []
+    leading: list[Floats] = []
     for name in names:
         labels, codes = compared.cells(both, name)
         present = np.unique(codes)
@@ -100,30 +103,24 @@ def _simes(p_values: list[float]) -> float:
 class _Compared:
     """Two samples' designs. Every vector has the source rows and then the target's."""
 
-    def __init__(self, sides: list[Side]) -> None:
-        self.sides, self.shares = sides, [side.weights / side.weights.sum() for side in sides]
-        self.sizes = [1 / (shares @ shares) for shares in self.shares]
-        self.pooled = np.concatenate(list(map(np.multiply, self.shares, self.sizes))) / sum(
-            self.sizes
-        )
-        self.counts = [s.sampling.count(w) for s, w in zip(sides, self.shares, strict=True)]
-        self.freedoms = [
-            max(s.sampling.freedom(w), 0.5) for s, w in zip(sides, self.shares, strict=True)
-        ]
-        ours, theirs = (side.sampling.clusters for side in sides)
-        self.clusters = np.append(ours, theirs + len(ours))
+    def __init__(self, designs: Sequence[Sampling], weights: Sequence[Floats]) -> None:
+        self.sides = [(each, own / own.sum()) for each, own in zip(designs, weights, strict=True)]
+        self.sizes = [1 / (shares @ shares) for _, shares in self.sides]
+        pooled = np.concatenate([shares / (shares @ shares) for _, shares in self.sides])
+        self.pooled = pooled / pooled.sum()
+        self.counts = [design.count(shares) for design, shares in self.sides]
+        self.freedoms = [max(design.freedom(shares), 0.5) for design, shares in self.sides]
+        ours, theirs = (design.clusters for design in designs)
+        self.clusters = np.append(ours, theirs + ours.max() + 1)
 
     def cells(self, both: Table, name: Name) -> tuple[list[str], Ints]:
         """Their names, and each row's. A level of few rows or clusters is pooled, and not named."""
         if isinstance(column := both.column(name), Categories):
-            shares, places = (
-                column.totals(self.pooled),
-                np.unique(self.clusters, return_inverse=True)[1],
-            )
-            units = np.unique((column.codes + 1) * len(places) + places) // len(places)
+            shares, n_rows = column.totals(self.pooled), len(column)
+            units = np.unique((column.codes + 1) * n_rows + self.clusters) // n_rows
             is_common = np.bincount(units, minlength=len(shares) + 1)[1:] >= _FEW
             is_common &= shares * min(self.sizes) >= _FEW
-            order = np.lexsort((column.levels, -shares))
+            order = np.lexsort((np.array(column.levels, str), -shares))
             names = [column.levels[i] for i in order[is_common[order]][:_MOST_LEVELS]]
             codes = column.recoded(names, unknown=len(names), missing=len(names) + 1)
             return [*names, "(rarer levels)", "(blank)"], codes
@@ -148,15 +145,14 @@ class _Compared:
         check_time()
         values = np.array(features)
         values = values - (centres := values @ self.pooled)[:, None]
-        usual, means, parts, products = values**2 @ self.pooled, [], [], 0.0
-        halves = np.split(values, [len(self.shares[0])], axis=1)
-        for own, side, shares, size, count in zip(
-            halves, self.sides, self.shares, self.sizes, self.counts, strict=True
-        ):
+        usual, means, parts = values**2 @ self.pooled, [], []
+        products = np.zeros((len(values), len(values)))
+        for place, own in enumerate(np.split(values, [len(self.sides[0][1])], axis=1)):
+            (design, shares), size, count = self.sides[place], self.sizes[place], self.counts[place]
             means.append(own @ shares)
             own = own - means[-1][:, None]
-            deviations = np.array([side.sampling.deviations(row * shares, shares) for row in own])
-            products = products + (gram := deviations @ deviations.T)
+            deviations = np.array([design.deviations(row * shares, shares) for row in own])
+            products += (gram := deviations @ deviations.T)
             # A sample that lacks a rare cell by chance looks too steady. So its rows vary at least
             # as both samples' do, and its design has at least the effect that it has on most cells.
             spread, least = own**2 @ shares, 1e-9 * usual + 1e-300

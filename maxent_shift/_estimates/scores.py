@@ -123,7 +123,11 @@ class ScoreStudy(Study):
         extremes, shown = _Extremes(self, rows, plain), []
         for own, (lower, value, _, upper) in zip(figures, plain.T.clip(0) ** power, strict=True):
             slope = power * value / own.value if own.value > 0 else 1.0
-            ends = {"value": float(value), "lower": float(lower), "upper": float(upper)}
+            ends: dict[str, Any] = {
+                "value": float(value),
+                "lower": float(lower),
+                "upper": float(upper),
+            }
             error, unweighted = float(slope * own.standard_error), own.unweighted**power
             shown.append(own._replace(**ends, standard_error=error, unweighted=unweighted))
         needs = sum(label_needs(self.target, rows, *each) for each in enumerate(figures))

@@ -87,7 +87,9 @@ class TwoClasses:
         rules = {"accuracy": _Rule(partial(_mean, 1 - flagged, 2 * flagged - 1), flagged)}
         if losses is not None:
             a, b = losses[:, 0], losses[:, 1] - losses[:, 0]
-            rules["log_loss"] = _Rule(partial(_mean, a, b), 1.0 * (b > 0), is_share=False)
+            rules["log_loss"] = _Rule(
+                partial(_mean, a, b), np.where(b > 0, 1.0, 0.0), is_share=False
+            )
         among = (flagged[: len(positive)] == 1,)
         rules["precision"] = _Rule(partial(_precision, flagged), flagged, among)
         rules["recall"] = _Rule(partial(_recall, flagged), flagged, (positive,))
@@ -161,7 +163,7 @@ class TwoClasses:
         up, down = self.stretched(gamma, side), self.stretched(gamma, -side)
         rises = self._above_best_cut(up, down, group, side) if rule.rises is None else rule.rises
 
-        def mixed(field: str) -> Floats:
+        def mixed(field: str) -> Any:
             first, second = getattr(up, field), getattr(down, field)
             return second + rises[: len(first)] * (first - second)
 
