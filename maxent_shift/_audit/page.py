@@ -97,7 +97,7 @@ def verdict(scores: dict[str, Estimate], shift: Shift) -> list[str]:
 
 def _track(bars: Sequence[tuple[str, float, float]], kind: str = "") -> str:
     """Each bar has a class, and its ends as shares of the width."""
-    ends = [(name, *np.clip([a, b], 0, 1).tolist()) for name, a, b in bars if not np.isnan(a + b)]
+    ends = [(name, max(a, 0), min(b, 1)) for name, a, b in bars if not np.isnan(a + b)]
     marks = (f'<i class="{n}" style="left:{a:.1%};width:{b - a:.1%}"></i>' for n, a, b in ends)
     return f'<div class="track {kind}" aria-hidden="true">{"".join(marks)}</div>'
 
