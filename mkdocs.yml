@@ -29,6 +29,7 @@ nav:
   - How to:
       - classifier.md
       - regression.md
+      - audit.md
       - specs.md
       - solving.md
       - extending.md
