@@ -28,6 +28,8 @@ def test_no_folder_reads_a_private_attribute_of_anothers_objects():
             read.add((folder, node.attr))
     private = {(f, name) for f, name in read if name[0] == "_" and not name.endswith("__")}
     assert private
+    # A NamedTuple's are public, and have the underscore only to keep clear of its fields.
+    private = {(folder, name) for folder, name in private if name not in ("_fields", "_replace")}
     assert not {(folder, name) for folder, name in private if name not in defined[folder]}
 
 

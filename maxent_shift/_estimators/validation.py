@@ -129,8 +129,8 @@ def with_held_out_losses(
     # A statement says that the target's labels follow another rule, so it counts as a revision.
     with unheard():
         first = Fit(matches).solve(Options(), strict=False)[0]
-    losses = _summary(kind, matches, first.theta, seed)
-    return with_carried_losses(solution, losses, compilation.samples)
+    first = replace(first, _losses=_summary(kind, matches, first.theta, seed))
+    return with_carried_losses(solution, first, compilation.samples)
 
 
 def _summary(kind: type[HeldOut], matches: Compilation, theta: Floats, seed: int) -> HeldOut:

@@ -219,12 +219,34 @@ class HeldOutErrors:
             least, (errors, _, kept) = labels.values.min(), _errors(labels, margins)
             excess = weights[kept] @ (np.abs(errors) / self.usual - 1)
             factor += max(float(excess / (weights[kept].sum() + _FROM_BEFORE)), 0)
+        never_negative = self.never_negative and bool(least >= 0)
+        return replace(self._widened(factor), never_negative=never_negative)
+
+    def restated(self, before: Any, after: Any, weights: Floats) -> HeldOutErrors:
+        """For a model whose mean a statement moved, from both its distributions on some rows.
+
+        The model shares the move out by the rows' variances, but the statement did not say so. It
+        may as well be that every y grew by one factor, noise and all, or, if y can be negative, by
+        one amount. The curves widen to the size that the errors would then have.
+        """
+        kept = after.var() > 0  # a count without exposure has no error
+        mean, variance, new_mean, new_variance = (
+            each[kept] for each in (before.mean(), before.var(), after.mean(), after.var())
+        )
+        weights = weights[kept] / weights[kept].sum()
+        level, move = weights @ mean, weights @ (new_mean - mean)
+        growth = move / level if self.never_negative and level > 0 else 0.0
+        alike = growth * mean if growth else move
+        bias = alike - move * variance / (weights @ variance)
+        noise = (1 + growth) ** 2 * np.minimum(variance, new_variance)
+        return self._widened(math.sqrt(max(weights @ ((noise + bias**2) / new_variance), 1)))
+
+    def _widened(self, factor: float) -> HeldOutErrors:
         below, above = (
             tuple(replace(curve, limits=factor * curve.limits) for curve in curves)
             for curves in (self.below, self.above)
         )
-        never_negative = self.never_negative and bool(least >= 0)
-        return HeldOutErrors(self.centres, below, above, factor * self.usual, never_negative)
+        return replace(self, below=below, above=above, usual=factor * self.usual)
 
 
 def _errors(labels: Labels, margins: Floats) -> tuple[Floats, Floats, Bools]:

@@ -20,7 +20,7 @@ from .._compile.stages import Compilation, SolvedStage
 from .._constraints.kinds import Expect, Hidden, Match
 from .._dask.partitions import Method, lazy_on_dask
 from .._data.table import Chunk, Table, some_rows
-from .._outcomes.base import Outcome
+from .._outcomes.base import Labels, Outcome
 from .._samples.samples import Samples
 from .._solve.answer import History, history_of
 from .._solve.certificate import Certificate
@@ -288,7 +288,7 @@ class Solution(Printable):
 
         solution = Fit(compilation).solve(Options())[0]
         if self._losses is not None:
-            solution = with_carried_losses(solution, self._losses, compilation.samples)
+            solution = with_carried_losses(solution, self, compilation.samples)
             solution = _with_new_errors(solution, compilation)
         if compilation.weighted.source is None:
             solution = replace(solution, _dispersion=self._dispersion)
@@ -316,12 +316,20 @@ class Solution(Printable):
         return [*sections, *filter(None, [self.weights]), self.certificate]
 
 
-def with_carried_losses(solution: Solution, losses: HeldOut, samples: Samples) -> Solution:
+def with_carried_losses(solution: Solution, earlier: Solution, samples: Samples) -> Solution:
     """A revised solution, with the held-out losses of the one before it moved to suit it."""
     (table, weights), labels, model = samples.parts[-1], samples.labels, solution._predictor
+    old, losses = earlier._predictor, earlier._losses
+    if samples.target is not None:  # those are the rows, and the labels are the source's
+        labels = Labels(model.outcome, None)
 
     def carry(chunk: Chunk) -> HeldOut:
-        return losses.carried(labels, model.margins(chunk.table), chunk.weights)
+        assert losses is not None
+        moved = losses.carried(labels, model.margins(chunk.table), chunk.weights)
+        if not isinstance(moved, HeldOutErrors) or labels.codes is not None:
+            return moved
+        before, after = (each.distribution(chunk.table, "given") for each in (old, model))
+        return moved.restated(before, after, chunk.weights)
 
     return replace(solution, _losses=table.drawn(weights).reduce(carry))
 

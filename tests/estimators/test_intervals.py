@@ -5,6 +5,7 @@ import pytest
 from helpers import Shifted
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import lognorm, norm, poisson
+from sklearn.base import clone
 
 import maxent_shift as ms
 
@@ -83,6 +84,21 @@ def test_an_update_that_learns_the_noise_does_not_narrow_them_twice(n_rows):
     assert model.predict(T, return_std=True)[1].min() > 6
     for each in (model, model.update(T[:n_rows], rng.normal(3 * T[:n_rows, 0]))):
         assert chance_inside(truth, each.predict_interval(T)).mean() == pytest.approx(0.9, abs=0.06)
+
+
+def test_they_widen_for_a_stated_mean_that_is_far_higher(of_costs):
+    dearer = cost(T, 1.5)
+    told = of_costs.given(ms.Expect(ms.Response(), value=dearer.mean().mean()), X_target=T)
+    assert 0.87 < chance_inside(dearer, told.predict_interval(T)).mean() < 0.96
+
+
+@pytest.mark.parametrize("n_target", [2000, 700])
+def test_they_hold_with_a_statement_in_the_spec(of_costs, n_target):
+    truth, rows = cost(T[:n_target]), T[:n_target]
+    spec = clone(of_costs.spec_)
+    spec.constraints.append(ms.Expect(ms.Response(), value=truth.mean().mean()))
+    model = ms.RobustRegressor(spec).fit(X, cost(X).rvs(random_state=1), X_target=rows)
+    assert chance_inside(truth, model.predict_interval(rows)).mean() == pytest.approx(0.9, abs=0.03)
 
 
 def test_a_negative_label_or_mean_lifts_the_floor(of_costs):
