@@ -16,12 +16,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
-from distributed import Client, LocalCluster, get_worker, wait
+from distributed import Client, LocalCluster, get_worker
 from scipy.special import expit
 
 import maxent_shift as ms
@@ -137,15 +138,24 @@ def cost(folder: Path, shrink: int) -> None:
         times.append(best := np.min(runs, axis=0))
         ratios = " and ".join(f"{ratio:.1f}" for ratio in best / times[0])
         difference = np.abs(solution.predict_proba(arrays[1]) - expected).max()
-        print(f"| {title} | {best[0]:.1f} | {best[1]:.1f} | {ratios} | {difference:.0e} |")
+        print(
+            f"| {title} | {best[0]:.1f} | {best[1]:.1f} | {ratios} | {difference:.0e} |", flush=True
+        )
 
     measure("NumPy arrays", arrays[0], labels, arrays[1])
     measure("pandas frames", frames[0][COLUMNS], labels, frames[1][COLUMNS])
-    with cluster(None) as workers, Client(workers) as client:
+
+    def on_dask(where: str) -> None:
         held = [each[COLUMNS].to_dask_array(lengths=True) for each in files]
-        wait(held := client.persist([*held, da.from_array(labels, FILE_ROWS)]))
-        measure("Dask arrays, persisted", held[0], held[2], held[1])
-        measure("Dask frames of Parquet files", files[0][COLUMNS], files[0]["y"], files[1][COLUMNS])
+        held = dask.persist(*held, da.from_array(labels, FILE_ROWS))
+        measure(f"Dask arrays, persisted, on {where}", held[0], held[2], held[1])
+        X, y, target = files[0][COLUMNS], files[0]["y"], files[1][COLUMNS]
+        measure(f"Dask frames of Parquet files, on {where}", X, y, target)
+
+    with dask.config.set(scheduler="threads", num_workers=WORKERS):
+        on_dask("threads")
+    with cluster(None) as workers, Client(workers):
+        on_dask("the cluster")
 
 
 def main() -> None:

@@ -4,6 +4,8 @@ No single partition shows what the sample is like: a column may be empty in it, 
 So the first pass finds each column's kind, the outcome and the scale of the weights. The second
 reads every partition by those rules, counts its levels and blanks, and draws some rows. It also
 takes a fingerprint, by which each later pass can tell that it has been given the same rows.
+
+If the chunks fit easily in the workers' memory, they stay there, and no later pass reads anything.
 """
 
 from __future__ import annotations
@@ -57,6 +59,7 @@ class _Part(NamedTuple):
 
     number: int
     n_rows: int
+    cells: int  # about how many numbers it holds
     schema: Schema
     frequencies: Frequencies
     weight_and_square: tuple[float, float]
@@ -75,7 +78,6 @@ class _Reader:
     schema: Schema | None = None
     outcome: Any = None
     scale: float = 1.0  # of survey weights
-    fingerprints: dict[int, Floats] | None = None
 
     def raw(self, rows: Any, vectors: dict[str, Any]) -> Chunk | None:
         """Its rows of positive weight, if it has any."""
@@ -101,29 +103,49 @@ class _Reader:
         sums = weights.sum(), (weights * chunk.design).sum()
         digest = None if self.labels is None else self.labels.digest(chunk.labels, weights)
         frequencies = Frequencies.of(weights / chunk.design)
-        return [_Part(part[0], table.n_rows, schema, frequencies, sums, digest)]
+        # A cell of text is held as that and as a code. A row also has its weights and label.
+        cells = table.matrix.nnz * 2 if table.is_sparse else table.n_rows * len(table.names)
+        cells += table.n_rows * (4 * len(table.categorical) + 3)
+        return [_Part(part[0], table.n_rows, cells, schema, frequencies, sums, digest)]
 
-    def chunk(self, part: tuple[int, Any]) -> Chunk:
+    def read(self, part: tuple[int, Any]) -> _Read:
         assert self.schema is not None
-        if (chunk := self.raw(*part[1])) is not None:
-            codes = None if self.labels is None else self.labels.codes(self.outcome, chunk.labels)
-            table = respelled(self.schema.conform(chunk.table, self.what), self.known)
-            chunk = replace(chunk, table=table, labels=codes)
-            before = None if self.fingerprints is None else self.fingerprints[part[0]]
-            if before is None or np.allclose(_fingerprint(chunk), before, 1e-9, 0):
-                return chunk
-        raise DataError(
-            f"{self.what}, its labels or its weights changed between two passes. Dask reads them "
-            "anew for each, so leave their files alone. If they come from a shuffle or a random "
-            "draw, .persist() the one frame that holds them all, and then select them from it."
-        )
+        if (chunk := self.raw(*part[1])) is None:
+            raise _changed(self.what)
+        codes = None if self.labels is None else self.labels.codes(self.outcome, chunk.labels)
+        table = respelled(self.schema.conform(chunk.table, self.what), self.known)
+        chunk = replace(chunk, table=table, labels=codes)
+        return _Read(part[0], chunk, _fingerprint(chunk))
 
-    def count(self, sampled: Ints, starts: Ints, part: tuple[int, Any]) -> _Counted:
-        """`sampled` are the rows to draw, and `starts` each partition's first, among all."""
-        chunk, start = self.chunk(part), starts[part[0]]
-        own = sampled[slice(*np.searchsorted(sampled, [start, start + chunk.table.n_rows]))]
-        some = _detached(chunk.take(own - start)) if len(own) else None
-        return _Counted(Census.of(chunk), {part[0]: _fingerprint(chunk)}, some)
+
+class _Read(NamedTuple):
+    """A partition, read by the rules that the first pass found."""
+
+    number: int
+    chunk: Chunk
+    fingerprint: Floats
+
+
+def _count(sampled: Ints, starts: Ints, read: _Read) -> _Counted:
+    """`sampled` are the rows to draw, and `starts` each partition's first, among all."""
+    chunk, start = read.chunk, starts[read.number]
+    own = sampled[slice(*np.searchsorted(sampled, [start, start + chunk.table.n_rows]))]
+    some = _detached(chunk.take(own - start)) if len(own) else None
+    return _Counted(Census.of(chunk), {read.number: read.fingerprint}, some)
+
+
+def _unchanged(what: str, fingerprints: dict[int, Floats], read: _Read) -> Chunk:
+    if not np.allclose(read.fingerprint, fingerprints[read.number], 1e-9, 0):
+        raise _changed(what)
+    return read.chunk
+
+
+def _changed(what: str) -> DataError:
+    return DataError(
+        f"{what}, its labels or its weights changed between two passes. Dask reads them "
+        "anew for each, so leave their files alone. If they come from a shuffle or a random "
+        "draw, .persist() the one frame that holds them all, and then select them from it."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,14 +196,15 @@ def read_chunked(
     reader, starts = _informed(reader, found), np.cumsum(lengths) - lengths
 
     size = np.clip(_SAMPLED_CELLS // len(found[0].schema.names), _LEAST_SAMPLED, _MOST_SAMPLED)
-    counting = partial(reader.count, at_most(size, int(lengths.sum())), starts)
-    kept = DaskChunks(parts, tuple).kept(counting, add)
-    counted: _Counted = kept.reduce(_Counted.for_caller)
+    cells_per_row = sum(part.cells for part in found) / lengths.sum()
+    reads = DaskChunks(parts, reader.read, lengths=lengths).kept(cells_per_row)
+    draw = reads.reduced(partial(_count, at_most(size, int(lengths.sum())), starts), add)
+    counted: _Counted = draw.reduce(_Counted.for_caller)
     few = counted.sampled
     assert few is not None
-    reader = replace(reader, fingerprints=counted.fingerprints)
-    chunks = DaskChunks(parts, reader.chunk, lambda: few)
-    table = ChunkedTable(chunks, kept.map(attrgetter("sampled")), counted.census)
+    chunks = reads.map(partial(_unchanged, what, counted.fingerprints))
+    chunks.example = few
+    table = ChunkedTable(chunks, draw.map(attrgetter("sampled")), counted.census)
     if source is not None:
         source.read_columns(few.table.native, what)  # for its warning, which no worker passes on
     schema = Schema.of(table) if source is None else source.for_rows(table)

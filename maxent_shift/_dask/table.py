@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from operator import attrgetter
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -28,7 +29,7 @@ _FAN_IN = 8  # partial sums that one task adds up
 
 
 class DaskChunks(Chunks[T]):
-    """Chunks that are prepared anew for every pass, so that no worker has to hold them."""
+    """Chunks that are prepared anew for every pass, unless they are `kept`."""
 
     in_memory = False
 
@@ -37,8 +38,9 @@ class DaskChunks(Chunks[T]):
         parts: Iterable[tuple[int | None, Any]],  # each with its number, for messages
         prepare: Callable[[Any], T],
         example: Callable[[], T] | None = None,
+        lengths: Ints | None = None,  # each partition's rows, if they may be kept
     ) -> None:
-        self._parts, self._prepare, self._example = parts, prepare, example
+        self._parts, self._prepare, self._example, self._lengths = parts, prepare, example, lengths
 
     @staticmethod
     def of(promises: Iterable[Any]) -> DaskChunks[tuple[int, Any]]:
@@ -52,14 +54,28 @@ class DaskChunks(Chunks[T]):
 
     def map(self, change: Callable[[T], U]) -> DaskChunks[U]:
         prepare = partial(_in_turn, self._prepare, change)
-        return DaskChunks(self._parts, prepare, lambda: change(self.example))
+        return DaskChunks(self._parts, prepare, lambda: change(self.example), self._lengths)
 
     def reduce(self, work: Callable[[T], Any], combine: Callable[..., Any] = add_up) -> Any:
         return self._promise(work, combine).compute()
 
-    def kept(self, work: Callable[[T], U], combine: Callable[[U, U], U]) -> DaskChunks[U]:
+    def kept(self, cells_per_row: float) -> DaskChunks[T]:
+        sizes: Any = None if self._lengths is None else 8 * cells_per_row * self._lengths
+        if sizes is None or sizes.sum() > _room_to_keep():
+            # Nor is anything that is made of them kept, since it may refer to them.
+            return DaskChunks(self._parts, self._prepare, lambda: self.example)
+
+        def promises() -> dict[int | None, Any]:
+            from dask import delayed
+
+            job = delayed(_Job(self._prepare, add_up), traverse=False)
+            return {n: delayed(_Job.hold)(job, n, part, int(sizes[n])) for n, part in self._parts}
+
+        return DaskChunks(_Kept(promises), attrgetter("value"), lambda: self.example, self._lengths)
+
+    def reduced(self, work: Callable[[T], U], combine: Callable[[U, U], U]) -> DaskChunks[U]:
         """The same as `reduce`, but the result stays on a worker, as a single chunk."""
-        return DaskChunks(_Kept(self._promise(work, combine)), _itself)
+        return DaskChunks(_Kept(lambda: {None: self._promise(work, combine)}), _itself)
 
     def only(self) -> Any:
         return self._promise(_itself, add_up)
@@ -86,16 +102,47 @@ class DaskChunks(Chunks[T]):
 
 
 class _Kept:
-    """One part that stays on a worker, and is computed again if that cluster has gone."""
+    """Parts that stay on the workers once used, and are computed again if that cluster has gone."""
 
-    def __init__(self, promise: Any) -> None:
-        self._promise, self._held = promise, promise.persist()
+    def __init__(self, promises: Callable[[], dict[int | None, Any]]) -> None:
+        self._promises = promises
+        self._held: dict[int | None, Any] = {}
 
-    def __iter__(self) -> Iterator[tuple[None, Any]]:
-        held = dict(self._held.dask)[self._held.key]
-        if hasattr(held, "cancelled") and held.cancelled():
-            self._held = self._promise.persist()
-        yield None, self._held
+    def __iter__(self) -> Iterator[tuple[int | None, Any]]:
+        from dask import persist
+
+        results = (dict(each.dask)[each.key] for each in self._held.values())
+        if not self._held or any(hasattr(r, "cancelled") and r.cancelled() for r in results):
+            (self._held,) = persist(self._promises())
+        return iter(self._held.items())
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """A chunk that tells Dask its size. Otherwise Dask would think it cheap to move about."""
+
+    value: Any
+    size: int
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+
+def _room_to_keep() -> float:
+    """The bytes that one sample may take. A fit keeps a few encodings of each, hence the tenth."""
+    import dask
+
+    try:
+        from distributed.system import MEMORY_LIMIT
+    except ImportError:
+        return 0
+    scheduler = dask.base.get_scheduler()
+    if not hasattr(client := getattr(scheduler, "__self__", None), "scheduler_info"):
+        is_here = scheduler in (None, dask.threaded.get, dask.local.get_sync)
+        return MEMORY_LIMIT / 10 * is_here
+    count = len(client.nthreads())
+    workers = client.scheduler_info()["workers"].values()  # only the first few
+    return min((each["memory_limit"] * count or MEMORY_LIMIT for each in workers), default=0) / 10
 
 
 class _Job:
@@ -112,6 +159,9 @@ class _Job:
             if number is not None:
                 error.args = (f"In partition {number}: {error}",)
             raise
+
+    def hold(self, number: int | None, part: Any, size: int) -> _Held:
+        return _Held(self.run(number, part), size)
 
     def merge(self, *results: Any) -> Any:
         return reduce(self.combine, results)

@@ -48,6 +48,10 @@ class Chunks(Generic[T]):
         """Combine what `work` gives for each chunk, in their order."""
         return work(self._only)
 
+    def kept(self, cells_per_row: float) -> Chunks[T]:
+        """The same chunks, for many passes. Dask's are prepared only once if they fit in memory."""
+        return self
+
     def only(self) -> Any:
         """The single chunk, or a promise of it that `call` can redeem."""
         return self._only

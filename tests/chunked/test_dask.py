@@ -45,6 +45,11 @@ def _in_this_process():
         yield
 
 
+@pytest.fixture
+def _too_large_to_keep(monkeypatch):
+    monkeypatch.setattr("maxent_shift._dask.table._room_to_keep", lambda: 0)
+
+
 def patients(n, shift, seed):
     """Sorted, so that no partition is like another: each lacks a ward, and few have gaps."""
     rng = np.random.default_rng(seed)
@@ -142,6 +147,7 @@ def test_a_spec_on_a_cluster_gives_the_answer_in_memory(on_cluster, name):
     assert_alike(found.solve(), compiled(SPECS[name], SOURCE, TARGET).solve())
 
 
+@pytest.mark.usefixtures("_too_large_to_keep")
 @pytest.mark.parametrize("name", SPECS)
 def test_no_figure_comes_from_the_example_rows(name, monkeypatch):
     monkeypatch.setattr("maxent_shift._dask.reading.EXAMPLE_ROWS", 3)
@@ -284,7 +290,8 @@ def test_an_equal_index_pairs_rows_and_labels_from_different_frames(parts, label
 
 def test_a_problem_outlives_its_workers(client):
     with client.as_current(), dask.config.set(scheduler=client):
-        problem = compiled(SPECS["exact"], SOURCE, lazy(TARGET, 2))
+        problem = compiled(SPECS["exact"], lazy(SOURCE, 2), lazy(TARGET, 2))
+        problem.solve()
     client.restart()
     with client.as_current(), dask.config.set(scheduler=client):
         assert_alike(problem.solve(), compiled(SPECS["exact"], SOURCE, TARGET).solve())
@@ -513,6 +520,7 @@ def test_bad_input_names_its_partition():
         ms.Spec([LINEAR]).compile(lazy(SOURCE[COLUMNS]), SOURCE["sick"][1:], X_target=TARGET)
 
 
+@pytest.mark.usefixtures("_too_large_to_keep")
 def test_files_that_change_between_passes_are_refused():
     X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2
     rows = da.zeros((200, 2), chunks=(200, 2)).map_blocks(lambda _: X.copy(), meta=X[:0])
@@ -520,6 +528,18 @@ def test_files_that_change_between_passes_are_refused():
     X[[6, 7], 1] = X[[7, 6], 1]  # two labels now have each other's cell
     with pytest.raises(ms.DataError, match="changed between two passes"):
         problem.solve()
+
+
+def test_rows_that_fit_are_read_only_twice():
+    reads = []
+
+    def read(rows):
+        reads.append(len(rows))
+        return rows
+
+    source = lazy(SOURCE).map_partitions(read, meta=lazy(SOURCE).head(0))
+    compiled(ms.Spec([LINEAR]), source, TARGET).solve()
+    assert sum(reads) == 2 * N
 
 
 def test_statements_are_kept_and_judged_as_in_memory(on_cluster):
