@@ -99,6 +99,8 @@ def _checksum(block: np.ndarray, scan: Floats | None = None) -> int:
     sums = np.einsum("i,ij->j", _random_weights(len(block)), block) if scan is None else scan[0]
     # A NaN would hide any other edit to its column, so such a column is hashed cell by cell.
     is_finite = np.isfinite(sums)
+    if is_finite.mean() < 0.7:  # picking so many out would take longer than hashing them all
+        return zlib.crc32(block.ravel(order="K").data)
     return zlib.crc32(block[:, ~is_finite].tobytes(), zlib.crc32(sums[is_finite].tobytes()))
 
 
