@@ -36,7 +36,7 @@ from .._solve.newton import solve_newton
 
 REACH = 4.0  # in standard deviations. Beyond it a product grows no more, so no far cell rules it
 LEAST_VARIANCE = 0.02  # of a factor, which leaves out the levels of under 2% of the rows
-_SEARCHED_ROWS = 25_000  # of each sample; Dask keeps the same draw, and so finds the same terms
+_SEARCHED_ROWS = 25_000  # of each sample. Up to 200 columns, Dask keeps the same draw
 _MOST_COLUMNS, _MOST_ADDED, _MOST_ROUNDS = 100, 30, 2
 # False discovery rates: some term must pass the first, and then all that pass the second join.
 _EVIDENT, _LIKELY = 0.005, 0.1
@@ -284,7 +284,9 @@ class _Review:
         if not len(columns):
             return np.zeros((2, 0), np.intp)
         some, centres = values.select(columns), self.centres[columns]
-        factors = np.vstack([_factors(some, centres, rows) for rows in self.blocks])
+        factors: Any = LazyRows((some.n_rows, some.width), partial(_factors, some, centres))
+        if not values.is_sparse:  # they are read three times, and are no larger than the rows
+            factors = np.vstack([factors[rows] for rows in self.blocks])
         # A small sample can understate its own variance, so the other's rows estimate it as well.
         scales = np.bincount(ours, self.variances)[::-1] / np.bincount(ours, self.curvatures)
         borrowed = self.curvatures * scales[ours.astype(np.intp)]
@@ -313,11 +315,11 @@ def product_variances(factors: Floats, variances: Floats) -> Floats:
     """That of each product's score, where residuals have these variances and add up to 0."""
 
     def moments(rows: slice) -> tuple[Floats, Floats]:
-        scaled = factors[rows] * np.sqrt(variances[rows, None])
-        squares = scaled * factors[rows]
+        scaled = (some := factors[rows]) * np.sqrt(variances[rows, None])
+        squares = scaled * some
         return scaled.T @ scaled, squares.T @ squares
 
-    first, second = sum_blocks(moments, row_blocks(len(factors), 4 * factors.shape[1]))
+    first, second = sum_blocks(moments, row_blocks(len(variances), 4 * factors.shape[1]))
     return second - first**2 / max(variances.sum(), 1e-300)
 
 
@@ -335,7 +337,9 @@ def telling_pairs(
     `picked` is their share of all.
     """
     pairs = np.array(np.triu_indices(factors.shape[1]))
-    evidence = ((factors.T * residuals @ factors) ** 2 / np.maximum(variances, 1e-300))[*pairs]
+    blocks = ((factors[b], residuals[b]) for b in row_blocks(len(residuals), 4 * factors.shape[1]))
+    scores = sum(some.T * own @ some for some, own in blocks)
+    evidence = (scores**2 / np.maximum(variances, 1e-300))[*pairs]
     rates = np.ones(len(evidence))
     # Squares are few and the likelier, so they are not lost among all the products.
     for family in (pairs[0] == pairs[1], pairs[0] != pairs[1]):
