@@ -26,22 +26,22 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - How to:
+  - Tasks:
       - classifier.md
       - regression.md
-      - audit.md
-      - specs.md
-      - solving.md
-      - extending.md
-  - Explanation:
       - estimates.md
       - hidden.md
+      - audit.md
+  - Your own model:
+      - specs.md
       - weighting.md
-      - mathematics.md
-      - architecture.md
+      - solving.md
+      - extending.md
   - Reference:
       - inputs.md
       - api.md
+      - mathematics.md
+      - architecture.md
   - Evidence:
       - benchmarks.md
       - benchmarks-weighting.md
