@@ -19,7 +19,7 @@ from .._outcomes.softmax import Softmax
 from .._program.forms import fits_conic_solvers, moment_expression
 from .._program.program import Program
 from .._program.rows import Block
-from .._sets.box import NumericBox, NumericExact
+from .._sets.box import NumericBox
 from .cooling import cooled_maximum, weighted_logits
 
 _FIRST_CLUSTERS = 64
@@ -269,8 +269,8 @@ def _within(program: Program, names: Sequence[str], residual: Any) -> list[Any]:
     """The named terms' constraints. Boxes are joined, since cvxpy spends its time on each one."""
     ends, constraints = np.outer([-np.inf, np.inf], program.unit), []
     for term, span in (pair for pair in program.spans if pair[0].name in names):
-        if isinstance(term.set, NumericBox | NumericExact):
-            ends[:, span] = term.set.ends or 0
+        if term.set.ends or (term.set.is_smooth and not np.any(term.set.ridge)):
+            ends[:, span] = term.set.ends or 0  # a smooth set with no ridge is the point 0
         else:
             constraints += term.set.constraints(residual[span])
     return constraints + NumericBox(*ends).constraints(residual)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Floats
+from .._base.arrays import Bools, Floats
 from .._base.errors import DataError, InfeasibleError
 from .._base.printing import Printable, Section
 from .._compile.stages import Stage
@@ -14,8 +14,9 @@ from .._compile.statements import Statement
 from .._outcomes.classes import Classes
 from .._program.program import Program
 from .._program.rows import Block
-from .allowed import AllowedLabels, weighted_logits
+from .allowed import AllowedLabels
 from .conflicts import raise_any_conflict
+from .cooling import weighted_logits
 
 _ROOM = 1e-6
 _CAVEAT = "only as true as the assumptions and the estimated ratio"
@@ -88,7 +89,7 @@ def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> All
 
 
 def mean_bounds(sets: AllowedLabels, statement: Statement) -> Bounds:
-    asked = Stage(statement.sample, (statement,), outcome := statement.outcome).program()
+    asked = Stage(statement.sample, (statement,), statement.outcome).program()
     statement.sample.forget(statement.fitted)
     found = np.empty((3, statement.layout.size))
     for index, entry in enumerate(np.eye(statement.layout.size)):
@@ -99,19 +100,21 @@ def mean_bounds(sets: AllowedLabels, statement: Statement) -> Bounds:
         ends += [estimate] * sets.allows_reference
         widest = -sets.widest(-gain), sets.widest(gain)
         found[:, index] = *np.clip([min(ends), max(ends)], *widest), estimate
-    lower, upper, estimate = found[:, 0].tolist() if found.size == 3 else found
-    return Bounds(lower, upper, estimate, statement.fitted.moment_names(outcome))
+    lower, upper, estimate = found[:, 0].tolist() if statement.layout.size == 1 else found
+    return Bounds(lower, upper, estimate, statement.fitted.moment_names(statement.outcome))
 
 
 def worst_case_loss(
-    sets: AllowedLabels, proba: Any, classes: Classes, prior: Floats | None
+    sets: AllowedLabels, proba: Any, classes: Classes, prior: Floats | None, counted: Bools
 ) -> WorstCaseLoss:
-    """With a `prior`'s margins, it is the regret against that."""
+    """With a `prior`'s margins, it is the regret. `counted` marks the rows of positive weight."""
     n_classes, n_rows = sets.reference.shape
     try:
         given = np.asarray(proba, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f"proba must hold probabilities: {error}") from error
+    if given.shape == (len(counted), n_classes):
+        given = given[counted]
     if given.shape != (n_rows, n_classes):
         raise DataError(
             f"proba has shape {given.shape}, but there are {n_rows} target rows and "

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base.errors import MaxentShiftError, SpecError, unheard
 from .._constraints.groups import Bins
-from .._constraints.kinds import Expect, Match
+from .._constraints.kinds import Expect, Hidden, Match
 from .._data.native import as_array
 from .._features.base import BaseFeature
 from .._features.linear import Intercept, Linear
@@ -96,7 +96,7 @@ def _spec_around(declaration: Any, y: Any) -> Spec:
         thirds = Bins(0, [None, -0.2, 0.7, None])
         value = 0.5 if takes_value(declaration) else None
         declaration = Expect(label, value=value, within=declaration, by=thirds)
-    if isinstance(declaration, Expect):
+    if isinstance(declaration, Expect | Hidden):
         return Spec([Match(usual, within=loose), declaration], statements="joint")
     raise SpecError(
         "Pass an instance of a feature, set, population, weighting, constraint or spec."

@@ -143,13 +143,9 @@ class Problem(Printable):
         """
         if time_limit is not None:
             check_number("solve", "time_limit", time_limit, least=0)
-        limits = Limits(
-            tol, max_iter, Deadline(time_limit), check_flag("solve", "verbose", verbose)
-        )
-        strict, polish = (
-            check_flag("solve", "strict", strict),
-            check_flag("solve", "polish", polish),
-        )
+        flags = {"verbose": verbose, "strict": strict, "polish": polish}
+        verbose, strict, polish = (check_flag("solve", *flag) for flag in flags.items())
+        limits = Limits(tol, max_iter, Deadline(time_limit), verbose)
         options = read_options(form, solver, limits, polish, learning_rate, solver_options)
         return self._fit.solve(options, strict=strict)[0]
 
@@ -276,8 +272,8 @@ class Problem(Printable):
     def minimax(self, costs: Any = None, *, time_limit: float | None = None) -> Game:
         """The rule whose mean cost on the target rows is least under the worst allowed labels.
 
-        The labels range over the set that `bounds` uses. The rule pays for its guarantee on
-        average, so start with `Solution.decide`.
+        The labels range over the set that `bounds` uses, and even a prior of 0 rules none out. The
+        rule pays for its guarantee on average, so start with `Solution.decide`.
 
         Args:
             costs: As for `Solution.decide`. None is 0-1 loss, with the classes as the actions.
@@ -307,7 +303,8 @@ class Problem(Printable):
         fit = self._fit_for("worst_case_loss")
         classes = fit.compilation.outcome.classes_for("worst_case_loss")
         prior = fit.compilation.weighted.target.offset(classes)
-        return worst_case_loss(self._allowed(fit).labels, proba, classes, prior)
+        counted = fit.compilation.samples.target_counted
+        return worst_case_loss(self._allowed(fit).labels, proba, classes, prior, counted)
 
     @leaving_no_trace
     @takes_time_limit("take fewer steps")
@@ -350,12 +347,15 @@ class Problem(Printable):
         self._compilation.samples.require_memory("influence")
         return influence_in(self._fit)
 
+    def _constraints(self) -> list[tuple[str, int, str]]:
+        """Each one's name, number of moments and description."""
+        statements, hidden = self._compilation.statements, self._compilation.hidden
+        rows = [(s.name, s.layout.size, s.description) for s in statements]
+        return [*rows, (hidden.name, 0, f"Hidden({hidden.gamma:g})")] if hidden else rows
+
     def _columns(self) -> dict[str, Any]:
-        rows = [
-            {"constraint": s.name, "size": s.layout.size, "description": s.description}
-            for s in self._compilation.statements
-        ]
-        return stacked(rows)
+        titles = "constraint", "size", "description"
+        return stacked([dict(zip(titles, row, strict=True)) for row in self._constraints()])
 
     def _sections(self) -> list[Section | Printable]:
         compilation, samples = self._compilation, self._compilation.samples
@@ -363,8 +363,8 @@ class Problem(Printable):
         source = "no" if compilation.weighted.source is None else f"{samples.source.n_rows:,}"
         title = f"Problem: {source} source rows, {target} target rows, {compilation.outcome}"
         notes = [
-            f"{s.name} (size {s.layout.size}): {s.description}" for s in compilation.statements
+            f"{name} (size {size}): {words}" if size else f"{name}: {words}"
+            for name, size, words in self._constraints()
         ]
-        notes += [f"{h.name}: Hidden({h.gamma:g})" for h in [compilation.hidden] if h]
         notes += [f"Prior: {compilation.prior.name}"] if compilation.prior else []
         return [Section(title, notes=notes), *filter(None, [compilation.diagnostics])]

@@ -95,9 +95,8 @@ class Limited(RowFunction):
 
     def formulas(self, has_prior: bool) -> RowFormulas:
         own = self.outcome.formulas(True)
-        cost = own.cost.replace("z(x_i, y)", "(z(x_i, y) - w_i(y))").replace(
-            "(x_i, 1)", "(x_i, 1) - w_i"
-        )
+        cost = own.cost.replace("z(x_i, y)", "(z(x_i, y) - w_i(y))")
+        cost = cost.replace("z(x_i, 1)", "(z(x_i, 1) - w_i)")
         return RowFormulas(
             own.gain,
             (*own.limits, "l_i <= E_i <= u_i"),

@@ -142,13 +142,14 @@ def trace_path(
             versions = [_version(compilation, statements[name], kind, item) for item in items]
             steps = tuple(getattr(version.declared, _ARGUMENT[kind]) for version in versions)
         else:
-            kind, versions, feature = "gammas", [], feature or _y_itself(compilation.outcome)
+            kind, versions = "gammas", []
+            feature = _y_itself(compilation.outcome) if feature is None else feature
             steps = tuple(checked(Hidden(gamma)).gamma for gamma in items)
     if feature is not None:
         compilation.samples.require_memory("A path of bounds")
     elif where is not None or by is not None:
         raise SpecError("where and by choose the rows of a mean's bounds. Name its feature=.")
-    question = feature and question_about(fit, feature, where, by)
+    question = None if feature is None else question_about(fit, feature, where, by)
     solutions: list[Solution] = []
     optima, bounds, is_moved = [], [], kind == "populations"
     for step, version in zip_longest(steps, versions):

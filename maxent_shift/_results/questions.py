@@ -13,8 +13,8 @@ from .._analysis.least_gamma import least_gamma
 from .._base.arrays import Floats
 from .._base.errors import SpecError, listed, warn
 from .._compile.fitted import HiddenSelection
-from .._compile.stages import Stage
-from .._compile.statements import Statement, fit_statement
+from .._compile.stages import Compilation, Stage
+from .._compile.statements import Statement, fit_statement, with_population
 from .._constraints.kinds import Expect, checked
 from .._features.base import BaseFeature
 from .._sets.box import Box, NumericBox
@@ -72,24 +72,31 @@ def question_about(fit: Fit, feature: BaseFeature, where: Any, by: Any) -> State
 
 def tipping_points(fit: Fit, question: Statement, value: Any) -> Floats:
     """For each of its means: the least gamma under which it can take that value."""
-    compilation, size = fit.compilation, question.layout.size
     if not np.isfinite(values := question.layout.per_entry(value, "value")).all():
         raise SpecError(f"tipping needs a finite value for the mean to reach, not {value!r}.")
-    if compilation.hidden is None:
-        fit = Fit(compilation.hiding(HiddenSelection("hidden", 1.0)), fit.witness)
-    stage = fit.stages[-1]
-    stated, source = (
-        stage.statements,
-        [s for s in compilation.statements if s.sample.labels is not None],
-    )
-    earlier = fit.variant(source).earlier()
+    fit = fit if fit.compilation.hidden else Fit(_with_hidden(fit.compilation), fit.witness)
+    on_source = (s for s in fit.compilation.statements if s.sample.labels is not None)
+    source = fit.variant(on_source).earlier()
+    *others, target = (stage for stage in fit.stages if stage.hidden)
+    stated = target.statements
     if any(s.set.unpaid() is not s.set for s in stated):  # as bounds reads them
         terms = Allowed.of(fit).labels.program.terms
         stated = tuple(replace(s, set=term.set) for s, term in zip(stated, terms, strict=True))
-    found = np.empty(size)
-    for index, is_asked in enumerate(np.eye(size, dtype=bool)):
-        room = np.where(is_asked, 0.0, np.inf)
+    found = []
+    for room in np.where(np.eye(len(values)), 0.0, np.inf):  # one mean at a time takes its value
         reached = replace(question, set=NumericBox(-room, room), value=values)
-        found[index], _ = least_gamma(replace(stage, statements=(*stated, reached)), earlier)
+        found.append(least_gamma(replace(target, statements=(*stated, reached)), source)[0])
     question.sample.forget(question.fitted)
-    return found
+    return np.maximum(found, max((least_gamma(each, source)[0] for each in others), default=1.0))
+
+
+def _with_hidden(compilation: Compilation) -> Compilation:
+    """As if the spec had a `Hidden`, under which a statement holds on its population's own rows."""
+    weighted, outcome = compilation.weighted.apart(), compilation.outcome
+    statements = (
+        s
+        if s.value is None or s.sample.labels is None
+        else with_population(s, s.declared.over, weighted, outcome, overrides=True)
+        for s in compilation.statements
+    )
+    return compilation.variant(statements).hiding(HiddenSelection("hidden", 1.0))

@@ -223,8 +223,10 @@ def test_a_counts_ends_are_a_linear_program():
     limits = [p @ factor == 1, factor <= 2, factor >= 1 / 2]
     expected = [solved(aim(values * p @ factor), limits) for aim in (cp.Minimize, cp.Maximize)]
     spec = ms.Spec([ms.Hidden(2)], prior=lambda X: 2.3 + 0 * X[:, 0], outcome=ms.Poisson(1))
-    found = spec.compile(X_target=np.arange(6.0)[:, None]).bounds(ms.Response())
+    problem = spec.compile(X_target=np.arange(6.0)[:, None])
+    found = problem.bounds(ms.Response())
     assert_allclose([found.lower, found.upper], expected, atol=1e-6)
+    assert "(exp (z(x_i, 1) - w_i) - 1)" in problem.math().text
 
 
 @pytest.mark.parametrize("gamma", [0.9, 0, np.nan, np.inf, 1e20, "2", None])
@@ -264,3 +266,31 @@ def test_a_statement_about_another_population_keeps_within_the_limits_too():
     assert found.mean() == pytest.approx(p.mean() + 0.1, abs=1e-5)
     assert (found <= np.minimum(2 * p, 1 - (1 - p) / 2) + 1e-9).all()
     assert told(ms.Hidden(2), said).bounds(SICK).upper == told(ms.Hidden(2)).bounds(SICK).upper
+
+
+def test_a_tipping_point_allows_for_a_statement_about_another_population():
+    old = TARGET[TARGET.age > 55]
+    p = told().solve().predict_proba(old)[:, 1]
+    most = np.minimum(1.5 * p, 1 - (1 - p) / 1.5).mean()
+    said = ms.Expect(SICK, value=most, over=ms.Generalization(sample=old))
+    near, far = (told(ms.Hidden(gamma)).bounds(SICK).lower for gamma in (1.2, 2))
+    for problem in (told(said), told(said, ms.Hidden(3))):
+        assert_allclose([problem.tipping(SICK, v) for v in (near, far)], [1.5, 2], rtol=1e-4)
+
+
+def test_the_worst_case_leaves_out_target_rows_of_no_weight():
+    counted, proba = np.arange(len(TARGET)) % 3 > 0, told().solve().predict_proba(TARGET)
+    prior = dict.fromkeys(np.unique(Y), 0.5)
+    p, low, high = proba[counted, 1], 0.25, 0.75
+    regrets = [-q * np.log(2 * p) - (1 - q) * np.log(2 - 2 * p) for q in (low, high)]
+    problem = ms.Spec([ms.Hidden(2)], prior=prior).compile(
+        X, Y, X_target=TARGET, target_weight=1.0 * counted
+    )
+    assert problem.worst_case_loss(proba) == pytest.approx(np.maximum(*regrets).mean())
+
+
+def test_hidden_is_listed_and_checked_like_any_constraint():
+    assert told(ms.Hidden(2)).to_frame()["description"].tolist()[-1] == "Hidden(2)"
+    assert ms.check_declaration(ms.Hidden(2)).gap < 1e-6
+    with pytest.raises(ms.SpecError, match="must be a feature"):
+        told(ms.Hidden(2, name="doubt")).path("doubt", [1, 2], feature=np.ones(3))
