@@ -44,5 +44,4 @@ nav:
       - architecture.md
   - Evidence:
       - benchmarks.md
-      - benchmarks-weighting.md
       - reproductions.md

@@ -5,7 +5,7 @@
     python benchmarks/weighting.py scale [--rows 100000]
 
 The peers come with the `bench` extra. Times are CPU seconds; set OMP_NUM_THREADS=1 to match the
-figures in docs/benchmarks-weighting.md.
+figures in docs/benchmarks.md.
 """
 
 import argparse
