@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Name
 from .._base.deadline import check_time
@@ -49,12 +50,13 @@ class Basis:
     samples: Samples
     features: tuple[Any, ...]
     groups: Groups
+    clusters: Ints  # of the source rows, and then of the target's
     marked: Ints  # the groups that have an indicator
     heights: Floats  # of those, which give a small group's the variance of a column
     _encoded: dict[Table, Numeric] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, samples: Samples, groups: Groups) -> Basis:
+    def of(cls, samples: Samples, groups: Groups, clusters: Ints) -> Basis:
         if samples.target is None:
             features = tuple(fit_feature(Linear() + Ranks(), samples))
         else:  # without the columns that are empty in one sample
@@ -62,7 +64,8 @@ class Basis:
         shares = np.bincount(groups.codes(samples.source) + 1, samples.weights)[1:]
         shares = shares / samples.weights.sum()
         marked = np.flatnonzero((shares > _LEAST_GROUP) & (shares < 1 - _LEAST_GROUP))
-        return cls(samples, features, groups, marked, np.minimum(0.5 / np.sqrt(shares[marked]), 4))
+        heights = np.minimum(0.5 / np.sqrt(shares[marked]), 4)
+        return cls(samples, features, groups, clusters, marked, heights)
 
     def encode(self, table: Table) -> Numeric:
         if table not in self._encoded:
@@ -76,19 +79,23 @@ class Basis:
 
         The errors are those of the source rows, and may go on with the target's.
         """
-        source, found = self.samples.source, []
+        source, clusters, found = self.samples.source, self.clusters[: len(errors)], []
         for name in () if source.is_sparse else compared_columns(self.samples):
             if not source.is_categorical(name):
                 check_time()
                 cells = np.concatenate([t.column(name) for t, _ in self.samples.parts])
-                found.append(_worst_stretch(name, cells[: len(errors)], errors, variances))
+                found.append(
+                    _worst_stretch(name, cells[: len(errors)], errors, variances, clusters)
+                )
         found.sort(key=lambda each: -each[0])
         least = np.sqrt(_EVIDENT**2 + 2 * np.log(max(len(found), 1)))  # as many false alarms
         bands = [each for evidence, each in found[:_MOST_BANDED] if evidence > least]
         return replace(self, features=(*self.features, *bands)) if bands else None
 
 
-def _worst_stretch(name: Name, cells: Floats, errors: Floats, variances: Floats) -> tuple[Any, Any]:
+def _worst_stretch(
+    name: Name, cells: Floats, errors: Floats, variances: Floats, clusters: Ints
+) -> tuple[Any, Any]:
     """How many standard errors from 0 the errors of some stretch add up to, and bands for that."""
     known = ~np.isnan(cells)
     ordered = np.sort(cells[known])
@@ -100,9 +107,20 @@ def _worst_stretch(name: Name, cells: Floats, errors: Floats, variances: Floats)
     spreads = np.abs(spreads[:, None] - spreads)
     # The errors add up to 0, so a long stretch varies as little as the rest does.
     spreads *= 1.02 - spreads / max(spreads.max(), 1e-300)
+    if np.bincount(clusters).max() > 1:
+        spreads *= _design_effects(errors[known], clusters[known], places)
     evidence = np.triu(np.abs(sums[:, None] - sums) / np.sqrt(spreads + 1e-300))
     knots = np.unique(np.quantile(ordered, np.linspace(0.01, 0.99, _KNOTS)))
     return evidence.max(), _Bands(name, knots, edges[list(divmod(evidence.argmax(), len(sums)))])
+
+
+def _design_effects(errors: Floats, clusters: Ints, places: Ints) -> Floats:
+    """Between any two places, how many times more the errors' sum varies because of clusters."""
+    sums = sp.csr_array((errors, (clusters, places)))
+    products = (sums.T @ sums).toarray().cumsum(axis=0).cumsum(axis=1)
+    together = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    alone = np.bincount(places, errors**2).cumsum()
+    return np.maximum(together / (np.abs(alone[:, None] - alone) + 1e-9 * alone[-1] + 1e-300), 1)
 
 
 class DefaultRatio(Discriminator):

@@ -38,7 +38,7 @@ def under_hidden_selection(
 ) -> Estimate:
     """The estimate of these rows' mean, with its interval widened for gamma, and able to tip."""
     limits = (-np.inf, np.inf) if rows.labels is None else (0.0, 1.0)
-    extremes = _Extremes(study, rows, estimate._ends)
+    extremes = Extremes(study, rows, estimate._ends)
     measure = cache(partial(yardsticks, study.samples))
     found = estimate._under(Sensitivity(extremes.ends, len(study.names), measure, limits), gamma)
     study.release()
@@ -46,7 +46,7 @@ def under_hidden_selection(
 
 
 @dataclass(frozen=True, eq=False)
-class _Extremes:
+class Extremes:
     """No model is fitted again for a new gamma, so many can be tried."""
 
     study: Study
@@ -56,7 +56,7 @@ class _Extremes:
     def ends(self, gamma: float, groups: Ints) -> Floats:
         if gamma == 1:
             return self.plain[:, groups]
-        study, stretched = self.study, self._number if self.rows.labels is None else self._share
+        study, stretched = self.study, self.of_number if self.rows.labels is None else self.of_share
         low, high = (
             [group_figures(rows, study.source, study.target, each, study.level) for each in groups]
             for rows in (stretched(gamma, -1), stretched(gamma, 1))
@@ -75,7 +75,7 @@ class _Extremes:
         y = self.rows.y[self.study.source.groups == group]
         return bool(len(y)) and not np.ptp(y)
 
-    def _share(self, gamma: float, side: int) -> Modelled:
+    def of_share(self, gamma: float, side: int) -> Modelled:
         """A label's quantile is 0 or 1. Between them it slides, so that no end jumps with gamma."""
         rows, n_rows = self.rows, len(self.rows.y)
         odds = logit(self._means.clip(1e-12, 1 - 1e-12)) + side * np.log(gamma)
@@ -89,7 +89,7 @@ class _Extremes:
             steps=steps[:n_rows],
         )
 
-    def _number(self, gamma: float, side: int) -> Modelled:
+    def of_number(self, gamma: float, side: int) -> Modelled:
         """A row's quantile is its mean, plus its scale times a quantile of all scaled errors."""
         y, (scales, errors, below) = self.rows.y, self._scaled_errors
         weights, beyond = self.study.source.weights, self._least_beyond.clip(1 / (1 + gamma))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import entr, logit, ndtri
 from scipy.stats import rankdata
 
-from .._base.arrays import Bools, Floats
+from .._base.arrays import Bools, Floats, Name
 from .._base.errors import unheard
 from .._data.table import Table, stack
 from .._samples.distinct import row_ranks
@@ -18,7 +18,7 @@ from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .basis import Basis
 from .estimate import Estimate
-from .hidden import _Extremes, yardsticks
+from .hidden import Extremes, yardsticks
 from .intervals import Side
 from .models import CrossFit
 from .study import Study
@@ -76,7 +76,8 @@ class ScoreStudy(Study):
 
     @cached_property
     def _basis(self) -> Basis:
-        basis, tables = Basis.of(self.samples, self.groups), [t for t, _ in self.samples.parts]
+        basis = Basis.of(self.samples, self.groups, self._clusters)
+        tables = [table for table, _ in self.samples.parts]
         own = dict(zip(tables, np.split(self.said.covariates(), [len(self.y)]), strict=True))
         return replace(basis, features=(*basis.features, _Known(own)))
 
@@ -120,7 +121,7 @@ class ScoreStudy(Study):
         """A power of the mean loss. Its ends are that power of the mean's, and keep its skew."""
         figures = self.figures(rows := self.modelled(losses))
         plain = np.transpose([(own.lower, own.value, own.value, own.upper) for own in figures])
-        extremes, shown = _Extremes(self, rows, plain), []
+        extremes, shown = Extremes(self, rows, plain), []
         for own, (lower, value, _, upper) in zip(figures, plain.T.clip(0) ** power, strict=True):
             slope = power * value / own.value if own.value > 0 else 1.0
             ends: dict[str, Any] = {
@@ -133,9 +134,14 @@ class ScoreStudy(Study):
         needs = sum(label_needs(self.target, rows, *each) for each in enumerate(figures))
         return Score(shown, lambda *asked: extremes.ends(*asked).clip(0) ** power, needs)
 
+    def _matched_columns(self) -> list[Name]:
+        """Even one that is blank in a whole sample, since that changes what a prediction means."""
+        return list(self.samples.columns())
+
     @cached_property
     def unmatched_rows(self) -> Bools:
         """The target rows that outweigh every source row, or have a cell unlike any of theirs."""
-        tables = (table.select(self.samples.columns()) for table, _ in self.samples.parts)
+        source, target = (table.select(self.samples.columns()) for table, _ in self.samples.parts)
         is_heavier = self.target.importance > self.source.importance.max() * (1 + 1e-9)
-        return is_heavier | has_unseen_cell(*tables)
+        clusters = self.source.sampling.clusters, self.target.sampling.clusters
+        return is_heavier | has_unseen_cell(source, target, *clusters)

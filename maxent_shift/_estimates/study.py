@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, Name
 from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
 from .._base.errors import DataError, SpecError, listed, warn
@@ -64,6 +64,11 @@ class Study:
         if target is None and target_clusters is not None:
             raise DataError("target_clusters names the rows of X_target. Pass those rows as well.")
         ours = Sampling.read(clusters, strata, samples.given.n_rows, samples.kept_rows, "X")
+        self._clusters = ours.clusters  # of the source rows, and then of the target's
+        if target is not None:
+            n_rows, kept = len(samples.target_counted), np.flatnonzero(samples.target_counted)
+            theirs = Sampling.read(target_clusters, None, n_rows, kept, "X_target")
+            self._clusters = np.append(ours.clusters, theirs.clusters + source.n_rows)
         self._units = "rows" if clusters is None and target_clusters is None else "clusters"
         samples = replace(samples, groups=None if clusters is None else ours.clusters)
         asked = (source, samples, "source") if target is None else (target, samples, "target")
@@ -84,8 +89,6 @@ class Study:
         self.target: Side | None = None
         if target is not None:
             known = np.exp(-fitted.ratio(target)) if fitted.ratio.model else np.zeros(target.n_rows)
-            n_rows, kept = len(samples.target_counted), np.flatnonzero(samples.target_counted)
-            theirs = Sampling.read(target_clusters, None, n_rows, kept, "X_target")
             self.target = Side(samples.target_weights, known, self.groups.codes(target), theirs)
 
         self._notes = []
@@ -107,7 +110,7 @@ class Study:
 
     @cached_property
     def _basis(self) -> Basis:
-        return Basis.of(self.samples, self.groups)
+        return Basis.of(self.samples, self.groups, self._clusters)
 
     def release(self) -> None:
         """Free the encoded rows, which outweigh the input. They are made again if needed."""
@@ -165,19 +168,22 @@ class Study:
             )
         return notes
 
+    def _matched_columns(self) -> list[Name]:
+        return compared_columns(self.samples)
+
     @cached_property
     def _unmatched(self) -> dict[str, str]:
         """By a group's name, words for the part of it that no source row resembles."""
         if self.target is None:
             return {}
-        columns, sides, found = compared_columns(self.samples), (self.source, self.target), {}
+        columns, sides, found = self._matched_columns(), (self.source, self.target), {}
         source, target = (table.select(columns) for table, _ in self.samples.parts)
         for group, name in enumerate(self.names):
             check_time()
             ours, theirs = (np.flatnonzero(side.groups == group) for side in sides)
-            counts = (len(set(side.sampling.clusters[side.groups == group])) for side in sides)
+            clusters = (side.sampling.clusters[side.groups == group] for side in sides)
             tables = source.take(ours), target.take(theirs)
-            found[name] = unmatched_part(*tables, self.target.weights[theirs], *counts)
+            found[name] = unmatched_part(*tables, self.target.weights[theirs], *clusters)
         return {name: part for name, part in found.items() if part}
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .._base.arrays import Bools, Floats, Ints
-from .hidden import _Extremes
+from .hidden import Extremes
 from .intervals import FEW, Figures, Modelled, Side, group_figures, skew_of, wilson
 from .study import Study
 
@@ -80,7 +80,7 @@ class TwoClasses:
     def __init__(self, study: Study, rows: Modelled, flagged: Floats) -> None:
         assert study.target is not None
         self.study, self.target, self.rows, self.flagged = study, study.target, rows, flagged
-        self.stretched = lru_cache(2)(_Extremes(study, rows, np.zeros(0))._share)
+        self.stretched = lru_cache(2)(Extremes(study, rows, np.zeros(0)).of_share)
 
     def scores(self, losses: Floats | None, ranking: Floats | None) -> Iterator[tuple[str, Score]]:
         flagged, positive = self.flagged, self.rows.y == 1

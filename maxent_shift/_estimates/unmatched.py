@@ -32,42 +32,45 @@ class _Cells(NamedTuple):
 
 
 def unmatched_part(
-    source: Table, target: Table, weights: Floats, n_ours: int, n_theirs: int
+    source: Table, target: Table, weights: Floats, ours: Ints, theirs: Ints
 ) -> str | None:
     """Words for the largest such part that one column describes, or else two or three.
 
-    The counts are those of each sample's clusters.
+    `ours` and `theirs` are the rows' clusters, since chance acts on whole clusters.
     """
     if not source.n_rows:
         return "all of it"
     if source.is_sparse or target.is_sparse or source.n_rows < 5:
         return None
-    columns, shares = [_cells(source, target, n) for n in source.names], weights / weights.sum()
+    n_ours, n_theirs, shares = len(np.unique(ours)), len(np.unique(theirs)), weights / weights.sum()
+    columns = [_cells(source, target, name, n_ours, n_theirs) for name in source.names]
     few = [each for each in columns if len(each.names) <= _MOST_PAIRED_CELLS][:_MOST_PAIRED]
     for size, some in ((1, columns), (2, few), (3, few[:_MOST_IN_THREES])):
         candidates = list(combinations(some, size))
         count = _beyond_chance(len(candidates) * 4 ** (size - 1), n_ours, n_theirs)
         least = max(_LEAST_SHARE, count / n_theirs)
-        if found := list(filter(None, (_unseen(each, shares, least) for each in candidates))):
+        if found := list(filter(None, (_unseen(c, shares, least, ours) for c in candidates))):
             return max(found)[1]
     return None
 
 
-def has_unseen_cell(source: Table, target: Table) -> Bools:
+def has_unseen_cell(source: Table, target: Table, ours: Ints, theirs: Ints) -> Bools:
     """The target rows with a level that the source lacks, or a number in a hole of its range."""
-    found = np.zeros(target.n_rows, bool)
+    found, counts = np.zeros(target.n_rows, bool), (len(np.unique(ours)), len(np.unique(theirs)))
     for name in () if source.is_sparse or target.is_sparse else source.names:
-        cells = _cells(source, target, name)
+        cells = _cells(source, target, name, *counts)
         found |= ~np.isin(cells.theirs, cells.ours)
     return found
 
 
-def _beyond_chance(n_tries: int, n_ours: int, n_theirs: int) -> float:
+def _beyond_chance(n_tries: float, n_ours: float, n_theirs: float) -> float:
     """How many target rows without one of the source's would hardly ever occur with no shift."""
     return max((_SURPRISE + math.log1p(n_tries)) / math.log1p(n_ours / n_theirs), 3)
 
 
-def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[float, str] | None:
+def _unseen(
+    columns: tuple[_Cells, ...], shares: Floats, least: float, clusters: Ints
+) -> tuple[float, str] | None:
     """The target's share in combinations that the source lacks, and words for the largest."""
     shape = [len(each.names) for each in columns]
     ours = np.ravel(np.ravel_multi_index([each.ours for each in columns], shape))
@@ -81,8 +84,11 @@ def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[
     for each in columns if len(columns) > 1 else ():
         scarcity = np.bincount(each.ours, minlength=len(each.names))[each.theirs] / len(ours)
         expected *= np.minimum(scarcity / totals(each.theirs, shares)[each.theirs], 1)
-    # By chance, about as many rows fall in empty cells as there are source rows alone in theirs.
-    if expected.sum() - 2 * (counts == 1).sum() / len(ours) < least:
+    # By chance, about as many rows fall in empty cells as lie in cells of one source cluster.
+    member = np.zeros(len(counts), np.intp)
+    member[ours] = clusters
+    is_shared = np.isin(ours, ours[member[ours] != clusters])
+    if expected.sum() - 2 * np.mean(~is_shared) < least:
         return None
     largest = [cell for cell in np.argsort(-unseen)[:4] if unseen[cell] > unseen.max() / 10]
     names = [
@@ -95,7 +101,7 @@ def _unseen(columns: tuple[_Cells, ...], shares: Floats, least: float) -> tuple[
     return unseen.sum(), f"{', or '.join(names)}{more} ({unseen.sum():.0%})"
 
 
-def _cells(source: Table, target: Table, name: Name) -> _Cells:
+def _cells(source: Table, target: Table, name: Name, n_ours: int, n_theirs: int) -> _Cells:
     """A number's bands are the source's quarters, and the holes in its range or beyond it."""
     ours, theirs, shown = source.column(name), target.column(name), display_name(name)
     if isinstance(ours, Categories) and isinstance(theirs, Categories):
@@ -112,7 +118,8 @@ def _cells(source: Table, target: Table, name: Name) -> _Cells:
             [f"{shown} from {text(a)} to {text(b)}" for a, b in pairwise(ends)],
             ends[1:-1],
         )
-        holes = _holes(np.sort(without_gaps(ours)), np.sort(without_gaps(theirs)))
+        known = np.sort(without_gaps(ours)), np.sort(without_gaps(theirs))
+        holes = _holes(*known, len(ours) / n_ours, len(theirs) / n_theirs)
     codes = [
         np.where(np.isnan(c), len(names), edges.searchsorted(c, "right")) for c in (ours, theirs)
     ]
@@ -128,10 +135,13 @@ def _cells(source: Table, target: Table, name: Name) -> _Cells:
     return _Cells(names, *codes)
 
 
-def _holes(ours: Floats, theirs: Floats) -> list[tuple[float, float]]:
+def _holes(
+    ours: Floats, theirs: Floats, our_size: float, their_size: float
+) -> list[tuple[float, float]]:
     """The stretches between sorted source cells that hold far more of the target than those nearby.
 
-    So a thin tail, which the weights allow for, is no hole.
+    So a thin tail, which the weights allow for, is no hole. The sizes are each sample's rows to a
+    cluster, which may all be alike and so count as one.
     """
     ends: Floats = np.r_[-np.inf, ours, np.inf]
     below, through = theirs.searchsorted(ends), theirs.searchsorted(ends, "right")
@@ -141,8 +151,10 @@ def _holes(ours: Floats, theirs: Floats) -> list[tuple[float, float]]:
         1, ours.searchsorted(ours, "right") - ours.searchsorted(ours)
     )
     running, places = np.append(0, np.cumsum(inside + ties)), np.arange(len(inside))
-    first, last = (places - _NEXT_ROWS).clip(0), (places + _NEXT_ROWS + 1).clip(max=len(inside))
+    reach = round(_NEXT_ROWS * our_size)
+    first, last = (places - reach).clip(0), (places + reach + 1).clip(max=len(inside))
     nearby = (running[last] - running[first] - inside) / (last - first - 1)
-    least = _beyond_chance(len(ours), len(ours), max(len(theirs), 1))
-    found = np.flatnonzero((inside > 2 * _NEXT_ROWS * nearby) & (inside > least))
+    n_ours, n_theirs = len(ours) / our_size, max(len(theirs), 1) / their_size
+    least = their_size * _beyond_chance(n_ours, n_ours, n_theirs)
+    found = np.flatnonzero((inside > 2 * reach * nearby) & (inside > least))
     return list(zip(ends[found], ends[found + 1], strict=True))

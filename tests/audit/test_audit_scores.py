@@ -139,15 +139,15 @@ def test_groups_and_target_weights_choose_the_population():
     assert found["recall"].contrast([1, -1]).lower > 0
 
 
-@pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
 def test_copies_within_clusters_add_nothing():
     model, (X, y), target = fitted("two"), rows("two", 600, 1), rows("two", 600, 2, 0.2)[0]
     copies = np.arange(600).repeat(4)
     once = ms.audit(model, X, y, X_target=target).scores
     design = {"clusters": copies, "target_clusters": copies}
-    again = ms.audit(model, X[copies], y[copies], X_target=target[copies], **design).scores
-    for name, own in once.items():
-        assert again[name].standard_error > 0.9 * own.standard_error  # 0.5 if they counted
+    again = ms.audit(model, X[copies], y[copies], X_target=target[copies], **design)
+    assert not again.notes and again.shift.unmatched < 0.01
+    for name, own in once.items():  # it would be half if they counted
+        assert again.scores[name].standard_error == pytest.approx(own.standard_error, rel=0.06)
 
 
 def test_a_rate_among_no_rows_is_unknown():

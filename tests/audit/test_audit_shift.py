@@ -75,3 +75,22 @@ def test_the_unmatched_share_is_the_part_beyond_the_source():
     X, target = rng.random((1000, 2)), rng.random((4000, 2)) * [1.25, 1]
     assert shift(X, target, weighting=None).unmatched == pytest.approx(0.2, abs=0.02)
     assert shift(X, target / [1.25, 1], weighting=None).unmatched < 0.01
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-4])
+def test_clusters_of_like_rows_make_no_holes_and_hide_none(jitter):
+    rng, units = np.random.default_rng(0), np.arange(400).repeat(6)
+
+    def households():
+        X = pd.DataFrame({"a": rng.random(400), "town": rng.zipf(1.4, 400).astype(str)}).iloc[units]
+        return X.assign(a=X.a + jitter * rng.normal(size=len(X)))
+
+    def notes(X, target, **design):
+        options = {"X_target": target, "weighting": ms.NoShift(), **design}
+        model = DummyRegressor().fit([[0]], [0.0])
+        return " ".join(ms.audit(model, X, X.a, **options).notes)
+
+    X, target, design = households(), households(), {"clusters": units, "target_clusters": units}
+    assert "No labelled row" in notes(X, target) and not notes(X, target, **design)
+    holed = X.assign(a=X.a.mask(X.a.between(0.4, 0.6), X.a - 0.3))
+    assert "a above 0.39" in notes(holed, target, **design)
