@@ -8,7 +8,6 @@ from ._api.checking import check_declaration
 from ._api.expressions import Expressions
 from ._api.mathematics import Mathematics
 from ._api.problem import Problem
-from ._api.solvers import SolverComparison
 from ._api.spec import Spec
 from ._audit.audit import Audit, audit
 from ._audit.shift import Shift
@@ -42,12 +41,9 @@ from ._learning.learned import Learned
 from ._outcomes.gaussian import Gaussian
 from ._outcomes.poisson import Poisson
 from ._populations import BasePopulation, Between, Generalization, Overlap, Source, Target
-from ._results.game import Game, GameCertificate
-from ._results.paths import Path
 from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
 from ._results.specs import SpecComparison, compare
-from ._results.studies import Comparison, Effect, Influence
 from ._samples.margins import Margins
 from ._sets.ball import Ball
 from ._sets.base import BaseSet, Convex, Penalty
@@ -56,6 +52,10 @@ from ._sets.orders import Decreasing, Increasing
 from ._sets.ridge import Ridge
 from ._solve.answer import History
 from ._solve.certificate import Certificate
+from ._studies.game import Game, GameCertificate
+from ._studies.influence import Effect, Influence
+from ._studies.paths import Path
+from ._studies.solvers import Comparison, SolverComparison
 from ._weighting.base import BaseWeighting
 from ._weighting.densities import GaussianFit, KernelDensity
 from ._weighting.diagnostics import Balance, WeightDiagnostics

@@ -1,7 +1,7 @@
 """Priors: the predictions that a model keeps wherever no constraint moves it.
 
 The user states one (class shares, a fitted model, a function), or has it learned from the source
-labels. Either becomes a `FittedPrior`, which gives logits for any rows. Solvers see only those.
+labels. Either becomes a `FittedPrior`, which gives margins for any rows. Solvers see only those.
 """
 
 from collections.abc import Iterable, Mapping
@@ -36,7 +36,7 @@ class FittedPrior:
         raise NotImplementedError
 
     def source_rule(self, table: Table, outcome: Outcome) -> Floats:
-        """The margins about which it allows hidden selection, if it does."""
+        """The margins on which a `Hidden` centres its limits: usually the prior's own."""
         return self.margins(table, outcome)
 
 
@@ -154,18 +154,16 @@ def learned_prior(
 
     "learned" averages the `Learned` terms among `features`, which are the spec's.
     """
-    if isinstance(prior, Learned) or (isinstance(prior, str) and prior == "learned"):
-        samples.require_memory("A learned prior")
+    if not (isinstance(prior, Learned) or (isinstance(prior, str) and prior == "learned")):
+        return None
+    samples.require_memory("A learned prior")
     if isinstance(prior, Learned):
         return LearnedPrior(repr(prior), cross_fit(prior, samples).model)
-    if not (isinstance(prior, str) and prior == "learned"):
-        return None
     if not (fits := [cross_fit(learned, samples) for learned in learned_in(*features)]):
         raise SpecError(
             'prior="learned" is the mean prediction of the spec\'s Learned features, and it has '
             'none. Add Match(Learned(...)), or use prior="source" or prior=Learned(...).'
         )
-    outcome = samples.labels.outcome
-    means = fallback_of(fits)
+    outcome, means = samples.labels.outcome, fallback_of(fits)
     whose = "target" if samples.target else "source"
     return ConstantPrior(f"the {whose}'s {outcome.described(means)}, by the learned models", means)

@@ -25,7 +25,7 @@ from .cooling import cooled_maximum, weighted_logits
 _FIRST_CLUSTERS = 64
 _MOST_CELLS = 4000  # clusters times classes
 _MOST_CLUSTERS = 200  # of limited rows
-_STIFF = 1e-4  # a move of this share of a moment's unit costs the whole gain
+_STIFF = 1e-4  # moving a set by this share of a moment's unit costs as much as the whole gain
 _ROUNDS = 100
 _CLOSE = 1e-7
 _AGREEMENT = 1e-5
@@ -39,9 +39,9 @@ class _Answer(NamedTuple):
 
 
 class AllowedLabels:
-    """The allowed means of a program's rows, one of which is `reference`."""
+    """The allowed means of a program's rows. `reference` holds the solution's."""
 
-    allows_reference = True
+    allows_reference = True  # False where statements override, and so break the joint program
 
     def __init__(self, program: Program, reference: Callable[[Block], Floats]) -> None:
         self.program, self.row = program, program.whole_row()
@@ -83,7 +83,7 @@ class AllowedLabels:
     def _best(
         self, gain: Floats, names: Sequence[str], steps: Mapping[str, Floats], low: float = -np.inf
     ) -> float:
-        """The most of the gain less the move, while the named constraints hold."""
+        """The most of the gain less the move. A subclass may stop once that is below `low`."""
         if not fits_conic_solvers(self.program):
             raise unsolved()
         means, limits = self.row.reachable(len(self.mass))
@@ -168,9 +168,8 @@ class _AnyLabels(AllowedLabels):
             scores = np.where(self.possible, gain + weighted_logits(program, answer.theta), _NEVER)
             best = scores.max(axis=0).sum()
             bound = best + self._sets_part(answer, names)
-            pooled = max(
-                (scores @ self._members.T).max(axis=0).sum(), (scores * self.reference).sum()
-            )
+            by_cluster = (scores @ self._members.T).max(axis=0).sum()
+            pooled = max(by_cluster, (scores * self.reference).sum())
             if bound < low or (best - pooled <= _CLOSE and abs(bound - answer.value) <= _AGREEMENT):
                 return float(bound)
             keys = self._clusters * len(scores) + scores.argmax(axis=0)
@@ -190,9 +189,8 @@ class _AnyLabels(AllowedLabels):
         rank = np.argsort(np.argsort(lead))[clusters]
         # Only rows that wholly take their best class are merged, so the last answer stays possible.
         whole = shares.max(axis=0) >= (1 - 1e-7) * shares.sum(axis=0)
-        merged = (
-            (rank >= self._most // 2) & whole[self._clusters] & (chosen == scores.argmax(axis=0))
-        )
+        is_settled = whole[self._clusters] & (chosen == scores.argmax(axis=0))
+        merged = is_settled & (rank >= self._most // 2)
         return np.where(merged, -1 - chosen - len(scores) * (rank // 64), clusters)
 
     def _on_clusters(
@@ -255,9 +253,8 @@ class LimitedLabels(AllowedLabels):
     def _clusters(self, gain: Floats) -> sp.csr_array:
         rng, design = np.random.default_rng(0), self.program.design
         logits = weighted_logits(self.program, rng.normal(size=design.size) / self.program.unit)
-        keys = (rng.normal(size=design.n_logits) @ np.array([gain, logits]) / self.mass).astype(
-            "f4"
-        )
+        mixing = rng.normal(size=design.n_logits)  # rows that are alike get the same two keys
+        keys = (mixing @ np.array([gain, logits]) / self.mass).astype(np.float32)
         order = np.lexsort(keys)
         places = np.append(0, np.diff(keys[:, order]).any(axis=0).cumsum())
         if places[-1] >= _MOST_CLUSTERS:

@@ -1,7 +1,7 @@
 """A linear objective's maximum, as the limit of ordinary solves.
 
-Under a prior whose logits are the gain over a heat, the solution maximises the gain plus that heat
-times the entropy. As it cools, it closes in on the dual bound that its theta gives.
+Take the gain, divided by a temperature, as a prior's logits. The solution then maximises the gain
+plus that temperature times the entropy. As it cools, it closes in on the dual bound of its theta.
 """
 
 from dataclasses import replace

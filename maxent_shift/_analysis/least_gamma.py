@@ -30,22 +30,20 @@ def raise_if_beyond(stage: Stage, earlier: Sequence[SolvedStage]) -> None:
     assert stage.hidden is not None
     name, allowed, program = stage.hidden.name, stage.hidden.gamma, stage.program(earlier)
     if program.rows.in_memory:
-        (gamma, way), needs = (
-            least_gamma(stage, earlier, allowed),
-            "The least gamma that would do is",
-        )
-    else:  # from sums alone, one step is all that can be taken
-        way = solve_roughly(program := _unpaid(program), None, 1e-14)[0].theta
-        gamma, needs = _proven(program, way), "It needs a gamma of at least"
+        gamma, direction = least_gamma(stage, earlier, allowed)
+        needs = "The least gamma that would do is"
+    else:  # on Dask only one round is possible, with the direction in which the dual runs off
+        direction = solve_roughly(program := _unpaid(program), None, 1e-14)[0].theta
+        gamma, needs = _proven(program, direction), "It needs a gamma of at least"
     if gamma <= allowed:
         return
     if gamma == math.inf:
         raise_any_conflict(replace(stage, hidden=None).program(earlier))
         remedy = "No gamma would do, up to a billion. Check the units, or widen a set."
     else:
-        unit = 10 ** (math.floor(math.log10(gamma)) - 3)  # it is rounded up, so that it does do
+        unit = 10 ** (math.floor(math.log10(gamma)) - 3)  # round up, so that it is enough
         remedy = f"{needs} {math.ceil(gamma / unit) * unit:.4g}. Allow that, or widen a set."
-    size = np.abs(way * program.unit)
+    size = np.abs(direction * program.unit)
     names = [term.name for term, span in program.spans if size[span].max() > 1e-3 * size.max()]
     raise InfeasibleError(
         f"{listed(names)} cannot hold under {name!r}, which allows hidden selection up to a gamma "
@@ -60,16 +58,16 @@ def least_gamma(
     stage: Stage, earlier: Sequence[SolvedStage], gamma: float = 1.0
 ) -> tuple[float, Floats]:
     """The least gamma from this one up, and the direction that rules out any less."""
-    way = np.zeros(0)
+    direction = np.zeros(0)
     for _ in range(_ROUNDS):
         program = _unpaid(stage.at(gamma).program(earlier))
         labels = LimitedLabels(program, program.predicting(program.anchor))
         steps = {term.name: term.unit for term in program.terms}
         if not labels.smallest_move(list(steps), steps):
-            return gamma, way
-        way, before = labels.theta, gamma
-        if not before * (1 + 1e-9) < (gamma := _proven(program, way)) < math.inf:
-            return max(gamma, before), way
+            return gamma, direction
+        direction, before, gamma = labels.theta, gamma, _proven(program, labels.theta)
+        if not before * (1 + 1e-9) < gamma < math.inf:
+            return max(gamma, before), direction
     raise unsolved()
 
 
@@ -77,14 +75,14 @@ def _unpaid(program: Program) -> Program:
     return program.with_sets(term.set.unpaid() for term in program.terms)
 
 
-def _proven(program: Program, way: Floats) -> float:
+def _proven(program: Program, direction: Floats) -> float:
     """The gamma below which no allowed labels reach the sets, as seen along this direction."""
-    if not 0 < (length := np.abs(way * program.unit).max()) < math.inf:
+    if not 0 < (length := np.abs(direction * program.unit).max()) < math.inf:
         return 1.0
-    way = way / length
-    coefficients = program.design.for_logits(way)
+    direction = direction / length
+    coefficients = program.design.for_logits(direction)
     rows = program.rows.keeping(lambda block: block.columns.forward(coefficients) * block.mass)
-    needed = way @ program.centre - program.penalty(way, 0 * way)
+    needed = direction @ program.centre - program.penalty(direction, 0 * direction)
 
     def surplus(log_gamma: float) -> float:
         def most(block: Block) -> tuple[float]:

@@ -13,11 +13,11 @@ from .._features.linear import Intercept, Linear
 from .._features.response import Label, Response
 from .._outcomes.gaussian import Gaussian
 from .._populations import BasePopulation, Target
-from .._results.solution import distance_between, margins_of, read_rows
-from .._results.studies import Comparison
+from .._results.solution import predictor_of
 from .._sets.base import BaseSet, for_match_only, numeric_set, takes_value
 from .._sets.layout import Layout
 from .._sets.ridge import Ridge
+from .._studies.solvers import Comparison, distance_between
 from .._weighting.base import BaseWeighting
 from .problem import Problem
 from .spec import Spec
@@ -122,10 +122,10 @@ def _check(problem: Problem, X_target: Any) -> Comparison:
     for solution in (comparison.primal, comparison.dual):
         if not solution.certificate.certified:
             raise SpecError(f"Its {solution.form} does not certify:\n{solution.certificate}")
-    table = read_rows(native, X_target)
-    apart = distance_between(native, comparison.dual, table)
+    model = predictor_of(native)
+    apart = distance_between(native, comparison.dual, table := model.read(X_target))
     if max(apart, comparison.max_probability_difference, comparison.gap) > _AGREEMENT:
         raise SpecError(f"The primal, the dual and the native solver disagree:\n{comparison}")
-    if not np.allclose(margins_of(native, table.take(slice(1))), margins_of(native, table)[:, :1]):
+    if not np.allclose(model.margins(table.take(slice(1))), model.margins(table)[:, :1]):
         raise SpecError("A row's prediction depends on the other rows in the call.")
     return comparison

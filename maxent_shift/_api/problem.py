@@ -15,21 +15,21 @@ from .._features.base import BaseFeature
 from .._populations import BasePopulation
 from .._results.costs import read_costs
 from .._results.fit import Fit
-from .._results.game import Game, check_game_size, play
-from .._results.paths import Path, trace_path
 from .._results.probes import Witness
-from .._results.questions import Allowed, question_about, tipping_points
-from .._results.solution import Solution, distance_between
-from .._results.studies import Comparison, Influence, influence_in
+from .._results.solution import Solution
 from .._sets.base import BaseSet
 from .._sets.conic import values_of
 from .._solve.answer import Limits
 from .._solve.driver import read_options
+from .._studies.game import Game, check_game_size, play
+from .._studies.influence import Influence, influence_in
+from .._studies.paths import Path, trace_path
+from .._studies.questions import Allowed, question_about, tipping_points
+from .._studies.solvers import Comparison, SolverComparison, compare_solvers, distance_between
 from .._weighting.base import BaseWeighting, fitted_copy
 from .answers import solution_from
 from .expressions import Expressions
 from .mathematics import Mathematics, mathematics_of
-from .solvers import SolverComparison, compare_solvers
 
 
 class Problem(Printable):
@@ -190,12 +190,8 @@ class Problem(Printable):
             self.solve(form=form, solver=solver, strict=False, polish=False)
             for form in ("primal", "dual")
         )
-        samples = self._compilation.samples
-        difference = max(
-            distance_between(primal, dual, table)
-            for table in (samples.source, samples.target)
-            if table is not None
-        )
+        tables = (table for table, _ in self._compilation.samples.parts)
+        difference = max(distance_between(primal, dual, table) for table in tables)
         gap = abs(dual.certificate.dual_value - primal.certificate.primal_value)
         return Comparison(primal, dual, gap, difference)
 

@@ -110,7 +110,9 @@ class Spec(Declaration):
         if self.outcome is not None and classes is not None:
             raise SpecError(f"{self.outcome!r} has no classes. Drop classes=, or the outcome.")
         if all(each is None for each in (X, y, sample_weight, design_weight, groups)):
-            samples = self._without_labels(named, X_target, target_weight, classes)
+            remedy = "A Match needs labelled rows. Pass X and y, or drop it."
+            require_kind(named, Expect | Hidden, remedy)
+            samples = self._without_labels(X_target, target_weight, classes)
         elif X is None:
             raise DataError("y, weights and groups belong to the source rows. Pass those as X.")
         else:
@@ -119,14 +121,9 @@ class Spec(Declaration):
             samples = with_target(with_groups(samples, groups), X_target, target_weight)
         return Problem(compile_spec(self, samples), copy.copy(self._weighting(samples)))
 
-    def _without_labels(self, named: Any, X_target: Any, weight: Any, classes: Any) -> Samples:
-        require_kind(
-            named, Expect | Hidden, "A Match needs labelled rows. Pass X and y, or drop it."
-        )
-        declared = self.outcome or ClassLabels(
-            labels_of(self.prior) if classes is None else classes
-        )
-        outcome = declared.without_rows(outcome_of(self.prior))
+    def _without_labels(self, X_target: Any, weight: Any, classes: Any) -> Samples:
+        classes = labels_of(self.prior) if classes is None and not self.outcome else classes
+        outcome = (self.outcome or ClassLabels(classes)).without_rows(outcome_of(self.prior))
         if X_target is None or outcome is None:
             raise DataError(
                 "Without labelled rows, a spec needs rows to predict for and their possible "
@@ -186,15 +183,12 @@ class Spec(Declaration):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         lines = "".join(f"        {constraint!r},\n" for constraint in as_list(self.constraints))
-        shown = {
-            "weighting": self.weighting is not None and repr(self.weighting),
-            "prior": "<Solution>"
-            if isinstance(self.prior, Solution)
-            else self.prior is not None and describe(self.prior),
-            "statements": self.statements is not None and repr(self.statements),
-            "outcome": self.outcome is not None and repr(self.outcome),
-        }
-        arguments = "".join(f"    {name}={text},\n" for name, text in shown.items() if text)
+        prior = "<Solution>" if isinstance(self.prior, Solution) else describe(self.prior)
+        arguments = "".join(
+            f"    {name}={prior if name == 'prior' else repr(value)},\n"
+            for name in ("weighting", "prior", "statements", "outcome")
+            if (value := getattr(self, name)) is not None
+        )
         return f"Spec(\n    [\n{lines}    ],\n{arguments})"
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # How far `update` expects to move a model, as variances.
 USUAL_SHIFT = 1 / 2  # of the log odds or the log rate, or of a mean in its deviations
 USUAL_SLOPE = 1 / 10
+LOG_ZERO = -1e4  # a prior's log 0: finite, and far beyond what a multiplier makes up for
 _FURTHEST = 1e8  # in nats. A statement that moves a number's prior further counts as impossible
 
 
@@ -61,7 +62,7 @@ class BaseOutcome(Declaration):
         raise NotImplementedError
 
     def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
-        """A few weighted values that can stand in for these in `outcome`."""
+        """A few weighted values that stand in for these in `outcome`, for rows on Dask."""
         raise NotImplementedError
 
     def without_rows(self, prior: Outcome | None) -> Outcome | None:
@@ -87,12 +88,12 @@ class Outcome(RowFunction):
     """An exponential family for y. row.py explains its words."""
 
     kind: str  # for messages, as in "this spec is for a number"
-    names: Sequence[Any]  # of the statistics
+    names: Sequence[Any]  # of the statistics. A report also prints `str(outcome)`
     crossed: tuple[int, ...]  # the logits that a feature of x alone adds to
-    contrast: Floats
+    contrast: Floats  # the margins are `contrast @ logits`
     log_partition_at_zero = 0.0
     size = 1.0  # the statistics' typical size, which scales the tolerances
-    has_noise = False  # whether its variance is free, so that features of x leave it unlearned
+    has_noise = False  # whether it is normal: `_learning` then fits a variance beside the mean
     can_be_overdispersed = False  # whether y may vary more than a prediction's mean implies
     advice = ""  # what else may have kept a solve from its certificate
 
@@ -116,24 +117,24 @@ class Outcome(RowFunction):
     def read(self, y: np.ndarray) -> Labels:
         """Check values of y, and code them."""
 
-    def decode(self, labels: Any) -> np.ndarray:
+    def decode(self, labels: np.ndarray) -> np.ndarray:
         """y as the user knows it."""
         return labels
 
     @abstractmethod
-    def statistics(self, labels: Any) -> Floats:
+    def statistics(self, labels: np.ndarray) -> Floats:
         """What each logit multiplies in the log probability of these labels."""
 
     @abstractmethod
-    def likeliest(self, margins: Floats | None, n_rows: int) -> Any:
-        """Stand-ins for rows without labels. Their loss is small, and so keeps its digits."""
+    def likeliest(self, margins: Floats | None, n_rows: int) -> np.ndarray:
+        """Labels for rows that have none. Any would do, but a likely one rounds the loss least."""
 
     def crossing(self, logit: int, is_stated: bool) -> str:
         """What follows the name of a feature of x that adds to this logit."""
         return f" * {self.names[logit]}"
 
     def in_own_units(self, logit: int) -> dict[int, float]:
-        """The statistic as an `Expect` means it: a factor for each of the logits' own."""
+        """That statistic in y's own units, for an `Expect`: a factor for each of the coded ones."""
         return {logit: 1.0}
 
     @property
@@ -192,9 +193,9 @@ class Outcome(RowFunction):
         """The function of the rows that gives this prior's predictions, if it has one."""
         return getattr(prior, self.method, prior if callable(prior) else None)
 
-    @abstractmethod
     def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
         """Where `margins_for` finds its columns in those predictions. `tried` gives some."""
+        return tuple(range(len(self.contrast)))
 
     @abstractmethod
     def check_predictions(self, found: Floats, what: str) -> None:
@@ -224,8 +225,8 @@ class Outcome(RowFunction):
     def described(self, means: Floats) -> str:
         """One prediction in words, such as "class shares (no: 0.8, yes: 0.2)"."""
 
-    def tamed(self, each: Floats, labels: Any, weights: Floats) -> Floats:
-        """Several models' `means`, stacked, so changed that no wild one can drag their average."""
+    def tamed(self, each: Floats, labels: np.ndarray, weights: Floats) -> Floats:
+        """Several models' stacked `means`, with any wild one pulled in before they are averaged."""
         return each
 
     def log_density(self, margins: Floats | None, lowest: float) -> Floats:
@@ -235,7 +236,7 @@ class Outcome(RowFunction):
         """
         return np.zeros((len(self.names), 1)) if margins is None else self.contrast.T @ margins
 
-    def usual_moves(self, margins: Floats, labels: Any, weights: Floats) -> dict[str, Move]:
+    def usual_moves(self, margins: Floats, labels: np.ndarray, weights: Floats) -> dict[str, Move]:
         """What `update` fits by default, given the prior's margins on the new labelled rows."""
         # With more than two classes each has an intercept, and log odds take two of them.
         shift = USUAL_SHIFT / min(len(self.crossed), 2)
@@ -243,7 +244,7 @@ class Outcome(RowFunction):
 
 
 class Number(Outcome):
-    """An outcome with a mean, a deviation and quantiles. Its statistics are 1, y and so on."""
+    """An outcome with a mean and quantiles. Its statistics must be 1, y and perhaps y^2."""
 
     crossed: tuple[int, ...] = (1,)
     estimator_type, method = "regressor", "predict"
@@ -253,7 +254,7 @@ class Number(Outcome):
 
     @abstractmethod
     def predictions(self, margins: Floats) -> Floats:
-        """The inverse of `margins_for`. The first column holds the means."""
+        """The inverse of `margins_for`, with the means first. Refuses margins that have none."""
 
     @abstractmethod
     def distribution(self, margins: Floats) -> Any:

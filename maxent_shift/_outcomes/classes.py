@@ -16,12 +16,11 @@ from .._base.errors import DataError, SpecError, listed
 from .._base.records import record
 from .._data.column import level_name
 from .._data.reading import read_vector
-from .base import BaseOutcome, Labels, Outcome
+from .base import LOG_ZERO, BaseOutcome, Labels, Outcome
 from .reading import coded, values_of_y
 from .softmax import Softmax, below_top
 
 _MOST_CLASSES, _MANY_CLASSES = 1000, 50
-_LOG_ZERO = -1e4  # a prior's log 0: finite, and far beyond what a multiplier makes up for
 _ROUNDED_PROBABILITIES = 1e-4
 _LEAST_LEARNED = 1e-4  # trees answer exactly 0 and 1
 
@@ -90,7 +89,7 @@ class Classes(Softmax, Outcome):
         return self.classes[self.means(margins).argmax(axis=0)]
 
     def margins_of(self, means: Floats) -> Floats:
-        logs = np.log(means, out=np.full_like(means, _LOG_ZERO), where=means > 0)
+        logs = np.log(means, out=np.full_like(means, LOG_ZERO), where=means > 0)
         return logs[1:] - logs[0]
 
     def distance(self, means: Floats, others: Floats) -> Floats:
@@ -104,13 +103,13 @@ class Classes(Softmax, Outcome):
 
     def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
         logs = np.zeros((1, len(weights))) if offset is None else self.log_proba(offset)
-        return float(logs.min(axis=0, where=logs > _LOG_ZERO / 2, initial=0.0) @ weights)
+        return float(logs.min(axis=0, where=logs > LOG_ZERO / 2, initial=0.0) @ weights)
 
     def tidied(self, means: Floats) -> Floats:
         return means.clip(0) / means.clip(0).sum(axis=0)
 
     def possible(self, margins: Floats) -> Bools:
-        return below_top(margins) > _LOG_ZERO / 2
+        return below_top(margins) > LOG_ZERO / 2
 
     def live(self, means: Floats, least: float) -> Floats:
         return (means > least).astype(np.float64)

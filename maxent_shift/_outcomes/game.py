@@ -17,7 +17,7 @@ from .._base.conic import cp
 from .._base.deadline import check_time
 from .._base.errors import DataError
 from .limited import Limited
-from .row import RowForms, RowFunction
+from .row import DualRows, PrimalRows, RowForms, RowFunction
 
 _ROWS_AT_ONCE = 300
 _TIE_BREAK = 1e-8  # added to each later action's cost, so that a row has one best mix
@@ -35,7 +35,7 @@ class CostRows(RowForms):
             return self.rules.ends.min(axis=0), np.ptp(self.rules.ends, axis=0)
         return np.zeros(shape := (self.costs.shape[1], count)), np.ones(shape)
 
-    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+    def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
         # The unknown is the share of its room that each class takes, and each constraint is scaled
         # to 1. A solver then sees a rare class with a huge cost as well as any other.
         floor, room = self._ranges(len(weights))
@@ -51,9 +51,7 @@ class CostRows(RowForms):
         ]
         return [proba[k] for k in range(len(room))], weights @ least, constraints
 
-    def dual(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
+    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
         # The adversary gives each class its floor, and fills up those that score above a level.
         (floor, room), count = self._ranges(len(weights)), len(weights)
         mix = cp.Variable((len(self.costs), count), nonneg=True, name="weighted_mix")

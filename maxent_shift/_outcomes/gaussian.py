@@ -27,9 +27,9 @@ from .base import (
     Outcome,
     checked_numbers,
 )
-from .row import RowFormulas
+from .row import DualRows, PrimalRows, RowFormulas
 
-_MOST_OFFSET = 1e4
+_MOST_OFFSET = 1e4  # y's mean over its scale, beyond which its square loses the variance
 
 
 class Gaussian(BaseOutcome):
@@ -158,9 +158,6 @@ class Normal(Number):
             return lambda rows: np.column_stack(prior.predict(rows, return_std=True))
         return super().asking(prior)
 
-    def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
-        return 0, 1
-
     def check_predictions(self, found: Floats, what: str) -> None:
         if found.shape[1] != 2 or found[:, 1].min() <= 0:
             raise DataError(
@@ -238,7 +235,7 @@ class Normal(Number):
         mean, square = cp.Variable(count), cp.Variable(count)
         return [np.ones(count), mean, square], [cp.square(mean) <= square]
 
-    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+    def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
         # The unknowns are measured in the prior's own deviations, where they are all near 1.
         (centre, variance), count = _prior(offset, len(weights)), len(weights)
         one, mean, square, spread, entropy = (
@@ -253,9 +250,7 @@ class Normal(Number):
         ]
         return [one, first, second], (cp.sum(entropy) + weights @ (1 - square)) / 2, cones
 
-    def dual(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
+    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
         (centre, variance), count = _prior(offset, len(weights)), len(weights)
         constant, a, b = (logit + np.zeros(count) for logit in logits)
         # The same logit, as a function of u in the prior's own deviations.

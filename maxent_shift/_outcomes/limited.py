@@ -16,7 +16,7 @@ import numpy as np
 from .._base.arrays import Bools, Floats, RowIndex
 from .._base.conic import cp
 from .base import Number, Outcome
-from .row import RowFormulas, RowFunction
+from .row import DualRows, PrimalRows, RowFormulas, RowFunction
 
 _AT_LIMIT = 1e-12  # a mean this close to its limit, as a share of it, is held there
 # A mean that is held has no curvature. Keeping this share of it gives Newton's steps a scale.
@@ -71,7 +71,7 @@ class Limited(RowFunction):
     def means(self, margins: Floats) -> Floats:
         return self.outcome.means(self.clipped(margins))
 
-    def loss_and_slope(self, margins: Floats, labels: Any) -> tuple[Floats, Floats]:
+    def loss_and_slope(self, margins: Floats, labels: np.ndarray) -> tuple[Floats, Floats]:
         """Beyond a limit, the loss goes on along its tangent."""
         beyond = margins - (clipped := self.clipped(margins))
         loss, slope = self.outcome.loss_and_slope(clipped, labels)
@@ -119,13 +119,11 @@ class Limited(RowFunction):
         means, constraints = self.outcome.reachable(count)
         return means, constraints + self._within(means)
 
-    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+    def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
         means, entropy, constraints = self.outcome.primal(weights, offset)
         return means, entropy, constraints + self._within(means)
 
-    def dual(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
+    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
         logits, paid = list(logits), 0.0
         for k, low, high in self._ranges():
             price = cp.Variable(len(weights), name=f"limit{k}")

@@ -3,7 +3,7 @@
 With a base mean m, a row's margin z gives it the mean `m exp(z)`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,10 @@ from .._base.checks import check_number
 from .._base.conic import cp
 from .._base.errors import DataError, SpecError, warn
 from .._base.records import record
-from .base import BaseOutcome, Labels, Number, Outcome, checked_numbers
-from .row import RowFormulas
+from .base import LOG_ZERO, BaseOutcome, Labels, Number, Outcome, checked_numbers
+from .row import DualRows, PrimalRows, RowFormulas
 
 _HIGHEST = 200.0  # a margin beyond this counts as infinite, well before its square overflows
-_LOG_ZERO = -1e4  # a prior's log 0: finite, and far beyond what a multiplier makes up for
 _LEAST_LEARNED = 1e-3  # of the base mean. A regressor can answer 0, or less
 _NEARLY_NORMAL = 1e5  # a mean from which on a corrected normal quantile is as good as the exact one
 
@@ -113,7 +112,7 @@ class Counts(Number):
 
     def margins_of(self, means: Floats) -> Floats:
         rates = means[1:] / self.mean
-        return np.log(rates, out=np.full_like(rates, _LOG_ZERO), where=rates > 0)
+        return np.log(rates, out=np.full_like(rates, LOG_ZERO), where=rates > 0)
 
     def loss_and_slope(self, margins: Floats, labels: Floats) -> tuple[Floats, Floats]:
         """The loss is relative to the base's."""
@@ -132,7 +131,7 @@ class Counts(Number):
         return float(np.abs(change).max())
 
     def possible(self, margins: Floats) -> Bools:
-        return np.vstack([0 * margins, margins]) > _LOG_ZERO / 2
+        return np.vstack([0 * margins, margins]) > LOG_ZERO / 2
 
     def live(self, means: Floats, least: float) -> Floats:
         return self.statistics(1.0 * (means[1] > least * min(self.mean, 1.0)))
@@ -149,9 +148,6 @@ class Counts(Number):
         excess = mean * own.sf(cut - 1) - cut * own.sf(cut)  # the mean of max(y - cut, 0)
         ends = cut + factors * excess - (excess + cut - mean) / factors
         return np.array([self.margins_for(end[:, None]) for end in ends])
-
-    def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
-        return (0,)
 
     def check_predictions(self, found: Floats, what: str) -> None:
         if found.shape[1] != 1 or found.min() < 0:
@@ -177,7 +173,7 @@ class Counts(Number):
     def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
         return [np.ones(count), self.mean * cp.Variable(count, nonneg=True)], []
 
-    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+    def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
         # The unknown is each row's mean over its prior's, which is near 1.
         base = self.likeliest(offset, count := len(weights))
         one, factor, entropy = (cp.Variable(count, name=n) for n in ("one", "factor", "entropy"))
@@ -186,9 +182,7 @@ class Counts(Number):
         total = self.size * (cp.sum(entropy) + scale @ (factor - 1))
         return [one, cp.multiply(base, factor)], total, cones
 
-    def dual(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
+    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
         base = self.likeliest(offset, count := len(weights))
         constant, z = (logit + np.zeros(count) for logit in logits)
         mean, share = cp.Variable(count, name="mean"), base / self.size

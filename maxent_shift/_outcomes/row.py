@@ -10,11 +10,14 @@ In every array here, logits, margins or means run down, and rows run across.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._base.arrays import Floats, Matrix
+
+PrimalRows: TypeAlias = tuple[Any, Any, list[Any]]  # in cvxpy: means, entropy and constraints
+DualRows: TypeAlias = tuple[Any, list[Any]]  # in cvxpy: log partition and constraints
 
 
 class RowFormulas(NamedTuple):
@@ -31,23 +34,18 @@ class RowForms(ABC):
     """A concave function of a row's means for the primal, and its conjugate for the dual."""
 
     @abstractmethod
-    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
-        """cvxpy expressions for the means and for their weighted entropy, and constraints.
-
-        `offset` holds a prior's margins, and the entropy is then relative to that prior.
-        """
+    def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
+        """The entropy is weighted, and relative to any prior, whose margins are `offset`."""
 
     @abstractmethod
-    def dual(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
-        """The weighted log partition, and constraints. The logits come weighted."""
+    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
+        """The log partition is weighted, and the logits come multiplied by the weights."""
 
 
 class RowFunction(RowForms):
     """The same function in NumPy, with the derivatives that Newton's method takes.
 
-    The curvature's three forms are written here for a single margin, that of the last statistic.
+    With several margins, override `curvature`, `curvature_times` and `root_times` as well.
     """
 
     @abstractmethod
@@ -57,10 +55,10 @@ class RowFunction(RowForms):
     def means(self, margins: Floats) -> Floats: ...
 
     @abstractmethod
-    def loss_and_slope(self, margins: Floats, labels: Any) -> tuple[Floats, Floats]:
+    def loss_and_slope(self, margins: Floats, labels: np.ndarray) -> tuple[Floats, Floats]:
         """Each row's log loss, and its derivative by the margins. May overwrite `margins`.
 
-        The slope of a well fitted row must keep its digits, however small it is.
+        A tiny slope must keep its digits. Outside the margins' domain the loss is infinite.
         """
 
     @abstractmethod

@@ -9,7 +9,7 @@ import scipy.special
 from .._base import kernels
 from .._base.arrays import Floats, Ints, Matrix
 from .._base.conic import cp
-from .row import RowFormulas, RowFunction
+from .row import DualRows, PrimalRows, RowFormulas, RowFunction
 
 # No probability underflows to 0, which would make a finite log loss infinite, and none is a
 # subnormal number, which is slow to compute with.
@@ -93,7 +93,7 @@ class Softmax(RowFunction):
         proba = [cp.Variable(count, nonneg=True) for _ in self.names]
         return proba, [sum(proba[1:], proba[0]) == 1]
 
-    def primal(self, weights: Floats, offset: Floats | None) -> tuple[Any, Any, list[Any]]:
+    def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
         proba = [cp.Variable(len(weights), name=f"p{k}") for k in range(len(self.names))]
         entropy = [cp.Variable(len(weights), name=f"entropy{k}") for k in range(len(self.names))]
         prior = np.ones(len(self.names)) if offset is None else self.means(offset)
@@ -105,9 +105,7 @@ class Softmax(RowFunction):
         ]
         return proba, sum(map(cp.sum, entropy)), [sum(proba[1:], proba[0]) == 1, *cones]
 
-    def dual(
-        self, logits: Sequence[Any], weights: Floats, offset: Floats | None
-    ) -> tuple[Any, list[Any]]:
+    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
         partition = cp.Variable(len(weights), name="partition")
         shares = [cp.Variable(len(weights), name=f"share{k}") for k in range(len(self.names))]
         if offset is not None:

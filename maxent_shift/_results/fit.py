@@ -31,7 +31,8 @@ from .doubts import (
 )
 from .predictor import Predictor
 from .probes import Witness
-from .solution import Solution, solution_of
+from .report import constraint_reports, dispersion_note, dispersion_of, notes_on
+from .solution import Solution
 
 
 class Fit:
@@ -48,12 +49,12 @@ class Fit:
         # The leading stages' certified solutions, which every solve of the last one shares.
         pairs = zip(settled, self.stages[:-1], strict=False)
         self.settled = [kept for kept, _ in takewhile(lambda p: p[0].stage == p[1], pairs)]
-        self._held: tuple[list[SolvedStage], Forms] | None = None
+        self._held: tuple[list[SolvedStage], Forms] | None = None  # what `_prepare` first gave
 
     def variant(self, statements: Iterable[Statement], *, rewitness: bool = False) -> Fit:
         """The fit of other statements, which keeps the stages that they leave as they were.
 
-        `rewitness` is for statements that bring objects of the user's that are new.
+        Pass `rewitness` if they bring in new objects of the user's, which must be watched too.
         """
         witness = None if rewitness else self.witness
         return Fit(self.compilation.variant(statements), witness, self.settled)
@@ -101,15 +102,13 @@ class Fit:
         start: Floats | None = None,
         study: bool = False,
     ) -> tuple[Solution, list[SolvedStage]]:
-        """`start` is a theta of all the statements. A `study` is there to show poor models too."""
+        """`start` is a theta of all the statements. A `study` only warns of a poor model."""
         (earlier, forms), last = self._prepare(options.limits), self.stages[-1]
         if start is not None:
             parts = parts_of(self.compilation.statements, start)
             start = forms.program.joined(lambda term, _: parts[term.name])
-        solved = [
-            *earlier,
-            SolvedStage(last, forms.program, _run(last, earlier, forms, options, start)),
-        ]
+        answer = _run(last, earlier, forms, options, start)
+        solved = [*earlier, SolvedStage(last, forms.program, answer)]
         return self._judged(solved, options.limits, strict, study=study), solved
 
     def finish(self, answer: Answer, *, strict: bool = True, edited: bool = False) -> Solution:
@@ -134,15 +133,27 @@ class Fit:
         unchecked = failure or edited or separated or self.compilation.overrides
         strain = None if unchecked else strain_of(solved)
         found = [divergence.words if divergence else None, strain, *map(collinearity_of, solved)]
-        doubts = list(dict.fromkeys(filter(None, found)))
-        parts: dict[str, Floats] = {}
-        for each in solved:
-            parts |= parts_of(each.stage.statements, each.answer.at.theta)
-        theta = np.concatenate([np.zeros(0), *(parts[s.name] for s in self.compilation.statements)])
-        predictor = Predictor.of(self.compilation, self.witness, theta)
-        separable = divergence is not None
-        solution, doubts = solution_of(self.compilation, predictor, solved, separable, doubts)
-        solution = replace(solution, edited=edited)
+        predictor = Predictor.of(self.compilation, self.witness, self._theta(solved))
+        reports, broken = constraint_reports(solved, predictor)
+        doubts = [*dict.fromkeys(filter(None, found)), *broken]
+        dispersion, answer = dispersion_of(solved[0]), solved[-1].answer
+        notes = [*notes_on(self.compilation, predictor, solved), dispersion_note(dispersion)]
+        certified = all(each.answer.certified for each in solved)
+        solution = Solution(
+            predictor,
+            certificate=replace(answer.certificate, certified=certified, rows=solved[-1].rows),
+            constraints=reports,
+            weights=self.compilation.diagnostics,
+            solver=answer.solver,
+            form=answer.form,
+            iterations=answer.iterations,
+            polished=answer.polished,
+            separable=divergence is not None,
+            notes=(*filter(None, notes), *doubts),
+            history=answer.history,
+            edited=edited,
+            _dispersion=dispersion,
+        )
         message = " ".join(filter(None, [*doubts, failure]))
         if failure and strict:
             raise NotCertifiedError(message, solution)
@@ -156,6 +167,13 @@ class Fit:
         if message:
             warn(message)
         return solution
+
+    def _theta(self, solved: Sequence[SolvedStage]) -> Floats:
+        """Each statement's multipliers, from the last stage that holds it."""
+        parts: dict[str, Floats] = {}
+        for each in solved:
+            parts |= parts_of(each.stage.statements, each.answer.at.theta)
+        return np.concatenate([np.zeros(0), *(parts[s.name] for s in self.compilation.statements)])
 
     @cached_property
     def by_default(self) -> tuple[Solution, list[SolvedStage]]:
@@ -176,8 +194,7 @@ def _run(
 ) -> Answer:
     program, answer = forms.program, solve_program(forms, options, start)
     is_done = answer.certified or collinear_entries(program).lost.any()
-    suspect = program.may_be_infeasible and (not is_done or revives(program, answer.at.theta))
-    if suspect:
+    if program.may_be_infeasible and (not is_done or revives(program, answer.at.theta)):
         deadline = options.limits.deadline
         # If the search is undecided, the solver's own failure is what gets reported.
         with deadline.enforced(), contextlib.suppress(NotCertifiedError), explaining(stage):

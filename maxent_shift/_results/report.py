@@ -1,4 +1,4 @@
-"""What a solution reports about each constraint, and about the input."""
+"""What a solution reports about each constraint, and its notes on the input and the stages."""
 
 import math
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._data.identifiers import is_stand_in
+from .._data.table import Chunk, Table, some_rows
 from .._populations import RatioPower
 from .._program.program import moments_on
 from .._program.rows import Block
@@ -98,26 +99,20 @@ class ConstraintReport(Printable):
             # Rounding error would only clutter the column.
             noise = np.abs(self.residual) < 1e-9 * np.abs(self.centre).max()
             columns |= {"centre": self.centre, "residual": np.where(noise, 0.0, self.residual)}
-        columns |= {
-            "lower": self.lower,
-            "upper": self.upper,
-            "multiplier": printed_multipliers(self),
-        }
+        columns |= {"lower": self.lower, "upper": self.upper}
+        columns["multiplier"] = printed_multipliers(self)
         columns = {title: values for title, values in columns.items() if values is not None}
         shown = np.sort(np.argsort(-np.abs(self.multipliers), kind="stable")[:most])
         rows = [(self.moment_names[i], *(float(v[i]) for v in columns.values())) for i in shown]
         state = "Binding" if self.binding else "Slack"
         notes = [f"{state}. Measured on {self.rows}; violation {self.violation:.1e}.", *self.notes]
-        if hidden := len(self.moments) - len(shown):
+        if unshown := len(self.moments) - len(shown):
             notes.append(
-                f"{hidden} moments with smaller multipliers are not shown. "
+                f"{unshown} moments with smaller multipliers are not shown. "
                 f"Print .constraints[{self.name!r}] for all."
             )
-        return [
-            Section(
-                f"{self.name}: {self.description}", ("moment", *columns) * bool(rows), rows, notes
-            )
-        ]
+        header = ("moment", *columns) if rows else ()
+        return [Section(f"{self.name}: {self.description}", header, rows, notes)]
 
 
 def printed_multipliers(report: ConstraintReport) -> Floats:
@@ -148,11 +143,8 @@ def constraint_reports(
             shares |= {term.name: math.inf for term, s in program.spans if not inside[s].all()}
         for statement, (term, span) in zip(each.stage.statements, program.spans, strict=True):
             notes = list(reports[term.name].notes if term.name in reports else _caveats(statement))
-            residual, ends, violation = (
-                at.residual[span],
-                term.set.ends,
-                term.violation(final[span]),
-            )
+            residual, ends = at.residual[span], term.set.ends
+            violation = term.violation(final[span])
             if each is not last:
                 drift = np.abs(final[span] - residual).max()
                 how = " and carried here, with its centre moved" * last.stage.carries
@@ -195,23 +187,24 @@ def constraint_reports(
 
 def _hidden_report(solved: SolvedStage, hidden: HiddenSelection) -> ConstraintReport:
     """It has no moments. It binds if it holds back some row's prediction."""
-    program, none = solved.program, np.zeros(0)
-    coefficients, outcome = program.design.for_margins(solved.answer.at.theta), solved.stage.outcome
+    program, outcome = solved.program, solved.stage.outcome
+    coefficients = program.design.for_margins(solved.answer.at.theta)
 
-    def held(block: Block) -> tuple[Any]:
+    def held_mass(block: Block) -> tuple[float]:
         margins = block.margins(coefficients)
         moves = np.abs(outcome.margins_of(program.design.row(block).means(margins)) - margins)
-        return (
-            block.mass @ ((moves > _BROKEN) & outcome.possible(margins).all(axis=0)).any(axis=0),
-        )
+        is_held = (moves > _BROKEN).any(axis=0) & outcome.possible(margins).all(axis=0)
+        return (float(block.mass @ is_held),)
 
-    share = program.rows.reduce(held)[0] / program.totals.mass
+    share = program.rows.reduce(held_mass)[0] / program.totals.mass
     note = (
         f"Each row's rule stays within a factor of {hidden.gamma:g} of the source's, on new rows "
         f"too. That holds back {share:.1%} of these rows. For what else it allows, see bounds."
     )
-    parts = hidden.name, f"Hidden({hidden.gamma:g})", solved.rows, (), none, none, None, None, None
-    return ConstraintReport(*parts, none, bool(share > 0), 0.0, None, (note,), gap=0.0)
+    fields: dict[str, Any] = dict.fromkeys(("lower", "upper", "radius", "sample_moments"))
+    fields |= dict.fromkeys(("moments", "centre", "multipliers"), np.zeros(0))
+    fields |= {"binding": bool(share > 0), "violation": 0.0, "gap": 0.0, "notes": (note,)}
+    return ConstraintReport(hidden.name, f"Hidden({hidden.gamma:g})", solved.rows, (), **fields)
 
 
 def _caveats(statement: Statement) -> list[str]:
@@ -271,7 +264,34 @@ def dispersion_note(dispersion: float) -> str:
     )
 
 
-def input_notes(compilation: Compilation) -> tuple[str, ...]:
+def notes_on(
+    compilation: Compilation, predictor: Predictor, solved: Sequence[SolvedStage]
+) -> list[str]:
+    notes = _input_notes(compilation)
+    if (target := compilation.samples.target) is not None:
+        notes.append(_scope_note(predictor, target))
+    if len(solved) > 1:
+        optima = (f"{s.answer.certificate.primal_value:.6g} on {s.rows}" for s in solved)
+        relative = " Each step is relative to those before it." * compilation.overrides
+        notes.append(
+            f"It was solved in steps, whose optima in nats are {', then '.join(optima)}. Optima "
+            f"on different rows cannot be compared.{relative}"
+        )
+    return notes
+
+
+def _scope_note(predictor: Predictor, target: Table) -> str:
+    total = target.n_rows
+
+    def counted(chunk: Chunk) -> str:
+        some = some_rows(chunk.table)
+        return predictor.out_of_scope(some, "sampled " * (some.n_rows < total) + "target rows")[1]
+
+    words = target.drawn().reduce(counted)
+    return f"{words}. Check other rows with in_scope(X)." if words else "Its scope is unknown."
+
+
+def _input_notes(compilation: Compilation) -> list[str]:
     """The prior, and what was done about missing cells and rare categories."""
     notes, samples = [], compilation.samples
     if compilation.prior is not None:
@@ -298,4 +318,4 @@ def input_notes(compilation: Compilation) -> tuple[str, ...]:
         notes.append(f"Categories only in the target, with no labels: {listed(unlabelled)}.")
     if once:
         notes.append(f"Categories seen once in the source: {listed(once)}.")
-    return tuple(notes)
+    return notes

@@ -70,7 +70,7 @@ def with_statements(
             names = (f"earlier {name}" + f" ({n})" * (n > 1) for n in count(1))
             name = next(each for each in names if each not in reports)
         if fitted.group_masses is None or not report._hard or {name, fitted.name} & replaced:
-            continue
+            continue  # it is a Match, or only a charge, or a new statement takes its place
         if fitted.population.is_target:
             kept.append(_kept(replace(fitted, name=name), report, compiled))
         elif not fitted.population.from_ratio:
@@ -82,11 +82,9 @@ def with_statements(
     if model.hidden is None:
         return compiled
     hidden = replace(compiled.hidden or model.hidden, is_inherited=True)
-    return compiled.hiding(
-        replace(hidden, name=f"earlier {hidden.name}")
-        if compiled.hidden is None and hidden.name in named
-        else hidden
-    )
+    if compiled.hidden is None and hidden.name in named:
+        hidden = replace(hidden, name=f"earlier {hidden.name}")
+    return compiled.hiding(hidden)
 
 
 def _kept(fitted: FittedConstraint, report: ConstraintReport, compiled: Compilation) -> Statement:
@@ -95,18 +93,16 @@ def _kept(fitted: FittedConstraint, report: ConstraintReport, compiled: Compilat
     program, unit = Stage(free.sample, (free,), free.outcome).program(), free.layout.unit
     means, within = program.evaluate(program.anchor).residual, report._set
 
-    def beyond(point: Floats, other: Floats) -> Floats:
-        return np.where(np.abs(point - other) > _ROUNDING * unit, point, other)
+    def snapped(point: Floats, to: Floats) -> Floats:
+        return np.where(np.abs(point - to) > _ROUNDING * unit, point, to)
 
     if within is not None:
-        centre = beyond(means - within.project(means - report.centre, unit), report.centre)
+        centre = snapped(means - within.project(means - report.centre, unit), report.centre)
     else:  # of a set that is no box, only the point that the model chose is known
-        known = beyond(report.moments, report.centre)
+        known = snapped(report.moments, report.centre)
         lower, upper = (known if end is None else end for end in (report.lower, report.upper))
-        lower, upper = (
-            np.minimum(lower, beyond(means, lower)),
-            np.maximum(upper, beyond(means, upper)),
-        )
+        lower = np.minimum(lower, snapped(means, lower))
+        upper = np.maximum(upper, snapped(means, upper))
         centre, within = report.centre, NumericBox(lower - report.centre, upper - report.centre)
     return replace(free, set=within, value=centre, description=report.description)
 
@@ -115,12 +111,11 @@ def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any)
     table = model.read(X)
     weights, design = read_source_weights(table, weight, None)
     samples = labelled_rows(table, model.schema, weights, lambda _: None, design)
-    samples = replace(
-        samples, labels=model.outcome.read(values_of_y(y, table.n_rows, samples.kept))
-    )
+    labels = model.outcome.read(values_of_y(y, table.n_rows, samples.kept))
+    samples = replace(samples, labels=labels)
     if constraints is None:
         margins = model.margins(samples.source)
-        moves = model.outcome.usual_moves(margins, samples.labels.codes, samples.weights)
+        moves = model.outcome.usual_moves(margins, labels.codes, samples.weights)
         constraints = [
             Match(_moving(move), within=Ridge(1 / (weights.sum() * move.variance)), name=name)
             for name, move in moves.items()

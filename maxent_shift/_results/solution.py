@@ -16,10 +16,10 @@ from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unhea
 from .._base.printing import Printable, Section, stacked
 from .._base.records import record
 from .._compile.fitted import margins_on
-from .._compile.stages import Compilation, SolvedStage
+from .._compile.stages import Compilation
 from .._constraints.kinds import Expect, Hidden, Match
 from .._dask.partitions import Method, lazy_on_dask
-from .._data.table import Chunk, Table, some_rows
+from .._data.table import Chunk
 from .._outcomes.base import Labels, Outcome
 from .._samples.samples import Samples
 from .._solve.answer import History, history_of
@@ -32,10 +32,7 @@ from .held_out import HeldOut, HeldOutErrors, HeldOutLosses, HeldOutRows
 from .predictor import EarlierSolution, Predictor
 from .report import (
     ConstraintReport,
-    constraint_reports,
     dispersion_note,
-    dispersion_of,
-    input_notes,
 )
 from .revising import with_labels, with_statements
 
@@ -359,17 +356,9 @@ def as_prior(model: Any, samples: Samples) -> EarlierSolution | None:
     return None
 
 
-def read_rows(solution: Solution, X: Any) -> Table:
-    return solution._predictor.read(X)
-
-
-def proba_of(solution: Solution, table: Table, *, log: bool = False) -> Floats:
-    """Predictions for rows that have been read already."""
-    return solution._predictor.proba(table, log=log)
-
-
-def margins_of(solution: Solution, table: Table) -> Floats:
-    return solution._predictor.margins(table)
+def predictor_of(solution: Solution) -> Predictor:
+    """For other folders. It is no attribute, since users would see that."""
+    return solution._predictor
 
 
 def distribution_of(solution: Solution, X: Any, asker: str) -> Any:
@@ -380,64 +369,6 @@ def outcome_of(model: Any) -> Outcome | None:
     """That of a solution, or of an estimator's."""
     solution = getattr(model, "solution_", model)
     return solution._predictor.outcome if isinstance(solution, Solution) else None
-
-
-def distance_between(first: Solution, second: Solution, table: Table) -> float:
-    """The most that their predictions for these rows differ."""
-    outcome = first._predictor.outcome
-    means = (outcome.means(margins_of(each, table)) for each in (first, second))
-    return float(outcome.distance(*means).max())
-
-
-def solution_of(
-    compilation: Compilation,
-    predictor: Predictor,
-    solved: Sequence[SolvedStage],
-    separable: bool,
-    doubts: Sequence[str],
-) -> tuple[Solution, list[str]]:
-    """Also gives the doubts, with those that the report adds."""
-    reports, broken = constraint_reports(solved, predictor)
-    answer, notes = solved[-1].answer, list(input_notes(compilation))
-    if (target := compilation.samples.target) is not None:
-        notes.append(_scope_note(predictor, target))
-    if len(solved) > 1:
-        optima = (f"{s.answer.certificate.primal_value:.6g} on {s.rows}" for s in solved)
-        notes.append(
-            f"It was solved in steps, whose optima in nats are {', then '.join(optima)}. Optima "
-            "on different rows cannot be compared."
-            + " Each step is relative to those before it."
-            * compilation.overrides
-        )
-    dispersion = dispersion_of(solved[0])
-    notes += filter(None, [dispersion_note(dispersion)])
-    certified, doubts = all(each.answer.certified for each in solved), [*doubts, *broken]
-    solution = Solution(
-        predictor,
-        replace(answer.certificate, certified=certified, rows=solved[-1].rows),
-        reports,
-        compilation.diagnostics,
-        answer.solver,
-        answer.form,
-        answer.iterations,
-        answer.polished,
-        separable,
-        (*notes, *doubts),
-        answer.history,
-        _dispersion=dispersion,
-    )
-    return solution, doubts
-
-
-def _scope_note(predictor: Predictor, target: Table) -> str:
-    total = target.n_rows
-
-    def counted(chunk: Chunk) -> str:
-        some = some_rows(chunk.table)
-        return predictor.out_of_scope(some, "sampled " * (some.n_rows < total) + "target rows")[1]
-
-    words = target.drawn().reduce(counted)
-    return f"{words}. Check other rows with in_scope(X)." if words else "Its scope is unknown."
 
 
 def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = None) -> Solution:

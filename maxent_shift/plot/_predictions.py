@@ -13,7 +13,7 @@ from .._base.errors import DataError, SpecError, listed
 from .._data.reading import read_table, read_vector, real_numbers
 from .._outcomes.classes import read_labels
 from .._results.specs import classes_of
-from .._results.studies import Comparison
+from .._studies.solvers import Comparison
 from ._canvas import (
     BLUE,
     COLOURS,

@@ -13,11 +13,11 @@ from .._base.checks import check_count, require
 from .._base.declaration import describe
 from .._base.errors import SpecError, listed
 from .._populations import Between
-from .._results.paths import Path, steps_of
 from .._results.report import ConstraintReport
 from .._results.solution import Solution
 from .._sets.base import resized, size_of
 from .._solve.answer import history_of
+from .._studies.paths import Path, steps_of
 from ._canvas import (
     BLUE,
     COLOURS,

@@ -1,4 +1,4 @@
-"""Every solver on every form of one problem."""
+"""One problem solved in several ways: the primal beside the dual, and every solver on each."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -9,13 +9,81 @@ import numpy as np
 
 from .._base.errors import SpecError, unheard
 from .._base.printing import Printable, Section, stacked
+from .._data.table import Table
 from .._results.fit import Fit
-from .._results.solution import Solution
+from .._results.solution import Solution, predictor_of
 from .._solve.answer import Answer, Limits
 from .._solve.driver import read_options
 
 _NATIVE = ("NEWTON", "GRADIENT")
 _CONIC = ("CLARABEL", "ECOS", "SCS")
+_SHOWN_MULTIPLIERS = 24
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Printable):
+    """Two separate, unpolished cvxpy solves of the last stage. Its frame holds their multipliers.
+
+    Attributes:
+        primal: The solution of the primal form.
+        dual: The solution of the dual form.
+        gap: The absolute difference between the first's primal value and the second's dual value.
+        max_probability_difference: The largest disagreement on any source or target row. For a
+            number, it is that of a mean or a deviation, in deviations.
+    """
+
+    primal: Solution
+    dual: Solution
+    gap: float
+    max_probability_difference: float
+
+    def _columns(self) -> dict[str, Any]:
+        pairs = zip(self.primal.constraints.values(), self.dual.constraints.values(), strict=True)
+        tables = [
+            {
+                "constraint": ours.name,
+                "moment": ours.moment_names,
+                "primal": ours.multipliers,
+                "dual": theirs.multipliers,
+                "difference": ours.multipliers - theirs.multipliers,
+            }
+            for ours, theirs in pairs
+            if ours.rows == self.primal.certificate.rows  # both share the earlier stages' solve
+        ]
+        return stacked(tables)
+
+    def _multipliers(self) -> Section:
+        columns = self._columns()
+        shown = np.argsort(-np.abs(columns["difference"]), kind="stable")[:_SHOWN_MULTIPLIERS]
+        table = list(zip(*columns.values(), strict=True))
+        rows = [(*table[i][:-1], f"{table[i][-1]:.1e}") for i in np.sort(shown)]
+        notes = ["The primal's are the prices of its moments, and the dual's are its variables."]
+        if unshown := len(table) - len(rows):
+            notes.append(f"{unshown} that differ less are not shown. to_frame() has them all.")
+        return Section("Multipliers", tuple(columns), rows, notes, names=2)
+
+    def _sections(self) -> list[Section]:
+        ours, theirs = self.primal.certificate, self.dual.certificate
+        rows = [
+            ("optimum (nats)", f"{ours.primal_value:.9g}", f"{theirs.dual_value:.9g}"),
+            ("gap", f"{ours.gap:.1e}", f"{theirs.gap:.1e}"),
+            ("violation", f"{ours.violation:.1e}", f"{theirs.violation:.1e}"),
+            ("iterations", self.primal.iterations, self.dual.iterations),
+            ("certified", ours.certified, theirs.certified),
+        ]
+        note = (
+            f"The optima, on {self.primal.certificate.rows}, differ by {self.gap:.1e} nats, and "
+            f"the predictions by at most {self.max_probability_difference:.1e}."
+        )
+        title = f"Primal beside dual, by {self.primal.solver}"
+        return [Section(title, ("", "primal", "dual"), rows, [note]), self._multipliers()]
+
+
+def distance_between(first: Solution, second: Solution, table: Table) -> float:
+    """The most that their predictions for these rows differ."""
+    outcome = predictor_of(first).outcome
+    means = (outcome.means(predictor_of(each).margins(table)) for each in (first, second))
+    return float(outcome.distance(*means).max())
 
 
 @dataclass(frozen=True, repr=False, eq=False)

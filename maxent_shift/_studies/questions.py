@@ -17,10 +17,11 @@ from .._compile.stages import Compilation, Stage
 from .._compile.statements import Statement, fit_statement, with_population
 from .._constraints.kinds import Expect, checked
 from .._features.base import BaseFeature
+from .._results.doubts import explaining
+from .._results.fit import Fit
+from .._results.predictor import Predictor
+from .._results.solution import predictor_of
 from .._sets.box import Box, NumericBox
-from .doubts import explaining
-from .fit import Fit
-from .predictor import Predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class Allowed:
         solution, solved = fit.by_default
         joint = compilation if compilation.hidden else compilation.joint()
         *earlier, last = joint.stages(joint.weighted.target)
-        program, before, model = solved[-1].program, [], solution._predictor
+        program, before, model = solved[-1].program, [], predictor_of(solution)
         if last != solved[-1].stage:
             for stage in earlier:  # the source's, if there is one
                 if stage != solved[0].stage:

@@ -23,12 +23,12 @@ from .._features.base import BaseFeature
 from .._features.response import Label, Response
 from .._outcomes.base import Number, Outcome
 from .._populations import BasePopulation, Between
+from .._results.fit import Fit
+from .._results.report import ConstraintReport, printed_multipliers
+from .._results.solution import Solution
 from .._sets.base import BaseSet, resized
 from .._solve.driver import Options
-from .fit import Fit
 from .questions import Allowed, question_about
-from .report import ConstraintReport, printed_multipliers
-from .solution import Solution
 
 _ARGUMENT = {"sets": "within", "values": "value", "populations": "over", "gammas": "at"}
 
@@ -76,10 +76,9 @@ class Path(Printable, Sequence[Solution]):
 
     def _sections(self) -> list[Section]:
         if self.bounds:
-            columns = {
-                k: v.tolist() for k, v in self._columns().items() if k not in ("step", "optimum")
-            }
-            rows = list(zip(*columns.values(), strict=True))
+            columns = self._columns()
+            del columns["step"], columns["optimum"]
+            rows = list(zip(*(column.tolist() for column in columns.values()), strict=True))
             return [Section(f"Path of {self.name}", tuple(columns), rows, [NO_INTERVAL], names=2)]
         (kind, steps), reports = steps_of(self), [each.constraints[self.name] for each in self]
         # Without a centre, as for a Box on a stated mean, the residual is the mean itself.
@@ -152,7 +151,7 @@ def trace_path(
     question = None if feature is None else question_about(fit, feature, where, by)
     solutions: list[Solution] = []
     optima, bounds, is_moved = [], [], kind == "populations"
-    for step, version in zip_longest(steps, versions):
+    for step, version in zip_longest(steps, versions):  # a Hidden has no statement to change
         if version is None:
             fit = fit.at(step)
         else:
@@ -168,7 +167,7 @@ def trace_path(
         own = [each for each in solved if version is None or version in each.stage.statements][-1]
         solutions.append(solution)
         optima.append(own.answer.certificate.primal_value)
-        for stage in fit.stages * is_moved:
+        for stage in fit.stages if is_moved else ():
             stage.sample.forget(version.fitted)
     sets, found = tuple(version.within for version in versions), tuple(bounds) or None
     values, populations, gammas = (
@@ -185,6 +184,7 @@ def _y_itself(outcome: Outcome) -> BaseFeature:
 
 
 def _version(compilation: Compilation, statement: Statement, kind: str, item: Any) -> Statement:
+    """The statement at one step."""
     is_number = isinstance(item, numbers.Real)
     if kind == "sets":
         return statement.with_set(resized(statement.within, float(item)) if is_number else item)

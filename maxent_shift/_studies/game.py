@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._analysis.allowed import AllowedLabels, weighted_logits
+from .._analysis.allowed import AllowedLabels
+from .._analysis.cooling import weighted_logits
 from .._base.arrays import Floats
 from .._base.checks import check_count
 from .._base.conic import TIGHT_CLARABEL, attempts
@@ -18,8 +19,8 @@ from .._compile.fitted import FittedConstraint, added_margins
 from .._outcomes.game import CostRows
 from .._program.forms import Dual, Primal
 from .._program.program import Program
-from .costs import Costs
-from .predictor import Predictor
+from .._results.costs import Costs
+from .._results.predictor import Predictor
 
 _TOLERANCE = 1e-6
 _MOST_CELLS = 500_000  # target rows, times actions and classes together
@@ -52,9 +53,8 @@ class GameCertificate(Printable):
             ("gap", f"{self.gap:.1e}"),
             ("violation", f"{self.violation:.1e}"),
         ]
-        return [
-            Section(f"Certificate: {'certified' if self.certified else 'NOT CERTIFIED'}", (), rows)
-        ]
+        verdict = "certified" if self.certified else "NOT CERTIFIED"
+        return [Section(f"Certificate: {verdict}", (), rows)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -151,14 +151,12 @@ def play(
     constraints: tuple[FittedConstraint, ...],
     model: Predictor,
 ) -> Game:
-    """Solve the primal, whose prices are the rule's theta."""
+    """Solve the adversary's primal. Its prices are the theta from which the rule follows."""
     program, mass, table = allowed.program, allowed.mass, costs.table
     unit = _cost_of_playing_safe(allowed, table - table.min())
     primal = Primal(program, CostRows((table - table.min()) / unit, allowed.row))
-    game = None
-    for attempt in attempts(
-        primal.problem, "CLARABEL", (TIGHT_CLARABEL, {"max_step_fraction": 0.8})
-    ):
+    game, settings = None, (TIGHT_CLARABEL, {"max_step_fraction": 0.8})
+    for attempt in attempts(primal.problem, "CLARABEL", settings):
         if not attempt.has_answer:
             continue
         labels = program.design.outcome.tidied(np.array([each.value for each in primal.means]))
