@@ -111,7 +111,7 @@ class _Sampler:
             name: vectors[name] for name in ("y", "strata") if not is_scalar(vectors.get(name))
         }
         sorts |= {"group": self.group_of(rows)} if self.group_of else {}
-        kinds = {"": (np.zeros(n_rows, np.intp), [None])}
+        kinds: dict[str, Any] = {"": (np.zeros(n_rows, np.intp), [None])}
         for name, values in sorts.items():
             values = read_vector(values, n_rows, name, self.what)
             if values.dtype == object:

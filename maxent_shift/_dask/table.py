@@ -137,7 +137,8 @@ def _room_to_keep() -> float:
     except ImportError:
         return 0
     scheduler = dask.base.get_scheduler()
-    if not hasattr(client := getattr(scheduler, "__self__", None), "scheduler_info"):
+    client: Any = getattr(scheduler, "__self__", None)
+    if not hasattr(client, "scheduler_info"):
         is_here = scheduler in (None, dask.threaded.get, dask.local.get_sync)
         return MEMORY_LIMIT / 10 * is_here
     count = len(client.nthreads())

@@ -47,6 +47,7 @@ class Rows(ABC):
     """Where the blocks are kept. Solvers reach rows through these methods alone."""
 
     n_rows: int
+    cells_per_row: int  # of rows in memory
     in_memory = True
 
     @abstractmethod
@@ -77,7 +78,7 @@ class MemoryRows(Rows):
     """Rows in this process. Blocks are cut for each pass, so lazy columns are never all held."""
 
     def __init__(self, whole: Block, cells_per_row: int, kept: Sequence[Any] = ()) -> None:
-        self._whole, self._cells_per_row, self.n_rows = whole, cells_per_row, len(whole.mass)
+        self._whole, self.cells_per_row, self.n_rows = whole, cells_per_row, len(whole.mass)
         panel = whole.columns.only_panel()
         blocks = (
             matrix_blocks(panel[0], cells_per_row)
@@ -90,16 +91,16 @@ class MemoryRows(Rows):
         return sum_blocks(lambda part: work(self._whole.take(*part)), self._parts, combine)
 
     def keeping(self, work: Callable[[Block], Any]) -> Rows:
-        return MemoryRows(self._whole, self._cells_per_row, self.gather(work))
+        return MemoryRows(self._whole, self.cells_per_row, self.gather(work))
 
     def under(self, offset: Floats, labels: Any) -> Rows:
-        return MemoryRows(replace(self._whole, offset=offset, labels=labels), self._cells_per_row)
+        return MemoryRows(replace(self._whole, offset=offset, labels=labels), self.cells_per_row)
 
     def take(self, rows: Ints, shares: Floats | float = 1.0) -> Rows:
         some = self._whole.take(rows)
         counts = some.counts * shares
         mass = some.mass * shares * (self._whole.counts.sum() / counts.sum())
-        return MemoryRows(replace(some, mass=mass, counts=counts), self._cells_per_row)
+        return MemoryRows(replace(some, mass=mass, counts=counts), self.cells_per_row)
 
 
 class ChunkedRows(Rows):
@@ -108,7 +109,8 @@ class ChunkedRows(Rows):
     in_memory = False
 
     def __init__(self, samples: Sequence[Chunks[Rows]], n_rows: int) -> None:
-        self._samples, self.n_rows = samples, n_rows
+        self._samples = [each.kept(each.example.cells_per_row) for each in samples]
+        self.n_rows = n_rows
 
     def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
         each = (s.reduce(lambda rows: rows.reduce(work, combine), combine) for s in self._samples)

@@ -111,7 +111,8 @@ def _sums(
 ) -> tuple[Any, ...]:
     """Some rows' total weight, and the weighted sum of each figure of a `SpecComparison`."""
     logs = np.array([_log_proba(model, rows)[:, places] for model, places in models.values()])
-    proba, n_rows, likeliest, loss = np.exp(logs), logs.shape[1], logs.argmax(axis=2), 0.0
+    proba, n_rows, likeliest = np.exp(logs), logs.shape[1], logs.argmax(axis=2)
+    loss = np.zeros(len(logs))
     weights = checked_weights(vectors["target_weight"], n_rows, "target_weight", "X_target", None)
     if vectors["y_target"] is not None:
         own = logs[:, np.arange(n_rows), _codes(vectors["y_target"], classes, n_rows)]

@@ -530,6 +530,15 @@ def test_files_that_change_between_passes_are_refused():
         problem.solve()
 
 
+def test_a_draw_and_a_comparison_on_a_cluster(on_cluster, solution):
+    def found(source, target):
+        rows = target[COLUMNS]
+        mean = ms.estimate_mean(source[COLUMNS], source["stay"], X_target=rows, by="ward")
+        return str(mean), str(ms.compare({"only": solution}, rows, target["sick"]))
+
+    assert found(lazy(SOURCE, 2), lazy(TARGET, 2)) == found(SOURCE, TARGET)
+
+
 def test_rows_that_fit_are_read_only_twice():
     reads = []
 
