@@ -250,8 +250,12 @@ def alarm_settings(rng):
         kept = rng.random(len(X)) < (chances := 0.1 + 0.9 * expit(2 * X.x0 - 1).to_numpy())
         return X[kept], mixed(rng, 500)[0], {"design_weight": 1 / chances[kept]}
 
+    def rare():
+        return rng.random((100, 12)) < 0.003, rng.random((3000, 12)) < 0.003, {}
+
     yield "None: 500 rows each", plain
     yield "None: 100 rows and 3,000", lambda: plain(100, 3000)
+    yield "None: those sizes, and only rare flags", rare
     yield "None: 180 clusters of 5 in each", lambda: clustered(5, 5)
     yield "None: 30 clusters of 30 in each", lambda: clustered(30, 30)
     yield "None: 15 clusters, and single rows", lambda: clustered(60, 1)

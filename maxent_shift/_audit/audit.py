@@ -1,6 +1,7 @@
 """`audit` asks a model for its predictions, estimates its scores, and compares the samples."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +21,10 @@ from .._data.native import as_array
 from .._data.reading import read_table, read_vector, real_numbers
 from .._data.table import Table
 from .._estimates.estimate import Estimate
+from .._estimates.intervals import FEW
 from .._estimates.scores import Predictions, ScoreStudy
 from .._outcomes.reading import coded
-from .._results.files import _replace
+from .._results.files import write_whole
 from .._results.solution import Solution
 from .._samples.margins import Margins
 from .._samples.reading import read_samples
@@ -49,6 +51,7 @@ class Audit(Printable):
     shift: Shift
     pos_label: Any
     notes: tuple[str, ...]
+    _verdict: tuple[str, ...]
     _positions: Ints  # of the target rows that count, among those passed
     _needs: Floats  # the deviation of each one's unknown part in the scores
     _cover: Floats  # how many labelled rows there are for each target row like it
@@ -78,10 +81,10 @@ class Audit(Printable):
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one page, which needs no network and holds no row."""
-        _replace(path, document(self._repr_html_()).encode())
+        write_whole(path, document(self._repr_html_()).encode())
 
     def _repr_html_(self) -> str:
-        return fragment(self.scores, self.shift, self.pos_label, self.notes)
+        return fragment(self._verdict, self.scores, self.shift, self.pos_label, self.notes)
 
     def _columns(self) -> dict[str, Any]:
         tables = [
@@ -91,23 +94,17 @@ class Audit(Printable):
 
     def _sections(self) -> list[Section | Printable]:
         table, first = self._columns(), next(iter(self.scores.values()))
-        shown = [
-            "score",
-            *["name"] * (first.names != ("all",)),
-            "value",
-            "lower",
-            "upper",
-            "unweighted",
-        ]
+        labels = ["score"] if first.names == ("all",) else ["score", "name"]
+        shown = [*labels, "value", "lower", "upper", "unweighted"]
         rows = list(zip(*(table[name].tolist() for name in shown), strict=True))
-        header = (*[""] * (len(shown) - 4), "target", "lower", "upper", "source")
+        header = (*[""] * len(labels), "target", "lower", "upper", "source")
         title = f"Scores, with {100 * first.level:g}% confidence intervals"
         if first.gamma > 1:
             title += f" under hidden selection up to gamma = {first.gamma:g}"
         notes = [f"The positive class is {self.pos_label!r}."] * (self.pos_label is not None)
         return [
-            Section("Audit", notes=[" ".join(verdict(self.scores, self.shift)), *self.notes]),
-            Section(title, header, rows, notes, names=len(header) - 4),
+            Section("Audit", notes=[" ".join(self._verdict), *self.notes]),
+            Section(title, header, rows, notes, names=len(labels)),
             self.shift,
         ]
 
@@ -167,24 +164,31 @@ def audit(
     options |= {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
     study = ScoreStudy(samples, y, said, level=level, **options)
     scores, notes, needs = study.scores(gamma)
-    if np.allclose(y, said.answers[: len(y)], rtol=1e-9, atol=0):
-        notes.append(
-            "The model is right on every labelled row. Check that it was not trained on them."
-        )
-    if notes:
+    if notes := [*_doubts_of_labels(y, said.answers[: len(y)], order), *notes]:
         warn(f"audit: {' '.join(notes)}")
     shares = study.target.weights / study.target.weights.sum()
     cover = samples.weights.sum() * shares / study.target.importance.clip(1e-6)
     return Audit(
         scores,
-        shift_of(study),
+        shift := shift_of(study),
         order[1] if len(order) == 2 else None,
         tuple(notes),
+        verdict(scores, shift, where),
         np.flatnonzero(samples.target_counted),
         needs,
         cover * ~study.unmatched_rows,
         study.seed,
     )
+
+
+def _doubts_of_labels(y: Floats, answers: Floats, classes: list[Any]) -> Iterator[str]:
+    if np.allclose(y, answers, rtol=1e-9, atol=0):
+        yield "The model is right on every labelled row. Check that it was not trained on them."
+    if absent := [c for i, c in enumerate(classes) if i not in y and np.sum(answers == i) >= FEW]:
+        yield (
+            f"No labelled row is of class {listed(absent)}, though the model often predicts it. "
+            "If the rows were chosen by their labels, every score is wrong."
+        )
 
 
 def _classes(model: Any) -> list[Any]:
@@ -245,11 +249,8 @@ def _predictions(
         return checked_matrix(found, n_rows, what)
 
     n_rows = sum(table.n_rows for table in tables)
-    answers, chances, ranking = (
-        read_vector(asked("predict"), n_rows, "The model's predict"),
-        None,
-        None,
-    )
+    answers = read_vector(asked("predict"), n_rows, "The model's predict")
+    chances = ranking = None
     if classes and hasattr(model, "predict_proba"):
         chances = asked("predict_proba")[:, [classes.index(each) for each in order]]
         ranking = chances[:, -1]

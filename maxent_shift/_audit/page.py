@@ -1,8 +1,7 @@
 """An audit in plain words, and as one page of HTML whose pictures are bars in CSS."""
 
-from collections.abc import Iterator, Sequence
-from itertools import compress
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .._estimates.estimate import Estimate
 from .._samples.encoder import display_name
 from .shift import Shift
 
-_MOST_COLUMNS, _MOST_CELLS, _MOST_NAMED = 6, 8, 3
+_MOST_COLUMNS, _MOST_CELLS, _MOST_NAMED, _LONGEST_NAME = 6, 8, 3, 60
 _SCORES = {
     "accuracy": ("Accuracy", "The share of cases that it gets right."),
     "log_loss": ("Log loss", "How far off its probabilities are. Lower is better."),
@@ -32,8 +31,10 @@ _STYLE = """
 .ms-audit .cards{display:grid;gap:1.2em 2.5em;margin-top:1em;
  grid-template-columns:repeat(auto-fill,minmax(min(20em,100%),1fr))}
 .ms-audit .row{display:flex;justify-content:space-between;gap:1em;margin-top:.4em;font-size:.9em}
-.ms-audit .row span+span{flex:none}
-.ms-audit .track{position:relative;height:16px;background:#f0f2f5;print-color-adjust:exact}
+.ms-audit .row span+span{flex:none}.ms-audit .worse{color:#b3261e}.ms-audit .better{color:#1b6e3c}
+.ms-audit .unreliable{color:#8f5400}.ms-audit .name{margin:.8em 0 -.4em;font-size:.9em}
+.ms-audit .track{position:relative;height:16px;background:#f0f2f5;print-color-adjust:exact;
+ border-right:3px solid #f0f2f5}
 .ms-audit .track i{position:absolute;top:0;height:100%;min-width:3px}
 .ms-audit .old{background:#7b8594}.ms-audit .new{background:#1f63b5}
 .ms-audit .range{background:#b4d0f2}.ms-audit .lacking{background:#b56a00}
@@ -50,9 +51,28 @@ def _shown(name: str, value: float) -> str:
     return f"{value:.1%}"
 
 
-def _groups(estimate: Estimate) -> Iterator[tuple[Any, ...]]:
-    figures = (estimate.value, estimate.lower, estimate.upper, estimate.unweighted)
-    return zip(estimate.names, *map(np.atleast_1d, figures), strict=True)
+class _Finding(NamedTuple):
+    """One score in one group, whose name is empty without `by`."""
+
+    group: str
+    figures: tuple[float, ...]  # the estimate, its interval's ends, and the plain figure
+    change: str  # "worse", "better", "unreliable" or empty
+
+
+def _findings(score: str, estimate: Estimate) -> Iterator[_Finding]:
+    fields = estimate.value, estimate.lower, estimate.upper, estimate.unweighted
+    table = np.column_stack([*fields, estimate.poor_overlap])
+    for group, (value, lower, upper, source, is_poor) in zip(estimate.names, table, strict=True):
+        change = "unreliable" if is_poor else ""
+        if not is_poor and (source < lower or source > upper):
+            change = "worse" if (source < lower) == (score in _LOSSES) else "better"
+        yield _Finding(_short(group) * (group != "all"), (value, lower, upper, source), change)
+
+
+def _short(name: str) -> str:
+    """Both ends stay, since a group's name ends with its level."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
 
 
 def _few(names: Sequence[str]) -> str:
@@ -65,34 +85,37 @@ def _moved(shift: Shift, level: float) -> list[int]:
     return [int(i) for i in np.flatnonzero(shift.p_values < 1 - level) if shift.p_value < 1 - level]
 
 
-def verdict(scores: dict[str, Estimate], shift: Shift) -> list[str]:
-    """Sentences on the model, and then on the population."""
-    name, first = next(iter(scores.items()))
-    changes: dict[str, list[str]] = {"worse": [], "better": []}
+def verdict(scores: dict[str, Estimate], shift: Shift, where: Any) -> tuple[str, ...]:
+    """Sentences on the model, and last one on the population."""
+    named: dict[str, list[str]] = {"worse": [], "better": [], "unreliable": [], "": []}
     for score, estimate in scores.items():
-        is_trusted = ~np.atleast_1d(estimate.poor_overlap)
-        for group, _, lower, upper, source in compress(_groups(estimate), is_trusted):
-            if source < lower or source > upper:
-                way = "worse" if (source < lower) == (score in _LOSSES) else "better"
-                title = _SCORES[score][0] if score == "roc_auc" else _SCORES[score][0].lower()
-                changes[way].append(title + f" for {group}" * (group != "all"))
-    said = [f"Expect the model to do {way} on {_few(own)}." for way, own in changes.items() if own]
-    said = said or ["No score is clearly better or worse in the new population."]
-    if any(np.any(each.poor_overlap) for each in scores.values()):
-        said.insert(
-            0, "The labelled rows cover the new population too thinly to trust every figure."
-        )
-    if first.names == ("all",):
-        value, lower, upper, source = (_shown(name, each) for each in next(_groups(first))[1:])
+        title = _SCORES[score][0] if score == "roc_auc" else _SCORES[score][0].lower()
+        for group, _, change in _findings(score, estimate):
+            named[change].append(f"{title} for {group}" if group else title)
+    ways = [f"{way} on {_few(named[way])}" for way in ("worse", "better") if named[way]]
+    if ways:
+        said = [f"Expect the model to do {', and '.join(ways)}."]
+    elif named[""]:
+        said = [f"No {'reliable ' * bool(named['unreliable'])}score is clearly better or worse."]
+    else:
+        said = ["The labelled rows cannot tell how the model will do."]
+    name, first = next(iter(scores.items()))
+    if not (headline := next(_findings(name, first))).group and headline.change != "unreliable":
+        value, lower, upper, source = (_shown(name, each) for each in headline.figures)
         said.append(
             f"Its {_SCORES[name][0].lower()} should be about {value} (from {lower} to {upper}), "
             f"against {source} on the labelled rows."
         )
+    if named["unreliable"] and (ways or named[""]):
+        said.append(f"There are too few suitable labels to judge {_few(named['unreliable'])}.")
+    if where is not None:
+        part = _short(str(dict(where))) if isinstance(where, Mapping) else "a function"
+        said.append(f"These scores are only for the rows selected by {part}.")
     if shift.p_value >= 1 - first.level:
-        return [*said, "The two samples show no clear difference."]
-    names = [display_name(shift.columns[i]) for i in _moved(shift, first.level)]
-    where = f"most of all in {_few(names)}" if names else "though no single column shows it"
-    return [*said, f"The population has moved, {where}."]
+        return *said, "The two samples show no clear difference."
+    names = [_short(display_name(shift.columns[i])) for i in _moved(shift, first.level)]
+    place = f"most of all in {_few(names)}" if names else "though no single column shows it"
+    return *said, f"The population has moved, {place}."
 
 
 def _track(bars: Sequence[tuple[str, float, float]], kind: str = "") -> str:
@@ -102,8 +125,9 @@ def _track(bars: Sequence[tuple[str, float, float]], kind: str = "") -> str:
     return f'<div class="track {kind}" aria-hidden="true">{"".join(marks)}</div>'
 
 
-def _row(left: str, right: str) -> str:
-    return f'<div class="row"><span>{_as_literal(left)}</span><span>{right}</span></div>'
+def _row(left: str, right: str, change: str = "") -> str:
+    tag = f'<b class="{change}">{change}</b> ' * bool(change)
+    return f'<div class="row"><span>{tag}{_as_literal(left)}</span><span>{right}</span></div>'
 
 
 def _card(title: str, about: str, rows: Sequence[str]) -> str:
@@ -112,16 +136,18 @@ def _card(title: str, about: str, rows: Sequence[str]) -> str:
 
 
 def _score_card(name: str, estimate: Estimate, pos_label: Any) -> str:
-    figures = np.array([each[1:] for each in _groups(estimate)])
-    top = 1.1 * figures[np.isfinite(figures)].max(initial=1e-300) if name in _LOSSES else 1.0
-    rows = []
-    for group, own in zip(estimate.names, figures, strict=True):
-        value, lower, upper, source = (_shown(name, each) for each in own)
-        label = f"{group}: " * (group != "all") + f"was {source}"
-        at, low, high, was = own / top
-        rows.append(_row(label, f"<b>{value}</b> ({lower} to {upper})"))
-        rows.append(_track([("range", low, high), ("old", was, was), ("new", at, at)]))
-    return _card(_SCORES[name][0], _SCORES[name][1].format(pos_label), rows)
+    findings, rows = list(_findings(name, estimate)), []
+    every = np.array([each.figures for each in findings])
+    top = 1.1 * every[np.isfinite(every)].max(initial=1e-300) if name in _LOSSES else 1.0
+    for group, figures, change in findings:
+        value, lower, upper, source = (_shown(name, each) for each in figures)
+        at, low, high, was = np.divide(figures, top)
+        rows += [
+            f'<p class="name">{_as_literal(group)}</p>' * bool(group),
+            _row(f"was {source}", f"<b>{value}</b> ({lower} to {upper})", change),
+            _track([("range", low, high), ("old", was, was), ("new", at, at)]),
+        ]
+    return _card(_SCORES[name][0], _SCORES[name][1].format(_short(str(pos_label))), rows)
 
 
 def _column_card(shift: Shift, place: int) -> str:
@@ -129,21 +155,24 @@ def _column_card(shift: Shift, place: int) -> str:
     shown = sorted(cells, key=lambda cell: -abs(cells[cell][0] - cells[cell][1]))[:_MOST_CELLS]
     top = max(max(cells[cell]) for cell in shown)
     rows = [
-        _row(cell, f"{old:.0%} → <b>{new:.0%}</b>")
+        _row(_short(cell), f"{old:.0%} → <b>{new:.0%}</b>")
         + _track([("old", 0, old / top), ("new", 0, new / top)], "pair")
         for cell, (old, new) in cells.items()
         if cell in shown
     ]
-    return _card(
-        display_name(shift.columns[place]), f"{shift.moved[place]:.0%} of the rows moved.", rows
-    )
+    title = _short(display_name(shift.columns[place]))
+    return _card(title, f"{shift.moved[place]:.0%} of the rows moved.", rows)
 
 
 def fragment(
-    scores: dict[str, Estimate], shift: Shift, pos_label: Any, notes: Sequence[str]
+    said: Sequence[str],
+    scores: dict[str, Estimate],
+    shift: Shift,
+    pos_label: Any,
+    notes: Sequence[str],
 ) -> str:
     first = next(iter(scores.values()))
-    lead, *rest = map(_as_literal, verdict(scores, shift))
+    lead, *rest = map(_as_literal, said)
     doubts = "".join(f'<p class="box doubt">{_as_literal(note)}</p>' for note in notes)
     cards = "".join(_score_card(*each, pos_label) for each in scores.items())
     columns = "".join(_column_card(shift, i) for i in _moved(shift, first.level)[:_MOST_COLUMNS])
@@ -162,8 +191,8 @@ def fragment(
 The grey mark is the score on the labelled rows. Each scale starts at 0.</p>
 <div class="cards">{cards}</div>
 <h2>Overlap</h2>
-<p>No labelled row resembles <b>{shift.unmatched:.1%}</b> of the new population. There the scores
-are a guess.</p>{_track([("range", 0, matched), ("lacking", matched, 1)], "whole")}
+<p><b>{shift.unmatched:.1%}</b> of the new population is unlike any labelled row. For that part
+the scores are a guess.</p>{_track([("range", 0, matched), ("lacking", matched, 1)], "whole")}
 <h2>What moved</h2>
 <p>{rest[-1]} The test of no difference gives p {p_value}.
 {"Grey bars are the labelled rows, and blue ones the new population." * bool(columns)}</p>

@@ -58,7 +58,7 @@ class Shift(Printable):
         rows = [
             (n, f"{m:.1%}", f"{p:.2g}") for n, m, p in zip(*self._columns().values(), strict=True)
         ]
-        note = f"No labelled row resembles {self.unmatched:.1%} of the target."
+        note = f"{self.unmatched:.1%} of the target is unlike any labelled row."
         title = f"Shift between the samples: p = {self.p_value:.2g}"
         return [Section(title, ("column", "moved", "p"), rows[:_MOST_PRINTED], [note])]
 
@@ -121,7 +121,8 @@ class _Compared:
             is_common = np.bincount(units, minlength=len(shares) + 1)[1:] >= _FEW
             is_common &= shares * min(self.sizes) >= _FEW
             order = np.lexsort((np.array(column.levels, str), -shares))
-            names = [column.levels[i] for i in order[is_common[order]][:_MOST_LEVELS]]
+            # In order of size, the levels would show a trend wherever one sample is noisier.
+            names = sorted(column.levels[i] for i in order[is_common[order]][:_MOST_LEVELS])
             codes = column.recoded(names, unknown=len(names), missing=len(names) + 1)
             return [*names, "(rarer levels)", "(blank)"], codes
         values, text = np.unique(known := without_gaps(column)), ColumnUnits(both, name).text
@@ -153,12 +154,13 @@ class _Compared:
             own = own - means[-1][:, None]
             deviations = np.array([design.deviations(row * shares, shares) for row in own])
             products += (gram := deviations @ deviations.T)
-            # A sample that lacks a rare cell by chance looks too steady. So its rows vary at least
-            # as both samples' do, and its design has at least the effect that it has on most cells.
+            # The design has at least the effect that it has on most cells, which are less noisy.
             spread, least = own**2 @ shares, 1e-9 * usual + 1e-300
             effect = (gram.diagonal() + least / count) / (spread + least)
             typical = max(effect @ usual / (usual.sum() + 1e-300), 1 / size)
-            parts.append(np.maximum(effect, typical) * np.maximum(spread, usual) + 1e-24)
+            # A rare cell's count is skewed. A variance one third of the way from both samples' to
+            # this one's allows for that, as a likelihood ratio does.
+            parts.append(np.maximum(effect, typical) * (2 * usual + spread) / 3 + 1e-24)
         variances = parts[0] + parts[1]
         freedom = 1 / sum(
             (v / variances) ** 2 / f for v, f in zip(parts, self.freedoms, strict=True)

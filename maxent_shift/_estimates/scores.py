@@ -19,7 +19,7 @@ from .._samples.samples import Samples
 from .basis import Basis
 from .estimate import Estimate
 from .hidden import Extremes, yardsticks
-from .intervals import Side
+from .intervals import Figures, Side
 from .models import CrossFit
 from .study import Study
 from .tipping import Sensitivity
@@ -122,15 +122,11 @@ class ScoreStudy(Study):
         figures = self.figures(rows := self.modelled(losses))
         plain = np.transpose([(own.lower, own.value, own.value, own.upper) for own in figures])
         extremes, shown = Extremes(self, rows, plain), []
-        for own, (lower, value, _, upper) in zip(figures, plain.T.clip(0) ** power, strict=True):
+        for own, ends in zip(figures, plain.T.clip(0) ** power, strict=True):
+            lower, value, _, upper = ends.tolist()
             slope = power * value / own.value if own.value > 0 else 1.0
-            ends: dict[str, Any] = {
-                "value": float(value),
-                "lower": float(lower),
-                "upper": float(upper),
-            }
-            error, unweighted = float(slope * own.standard_error), own.unweighted**power
-            shown.append(own._replace(**ends, standard_error=error, unweighted=unweighted))
+            error, unweighted = slope * own.standard_error, own.unweighted**power
+            shown.append(Figures(value, lower, upper, error, unweighted, *own[5:]))
         needs = sum(label_needs(self.target, rows, *each) for each in enumerate(figures))
         return Score(shown, lambda *asked: extremes.ends(*asked).clip(0) ** power, needs)
 

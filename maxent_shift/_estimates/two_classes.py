@@ -87,9 +87,7 @@ class TwoClasses:
         rules = {"accuracy": _Rule(partial(_mean, 1 - flagged, 2 * flagged - 1), flagged)}
         if losses is not None:
             a, b = losses[:, 0], losses[:, 1] - losses[:, 0]
-            rules["log_loss"] = _Rule(
-                partial(_mean, a, b), np.where(b > 0, 1.0, 0.0), is_share=False
-            )
+            rules["log_loss"] = _Rule(partial(_mean, a, b), 1.0 * (b > 0), is_share=False)
         among = (flagged[: len(positive)] == 1,)
         rules["precision"] = _Rule(partial(_precision, flagged), flagged, among)
         rules["recall"] = _Rule(partial(_recall, flagged), flagged, (positive,))
@@ -105,11 +103,8 @@ class TwoClasses:
             yield name, Score(figures, partial(self._ends, rule, figures), needs)
 
     def _masses(self, rows: Modelled, group: int) -> tuple[Floats, Floats]:
-        ours, theirs, n_rows = (
-            self.study.source.shares(group),
-            self.target.shares(group),
-            len(rows.y),
-        )
+        ours, theirs = self.study.source.shares(group), self.target.shares(group)
+        n_rows = len(ours)
         positives = np.append(ours * (rows.y - rows.means[:n_rows]), theirs * rows.means[n_rows:])
         return np.append(np.zeros(n_rows), theirs), positives
 

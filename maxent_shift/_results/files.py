@@ -63,10 +63,10 @@ def write(solution: Any, path: str | os.PathLike[str]) -> None:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    _replace(path, buffer.getvalue())
+    write_whole(path, buffer.getvalue())
 
 
-def _replace(path: str | os.PathLike[str], data: bytes) -> None:
+def write_whole(path: str | os.PathLike[str], data: bytes) -> None:
     """Write beside the old file and then rename over it, so a failure leaves that one whole."""
     final, refusal = Path(path).resolve(), f"Cannot save to {os.fspath(path)!r}"
     if not final.parent.is_dir():
