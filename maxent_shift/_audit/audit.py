@@ -158,7 +158,8 @@ def audit(
     if pos_label is not None and pos_label == classes[0]:
         order.reverse()
     y = _places(y, order, "y") if classes else real_numbers(y, "The model predicts numbers.")
-    said = _predictions(model, _as_passed(model, X, X_target, samples), classes, order)
+    tables = _as_passed(model, X, X_target, samples)
+    said = _predictions(model, tables, classes, order)
 
     options = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
     options |= {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
@@ -170,7 +171,7 @@ def audit(
     cover = samples.weights.sum() * shares / study.target.importance.clip(1e-6)
     return Audit(
         scores,
-        shift := shift_of(study),
+        shift := shift_of(study, tables[0].names),
         order[1] if len(order) == 2 else None,
         tuple(notes),
         verdict(scores, shift, where),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.printing import _as_literal
+from .._base.printing import as_literal
 from .._estimates.estimate import Estimate
 from .._samples.encoder import display_name
 from .shift import Shift
@@ -30,8 +30,9 @@ _STYLE = """
 .ms-audit .doubt{background:#fff4e0;border-color:#b56a00}
 .ms-audit .cards{display:grid;gap:1.2em 2.5em;margin-top:1em;
  grid-template-columns:repeat(auto-fill,minmax(min(20em,100%),1fr))}
-.ms-audit .row{display:flex;justify-content:space-between;gap:1em;margin-top:.4em;font-size:.9em}
-.ms-audit .row span+span{flex:none}.ms-audit .worse{color:#b3261e}.ms-audit .better{color:#1b6e3c}
+.ms-audit .row{display:flex;flex-wrap:wrap;justify-content:space-between;gap:0 1em;
+ margin-top:.4em;font-size:.9em}
+.ms-audit .worse{color:#b3261e}.ms-audit .better{color:#1b6e3c}
 .ms-audit .unreliable{color:#8f5400}.ms-audit .name{margin:.8em 0 -.4em;font-size:.9em}
 .ms-audit .track{position:relative;height:16px;background:#f0f2f5;print-color-adjust:exact;
  border-right:3px solid #f0f2f5}
@@ -126,12 +127,12 @@ def _track(bars: Sequence[tuple[str, float, float]], kind: str = "") -> str:
 
 
 def _row(left: str, right: str, change: str = "") -> str:
-    tag = f'<b class="{change}">{change}</b> ' * bool(change)
-    return f'<div class="row"><span>{tag}{_as_literal(left)}</span><span>{right}</span></div>'
+    tag = f' · <b class="{change}">{change}</b>' * bool(change)
+    return f'<div class="row"><span>{as_literal(left)}{tag}</span><span>{right}</span></div>'
 
 
 def _card(title: str, about: str, rows: Sequence[str]) -> str:
-    title, about = _as_literal(title), _as_literal(about)
+    title, about = as_literal(title), as_literal(about)
     return f"<div><h3>{title}</h3><small>{about}</small>{''.join(rows)}</div>"
 
 
@@ -143,7 +144,7 @@ def _score_card(name: str, estimate: Estimate, pos_label: Any) -> str:
         value, lower, upper, source = (_shown(name, each) for each in figures)
         at, low, high, was = np.divide(figures, top)
         rows += [
-            f'<p class="name">{_as_literal(group)}</p>' * bool(group),
+            f'<p class="name">{as_literal(group)}</p>' * bool(group),
             _row(f"was {source}", f"<b>{value}</b> ({lower} to {upper})", change),
             _track([("range", low, high), ("old", was, was), ("new", at, at)]),
         ]
@@ -172,8 +173,8 @@ def fragment(
     notes: Sequence[str],
 ) -> str:
     first = next(iter(scores.values()))
-    lead, *rest = map(_as_literal, said)
-    doubts = "".join(f'<p class="box doubt">{_as_literal(note)}</p>' for note in notes)
+    lead, *rest = map(as_literal, said)
+    doubts = "".join(f'<p class="box doubt">{as_literal(note)}</p>' for note in notes)
     cards = "".join(_score_card(*each, pos_label) for each in scores.items())
     columns = "".join(_column_card(shift, i) for i in _moved(shift, first.level)[:_MOST_COLUMNS])
     assumed = "that like cases have like outcomes in both populations"

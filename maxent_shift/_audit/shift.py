@@ -6,9 +6,9 @@ Three kinds of test share the false alarms: each column's cells, which see any c
 columns at once, which sees many small moves; and each pair's product, which sees a changed link.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import chain, combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._base.arrays import Floats, Ints, Name
 from .._base.deadline import check_time
 from .._base.printing import Printable, Section
 from .._data.column import Categories, without_gaps
-from .._data.table import Table, stack
+from .._data.table import stack
 from .._estimates.intervals import Sampling
 from .._estimates.scores import ScoreStudy
 from .._samples.encoder import display_name
@@ -63,15 +63,21 @@ class Shift(Printable):
         return [Section(title, ("column", "moved", "p"), rows[:_MOST_PRINTED], [note])]
 
 
-def shift_of(study: ScoreStudy) -> Shift:
-    samples, names = study.samples, study.samples.columns()
+def shift_of(study: ScoreStudy, read: Sequence[Name]) -> Shift:
+    """If the model has `read` a column that was dropped, like free text, its output stands in."""
+    samples, said = study.samples, study.said
     tables, weights = zip(*samples.parts, strict=True)
     compared = _Compared([study.source.sampling, study.target.sampling], weights)
-    both = stack(*tables)
+    both, names = stack(*tables), list(samples.columns())
+    columns = ((both.column(name), ColumnUnits(both, name).text) for name in samples.columns())
+    outputs = []
+    if set(read) - set(names):
+        names.append("the model's output")
+        outputs.append((said.answers if said.ranking is None else said.ranking, "{:g}".format))
     cells, moved, own = [], [], []
     leading: list[Floats] = []
-    for name in names:
-        labels, codes = compared.cells(both, name)
+    for column, text in chain(columns, outputs):
+        labels, codes = compared.cells(column, text)
         present = np.unique(codes)
         means, variances, p_value = compared.test([1.0 * (codes == each) for each in present])
         cells.append(
@@ -113,9 +119,11 @@ class _Compared:
         ours, theirs = (design.clusters for design in designs)
         self.clusters = np.append(ours, theirs + ours.max() + 1)
 
-    def cells(self, both: Table, name: Name) -> tuple[list[str], Ints]:
+    def cells(
+        self, column: Floats | Categories, text: Callable[[float], str]
+    ) -> tuple[list[str], Ints]:
         """Their names, and each row's. A level of few rows or clusters is pooled, and not named."""
-        if isinstance(column := both.column(name), Categories):
+        if isinstance(column, Categories):
             shares, n_rows = column.totals(self.pooled), len(column)
             units = np.unique((column.codes + 1) * n_rows + self.clusters) // n_rows
             is_common = np.bincount(units, minlength=len(shares) + 1)[1:] >= _FEW
@@ -125,7 +133,7 @@ class _Compared:
             names = sorted(column.levels[i] for i in order[is_common[order]][:_MOST_LEVELS])
             codes = column.recoded(names, unknown=len(names), missing=len(names) + 1)
             return [*names, "(rarer levels)", "(blank)"], codes
-        values, text = np.unique(known := without_gaps(column)), ColumnUnits(both, name).text
+        values = np.unique(known := without_gaps(column))
         if len(values) <= len(_EDGES) + 1:
             edges, names = values[:-1], list(map(text, values))
         else:

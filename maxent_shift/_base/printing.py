@@ -97,17 +97,17 @@ def _as_text(section: Section) -> str:
     return "\n".join(lines)
 
 
-def _as_literal(text: str) -> str:
+def as_literal(text: str) -> str:
     """A notebook typesets what lies between two dollar signs, unless a tag parts them."""
     return re.sub(r"[$\\]", r"<span>\g<0></span>", escape(text))
 
 
 def _as_html(section: Section) -> str:
     def line(tag: str, row: Sequence[Any]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{_as_literal(_cell(v))}</{tag}>" for v in row) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{as_literal(_cell(v))}</{tag}>" for v in row) + "</tr>"
 
-    html = f"<p><strong>{_as_literal(section.title)}</strong></p>"
+    html = f"<p><strong>{as_literal(section.title)}</strong></p>"
     if section.rows:
         head = line("th", section.header) if section.header else ""
         html += f"<table>{head}{''.join(line('td', row) for row in section.rows)}</table>"
-    return html + "".join(f"<p>{_as_literal(note)}</p>" for note in section.notes)
+    return html + "".join(f"<p>{as_literal(note)}</p>" for note in section.notes)

@@ -56,7 +56,8 @@ class CrossFit:
         self.samples, self.y, self.seed = samples, y, seed
         self.weights, self.is_share = samples.weights, is_share(y)
         # Whole clusters are dealt, in an order that their content decides and not their position.
-        ranks = row_ranks(content_form(samples.source.select(samples.columns()), self.weights))
+        content = samples.source.select(samples.columns() or samples.source.names)
+        ranks = row_ranks(content_form(content, self.weights))
         order = np.lexsort((self.weights, y, ranks))
         first = order[np.sort(np.unique(clusters[order], return_index=True)[1])]
         dealt, _ = deal(y[first] * self.is_share, _FOLDS, np.random.default_rng(seed))

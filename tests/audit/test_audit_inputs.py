@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from html import unescape
 from html.parser import HTMLParser
 
 import numpy as np
@@ -14,6 +15,8 @@ from sklearn import metrics
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -130,6 +133,57 @@ def test_training_rows_that_a_model_has_memorised_draw_a_warning():
     model = pipeline(RandomForestClassifier(5, bootstrap=False)).fit(X, Y)
     with pytest.warns(ms.ShiftWarning, match="not trained on them"):
         ms.audit(model, X, Y, X_target=TARGET)
+
+
+def test_a_model_of_free_text_is_weighted_and_compared_by_its_output():
+    def letters(n, seed, older=0.0):
+        rows, y = customers(n, seed, older)
+        words = [f"age{round(2 * age) + 20} ref{seed}x{i}" for i, age in enumerate(rows.age)]
+        return pd.DataFrame({"letter": words}), y
+
+    words = make_column_transformer((CountVectorizer(), "letter"))
+    model = make_pipeline(words, LogisticRegression()).fit(*letters(500, 0))
+    with pytest.warns(ms.ShiftWarning, match="'letter' looks like an identifier"):
+        found = ms.audit(model, *letters(1000, 1), X_target=letters(1000, 2, 0.7)[0])
+    accuracy = found.scores["accuracy"]
+    assert (
+        accuracy.unweighted < accuracy.lower < model.score(*letters(9000, 3, 0.7)) < accuracy.upper
+    )
+    assert found.shift.columns == ("the model's output",) and found.shift.p_value < 1e-6
+
+
+def test_a_solution_for_counts():
+    visits = np.random.default_rng(0).poisson(np.exp(X.age / 2))
+    spec = ms.Spec([ms.Match(ms.Intercept() + ms.Linear(["age"]))], outcome=ms.Poisson())
+    model = spec.compile(X[:200], visits[:200], X_target=TARGET).solve()
+    found = ms.audit(model, X[200:], visits[200:], X_target=TARGET).scores["rmse"]
+    expected = metrics.root_mean_squared_error(visits[200:], model.predict(X[200:]))
+    assert found.unweighted == pytest.approx(expected)
+
+
+def test_a_class_that_the_labels_lack_draws_a_warning():
+    with pytest.warns(ms.ShiftWarning) as heard:
+        ms.audit(pipeline().fit(*SEEN), X[Y == "leave"], Y[Y == "leave"], X_target=TARGET)
+    assert "No labelled row is of class 'stay'" in str(heard[-1].message)
+
+
+@pytest.mark.parametrize("change", [{"age": TARGET.age - 20}, {"spend": np.nan}])
+@pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
+def test_without_overlap_the_verdict_quotes_no_score(change):
+    model = pipeline(make_pipeline(SimpleImputer(), LogisticRegression())).fit(*SEEN)
+    page = ms.audit(model, X, Y, X_target=TARGET.assign(**change))._repr_html_()
+    assert "cannot tell" in page and page.count(">unreliable<") == 5
+    assert "should be about" not in page and "better or worse" not in page
+
+
+def test_the_page_names_a_selection_and_shortens_long_names():
+    long = "Do you agree that " + 50 * "very " + "long names are a nuisance?"
+    rows, target = (each.assign(**{long: each.age > 0}) for each in (X, TARGET))
+    found = ms.audit(
+        pipeline().fit(*SEEN), rows, Y, X_target=target, by=long, where={"plan": "plus"}
+    )
+    page = unescape(found._repr_html_())
+    assert long not in page and "a nuisance?=True" in page and "{'plan': 'plus'}" in page
 
 
 def test_rows_to_label_are_positions_among_those_passed():

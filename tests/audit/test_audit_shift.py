@@ -28,15 +28,14 @@ def people(rng, n, size=1):
 @pytest.mark.parametrize("design", ["clusters", "weights"])
 def test_false_alarms_keep_their_rate_only_if_the_design_is_given(design):
     rng, found, ignoring = np.random.default_rng(0), [], []
-    for draw in range(100):
+    for _ in range(100):
         X, options = people(rng, 600, 15), {"clusters": np.arange(600) // 15}
         if design == "weights":
             X = people(rng, 900)
             X = X[rng.random(900) < 0.2 + 0.8 * expit(X.a)]
             options = {"design_weight": 1 / (0.2 + 0.8 * expit(X.a))}
         found.append(shift(X, target := people(rng, 1000), **options).p_value)
-        if draw < 10:
-            ignoring.append(shift(X, target).p_value)
+        ignoring.append(shift(X, target).p_value)
     assert binom.ppf(0.001, 100, 0.1) < np.sum(np.array(found) < 0.1) < binom.ppf(0.99, 100, 0.1)
     assert np.median(ignoring) < 0.01
 
@@ -94,3 +93,9 @@ def test_clusters_of_like_rows_make_no_holes_and_hide_none(jitter):
     assert "No labelled row" in notes(X, target) and not notes(X, target, **design)
     holed = X.assign(a=X.a.mask(X.a.between(0.4, 0.6), X.a - 0.3))
     assert "a above 0.39" in notes(holed, target, **design)
+
+
+def test_one_rare_row_in_a_small_sample_is_no_alarm():
+    """By Fisher's exact test its p-value is 50 / 3,050."""
+    X, target = np.arange(50)[:, None] == 0, np.zeros((3000, 1), bool)
+    assert shift(X, target).p_value > 50 / 3050
