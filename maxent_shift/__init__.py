@@ -1,4 +1,28 @@
-"""Maximum-entropy learning for biased samples, with certified solutions."""
+"""Maximum-entropy learning for biased samples, with certified solutions.
+
+The example in each docstring continues from these lines.
+
+Examples:
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import maxent_shift as ms
+    >>> rng = np.random.default_rng(0)
+    >>> def patients(n, mean_age):
+    ...     age, sex = rng.normal(mean_age, 12, n), rng.choice(["f", "m"], n)
+    ...     labels = np.where(age > rng.logistic(55, 10, n), "sick", "healthy")
+    ...     return pd.DataFrame({"age": age, "sex": sex}), labels
+    >>> X, y = patients(400, 50)  # a clinic's records: the source
+    >>> X_test, y_test = patients(400, 50)  # more of them, held out
+    >>> X_target, y_target = patients(400, 55)  # an older town, whose labels are rarely known
+    >>> pressure = rng.normal(100 + X["age"] / 2, 10)  # a numeric outcome for the rows of X
+    >>> features = ms.Intercept() + ms.Linear()
+    >>> spec = ms.Spec([ms.Match(features, within=ms.Ball(0.01), name="clinic")])
+    >>> problem = spec.compile(X, y, X_target=X_target)
+    >>> solution = problem.solve()
+    >>> model = ms.RobustClassifier().fit(X, y, X_target=X_target)
+    >>> regressor = ms.RobustRegressor().fit(X, pressure, X_target=X_target)
+    >>> estimate = ms.estimate_mean(X, y, X_target=X_target, label="sick", by="sex")
+"""
 
 import importlib as _importlib
 import typing as _typing

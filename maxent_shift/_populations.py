@@ -52,7 +52,13 @@ class FittedPopulation:
 
 
 class BasePopulation(Declaration):
-    """Base of populations. One of your own implements `log_over_target`."""
+    """Base of populations. One of your own implements `log_over_target`.
+
+    Examples:
+        >>> class HalfAndHalf(ms.BasePopulation):
+        ...     def log_over_target(self, X, log_source_over_target):
+        ...         return np.logaddexp(log_source_over_target, 0) - np.log(2)
+    """
 
     _schema: Schema | None = None  # how to read X, for a record that looks at the rows
 
@@ -118,21 +124,33 @@ class RatioPower(FittedPopulation):
 
 
 class Source(BasePopulation):
-    """The statistics hold for the source only: the robust bias-aware classifier."""
+    """The statistics hold for the source only: the robust bias-aware classifier.
+
+    Examples:
+        >>> constraint = ms.Match(features, over=ms.Source())
+    """
 
     def _record(self) -> FittedPopulation:
         return RatioPower(1.0)
 
 
 class Target(BasePopulation):
-    """The statistics generalize to the target: importance-weighted logistic regression."""
+    """The statistics generalize to the target: importance-weighted logistic regression.
+
+    Examples:
+        >>> constraint = ms.Match(features, over=ms.Target())
+    """
 
     def _record(self) -> FittedPopulation:
         return RatioPower(0.0)
 
 
 class Between(BasePopulation):
-    """A dial from `Source()` at 0 to `Target()` at 1: rows count `r ** -fraction`."""
+    """A dial from `Source()` at 0 to `Target()` at 1: rows count `r ** -fraction`.
+
+    Examples:
+        >>> constraint = ms.Match(features, over=ms.Between(0.5))
+    """
 
     def __init__(self, fraction: float) -> None:
         self.fraction = fraction
@@ -152,7 +170,11 @@ class CappedRatio(FittedPopulation):
 
 
 class Overlap(BasePopulation):
-    """Trust the source only where both populations live: rows count `min(1 / r, cap)`."""
+    """Trust the source only where both populations live: rows count `min(1 / r, cap)`.
+
+    Examples:
+        >>> constraint = ms.Match(features, over=ms.Overlap())
+    """
 
     def __init__(self, cap: float = 1) -> None:
         self.cap = cap
@@ -198,6 +220,10 @@ class Generalization(BasePopulation):
         sample: Or unlabelled rows of the population.
         columns: The columns that the density or sample is about; None means all. Given those,
             the population is taken to be like the target.
+
+    Examples:
+        >>> under_70 = ms.Generalization(sample=X_target.query("age < 70"))
+        >>> constraint = ms.Match(features, over=under_70)
     """
 
     _fitted: FittedPopulation

@@ -57,6 +57,9 @@ def check_declaration(
 
     Raises:
         SpecError: A check failed. The message names the declaration.
+
+    Examples:
+        >>> comparison = ms.check_declaration(ms.Convex(lambda residual: [residual >= 0]))
     """
     if X is None:
         rng = np.random.default_rng(0)

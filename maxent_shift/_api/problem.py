@@ -37,6 +37,10 @@ class Problem(Printable):
 
     A statement about other rows than the source's is solved in a later stage, on those rows.
     `primal`, `dual` and `expressions` are the last stage's.
+
+    Examples:
+        >>> problem = spec.compile(X, y, X_target=X_target)
+        >>> primal, dual = problem.primal, problem.dual  # as cvxpy problems
     """
 
     def __init__(self, compilation: Compilation, weighting: BaseWeighting) -> None:
@@ -140,6 +144,10 @@ class Problem(Printable):
             InfeasibleError: The constraints contradict each other.
             NotCertifiedError: The result fails the certificate, the labels are separable, or a
                 statement fights the matches. The error carries the result.
+
+        Examples:
+            >>> problem.solve(form="primal").certificate.certified
+            True
         """
         if time_limit is not None:
             check_number("solve", "time_limit", time_limit, least=0)
@@ -165,12 +173,20 @@ class Problem(Printable):
         Raises:
             SpecError: No theta gives the edited problem's predictions.
             NotCertifiedError: The result fails the certificate. The error carries it.
+
+        Examples:
+            >>> optimum = problem.dual.solve(solver="CLARABEL")
+            >>> solution = problem.solution_from(problem.dual)
         """
         return solution_from(self._fit, answer, check_flag("solution_from", "strict", strict))
 
     @leaving_no_trace
     def math(self) -> Mathematics:
-        """Each stage's primal and dual as formulas. It solves the stages before the last."""
+        """Each stage's primal and dual as formulas. It solves the stages before the last.
+
+        Examples:
+            >>> formulas = problem.math()
+        """
         fit = self._fit
         programs = [*(solved.program for solved in fit.earlier()), fit.forms().program]
         return mathematics_of(fit.stages, programs)
@@ -182,6 +198,9 @@ class Problem(Printable):
         Args:
             solver: A conic solver, as for `solve`. None means Clarabel.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> comparison = problem.compare()
         """
         if str(solver).upper() in ("NEWTON", "GRADIENT"):
             raise SpecError(f"compare solves both cvxpy forms, and {solver} cannot. Use CLARABEL.")
@@ -205,6 +224,9 @@ class Problem(Printable):
         Args:
             solvers: Names, as for `solve`. None means the five that it lists.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> comparison = problem.compare_solvers(["NEWTON", "CLARABEL"])
         """
         self._compilation.samples.require_memory("compare_solvers")
         return compare_solvers(self._fit, solvers)
@@ -232,6 +254,11 @@ class Problem(Printable):
 
         Raises:
             NotCertifiedError: The time ran out.
+
+        Examples:
+            >>> bounds = problem.bounds(ms.Label("sick"))
+            >>> print(f"{bounds.lower:.2f} to {bounds.upper:.2f}")
+            0.47 to 0.54
         """
         fit = self._fit_for("bounds")
         return self._allowed(fit).bounds(question_about(fit, feature, where, by))
@@ -258,6 +285,10 @@ class Problem(Printable):
             where: A subgroup.
             by: A column, `Bins` or a list of them, for each group's own.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> round(problem.tipping(ms.Label("sick"), 0.7), 1)
+            2.1
         """
         fit = self._fit_for("tipping")
         found = tipping_points(fit, question_about(fit, feature, where, by), value)
@@ -274,6 +305,10 @@ class Problem(Printable):
         Args:
             costs: As for `Solution.decide`. None is 0-1 loss, with the classes as the actions.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> costs = {"treat": [1, 0], "wait": [0, 5]}  # if healthy, if sick
+            >>> game = problem.minimax(costs)
         """
         fit = self._fit_for("minimax")
         table = read_costs(costs, fit.compilation.outcome.classes_for("minimax"))
@@ -295,6 +330,9 @@ class Problem(Printable):
             proba: Any predictor's probabilities for the target rows: an array with the classes
                 in sorted order, or a frame with a column named after each.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> worst = problem.worst_case_loss(model.predict_proba(X_target))
         """
         fit = self._fit_for("worst_case_loss")
         classes = fit.compilation.outcome.classes_for("worst_case_loss")
@@ -328,6 +366,9 @@ class Problem(Printable):
             where: A subgroup, for those bounds.
             by: Or groups.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> path = problem.path("clinic", [0.001, 0.01, 0.1])
         """
         offered = {"sets": sets, "values": values, "populations": populations}
         return trace_path(self._fit, name, offered, feature, where, by)
@@ -339,6 +380,9 @@ class Problem(Printable):
 
         Args:
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> effect = problem.influence()["clinic"]
         """
         self._compilation.samples.require_memory("influence")
         return influence_in(self._fit)

@@ -56,6 +56,11 @@ class Spec(Declaration):
             is a `Solution`, "source", "learned", `Learned(model)`, or a fitted model or function
             that gives each row's mean. For a `Gaussian` it must give a deviation too, as
             `predict(X, return_std=True)` or as a second column.
+
+    Examples:
+        >>> prevalence = ms.Expect(ms.Label("sick"), value=0.45)
+        >>> spec = ms.Spec([ms.Match(features), prevalence], statements="override")
+        >>> solution = spec.compile(X, y, X_target=X_target).solve()
     """
 
     outcome: BaseOutcome | None = None  # for a subclass with a constructor of its own
@@ -105,6 +110,9 @@ class Spec(Declaration):
             classes: All the labels, where `y` lacks some or there is no `y`. Without labelled
                 rows they default to the prior's.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> problem = spec.compile(X, y, X_target=X_target)
         """
         named = checked_constraints(self)  # before any work on the rows
         if self.outcome is not None and classes is not None:

@@ -17,15 +17,32 @@ _PACKAGE = str(Path(__file__).parents[1])
 
 
 class MaxentShiftError(Exception):
-    """Base of every error that this package raises."""
+    """Base of every error that this package raises.
+
+    Examples:
+        >>> issubclass(ms.InfeasibleError, ms.MaxentShiftError)
+        True
+    """
 
 
 class DataError(MaxentShiftError, ValueError):
-    """The rows, labels, weights or a saved file cannot be used as given."""
+    """The rows, labels, weights or a saved file cannot be used as given.
+
+    Examples:
+        >>> spec.compile(X, y[:10], X_target=X_target)
+        Traceback (most recent call last):
+        DataError: X has 400 rows but y has 10. Pass one value a row.
+    """
 
 
 class SpecError(MaxentShiftError, ValueError):
-    """A declaration or an option cannot be used as given."""
+    """A declaration or an option cannot be used as given.
+
+    Examples:
+        >>> problem.path("town", [0.01, 0.1])
+        Traceback (most recent call last):
+        SpecError: No constraint is named 'town'. Choose from 'clinic'.
+    """
 
 
 class InfeasibleError(MaxentShiftError):
@@ -36,6 +53,11 @@ class InfeasibleError(MaxentShiftError):
         moves: For each of them, how far its means would have to move, in their own units, to
             end that conflict alone. A name is absent if its figure could not be computed.
         gamma: If `Hidden` stands in the way, the least gamma that would do. Otherwise None.
+
+    Examples:
+        >>> solution.given(ms.Expect(ms.Label("sick"), value=1.5, name="town"), X_target=X_target)
+        Traceback (most recent call last):
+        InfeasibleError: Constraint 'town' cannot hold for any labels. Move or widen 'town' ...
     """
 
     def __init__(
@@ -56,6 +78,11 @@ class NotCertifiedError(MaxentShiftError):
 
     Attributes:
         solution: The refused result, where there is one.
+
+    Examples:
+        >>> problem.solve(max_iter=1)
+        Traceback (most recent call last):
+        NotCertifiedError: The result of NEWTON is not certified (it reached max_iter=1): ...
     """
 
     def __init__(self, message: str, solution: Any = None) -> None:
@@ -64,7 +91,12 @@ class NotCertifiedError(MaxentShiftError):
 
 
 class ShiftWarning(UserWarning):
-    """Base of every warning that this package gives."""
+    """Base of every warning that this package gives.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", ms.ShiftWarning)  # stop at the first one
+    """
 
 
 @contextmanager

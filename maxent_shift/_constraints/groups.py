@@ -36,6 +36,10 @@ class Bins(Declaration):
     Args:
         column: A name or position.
         edges: Increasing numbers or dates. None, or an infinity, leaves an end open.
+
+    Examples:
+        >>> bands = ms.Bins("age", [None, 40, 60, None])
+        >>> constraint = ms.Expect(ms.Label("sick"), value=[0.2, 0.4, 0.8], by=bands)
     """
 
     def __init__(self, column: Name, edges: Sequence[Any]) -> None:

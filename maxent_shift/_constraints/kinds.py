@@ -34,6 +34,9 @@ class Match(Declaration):
         where: The rows that it is about, as for `Expect`. On any other row, new ones too, the
             features count as 0. Moments are still averaged over the whole sample.
         name: Its key in results and grid searches. By default `match0`, `match1`, by position.
+
+    Examples:
+        >>> constraint = ms.Match(features, within=ms.Ball(0.01), over=ms.Target(), name="clinic")
     """
 
     def __init__(
@@ -71,6 +74,9 @@ class Expect(Declaration):
         among: A label, for the mean of features of x among the rows of that class. It takes a
             `value` or a `Box`.
         name: Its key in results and grid searches. By default `expect0`, `expect1`, by position.
+
+    Examples:
+        >>> constraint = ms.Expect(ms.Label("sick"), value=0.7, where={"age": (60, None)})
     """
 
     def __init__(
@@ -105,6 +111,10 @@ class Hidden(Declaration):
     Args:
         gamma: At least 1, which means no hidden selection.
         name: Its key in results and grid searches. By default `hidden0`, `hidden1`, by position.
+
+    Examples:
+        >>> allowing = ms.Spec([ms.Match(features), ms.Hidden(1.5)])
+        >>> bounds = allowing.compile(X, y, X_target=X_target).bounds(ms.Label("sick"))
     """
 
     def __init__(self, gamma: float, *, name: str | None = None) -> None:

@@ -36,11 +36,15 @@ class Estimate(Printable):
         upper: Its upper end.
         standard_error: From the sampling of both the source and the target rows.
         unweighted: The plain figure of the source rows.
-        effective_sample_size: Kish's, of the source rows under their final weights.
+        effective_sample_size: Of the source rows under their final weights (Kish's formula).
         poor_overlap: Whether the source rows cover the target too thinly to trust the interval.
         names: The groups' names.
         level: The interval's level.
         gamma: The hidden selection that `lower` and `upper` allow for. No other figure does.
+
+    Examples:
+        >>> estimate.names, estimate.value.round(1)
+        (('sex=f', 'sex=m'), array([0.5, 0.5]))
     """
 
     value: Any
@@ -73,6 +77,9 @@ class Estimate(Printable):
 
         Args:
             weights: One number for each group, or a dict of some groups' names or levels.
+
+        Examples:
+            >>> difference = estimate.contrast({"f": 1, "m": -1})
         """
         used = np.flatnonzero(weights := self._weights_in_order(weights))
         weights, correlation = weights[used], self._correlation[np.ix_(used, used)]
@@ -113,6 +120,9 @@ class Estimate(Printable):
             value: One that would change your conclusion, such as 0.5 for a majority, or 0 for a
                 `contrast`.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> gammas = estimate.tipping(0.3).gamma
         """
         if (found := self._sensitivity) is None:
             raise SpecError(

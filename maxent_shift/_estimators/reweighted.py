@@ -50,6 +50,11 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
     Attributes:
         estimator_: The fitted copy of `estimator`.
         weighting_: The fitted weighting, with its `importance_weights_` and `diagnostics_`.
+
+    Examples:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> model = ms.Reweighted(LogisticRegression()).fit(X, y, X_target=X_target)
+        >>> labels = model.predict(X_target)
     """
 
     def __init__(
@@ -107,7 +112,7 @@ class Reweighted(MetaEstimatorMixin, ShiftEstimator):
 
     @available_if(_inner_has("predict_log_proba"))
     def predict_log_proba(self, X: Any) -> Floats:
-        """The logarithms of those probabilities."""
+        """The logarithms of `predict_proba`."""
         return self._call("predict_log_proba", X)
 
     @available_if(_inner_has("decision_function"))

@@ -49,6 +49,11 @@ def shift_scorer(
         design_weight: Survey weights of `X`. A held-out row's own is found again by its cells, so
             equal rows share their mean, unless metadata routing hands the scorer `design_weight`.
         target_weight: Survey weights of `X_target`.
+
+    Examples:
+        >>> from sklearn.model_selection import cross_val_score
+        >>> scorer = ms.shift_scorer(X, X_target=X_target)
+        >>> scores = cross_val_score(model, X, y, scoring=scorer, params={"X_target": (X_target,)})
     """
     weighting = chosen_weighting(weighting, X_target)
     if not (isinstance(scoring, str) or callable(scoring)):

@@ -53,6 +53,10 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
     Attributes:
         weighting_: The fitted weighting, with its `importance_weights_` and `diagnostics_`.
         certificate_: `primal_value`, `dual_value`, `gap`, `violation` and `certified`.
+
+    Examples:
+        >>> svm = ms.WeightedSVM(kernel="rbf", scale=True).fit(X, y, X_target=X_target)
+        >>> labels = svm.predict(X_target)
     """
 
     score = ShiftEstimator.score  # in place of the mixin's
@@ -92,6 +96,9 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
         """The problem that `fit` would solve, with `.primal` and `.dual` in cvxpy.
 
         The estimator is left as it was.
+
+        Examples:
+            >>> dual = ms.WeightedSVM().compile(X, y, X_target=X_target).dual
         """
         y = flat_labels(y)
         survey = {"design_weight": design_weight, "target_weight": target_weight}
@@ -164,7 +171,7 @@ class WeightedSVM(ClassifierMixin, ShiftEstimator):
     def decision_function(self, X: Any) -> Floats:
         """Positive for the second of two classes; with more, a column of votes for each class.
 
-        As in `SVC`, less than a third of a vote is added for the size of the margins.
+        As in `SVC`, less than a third of a vote is added for the decision values' size.
         """
         votes, totals = self._tally(X)
         return totals[:, 1] if len(self.classes_) == 2 else votes + totals / (3 * (abs(totals) + 1))

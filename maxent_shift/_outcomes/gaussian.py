@@ -41,6 +41,10 @@ class Gaussian(BaseOutcome):
     Args:
         mean: None means that of the labelled rows.
         scale: None means twice their standard deviation.
+
+    Examples:
+        >>> spec = ms.Spec([ms.Match(features + ms.Response(2))], outcome=ms.Gaussian())
+        >>> means = spec.compile(X, pressure, X_target=X_target).solve().predict(X_target)
     """
 
     def __init__(self, mean: float | None = None, scale: float | None = None) -> None:

@@ -32,6 +32,11 @@ class Poisson(BaseOutcome):
     Args:
         mean: What is predicted where no constraint or prior says otherwise. None means the
             labelled rows' mean.
+
+    Examples:
+        >>> visits = np.random.default_rng(0).poisson(X["age"] / 20)
+        >>> spec = ms.Spec([ms.Match(features)], outcome=ms.Poisson())
+        >>> means = spec.compile(X, visits, X_target=X_target).solve().predict(X_target)
     """
 
     def __init__(self, mean: float | None = None) -> None:

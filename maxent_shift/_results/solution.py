@@ -75,6 +75,11 @@ class Solution(Printable):
         notes: What was done about the input, and any doubts about the result.
         history: The last stage's dual value, gap and violation at each native iteration.
         edited: Whether it came from a cvxpy problem that the user had changed.
+
+    Examples:
+        >>> solution = problem.solve()
+        >>> solution.certificate.certified
+        True
     """
 
     _predictor: Predictor
@@ -114,17 +119,26 @@ class Solution(Printable):
 
     @_lazily(lambda model: _no_proba(model, "predict_proba"))
     def predict_proba(self, X: Any) -> Floats:
-        """Class probabilities. A row's answer never depends on the other rows."""
+        """Class probabilities. A row's answer never depends on the other rows.
+
+        Examples:
+            >>> healthy, sick = solution.predict_proba(X_target).T
+        """
         return self._predictor.proba(self._predictor.read(X))
 
     @_lazily(lambda model: _no_proba(model, "predict_log_proba"))
     def predict_log_proba(self, X: Any) -> Floats:
-        """Their natural logarithms, exact even where a probability is too small to store."""
+        """Natural logs of the class probabilities, exact even for those too small to store."""
         return self._predictor.proba(self._predictor.read(X), log=True)
 
     @_lazily(lambda model: model.outcome.predict(np.zeros((len(model.outcome.contrast), 0))))
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label of each row, or for a number its mean."""
+        """The likeliest label of each row, or for a number its mean.
+
+        Examples:
+            >>> solution.predict(pd.DataFrame({"age": [30, 80], "sex": "f"})).tolist()
+            ['healthy', 'sick']
+        """
         model = self._predictor
         return model.outcome.predict(model.margins(model.read(X)))
 
@@ -136,6 +150,10 @@ class Solution(Printable):
             costs: `costs[a, y]` is the price of action a when the label is y. An array has the
                 `classes` as its columns. A frame names actions in its index and labels in its
                 columns, and a dict has the actions as its keys.
+
+        Examples:
+            >>> costs = {"treat": [1, 0], "wait": [0, 5]}  # if healthy, if sick
+            >>> actions = solution.decide(X_target, costs)
         """
         table = read_costs(costs, self._predictor.classes_for("decide"))
         lazy = _lazily(lambda _: table.actions[:0])
@@ -156,6 +174,9 @@ class Solution(Printable):
             level: The share of the target's rows whose set should hold their label.
             by_class: Reach that share within each class. False reaches it over all rows, with
                 smaller sets that may never hold a rare class.
+
+        Examples:
+            >>> plausible = model.solution_.predict_set(X_target, level=0.95)
         """
         level = check_number("predict_set", "level", level, least=0, most=1, exclusive=True)
         model, by_class = self._predictor, check_flag("predict_set", "by_class", by_class)
@@ -180,7 +201,11 @@ class Solution(Printable):
 
     @_lazily(lambda _: np.zeros(0))
     def predict_std(self, X: Any) -> Floats:
-        """For a number: the standard deviation of each row's y, in y's units."""
+        """For a number: the standard deviation of each row's y, in y's units.
+
+        Examples:
+            >>> deviations = regressor.solution_.predict_std(X_target)
+        """
         return distribution_of(self, X, "predict_std").std()
 
     @_lazily(lambda _: np.zeros((0, 2)))
@@ -189,6 +214,9 @@ class Solution(Printable):
 
         Those of a `RobustRegressor` and its `solution_` take the shape of its held-out errors, and
         stay at or above 0 if y did. Any other solution gives its own distribution's quantiles.
+
+        Examples:
+            >>> lower, upper = regressor.solution_.predict_interval(X_target, level=0.8).T
         """
         level = check_number("predict_interval", "level", level, least=0, most=1, exclusive=True)
         model = self._predictor
@@ -209,8 +237,11 @@ class Solution(Printable):
         It is the estimated P_source(x) / P_target(x), before tempering and clipping. At 1, rows
         like this one are as common among the labelled rows as in the target. At 0.01 they are a
         hundred times rarer, and a confident prediction rests on the assumptions, not on labels.
-        `given` and `update` leave it as it was, and without any source sample it is 0. So it
-        is for a row that is not `in_scope`, with a warning.
+        `given` and `update` leave it as it was. It is 0 without any source sample, and 0 with a
+        warning for a row that is not `in_scope`.
+
+        Examples:
+            >>> thinly_covered = X_target[solution.evidence(X_target) < 0.5]
         """
         origin, table = self._predictor.origin(self._predictor.read(X))
         outside, words = origin.out_of_scope(table)
@@ -225,6 +256,10 @@ class Solution(Printable):
 
         Far is beyond a column's range, in the source and target rows together, by half that range.
         Columns are judged one by one. `given` and `update` leave the scope as it was.
+
+        Examples:
+            >>> solution.in_scope(pd.DataFrame({"age": [60, 200], "sex": "f"}))
+            array([ True, False])
         """
         origin, table = self._predictor.origin(self._predictor.read(X))
         if origin.scope is None:
@@ -252,6 +287,11 @@ class Solution(Printable):
             X_target: Unlabelled rows of the population that they are about.
             target_weight: Survey weights of those rows.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> adjusted = solution.given(ms.Expect(ms.Label("sick"), value=0.4), X_target=X_target)
+            >>> adjusted.predict_proba(X_target).mean(axis=0).round(2)
+            array([0.6, 0.4])
         """
         model, earlier = self._predictor, self.constraints
         return self._revised(with_statements(model, earlier, statements, X_target, target_weight))
@@ -277,6 +317,9 @@ class Solution(Printable):
                 are on its means, with one factor on its variances.
             sample_weight: How many rows each row stands for.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+        Examples:
+            >>> updated = solution.update(X_target[:30], y_target[:30])
         """
         return self._revised(with_labels(self._predictor, X, y, constraints, sample_weight))
 
@@ -295,7 +338,11 @@ class Solution(Printable):
         return solution if solution.weights else replace(solution, weights=self.weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, atomically, that `load` reads without running any code from it."""
+        """Write one file, atomically, that `load` reads without running any code from it.
+
+        Examples:
+            >>> solution.save("clinic.zip")
+        """
         files.write(self, path)
 
     def _columns(self) -> dict[str, Any]:
@@ -383,6 +430,10 @@ def load(path: str | os.PathLike[str], *, objects: Mapping[str, Any] | None = No
         DataError: The file is cut short, altered or of a newer format.
         SpecError: An object is missing, or its output on a few made-up rows differs from that
             of the one that was saved.
+
+    Examples:
+        >>> solution.save("clinic.zip")
+        >>> proba = ms.load("clinic.zip").predict_proba(X_target)
     """
     solution = files.read(path, {} if objects is None else objects)
     if not isinstance(solution, Solution):

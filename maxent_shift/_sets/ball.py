@@ -25,6 +25,9 @@ class Ball(BuiltInSet):
     Args:
         radius: Zero or more.
         norm: 1, 2 or `np.inf`.
+
+    Examples:
+        >>> constraint = ms.Match(features, within=ms.Ball(0.05))
     """
 
     _takes_value, _size = True, "radius"

@@ -27,6 +27,11 @@ class BaseSet(Declaration):
 
     A set of your own implements `constraints`, `penalty` or both. Its dual term, and everything
     that the native solver needs, are derived from those. Test it with `check_declaration`.
+
+    Examples:
+        >>> class NeverBelow(ms.BaseSet):
+        ...     def constraints(self, residual):
+        ...         return [residual >= 0]
     """
 
     _takes_value: ClassVar[bool | None] = None  # whether an Expect must, or must not, give one
@@ -88,6 +93,10 @@ class Convex(BaseSet):
     Args:
         fn: `fn(residual)` returns a list of cvxpy constraints. In an `Expect` without a `value`,
             the residual is the vector of means, group by group.
+
+    Examples:
+        >>> higher_in_men = ms.Convex(lambda means: [means[1] >= 1.2 * means[0]])
+        >>> constraint = ms.Expect(ms.Label("sick"), within=higher_in_men, by="sex")
     """
 
     def __init__(self, fn: Callable[[Any], Any]) -> None:
@@ -106,6 +115,11 @@ class Penalty(BaseSet):
     Args:
         fn: `fn(residual)` returns a convex scalar cvxpy expression. In an `Expect` without a
             `value`, the residual is the vector of means, group by group.
+
+    Examples:
+        >>> import cvxpy as cp
+        >>> huber = ms.Penalty(lambda residual: 50 * cp.sum(cp.huber(residual, 0.1)))
+        >>> constraint = ms.Match(features, within=huber)
     """
 
     def __init__(self, fn: Callable[[Any], Any]) -> None:

@@ -18,7 +18,11 @@ from .numeric import Cost, Formulas, Jacobian, NumericSet, Softened, number
 
 
 class Exact(BuiltInSet):
-    """The moments equal their centre."""
+    """The moments equal their centre.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Intercept(), within=ms.Exact())
+    """
 
     _takes_value = True
 
@@ -32,6 +36,9 @@ class Box(BuiltInSet):
     Args:
         lower: A number, one for each entry, or None for no bound.
         upper: The same.
+
+    Examples:
+        >>> constraint = ms.Expect(ms.Label("sick"), within=ms.Box(0.4, 0.6))
     """
 
     _takes_value = False
@@ -60,6 +67,9 @@ class SamplingError(BuiltInSet):
 
     Entry k has half-width `z * sqrt(sum_i (h_i * range_y f_ik)^2) / (2n)`, where z is the normal
     quantile for `level`, Bonferroni-corrected over the entries.
+
+    Examples:
+        >>> constraint = ms.Match(features, within=ms.SamplingError(0.9))
     """
 
     def __init__(self, level: float = 0.95) -> None:
@@ -77,12 +87,15 @@ class SamplingError(BuiltInSet):
 
 
 class Sign(BuiltInSet):
-    """For a `Match` on two classes: its multipliers, those of the second class, have this sign.
+    """A `Match`'s multipliers (the second class's, of at most two) have this sign.
 
     In the primal, the model's moments may lie above the sample's (+1), or below them (-1).
 
     Args:
         sign: +1 or -1. A multiplier may also be 0.
+
+    Examples:
+        >>> age_only_raises_risk = ms.Match(ms.Linear(["age"]), within=ms.Sign(+1))
     """
 
     _for_match_only = True

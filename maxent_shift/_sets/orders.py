@@ -40,13 +40,23 @@ class _Ordered(BuiltInSet):
 
 
 class Increasing(_Ordered):
-    """Each `by` group's mean is at least the one before. It orders means, not single rows."""
+    """Each `by` group's mean is at least the one before. It orders means, not single rows.
+
+    Examples:
+        >>> bands = ms.Bins("age", [None, 40, 60, None])
+        >>> constraint = ms.Expect(ms.Label("sick"), within=ms.Increasing(), by=bands)
+    """
 
     _rises = True
 
 
 class Decreasing(_Ordered):
-    """Each `by` group's mean is at most the one before. It orders means, not single rows."""
+    """Each `by` group's mean is at most the one before. It orders means, not single rows.
+
+    Examples:
+        >>> bands = ms.Bins("age", [None, 40, 60, None])
+        >>> constraint = ms.Expect(ms.Label("healthy"), within=ms.Decreasing(), by=bands)
+    """
 
     _rises = False
 

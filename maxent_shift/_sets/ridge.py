@@ -25,6 +25,9 @@ class Ridge(BuiltInSet):
         strength: Zero or more: one number, or one for each moment. At 0 a moment is exact.
         towards: The multipliers to shrink towards in place of 0: one number, or one for each
             moment. The dual pays for `theta - towards`, and the primal gains `towards . residual`.
+
+    Examples:
+        >>> constraint = ms.Match(features, within=ms.Ridge(0.01))
     """
 
     _takes_value, _size = True, "strength"

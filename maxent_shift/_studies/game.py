@@ -66,6 +66,9 @@ class Game(Printable):
         certificate: The recomputed gap and violation.
         actions: The actions' names or positions, in the order of `action_proba`'s columns.
         shares: How often the rule takes each, on the target rows.
+
+    Examples:
+        >>> guaranteed_error_rate = problem.minimax().value
     """
 
     value: float
@@ -95,7 +98,11 @@ class Game(Printable):
 
     @leaving_no_trace
     def action_proba(self, X: Any) -> Floats:
-        """The chance that the rule takes each action, for any rows."""
+        """The chance that the rule takes each action, for any rows.
+
+        Examples:
+            >>> chances = problem.minimax().action_proba(X_target)
+        """
         model = self._model
         rows = model.rows(model.read(X))
         margins = added_margins(rows, self._constraints, self._theta, model.outcome)
@@ -106,6 +113,9 @@ class Game(Printable):
         """Each row's likeliest action, or with a `random_state` one drawn from `action_proba`.
 
         Only the drawn actions carry the guarantee.
+
+        Examples:
+            >>> actions = problem.minimax().decide(X_target, random_state=0)
         """
         chances = self.action_proba(X)
         if random_state is not None:

@@ -90,6 +90,11 @@ class BaseWeighting(Declaration):
         needs_target: Set it to False in a scheme that can be fitted without `X_target`.
         importance_weights_: 1 / r on the source rows, after `fit`.
         diagnostics_: Effective sample size, clipped share and overlap, after `fit`.
+
+    Examples:
+        >>> class FavoursTheYoung(ms.BaseWeighting):
+        ...     def raw_log_source_over_target(self, X):
+        ...         return (52.5 - X["age"]) / 30
     """
 
     needs_target: ClassVar[bool] = True
@@ -143,6 +148,9 @@ class BaseWeighting(Declaration):
         row's final weight is its design weight times its importance weight.
 
         After `time_limit` seconds it raises `NotCertifiedError`, and the scheme is as it was.
+
+        Examples:
+            >>> weights = ms.Discriminator().fit(X, X_target=X_target).importance_weights_
         """
         samples = self._read(
             X, y, sample_weight, X_target, design_weight=design_weight, target_weight=target_weight
@@ -169,6 +177,9 @@ class BaseWeighting(Declaration):
 
         For a scheme that weights the source rows only, `X` must be among the rows that it was
         fitted on, in any order.
+
+        Examples:
+            >>> balance = problem.weighting.balance(X, X_target=X_target)
         """
         table = self._checked_rows(X)
         survey = {"design_weight": design_weight, "target_weight": target_weight}

@@ -92,6 +92,9 @@ class GaussianFit(BaseWeighting):
             it on held-out rows.
         shrinkage: From 0 to 1: how far it then moves to that mean's diagonal. None chooses it.
         random_state: Seeds the folds.
+
+    Examples:
+        >>> weighting = ms.GaussianFit().fit(X[["age"]], X_target=X_target[["age"]])
     """
 
     def __init__(
@@ -207,6 +210,9 @@ class KernelDensity(BaseWeighting):
         bandwidth: Above 0 and at most 1, in standard deviations; 1 gives `GaussianFit`. None
             chooses it by leaving out one row at a time.
         random_state: Seeds the choice of those rows.
+
+    Examples:
+        >>> weighting = ms.KernelDensity().fit(X[["age"]], X_target=X_target[["age"]])
     """
 
     def __init__(

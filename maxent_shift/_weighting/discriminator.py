@@ -57,6 +57,9 @@ class Discriminator(BaseWeighting):
             It adds squares and products of those where its estimated held-out loss falls.
         features: What that logistic regression reads instead, such as `Linear() + Ranks()`.
         random_state: Seeds the folds, and a classifier that has no seed of its own.
+
+    Examples:
+        >>> weighting = ms.Discriminator(features=ms.Linear() + ms.Ranks())
     """
 
     def __init__(

@@ -94,6 +94,9 @@ class EntropyBalance(BaseWeighting):
             otherwise warns and chooses a penalty on held-out rows.
         max_iter: The most Newton steps. `NotCertifiedError` is raised if they do not suffice.
         random_state: Seeds the folds.
+
+    Examples:
+        >>> weighting = ms.EntropyBalance(ms.Moments(2))  # equal means and variances
     """
 
     _rakes = True

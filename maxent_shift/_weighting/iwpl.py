@@ -40,6 +40,9 @@ class IWPL(BaseWeighting):
             over all rows, which needs no labels.
         normalize: Scale the weights to average 1 round each centre. False gives the bare formula.
         scale: Standardise numeric columns first. Otherwise distances are in their own units.
+
+    Examples:
+        >>> weights = ms.IWPL().fit(X, y).importance_weights_
     """
 
     needs_target = False

@@ -85,9 +85,12 @@ class ULSIF(BaseWeighting):
         relative: At least 0 and below 1. The weight becomes P_target / (relative * P_target +
             (1 - relative) * P_source), which never exceeds 1 / relative.
         bandwidth: The kernels' width, on standardised columns. None chooses it on held-out rows.
-        penalty: The same for the ridge penalty.
+        penalty: A ridge penalty. None chooses it on held-out rows.
         n_landmarks: The number of rows that carry a kernel.
         random_state: Seeds the landmarks and the folds.
+
+    Examples:
+        >>> weighting = ms.ULSIF(relative=0.1)  # no weight above 10
     """
 
     def __init__(
@@ -207,6 +210,9 @@ class KLIEP(BaseWeighting):
         n_landmarks: The number of target rows that carry a kernel.
         max_iter: The most Newton steps. `NotCertifiedError` is raised if they do not suffice.
         random_state: Seeds the landmarks and the folds.
+
+    Examples:
+        >>> weights = ms.KLIEP().fit(X, X_target=X_target).importance_weights_
     """
 
     def __init__(
@@ -329,12 +335,15 @@ class KMM(BaseWeighting):
 
     Args:
         bandwidth: The kernel's width, on standardised columns. None chooses it on held-out rows.
-        penalty: The same for the penalty.
+        penalty: None chooses it on held-out rows.
         bound: Weights lie between `1 / bound` and `bound`.
         n_landmarks: The rank of the kernel's approximation. With as many as there are rows in the
             two samples, it is exact.
         max_iter: The most Newton steps. `NotCertifiedError` is raised if they do not suffice.
         random_state: Seeds the landmarks and the folds.
+
+    Examples:
+        >>> weights = ms.KMM().fit(X, X_target=X_target).importance_weights_
     """
 
     def __init__(

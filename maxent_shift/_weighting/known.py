@@ -18,7 +18,11 @@ from .ratio import UnitRatio
 
 
 class NoShift(BaseWeighting):
-    """Source and target are one population: r = 1."""
+    """Source and target are one population: r = 1.
+
+    Examples:
+        >>> solution = ms.Spec([ms.Match(features)], weighting=ms.NoShift()).compile(X, y).solve()
+    """
 
     needs_target = False
 
@@ -79,6 +83,10 @@ class KnownDensities(BaseWeighting):
     Args:
         source: An object with `logpdf`, as scipy.stats distributions have.
         target: The same for the target population.
+
+    Examples:
+        >>> from scipy.stats import norm
+        >>> weighting = ms.KnownDensities(source=norm(50, 12), target=norm(55, 12)).fit(X[["age"]])
     """
 
     needs_target = False
@@ -123,6 +131,9 @@ class KnownRatio(BaseWeighting):
     Args:
         source_over_target: `fn(X)` gives P_source / P_target for each row.
         target_over_source: `fn(X)` gives P_target / P_source, the importance weight.
+
+    Examples:
+        >>> weighting = ms.KnownRatio(target_over_source=lambda X: np.exp((X["age"] - 52.5) / 30))
     """
 
     needs_target = False

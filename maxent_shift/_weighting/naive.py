@@ -75,6 +75,9 @@ class NaiveProduct(BaseWeighting):
         known_share: The share of those probabilities in the source's side. The rest is the
             source sample's frequencies.
         random_state: Seeds the folds.
+
+    Examples:
+        >>> weights = ms.NaiveProduct().fit(X, X_target=X_target).importance_weights_
     """
 
     def __init__(

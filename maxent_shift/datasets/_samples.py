@@ -46,6 +46,11 @@ class ShiftedSample:
         y_target: Their labels.
         weighting: The two populations' densities, ready for `Spec(..., weighting=)`. They are
             `weighting.source` and `weighting.target`, and each has `logpdf`.
+
+    Examples:
+        >>> sample = ms.datasets.shifted_gaussians()
+        >>> spec = ms.Spec([ms.Match(features, within=ms.Ball(0.01))], weighting=sample.weighting)
+        >>> solution = spec.compile(sample.X, sample.y, X_target=sample.X_target).solve()
     """
 
     X: Any
@@ -93,6 +98,9 @@ def shifted_gaussians(
         n_target: How many target rows to draw.
         label_noise: The chance that a label is flipped, in both samples.
         random_state: Seeds the draws.
+
+    Examples:
+        >>> sample = ms.datasets.shifted_gaussians("wider", n_source=200)
     """
     name = "shifted_gaussians"
     if not isinstance(target, str) or target not in _TARGETS:
@@ -142,6 +150,10 @@ def noisy_gaussians(
             are the last `2 * n_noisy` source rows. Under one seed, a larger number only adds rows.
         n_per_class: How many clean rows each class has, in the source and again in the target.
         random_state: Seeds the draws.
+
+    Examples:
+        >>> ms.datasets.noisy_gaussians(n_noisy=50).X.shape
+        (1100, 2)
     """
     name = "noisy_gaussians"
     n_noisy = check_count(name, "n_noisy", n_noisy, least=0)
@@ -224,6 +236,9 @@ def biased_sample(
         max_levels: A numeric column with more values than this is cut at that many quantiles,
             for the draw and the densities. The rows keep their numbers.
         random_state: Seeds the draws. Under one seed, the source does not depend on the target.
+
+    Examples:
+        >>> sample = ms.datasets.biased_sample(*ms.datasets.tic_tac_toe(), n_source=100)
     """
     name = "biased_sample"
     known_share = check_number(name, "known_share", known_share, least=0, most=1)

@@ -73,6 +73,11 @@ def load_uci(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[A
 
     Raises:
         DataError: The file is missing or is not that table, or the download failed.
+
+    Examples:
+        >>> X, y = ms.datasets.load_uci("wdbc")
+        >>> X.shape
+        (569, 30)
     """
     if name not in _NAMES:
         raise SpecError(f"load_uci has no table {name!r}. Choose from {listed(_NAMES, 20)}.")
@@ -169,6 +174,9 @@ def tic_tac_toe() -> tuple[np.ndarray, np.ndarray]:
     Returns:
         The boards, one square a column from top left to bottom right, each "x", "o" or "b" for
             blank; and the labels, "positive" where x has won and otherwise "negative".
+
+    Examples:
+        >>> boards, labels = ms.datasets.tic_tac_toe()
     """
     playing, ended = {"b" * 9}, set()
     for player in "xoxoxoxox":

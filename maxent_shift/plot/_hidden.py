@@ -25,6 +25,9 @@ def tipping(result: Tipping, *, group: str | None = None, ax: Axes | None = None
         result: What `tipping(value)` gave.
         group: One of its `names`, if it has several.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.tipping(estimate.tipping(0.3), group="sex=f")
     """
     if not isinstance(result, Tipping):
         raise SpecError(
@@ -70,6 +73,9 @@ def sensitivity(
         yardsticks: A gamma for each recorded column. The five largest within `gammas` are marked.
         label: What the range is of.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.sensitivity([1, 1.5, 2], [0.47, 0.38, 0.3], [0.54, 0.63, 0.7], value=0.6)
     """
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 

@@ -72,6 +72,11 @@ def probability_map(
         colorbar: Add the scale of probabilities.
         legend: Name the markers and outlines.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> plane = ms.datasets.shifted_gaussians()
+        >>> fitted = spec.compile(plane.X, plane.y, X_target=plane.X_target).solve()
+        >>> ax = ms.plot.probability_map(fitted, plane.X, plane.y, target=plane.X_target)
     """
     table = read_table(X, "X")
     names = table.resolve(columns, "probability_map")

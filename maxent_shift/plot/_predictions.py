@@ -54,6 +54,9 @@ def calibration(
         name: The curve's name in the legend.
         bins: How many groups of equal size to sort the rows into.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.calibration(model, X_target, y_target)
     """
     bins = check_count("calibration", "bins", bins)
     label, predicted = class_probability(model, X, label)
@@ -89,6 +92,9 @@ def primal_dual(
         X: The rows to predict for.
         label: The class. None means the last.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.primal_dual(problem.compare(), X_target)
     """
     require(comparison, Comparison, "comparison", "the result of problem.compare()")
     label, dual = class_probability(comparison.dual, X, label)
@@ -129,12 +135,15 @@ def intervals(
     """Each row's predicted mean and interval, and its true value if that is known.
 
     Args:
-        model: A `Solution` with a `Gaussian` outcome, or a fitted `RobustRegressor`.
+        model: A `Solution` for a number or a count, or a fitted `RobustRegressor`.
         X: The rows.
         y: Their true values. The title then gives the share that the intervals hold.
         column: A numeric column to draw them against. None means the predicted mean.
-        level: That of the intervals.
+        level: The intervals' level.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.intervals(regressor, X_target, column="age")
     """
     if not hasattr(model, "predict_interval"):
         raise SpecError(

@@ -52,6 +52,9 @@ def moments(
         name: The constraint. None will do if there is only one.
         max_shown: Show this many moments, those with the largest multipliers.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.moments(solution, "clinic")
     """
     report = _report(require(solution, Solution, "solution", "the result of solve()"), name)
     strength = np.abs(report.multipliers)
@@ -102,6 +105,9 @@ def path(path: Path, *, group: str | None = None, ax: Axes | None = None, **mark
         group: For `Hidden`: one of the bounds' `names`, if they have several.
         ax: Where to draw. None makes a new figure.
         **marks: For `Hidden`: `value`, `tipping` and `yardsticks`, as for `sensitivity`.
+
+    Examples:
+        >>> ax = ms.plot.path(problem.path("clinic", [0.001, 0.01, 0.1]))
     """
     require(path, Path, "path", "the result of problem.path(name, sets)")
     if not len(path):
@@ -197,6 +203,9 @@ def convergence(solution: Solution, *, ax: Axes | None = None) -> Axes:
     Args:
         solution: The result of `problem.solve()`, by "NEWTON" or "GRADIENT".
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.convergence(solution)
     """
     history = require(solution, Solution, "solution", "the result of solve()").history
     found, iterations = solution.certificate, np.arange(1, len(history) + 1)

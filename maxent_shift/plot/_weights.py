@@ -27,6 +27,9 @@ def weights(weighting: BaseWeighting, *, ax: Axes | None = None) -> Axes:
     Args:
         weighting: A fitted weighting, such as `problem.weighting`.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.weights(problem.weighting)
     """
     values, diagnostics = _fitted(weighting).importance_weights_, weighting.diagnostics_
     samples = {"share of the rows": values, "share of the weight": values}
@@ -61,6 +64,9 @@ def overlap(
         design_weight: Survey weights of the source rows.
         target_weight: The same for the target rows.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.overlap(problem.weighting, X, X_target=X_target)
     """
     logs = [_fitted(weighting).raw_log_source_over_target(rows) for rows in (X, X_target)]
     masses = [design_weight, read_target_weights(target_weight, len(logs[1]))]
@@ -82,6 +88,9 @@ def balance(balance: Balance, *, max_shown: int = 20, ax: Axes | None = None) ->
         balance: The result of `weighting.balance(X, X_target=X_target)`.
         max_shown: Show this many columns, those furthest from balance before or after.
         ax: Where to draw. None makes a new figure.
+
+    Examples:
+        >>> ax = ms.plot.balance(problem.weighting.balance(X, X_target=X_target))
     """
     require(balance, Balance, "balance", "the result of weighting.balance(X, X_target=...)")
     worst = np.maximum(np.abs(balance.before), np.abs(balance.after))
