@@ -2,9 +2,11 @@
 
     python benchmarks/shift.py quality [FOLDER] [--suites ...] [--seeds 3] [--first-seed 0]
     python benchmarks/shift.py speed
+    python benchmarks/shift.py waits
 
 It needs the `bench` extra. FOLDER holds the tables that docs/benchmarks.md lists; without it, only
-the tasks that need no file run. Times are CPU seconds; set OMP_NUM_THREADS=1 to match the docs.
+the tasks that need no file run. `quality` and `speed` give CPU seconds; set OMP_NUM_THREADS=1 to
+match the docs. `waits` goes by the clock, so leave the threads alone and run nothing else.
 """
 
 import argparse
@@ -18,6 +20,8 @@ import pandas as pd
 from shift_tasks import draws
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import maxent_shift as ms
 
@@ -167,20 +171,65 @@ def report(results):
     print_table(lost[[OURS, RIVAL]], "Lost by over 2%")
 
 
-def speed():
+def curved(rng, n_rows, width, n_classes):
     """A rule with a bend and an interaction, on normal columns. The target has as many rows."""
+    X, X_target = (rng.normal(mean, size=(n_rows, width)) for mean in (0, width**-0.5))
+    logits = X @ rng.normal(size=(width, n_classes))
+    logits *= 2 / logits.std()
+    logits[:, 0] += X[:, 0] * X[:, 1] + np.abs(X[:, 2])
+    return X, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), X_target
+
+
+def speed():
     rng, rows, chosen = np.random.default_rng(0), {}, methods()
     shapes = [(1000, 20, 2), (20_000, 50, 2), (5000, 20, 5), (3000, 500, 2), (1_000_000, 20, 2)]
     for n_rows, width, n_classes in shapes:
-        X, X_target = (rng.normal(mean, size=(n_rows, width)) for mean in (0, width**-0.5))
-        logits = X @ rng.normal(size=(width, n_classes))
-        logits *= 2 / logits.std()
-        logits[:, 0] += X[:, 0] * X[:, 1] + np.abs(X[:, 2])
-        y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+        samples = curved(rng, n_rows, width, n_classes)
         names = [OURS, "Fast linear spec", *[LINEAR, BOOSTED] * (n_rows < 1_000_000)]
-        seconds = {name: timed(chosen[name][0], X, y, X_target)[1] for name in names}
+        seconds = {name: timed(chosen[name][0], *samples)[1] for name in names}
         rows[f"{n_rows:,} x {width:,}, {n_classes} classes"] = seconds
     print_table(pd.DataFrame(rows).T, "Seconds")
+
+
+def beside(ours, theirs, repeats):
+    """Median times of two calls that take turns, so that both meet the same machine."""
+
+    def clocked(call):
+        started = np.array([time.perf_counter(), time.process_time()])
+        call()
+        return [time.perf_counter(), time.process_time()] - started
+
+    runs = [[clocked(ours), clocked(theirs)] for _ in range(repeats)]
+    (own, own_cpu), (other, other_cpu) = np.median(runs, axis=0) * 1000
+    return {
+        "Ours": own,
+        "Yardstick": other,
+        "Ratio": own / other,
+        "In CPU time": own_cpu / other_cpu,
+    }
+
+
+def waits():
+    """A whole analysis beside the rival's, and one row's prediction beside a logistic pipeline."""
+    samples = X, y, X_target = curved(np.random.default_rng(0), 30_000, 20, 2)
+    model = ms.RobustClassifier()
+
+    def ours():
+        return using_target(model, *samples), model.predict_set(X_target)
+
+    def rival():
+        return tuned_logistic(*samples) + boosted(*samples)
+
+    rows = {"Fit, predict and sets, 30,000 x 20": beside(ours, rival, 3)}
+    frames = [pd.DataFrame(each).add_prefix("x") for each in (X, X_target)]
+    for form, (source, target) in {"a frame": frames, "an array": (X, X_target)}.items():
+        models = (
+            ms.RobustClassifier().fit(source[:5000], y[:5000], X_target=target[:5000]),
+            make_pipeline(StandardScaler(), LogisticRegression()).fit(source[:5000], y[:5000]),
+        )
+        calls = (partial(each.predict_proba, target[:1]) for each in models)
+        rows[f"One row of {form}"] = beside(*calls, 500)
+    print_table(pd.DataFrame(rows).T, "Milliseconds")
 
 
 def task_options(parser, suites):
@@ -196,11 +245,13 @@ def task_options(parser, suites):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["quality", "speed"])
+    parser.add_argument("what", choices=["quality", "speed", "waits"])
     parser.add_argument("--peers", action="store_true", help="add RBA as published, and skada")
     options, drawn = task_options(parser, SUITES)
     if options.what == "speed":
         return speed()
+    if options.what == "waits":
+        return waits()
     return report(pd.DataFrame(measure(drawn, methods(options.peers))))
 
 
