@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints
-from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import blaming
 from .._base.errors import DataError
 from .._base.records import record
@@ -25,7 +24,7 @@ from .._outcomes.base import Outcome
 from .._outcomes.limited import Limited, limited
 from .._populations import FittedPopulation
 from .._priors import FittedPrior, LearnedPrior
-from .._program.design import ConstraintColumns, Piece, lay_out
+from .._program.design import ConstraintColumns, Piece
 from .._samples.numeric import Numeric
 from .._sets.layout import Keys
 from .._weighting.ratio import Ratio
@@ -43,6 +42,7 @@ class RatioTable:
         self.table, self.ratio, self.prior, self._log_ratio = table, ratio, prior, log_ratio
         self._rho: dict[FittedPopulation, Floats] = {}
         self._offset: Floats | None = None
+        self._prior_logs: dict[float, Floats] = {}
         self.held_out: Mapping[LearnedModel, Floats] = {}  # for the rows that they learned from
         self._columns: dict[FittedConstraint, ConstraintColumns] = {}
 
@@ -56,6 +56,12 @@ class RatioTable:
         elif self._offset is None and self.prior is not None:
             self._offset = self.prior.margins(self.table, outcome)
         return self._offset
+
+    def prior_logs(self, outcome: Outcome, lowest: float) -> Floats:
+        """The prior's `log_density`."""
+        if lowest not in self._prior_logs:
+            self._prior_logs[lowest] = outcome.log_density(self.offset(outcome), lowest)
+        return self._prior_logs[lowest]
 
     def learned(self, model: LearnedModel, outcome: Any) -> Floats:
         return (
@@ -109,8 +115,8 @@ class FittedConstraint:
         for crossed, run in groupby(pairs, key=lambda pair: pair[0].crossed):
             widths = [width for _, width in run]
             shape = (copies if crossed else 1, sum(widths))
-            places = start + np.arange(shape[0] * shape[1]).reshape(shape)
-            yield from np.split(places, np.cumsum(widths)[:-1], axis=1)
+            places = np.arange(start, start + shape[0] * shape[1]).reshape(shape)
+            yield from (places[:, a:b] for a, b in pairwise(accumulate(widths, initial=0)))
             start += places.size
 
     def _described(self, outcome: Outcome) -> list[tuple[str, str, int | None]]:
@@ -209,11 +215,16 @@ def margins_on(
 def added_margins(
     rows: RatioTable, constraints: Sequence[FittedConstraint], theta: Floats, outcome: Outcome
 ) -> Floats:
-    built = [rows.columns(constraint, outcome) for constraint in constraints]
-    design, wide = lay_out(built, outcome, rows.table.n_rows)
-    coefficients = design.for_margins(theta)
-    blocks = row_blocks(wide.n_rows, design.cells_per_row)
-    return np.hstack(map_blocks(lambda block: wide.take(block).forward(coefficients), blocks))
+    """It reads the pieces one by one. Laying them out for a solver would cost more than that."""
+    logits, start = np.zeros((outcome.contrast.shape[1], rows.table.n_rows)), 0
+    for constraint in constraints:
+        columns = rows.columns(constraint, outcome)
+        for piece in columns.pieces:
+            added = piece.values.products(theta[start:][piece.entries])
+            for logit, own in zip(piece.logits, added, strict=True):
+                logits[logit] += own if columns.rho is None else columns.rho * own
+        start += columns.size
+    return outcome.contrast @ logits
 
 
 def _in_own_units(piece: Piece, outcome: Outcome) -> list[Piece]:

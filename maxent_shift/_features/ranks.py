@@ -4,15 +4,15 @@ Each column gets a piecewise-linear curve from its values to their ranks, with k
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Name
-from .._base.blocks import map_blocks
+from .._base.blocks import map_blocks, row_blocks
 from .._base.errors import SpecError, listed
 from .._base.records import record
 from .._data.table import Table
@@ -55,13 +55,33 @@ class RankColumns(FittedFeature):
                 cells = stored.data[stored.indptr[index] : stored.indptr[index + 1]]
                 cells[:] = self._curve(index, cells) - self.at_zero[index]
             return Numeric(stored.tocsr(), np.arange(width), np.ones(width), self.at_zero)
-        ranks = np.empty((table.n_rows, width), order="F")
+        ranks = np.empty((width, table.n_rows))
 
-        def fill(index: int) -> None:
-            ranks[:, index] = self._curve(index, np.asarray(table.column(self.columns[index])))
+        def fill(rows: slice) -> None:
+            ladder, firsts, gaps, rises = self._pieces
+            cells = np.ascontiguousarray(table.take(rows).select(self.columns).numbers().T)
+            piece = firsts + (cells >= ladder).sum(axis=0, dtype=np.uint8)
+            along = (cells - self.knots[piece]).clip(0, gap := gaps[piece]) / gap
+            found = self.heights[piece] + along * rises[piece]
+            ranks[:, rows] = np.where(np.isnan(cells), self.at_missing[:, None], found)
 
-        _for_each_column(fill, width, table)
-        return Numeric.plain(ranks)
+        if width:
+            map_blocks(fill, row_blocks(table.n_rows, len(_LEVELS) * width // 2))
+        return Numeric.plain(ranks.T)
+
+    @cached_property
+    def _pieces(self) -> tuple[Floats, Ints, Floats, Floats]:
+        """The curves, laid out so that all columns are looked up at once.
+
+        These are every column's second knot, its third and so on; where its knots start; and the
+        gap and the rise from each knot to the next. A curve is flat after its last knot.
+        """
+        firsts, ends = self.starts[:-1, None], self.starts[1:, None]
+        places = firsts + np.arange(1, (ends - firsts).max())[:, None, None]
+        ladder = np.append(self.knots, np.nan)[np.where(places < ends, places, -1)]
+        gaps, rises = np.diff([self.knots, self.heights], append=0)
+        gaps[ends - 1], rises[ends - 1] = 1, 0
+        return ladder, firsts, gaps, rises
 
     def names(self, width: int) -> Sequence[str]:
         return tuple(f"rank({display_name(name)})" for name in self.columns)
@@ -100,7 +120,9 @@ class Ranks(BuiltInFeature):
             cells = [each for part in parts for each in _cells(*part, kept[index])]
             return _fit_curve(cells, means[index], spreads[index], bool(samples.pooled_on))
 
-        curves = _for_each_column(fit_column, len(kept), source)
+        indices = list(range(len(kept)))
+        is_long = not source.is_sparse and source.n_rows >= 20_000  # enough to repay threads
+        curves = map_blocks(fit_column, indices) if is_long else list(map(fit_column, indices))
         starts = np.cumsum([0, *(len(curve[0]) for curve in curves)])
         joined = (np.concatenate([np.zeros(0), *(curve[i] for curve in curves)]) for i in range(4))
         marked = tuple(name for name in encoder.marked if name in kept)
@@ -108,13 +130,6 @@ class Ranks(BuiltInFeature):
 
     def _is_standardised(self) -> bool:
         return True
-
-
-def _for_each_column(work: Callable[[int], Any], width: int, table: Table) -> list[Any]:
-    """Threads repay their cost on long columns only."""
-    if table.is_sparse or table.n_rows < 20_000:
-        return [work(index) for index in range(width)]
-    return map_blocks(work, list(range(width)))
 
 
 def _cells(table: Table, weights: Floats | None, total: float, name: Name) -> list[_Cells]:

@@ -8,7 +8,7 @@ overhead. Here one matrix product scores a level of every fold's tree.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from operator import methodcaller
 
 import numpy as np
@@ -49,13 +49,18 @@ class Trees(LearnedModel):
     values: Floats  # for each margin and tree, what each leaf adds
     start: Floats
 
+    @cached_property
+    def _places(self) -> tuple[Ints, Ints, Ints]:
+        """The columns in use, each test's place among them, and each tree's first leaf."""
+        used, columns = np.unique(self.columns, return_inverse=True)
+        return used, columns, np.arange(len(self.tests))[:, None] * self.values.shape[2]
+
     def margins(self, table: Table, outcome: Outcome) -> Floats:
-        encoded, (n_margins, n_trees, n_leaves) = self.encoder.encode(table), self.values.shape
+        encoded, (n_margins, n_trees, _) = self.encoder.encode(table), self.values.shape
         if not n_trees:
             return np.repeat(self.start[:, None], table.n_rows, axis=1)
-        used = np.bincount(self.columns) > 0
-        encoded, columns = encoded.select(np.flatnonzero(used)), used.cumsum()[self.columns] - 1
-        firsts = np.arange(n_trees)[:, None] * n_leaves
+        used, columns, firsts = self._places
+        encoded = encoded.select(used)
 
         def sums(rows: slice) -> Floats:
             cells = np.ascontiguousarray(encoded.dense(rows).T)

@@ -158,7 +158,7 @@ def learned_in(*features: BaseFeature) -> Iterator[Learned]:
 
 
 class PredictedRows(Protocol):
-    def offset(self, outcome: Outcome) -> Floats | None: ...
+    def prior_logs(self, outcome: Outcome, lowest: float) -> Floats: ...
 
     def learned(self, model: LearnedModel, outcome: Outcome) -> Floats: ...
 
@@ -188,7 +188,7 @@ class LearnedColumn(LogProbaColumn):
 
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
         own = outcome.log_density(rows.learned(self.model, outcome), _LOWEST_LEARNED)
-        return own - outcome.log_density(rows.offset(outcome), _LOWEST_LEARNED)
+        return own - rows.prior_logs(outcome, _LOWEST_LEARNED)
 
     def names(self, width: int) -> Sequence[str]:
         return (f"learned: {self.title}",)
@@ -200,7 +200,7 @@ class PriorColumn(LogProbaColumn):
     lowest: float = -50.0  # as in files of formats 1 and 2
 
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
-        return outcome.log_density(rows.offset(outcome), self.lowest)
+        return rows.prior_logs(outcome, self.lowest)
 
     def names(self, width: int) -> Sequence[str]:
         return ("the prior's logits",)
@@ -214,7 +214,7 @@ class PriorMeanColumn(LogProbaColumn):
     centre: float | None
 
     def logs(self, rows: PredictedRows, outcome: Outcome) -> Floats:
-        _, a, b = outcome.log_density(rows.offset(outcome), 0)
+        _, a, b = rows.prior_logs(outcome, 0)
         return np.outer([0, 1, 0], -2 * b if self.centre is None else a + 2 * b * self.centre)
 
     def names(self, width: int) -> Sequence[str]:

@@ -7,6 +7,9 @@ is any scikit-learn model of the user's.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate, pairwise, starmap
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -47,9 +50,9 @@ class LinearModel(LearnedModel):
 
 
 def _times(parts: Sequence[Numeric], coefficients: Floats) -> Floats:
-    split = np.split(coefficients, np.cumsum([part.width for part in parts]), axis=1)
-    terms = zip(parts, split, strict=False)
-    return np.sum([[part.times(row) for row in rows] for part, rows in terms], axis=0)
+    spans = pairwise(accumulate((part.width for part in parts), initial=0))
+    terms = zip(parts, starmap(slice, spans), strict=True)
+    return reduce(add, (part.products(coefficients[:, span]) for part, span in terms))
 
 
 def _profiled(training: Training) -> Callable[[float], float]:

@@ -97,26 +97,32 @@ class Encoder:
         # Columns have been copied already, so they are joined once, and not at each pass.
         return replace(values, stored=values.stored[:]) if by_column else values
 
+    @cached_property
+    def _scaling(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """What a matrix's cells must first lose, and then their factor, offset and grain."""
+        shift = np.where(np.abs(self.centre) > _FAR * self.spread, self.centre, 0.0)
+        grain = np.maximum(np.abs(shift) / self.spread, 1)
+        return shift, 1 / self.spread, (shift - self.centre) / self.spread, grain
+
     def _encode_matrix(self, table: Table) -> Numeric:
-        picked = np.array(table.positions(self.columns), dtype=np.intp)
+        picked, stored = np.array(table.positions(self.columns), dtype=np.intp), table.matrix
+        own_shift, factor, offset, grain = self._scaling
+        if table.complete and stored.dtype == np.float64 and not own_shift.any():
+            return Numeric(stored, picked, factor, offset, grain)
         fill, shift = np.zeros((2, len(table.names)))
-        fill[picked] = self.fill
-        shift[picked] = np.where(np.abs(self.centre) > _FAR * self.spread, self.centre, 0.0)
-        stored = table.matrix
-        untouched = table.complete and not shift.any() and stored.dtype == np.float64
-        if table.is_sparse and not untouched:
-            stored = _cleaned_sparse(stored, fill, shift)
-        elif not untouched:
+        fill[picked], shift[picked] = self.fill, own_shift
 
-            def cleaned(rows: RowIndex) -> Floats:
-                block = np.asarray(table.matrix[rows], dtype=np.float64)
-                return (block if table.complete else np.where(np.isnan(block), fill, block)) - shift
+        def cleaned(rows: RowIndex) -> Floats:
+            block = np.asarray(stored[rows], dtype=np.float64)
+            return (block if table.complete else np.where(np.isnan(block), fill, block)) - shift
 
-            stored = LazyRows(stored.shape, cleaned)
-        offset = (shift[picked] - self.centre) / self.spread
-        grain = np.maximum(np.abs(shift[picked]) / self.spread, 1)
-        grain *= _SINGLE_GRAIN if table.matrix.dtype == np.float32 else 1
-        return Numeric(stored, picked, 1 / self.spread, offset, grain)
+        clean = (
+            _cleaned_sparse(stored, fill, shift)
+            if table.is_sparse
+            else LazyRows(stored.shape, cleaned)
+        )
+        coarser = _SINGLE_GRAIN if stored.dtype == np.float32 else 1
+        return Numeric(clean, picked, factor, offset, grain * coarser)
 
     def filled(self, table: Table) -> dict[Name, Column]:
         """The columns in their own units, with blanks filled, or as a level of their own."""

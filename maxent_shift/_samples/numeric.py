@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.arrays import Floats, Ints, Matrix, RowIndex
-from .._base.blocks import BLOCK_CELLS, row_blocks, sum_blocks
+from .._base.blocks import BLOCK_CELLS, map_blocks, row_blocks, row_products, sum_blocks
 
 
 class LazyRows:
@@ -29,6 +29,9 @@ class LazyRows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (self[:],)
+
+
+_DENSE = np.ndarray, LazyRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class Numeric:
 
     @property
     def is_sparse(self) -> bool:
-        return bool(sp.issparse(self.stored))
+        return not isinstance(self.stored, _DENSE)
 
     @property
     def is_constant(self) -> bool:
@@ -79,7 +82,8 @@ class Numeric:
         return replace(self, factor=self.factor * by, offset=self.offset * by)
 
     def select(self, columns: Ints) -> Numeric:
-        picked, grain = self.picked[columns], np.broadcast_to(self.grain, self.width)[columns]
+        picked = self.picked[columns]
+        grain = self.grain[columns] if isinstance(self.grain, np.ndarray) else self.grain
         return Numeric(self.stored, picked, self.factor[columns], self.offset[columns], grain)
 
     def beside(self, marks: Matrix) -> Numeric:
@@ -114,10 +118,26 @@ class Numeric:
     def times(self, coefficients: Floats, rows: RowIndex = slice(None)) -> Floats:
         """The values of some rows times a vector."""
         block = self.stored[rows]
-        folded = np.zeros(block.shape[1])
-        if not self.is_constant:
-            np.add.at(folded, self.picked, coefficients * self.factor)
+        if self.is_constant:
+            return np.full(block.shape[0], self.offset @ coefficients)
+        folded = np.bincount(self.picked, coefficients * self.factor, block.shape[1])
         return block @ folded + self.offset @ coefficients
+
+    def products(self, coefficients: Floats) -> Floats:
+        """All the rows' values times each row of coefficients: `coefficients @ values.T`."""
+        shifts, (n_rows, width) = (coefficients @ self.offset)[:, None], self.stored.shape
+        if not width:
+            return shifts.repeat(n_rows, axis=1)
+        folded = np.array([np.bincount(self.picked, c * self.factor, width) for c in coefficients])
+        if self.is_sparse:
+            return folded @ self.stored.T + shifts
+        if n_rows * width <= BLOCK_CELLS:
+            return folded @ self.stored[:].T + shifts
+        blocks = row_blocks(n_rows, width)
+        return (
+            np.hstack(map_blocks(lambda rows: row_products(folded, self.stored[rows]), blocks))
+            + shifts
+        )
 
     def weighted_sum(self, weights: Floats, rows: RowIndex = slice(None)) -> Floats:
         """The sum of some rows' values, each times its weight."""
