@@ -6,7 +6,7 @@ time limit is checked before each block.
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cached_property, partial, reduce
@@ -27,6 +27,7 @@ _LEAST_ROWS = 256
 _MOST_ROWS = 32_768
 _RUNS = 16
 _MOST_THREADS = 8
+_open = threading.local()
 
 
 def row_blocks(n_rows: int, width: int) -> list[slice]:
@@ -86,16 +87,31 @@ def map_blocks(work: Callable[[_Item], _Result], items: list[_Item]) -> list[_Re
     with own_threads() if len(items) > 1 else nullcontext(1) as count:
         if count < 2:
             return [checked(item) for item in items]
-        pool = ThreadPoolExecutor(count - 1)
+        with _pool(count) as pool:
+            jobs = {}
+            try:
+                # Threads do not inherit the time limit, so each job gets a copy of the context.
+                for item in items:
+                    jobs[pool.submit(copy_context().run, checked, item)] = item
+                # This thread takes back each job that has not begun. If it slept, two new threads
+                # would often start on one core.
+                done_here = {job: checked(item) for job, item in jobs.items() if job.cancel()}
+                return [done_here[job] if job in done_here else job.result() for job in jobs]
+            finally:
+                wait([job for job in jobs if not job.cancel()])
+
+
+@contextmanager
+def _pool(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads to work beside this one. They start when needed, and last for the outermost use."""
+    if hasattr(_open, "pool"):
+        yield _open.pool
+        return
+    with ThreadPoolExecutor(max(count - 1, 1)) as _open.pool:
         try:
-            # A new thread does not inherit the time limit, so each job gets a copy of the context.
-            jobs = {pool.submit(copy_context().run, checked, item): item for item in items}
-            # This thread takes back each job that has not begun. If it slept, two new threads
-            # would often start on one core.
-            done_here = {job: checked(item) for job, item in jobs.items() if job.cancel()}
-            return [done_here[job] if job in done_here else job.result() for job in jobs]
+            yield _open.pool
         finally:
-            pool.shutdown(cancel_futures=True)
+            del _open.pool
 
 
 def _checked(work: Callable[[_Item], _Result], item: _Item) -> _Result:
@@ -108,6 +124,7 @@ class _OwnThreads:
 
     Threads over blocks also cover NumPy's element-wise work. And BLAS's own threads spin for a
     while after each call, which would take the cores from ours; so a whole solve holds this.
+    That also lets its many passes share one pool of threads.
     """
 
     def __init__(self) -> None:
@@ -127,7 +144,7 @@ class _OwnThreads:
             # Take the largest count, since SCS ships a BLAS of its own that always has one thread.
             most = max((library.num_threads for library in self._blas.lib_controllers), default=1)
             self._allowed = min(most, _MOST_THREADS)
-            with self._blas.limit(limits=1):
+            with self._blas.limit(limits=1), _pool(self._allowed):
                 yield self._allowed
         finally:
             self._owner.release()
