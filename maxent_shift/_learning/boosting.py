@@ -13,7 +13,7 @@ from operator import methodcaller
 
 import numpy as np
 
-from .._base.arrays import Bools, Floats, Ints
+from .._base.arrays import Bools, Floats, Ints, totals
 from .._base.blocks import map_blocks, row_blocks
 from .._base.checks import check_count, check_number
 from .._base.deadline import check_time
@@ -231,7 +231,7 @@ def _grow(cuts: _Cuts, slopes: Floats, unit: float, depth: int, rng: np.random.G
     is_few = n_rows <= _SEARCHED_ROWS
     drawn = np.arange(n_rows) if is_few else rng.integers(n_rows, size=_SEARCHED_ROWS)
     tried = cuts.draw(rng)
-    weights = np.bincount(drawn, rng.exponential(size=len(drawn)))
+    weights = totals(drawn, rng.exponential(size=len(drawn)))
     rows = np.flatnonzero(weights > 0)
     halves = np.array_split(rows, 2) if len(rows) > _SHARED_ROWS else [rows]  # one for each core
     parts = map_blocks(lambda own: _Searched(cuts, tried, own, slopes, weights, unit), halves)
@@ -241,7 +241,7 @@ def _grow(cuts: _Cuts, slopes: Floats, unit: float, depth: int, rng: np.random.G
         # Rounding can leave a curvature below 0.
         return (downhill**2 / (np.abs(curvature) + _RIDGE)).sum(axis=0)
 
-    sums, levels = sum(part.at_root for part in parts), []
+    sums, levels = np.sum([part.at_root for part in parts], axis=0), []
     while True:
         yes, whole = sums[..., :-1], sums[..., -1:]
         gain = worth(yes) + worth(whole - yes) - worth(whole)
@@ -250,7 +250,7 @@ def _grow(cuts: _Cuts, slopes: Floats, unit: float, depth: int, rng: np.random.G
         levels.append(gain.argmax(axis=-1))
         if len(levels) == depth:
             return tried[np.hstack(levels)]
-        right = sum(map_blocks(methodcaller("split", levels[-1]), parts))
+        right = np.sum(map_blocks(methodcaller("split", levels[-1]), parts), axis=0)
         sums = np.stack([sums - right, right], axis=3).reshape(*sums.shape[:2], -1, sums.shape[3])
 
 
@@ -270,7 +270,7 @@ class _Searched:
         weighted = slopes.take(rows, axis=2) * weights[rows]
         weighted[: len(slopes) // 2] /= unit
         self._slopes = weighted.astype(np.float32)[:, :, None]
-        self._inside = np.ones(self._slopes.shape[1:], dtype=bool)  # by fold, node and row
+        self._inside: Bools = np.ones(self._slopes.shape[1:], bool)  # by fold, node and row
         self.at_root = self._sums(self._slopes)
 
     def split(self, chosen: Ints) -> np.ndarray:

@@ -128,16 +128,15 @@ class Numeric:
         shifts, (n_rows, width) = (coefficients @ self.offset)[:, None], self.stored.shape
         if not width:
             return shifts.repeat(n_rows, axis=1)
-        folded = np.array([np.bincount(self.picked, c * self.factor, width) for c in coefficients])
+        scaled = coefficients * self.factor
+        folded = np.array([np.bincount(self.picked, each, width) for each in scaled], np.float64)
         if self.is_sparse:
             return folded @ self.stored.T + shifts
         if n_rows * width <= BLOCK_CELLS:
             return folded @ self.stored[:].T + shifts
         blocks = row_blocks(n_rows, width)
-        return (
-            np.hstack(map_blocks(lambda rows: row_products(folded, self.stored[rows]), blocks))
-            + shifts
-        )
+        parts = map_blocks(lambda rows: row_products(folded, self.stored[rows]), blocks)
+        return np.hstack(parts) + shifts
 
     def weighted_sum(self, weights: Floats, rows: RowIndex = slice(None)) -> Floats:
         """The sum of some rows' values, each times its weight."""

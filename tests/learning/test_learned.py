@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 from helpers import Shifted, patients
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
+from threadpoolctl import threadpool_limits
 
 import maxent_shift as ms
+from maxent_shift._estimators import default
 
 X, y = patients(150, 0)
 T, _ = patients(80, 1, older=10)
@@ -142,3 +144,24 @@ def test_a_large_target_is_averaged_over_a_spread_that_no_order_changes():
     own = spec.compile(data.X, data.y, X_target=target).solve().predict_proba(target)
     assert_allclose(*shares, atol=1e-9)
     assert_allclose(shares[0], own.mean(axis=0), atol=2e-3)
+
+
+@pytest.mark.parametrize("outcome", [None, ms.Gaussian()], ids=["classes", "a number"])
+def test_trees_on_many_rows_are_the_same_for_any_number_of_threads(outcome):
+    rng = np.random.default_rng(3)
+    rows = rng.normal(size=(9000, 3))
+    labels = (rows[:, 0] * rows[:, 1] + rng.normal(size=len(rows)) > 0).astype(int)
+    match = ms.Match(ms.Learned(ms.BoostedTrees(max_rounds=8)), within=ms.Ridge(0.01))
+    spec, thetas = ms.Spec([match], weighting=ms.NoShift(), outcome=outcome), []
+    for count in (1, 3):
+        with threadpool_limits(count):
+            thetas.append(spec.compile(rows, labels).solve().theta)
+    assert_array_equal(*thetas)
+
+
+@pytest.mark.parametrize(("distinct", "rate"), [(50, 0.1), (51, 0.2)])
+def test_the_default_trees_take_longer_steps_on_many_distinct_rows(distinct, rate, monkeypatch):
+    monkeypatch.setattr(default, "_MANY_ROWS", 50)
+    rows, labels = patients(distinct, 0)
+    model = ms.RobustClassifier().fit(rows, labels, np.full(distinct, 2), X_target=T)
+    assert model.spec_.constraints[1].features.model.learning_rate == rate
