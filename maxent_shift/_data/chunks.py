@@ -7,6 +7,8 @@ single chunk, so one piece of code serves both. It has three choices:
 * look at a seeded draw, with `table.drawn()`, and `jointly` for the draws of two samples;
 * refuse. That takes no code: any other use of their cells, weights or labels raises an error.
 
+A public call that can do with fewer rows has a fourth: `_dask/draw.py` brings a draw into memory.
+
 Code that needs only the rows' form, such as how many columns a feature gives, takes `example`.
 
 `work` travels to the workers with all that it refers to, so it must not refer to a whole sample.
@@ -74,8 +76,9 @@ def is_dask(value: object) -> bool:
 def not_by_chunks(asker: str, remedy: str = "") -> DataError:
     """The one refusal of whatever would have to gather Dask's rows."""
     usual = (
-        "Spec.compile, solve, given and predictions run on Dask. For anything else, pass rows "
-        "that fit in memory, such as frame.sample(frac=0.01).compute()."
+        "Spec.compile, solve, given, predictions, the estimates and the default robust estimators "
+        "take Dask's rows. For anything else, pass rows that fit in memory, such as "
+        "frame.sample(frac=0.01).compute()."
     )
     return DataError(f"{asker} needs the rows in memory, and these are on Dask. {remedy or usual}")
 
