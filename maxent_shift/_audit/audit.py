@@ -242,9 +242,16 @@ def _as_passed(model: Any, X: Any, X_target: Any, samples: Samples) -> list[Tabl
 def _predictions(
     model: Any, tables: list[Table], classes: list[Any], order: list[Any]
 ) -> Predictions:
+    inputs = [table.native for table in tables]
+    first, *others = tables[0].names
+    # A vectoriser counts no columns, and takes a plain list of texts.
+    counts_columns = isinstance(model, Solution) or hasattr(model, "n_features_in_")
+    if not (counts_columns or others) and tables[0].is_categorical(first):
+        inputs = [np.ravel(as_array(rows)) for rows in inputs]
+
     def asked(method: str) -> np.ndarray:
         function, what = getattr(model, method), f"The model's {method}"
-        found = np.concatenate([as_array(call_user(function, what, t.native)) for t in tables])
+        found = np.concatenate([as_array(call_user(function, what, rows)) for rows in inputs])
         if classes and method == "predict":
             return _places(read_vector(found, n_rows, what), order, what)
         return checked_matrix(found, n_rows, what)

@@ -87,7 +87,8 @@ class TwoClasses:
         rules = {"accuracy": _Rule(partial(_mean, 1 - flagged, 2 * flagged - 1), flagged)}
         if losses is not None:
             a, b = losses[:, 0], losses[:, 1] - losses[:, 0]
-            rules["log_loss"] = _Rule(partial(_mean, a, b), 1.0 * (b > 0), is_share=False)
+            rises = np.where(b > 0, 1.0, 0.0)
+            rules["log_loss"] = _Rule(partial(_mean, a, b), rises, is_share=False)
         among = (flagged[: len(positive)] == 1,)
         rules["precision"] = _Rule(partial(_precision, flagged), flagged, among)
         rules["recall"] = _Rule(partial(_recall, flagged), flagged, (positive,))

@@ -135,20 +135,23 @@ def test_training_rows_that_a_model_has_memorised_draw_a_warning():
         ms.audit(model, X, Y, X_target=TARGET)
 
 
-def test_a_model_of_free_text_is_weighted_and_compared_by_its_output():
+@pytest.mark.parametrize("takes_frames", [True, False])
+def test_a_model_of_free_text_is_weighted_and_compared_by_its_output(takes_frames):
     def letters(n, seed, older=0.0):
         rows, y = customers(n, seed, older)
         words = [f"age{round(2 * age) + 20} ref{seed}x{i}" for i, age in enumerate(rows.age)]
         return pd.DataFrame({"letter": words}), y
 
-    words = make_column_transformer((CountVectorizer(), "letter"))
-    model = make_pipeline(words, LogisticRegression()).fit(*letters(500, 0))
+    def taken(rows, y):
+        return rows if takes_frames else rows.letter, y
+
+    words = CountVectorizer()
+    words = make_column_transformer((words, "letter")) if takes_frames else words
+    model = make_pipeline(words, LogisticRegression()).fit(*taken(*letters(500, 0)))
     with pytest.warns(ms.ShiftWarning, match="'letter' looks like an identifier"):
         found = ms.audit(model, *letters(1000, 1), X_target=letters(1000, 2, 0.7)[0])
-    accuracy = found.scores["accuracy"]
-    assert (
-        accuracy.unweighted < accuracy.lower < model.score(*letters(9000, 3, 0.7)) < accuracy.upper
-    )
+    accuracy, truth = found.scores["accuracy"], model.score(*taken(*letters(9000, 3, 0.7)))
+    assert accuracy.unweighted < accuracy.lower < truth < accuracy.upper
     assert found.shift.columns == ("the model's output",) and found.shift.p_value < 1e-6
 
 
