@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from .._base import kernels
 from .._base.arrays import Floats, Ints, Matrix
@@ -34,7 +33,8 @@ class Softmax(RowFunction):
         return np.divide(powers, powers.sum(axis=0), out=powers)
 
     def log_proba(self, margins: Floats) -> Floats:
-        return scipy.special.log_softmax(below_top(margins), axis=0)
+        logits = below_top(margins)
+        return logits - np.log(np.exp(logits).sum(axis=0))
 
     def loss_and_slope(self, margins: Floats, labels: Ints) -> tuple[Floats, Floats]:
         is_tame = max(margins.max(), -margins.min()) < -_LOWEST

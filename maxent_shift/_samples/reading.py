@@ -129,7 +129,10 @@ def unlabelled_rows(table: Table, schema: Schema, target_weight: Any, labels: An
     """Rows that `schema` has read, as the only sample."""
     weights = read_target_weights(target_weight, table.n_rows, blank_rows(table, "X_target"))
     samples = labelled_rows(table, schema, weights, lambda _: labels)
-    return replace(samples, target=samples.source, target_design=samples.weights)
+    counted = weights > 0
+    return replace(
+        samples, target=samples.source, target_design=samples.weights, target_counted=counted
+    )
 
 
 def chunked_target(

@@ -294,3 +294,11 @@ def test_hidden_is_listed_and_checked_like_any_constraint():
     assert ms.check_declaration(ms.Hidden(2)).gap < 1e-6
     with pytest.raises(ms.SpecError, match="must be a feature"):
         told(ms.Hidden(2, name="doubt")).path("doubt", [1, 2], feature=np.ones(3))
+
+
+def test_the_worst_loss_takes_predictions_for_rows_of_no_weight():
+    rows = HiddenRows(n_statements=0)
+    rows.weights[:5] = 0
+    whole = rows.compile().worst_case_loss(other := rows.rule(rows.X / 2))
+    rows.X, rows.weights = rows.X[5:], rows.weights[5:]
+    assert whole == pytest.approx(rows.compile().worst_case_loss(other[5:]))
