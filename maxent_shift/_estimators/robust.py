@@ -111,7 +111,11 @@ class SpecEstimator(ShiftEstimator):
         target_weight: Any = None,
         time_limit: float | None = None,
     ) -> Self:
-        """A fitted copy whose solution is `solution_.given(...)`. Its `spec_` is this one's."""
+        """A fitted copy whose solution is `solution_.given(...)`. Its `spec_` is this one's.
+
+        Examples:
+            >>> adjusted = model.given(ms.Expect(ms.Label("sick"), value=0.4), X_target=X_target)
+        """
         return self._revised(
             "given",
             statements,
@@ -129,7 +133,11 @@ class SpecEstimator(ShiftEstimator):
         sample_weight: Any = None,
         time_limit: float | None = None,
     ) -> Self:
-        """A fitted copy whose solution is `solution_.update(...)`. Its `spec_` is this one's."""
+        """A fitted copy whose solution is `solution_.update(...)`. Its `spec_` is this one's.
+
+        Examples:
+            >>> updated = model.update(X_target[:30], y_target[:30])
+        """
         return self._revised(
             "update",
             X,
@@ -146,7 +154,11 @@ class SpecEstimator(ShiftEstimator):
         return edited(self, solution_=solution, **specs)
 
     def in_scope(self, X: Any) -> Bools:
-        """Whether each row is like those that the model has met, as `Solution.in_scope` says."""
+        """Whether each row is like those that the model has met, as `Solution.in_scope` says.
+
+        Examples:
+            >>> familiar = X_target[model.in_scope(X_target)]
+        """
         return self._call("in_scope", X)
 
     @leaving_no_trace
@@ -173,6 +185,10 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
             it as `spec`.
         solution_: Its certified `Solution`, which has the report and `save`.
         selection_: The factors tried, their held-out losses and the choice. None without selection.
+
+    Examples:
+        >>> model = ms.RobustClassifier().fit(X, y, X_target=X_target)
+        >>> proba = model.predict_proba(X_target)
     """
 
     score = SpecEstimator.score  # in place of the mixin's
@@ -187,7 +203,7 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
         return self._call("predict_proba", X)
 
     def predict_log_proba(self, X: Any) -> Floats:
-        """Their natural logarithms, exact even where a probability is too small to store."""
+        """Natural logs of the class probabilities, exact even for those too small to store."""
         return self._call("predict_log_proba", X)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -195,11 +211,19 @@ class RobustClassifier(ClassifierMixin, SpecEstimator):
         return self._call("predict", X)
 
     def decide(self, X: Any, costs: Any) -> np.ndarray:
-        """Each row's action of least expected cost, as `Solution.decide` says."""
+        """Each row's action of least expected cost, as `Solution.decide` says.
+
+        Examples:
+            >>> actions = model.decide(X_target, {"treat": [1, 0], "wait": [0, 5]})
+        """
         return self._call("decide", X, costs)
 
     def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = True) -> Bools:
-        """Labels that together hold the truth at this level, as `Solution.predict_set` says."""
+        """Labels that together hold the truth at this level, as `Solution.predict_set` says.
+
+        Examples:
+            >>> plausible = model.predict_set(X_target, level=0.95)
+        """
         return self._call("predict_set", X, level, by_class=by_class)
 
 
@@ -216,6 +240,10 @@ class RobustRegressor(RegressorMixin, SpecEstimator):
         spec_: The spec that was solved, with the selected strength.
         solution_: Its certified `Solution`, which has the report and `save`.
         selection_: The factors tried, their held-out losses and the choice. None without selection.
+
+    Examples:
+        >>> regressor = ms.RobustRegressor().fit(X, pressure, X_target=X_target)
+        >>> means, deviations = regressor.predict(X_target, return_std=True)
     """
 
     score = SpecEstimator.score  # in place of the mixin's
@@ -237,5 +265,9 @@ class RobustRegressor(RegressorMixin, SpecEstimator):
         return (mean, deviation) if check_flag("predict", "return_std", return_std) else mean
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
-        """The lower and upper end of each row's interval, as `Solution.predict_interval` says."""
+        """The lower and upper end of each row's interval, as `Solution.predict_interval` says.
+
+        Examples:
+            >>> lower, upper = regressor.predict_interval(X_target, level=0.8).T
+        """
         return self._call("predict_interval", X, level)

@@ -68,6 +68,11 @@ class BaseFeature(Declaration):
     A feature of your own implements `values`, and `fit` if it learns from the rows. It is a
     function of x alone, and is crossed with the label. A subclass of a built-in feature may
     override any of the three methods.
+
+    Examples:
+        >>> class LogAge(ms.BaseFeature):
+        ...     def values(self, X):
+        ...         return np.log(X["age"])
     """
 
     def fit(

@@ -35,6 +35,9 @@ class Feature(BuiltInFeature):
     Args:
         fn: `fn(X)` gives shape (n,) or (n, k). It gets rows in the type that you passed.
         column_names: A name for each of its columns, for reports.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Feature(lambda rows: rows["age"] >= 65))
     """
 
     def __init__(
@@ -69,11 +72,15 @@ class JointColumns(FittedFeature):
 
 
 class JointFeature(Feature):
-    """Any function of x and the label, not crossed.
+    """Any function of x and the label, used as it is.
 
     Args:
         fn: `fn(X, label)` gives shape (n,) or (n, k). It is called once for each class.
         column_names: A name for each of its columns, for reports.
+
+    Examples:
+        >>> old_and_sick = ms.JointFeature(lambda X, label: (X["age"] >= 65) & (label == "sick"))
+        >>> constraint = ms.Expect(old_and_sick, value=0.15)
     """
 
     _reads_label = True
@@ -146,6 +153,11 @@ class Transformed(BuiltInFeature):
     Args:
         transformer: Any object with `fit` and `transform`.
         columns: Names or positions; None means all.
+
+    Examples:
+        >>> from sklearn.preprocessing import SplineTransformer
+        >>> splines = ms.Transformed(SplineTransformer(), ["age"])
+        >>> constraint = ms.Match(splines, within=ms.Ridge(0.01))
     """
 
     def __init__(self, transformer: Any, columns: Sequence[Name] | Name | None = None) -> None:

@@ -55,7 +55,7 @@ class Kernel(BuiltInFeature):
     """Nystroem features of a Gaussian kernel, on the columns as `Linear` encodes them.
 
     They let the model bend and combine columns near the landmarks, and fade to 0 far from them.
-    Each is the mean of five neighbouring target rows, or source rows if there is no target, so a
+    A landmark is the mean of five neighbouring target rows (source rows, without a target), so a
     saved solution holds no real row.
 
     Args:
@@ -64,6 +64,9 @@ class Kernel(BuiltInFeature):
         bandwidth: The kernel's standard deviation, as a multiple of the root mean square distance
             of the source and target rows from their mean.
         random_state: Seeds the draw.
+
+    Examples:
+        >>> constraint = ms.Match(features + ms.Kernel(landmarks=10), within=ms.Ridge(0.01))
     """
 
     def __init__(

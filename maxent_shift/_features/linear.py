@@ -37,7 +37,11 @@ class ConstantColumn(FittedFeature):
 
 
 class Intercept(BuiltInFeature):
-    """The constant 1. Its moment is the share of a class."""
+    """The constant 1. Its moment is the share of a class.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Intercept())
+    """
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [ConstantColumn()]
@@ -76,9 +80,12 @@ class Linear(BuiltInFeature):
     """Numeric columns as they are, and categories one-hot. Blanks get an indicator.
 
     Args:
-        columns: Names or positions; None means all but those that only name a row or a sample.
+        columns: Names or positions; None means all but identifiers, such as a patient number.
         scale: Standardise numbers on the source and target rows together, and drop constant
             columns.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Intercept() + ms.Linear(["age", "sex"]))
     """
 
     def __init__(self, columns: Sequence[Name] | Name | None = None, *, scale: bool = True) -> None:
@@ -160,6 +167,9 @@ class Moments(Linear):
         mixed: Add the products of different columns, up to that degree.
         columns: Names or positions; None means all.
         scale: Standardise numbers before taking powers.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Intercept() + ms.Moments(2, columns=["age"]))
     """
 
     def __init__(

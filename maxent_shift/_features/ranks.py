@@ -96,6 +96,9 @@ class Ranks(BuiltInFeature):
 
     Args:
         columns: Names or positions; None means all the numeric ones.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Intercept() + ms.Ranks(["age"]))
     """
 
     def __init__(self, columns: Sequence[Name] | Name | None = None) -> None:

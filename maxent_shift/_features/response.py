@@ -30,7 +30,11 @@ class LabelIndicator(FittedFeature):
 
 
 class Label(BuiltInFeature):
-    """1 where the label is `value`. Its mean is that class's prevalence."""
+    """1 where the label is `value`. Its mean is that class's prevalence.
+
+    Examples:
+        >>> constraint = ms.Expect(ms.Label("sick"), value=0.45)
+    """
 
     _reads_label = True
 
@@ -129,8 +133,13 @@ class ResponsePower(FittedFeature):
 class Response(BuiltInFeature):
     """A numeric y, or for a `Gaussian` outcome also its square.
 
-    In an `Expect` it is in y's own units, and a `Gaussian`'s `Match` standardises it. That learns
-    the spread of y from `Response(2)`; without it, every prediction has the prior's.
+    In an `Expect` it is in y's own units, and a `Gaussian`'s `Match` standardises it. Matching
+    `Response(2)` learns y's spread; without it, every prediction has the prior's.
+
+    Examples:
+        >>> higher = regressor.given(ms.Expect(ms.Response(), value=130), X_target=X_target)
+        >>> print(f"{higher.predict(X_target).mean():.1f}")
+        130.0
     """
 
     _reads_label = True

@@ -107,12 +107,15 @@ class BoostedTrees(Declaration):
     """Gradient-boosted trees, as a model for `Learned`. They save as plain arrays.
 
     Boosting stops once the held-out folds no longer gain. The trees read the columns as `Linear`
-    encodes them, or the 1,000 fullest of those.
+    encodes them, and at most 1,000 of those.
 
     Args:
         depth: The levels of each tree, from 1 to 7.
         learning_rate: The share of each tree's Newton step that is taken.
         max_rounds: The most trees for each fold.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Learned(ms.BoostedTrees(depth=2)))
     """
 
     def __init__(

@@ -52,6 +52,9 @@ class Learned(BuiltInFeature):
         random_state: Seeds the folds, and a model that has no seed of its own.
         uneven_noise: For a `Gaussian` outcome, let that variance follow the model's prediction and
             the columns, as far as the held-out errors show that it does.
+
+    Examples:
+        >>> constraint = ms.Match(ms.Learned(ms.Moments(2)), over=ms.Target())
     """
 
     _reads_label = True

@@ -37,6 +37,10 @@ class Margins:
             percentages serve as shares, and so does a pandas series. A band of numbers is written
             `(lower, upper)`: it includes its lower edge only, and None leaves an end open. A value
             that a series repeats is added up.
+
+    Examples:
+        >>> census = ms.Margins({"age": 55, "sex": {"f": 0.52, "m": 0.48}})
+        >>> estimate = ms.estimate_mean(X, y, X_target=census, label="sick")
     """
 
     def __init__(self, margins: Mapping[Name, Any]) -> None:
