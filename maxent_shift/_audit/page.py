@@ -62,10 +62,13 @@ class _Finding(NamedTuple):
 
 def _findings(score: str, estimate: Estimate) -> Iterator[_Finding]:
     fields = estimate.value, estimate.lower, estimate.upper, estimate.unweighted
-    table = np.column_stack([*fields, estimate.poor_overlap])
-    for group, (value, lower, upper, source, is_poor) in zip(estimate.names, table, strict=True):
+    table = np.column_stack([*fields, estimate.effective_sample_size, estimate.poor_overlap])
+    for group, row in zip(estimate.names, table, strict=True):
+        value, lower, upper, source, size, is_poor = row
         change = "unreliable" if is_poor else ""
-        if not is_poor and (source < lower or source > upper):
+        # Hardly any interval holds a share of 0 or 1, so such a figure gives way by half a row.
+        slack = 0.5 / size if size and score not in _LOSSES and source in (0, 1) else 0.0
+        if not is_poor and (source < lower - slack or source > upper + slack):
             change = "worse" if (source < lower) == (score in _LOSSES) else "better"
         yield _Finding(_short(group) * (group != "all"), (value, lower, upper, source), change)
 

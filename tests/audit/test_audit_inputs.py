@@ -179,6 +179,15 @@ def test_without_overlap_the_verdict_quotes_no_score(change):
     assert "should be about" not in page and "better or worse" not in page
 
 
+@pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
+def test_a_perfect_rate_on_few_rows_is_no_ground_to_expect_worse():
+    rows, target = (each.assign(shop=(each.index % 16).astype(str)) for each in (X, TARGET))
+    found = ms.audit(pipeline().fit(*SEEN), rows, Y, X_target=target, by="shop")
+    recall = found.scores["recall"]
+    assert np.any((recall.unweighted == 1) & (recall.upper < 1) & ~recall.poor_overlap)
+    assert "do worse" not in str(found)
+
+
 def test_the_page_names_a_selection_and_shortens_long_names():
     long = "Do you agree that " + 50 * "very " + "long names are a nuisance?"
     rows, target = (each.assign(**{long: each.age > 0}) for each in (X, TARGET))
