@@ -20,6 +20,7 @@ from .._base.printing import Printable, Section, public_fields, stacked
 from .._data.native import as_array
 from .._data.reading import read_table, read_vector, real_numbers
 from .._data.table import Table
+from .._estimates.calls import read_study
 from .._estimates.estimate import Estimate
 from .._estimates.intervals import FEW
 from .._estimates.scores import Predictions, ScoreStudy
@@ -27,7 +28,6 @@ from .._outcomes.reading import coded
 from .._results.files import write_whole
 from .._results.solution import Solution
 from .._samples.margins import Margins
-from .._samples.reading import read_samples
 from .._samples.samples import Samples
 from .._user_code.calling import call_user, checked_matrix
 from .._user_code.estimators import is_predictor
@@ -44,7 +44,7 @@ class Audit(Printable):
         scores: An `Estimate` for each score, whose `unweighted` is the plain source figure.
         shift: Whether the samples differ, and in which columns.
         pos_label: Of two classes, the one that precision and recall are about.
-        notes: Any reasons to doubt the intervals.
+        notes: Any reasons to doubt the intervals, and what was drawn of rows on Dask.
     """
 
     scores: dict[str, Estimate]
@@ -147,8 +147,11 @@ def audit(
     gamma = check_number("audit", "gamma (1 is no hidden selection)", gamma, least=1)
     if X_target is None or isinstance(X_target, Margins):
         raise DataError("audit needs rows of the target for the model to predict, as X_target.")
-    survey = {"design_weight": design_weight, "target_weight": target_weight}
-    samples = read_samples(X, None, None, X_target, None, **survey)
+    design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
+    options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
+    samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)
+    draw = options["draw"]
+    X, X_target = draw.arguments["X"], draw.arguments["X_target"]
     y, order = read_vector(y, samples.given.n_rows, "y")[samples.kept_rows], list(classes)
     if pos_label is not None and (
         len(classes) != 2 or np.ndim(pos_label) or pos_label not in classes
@@ -161,21 +164,19 @@ def audit(
     tables = _as_passed(model, X, X_target, samples)
     said = _predictions(model, tables, classes, order)
 
-    options = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
-    options |= {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
     study = ScoreStudy(samples, y, said, level=level, **options)
     scores, notes, needs = study.scores(gamma)
     if notes := [*_doubts_of_labels(y, said.answers[: len(y)], order), *notes]:
         warn(f"audit: {' '.join(notes)}")
-    shares = study.target.weights / study.target.weights.sum()
+    shares, counted = study.target.weights / study.target.weights.sum(), samples.target_counted
     cover = samples.weights.sum() * shares / study.target.importance.clip(1e-6)
     return Audit(
         scores,
         shift := shift_of(study, tables[0].names),
         order[1] if len(order) == 2 else None,
-        tuple(notes),
+        (*draw.notes, *notes),
         verdict(scores, shift, where),
-        np.flatnonzero(samples.target_counted),
+        draw.positions.get("X_target", np.arange(len(counted)))[counted],
         needs,
         cover * ~study.unmatched_rows,
         study.seed,

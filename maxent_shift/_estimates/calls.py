@@ -136,7 +136,7 @@ def estimate_quantile(
         shares = study.figures(study.modelled(is_below.astype(np.float64), model))
         found = [_inverted(*each, q, level) for each in zip(shares, parts, guesses, strict=False)]
         guesses[:-1] = [each.value for each in found]
-    plain = (_quantile(values[own], study.plain[own], q) for own in members)
+    plain = (_quantile(values[own], study.source.plain[own], q) for own in members)
     found = [each._replace(unweighted=own) for each, own in zip(found, plain, strict=True)]
     return study.estimate(found, f"{q:g} quantile of y")
 

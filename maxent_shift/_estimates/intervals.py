@@ -108,6 +108,7 @@ class Side(NamedTuple):
     groups: Ints
     sampling: Sampling
     unexplained: Callable[[Floats], Floats] | None = None  # under raking
+    plain: Any = None  # for the source, how many rows of Dask's each drawn one stands for
 
     def shares(self, group: int) -> Floats:
         """Each row's share of a group's weight."""
@@ -199,7 +200,8 @@ def group_figures(
             is_rare = min(rows.labels @ inside, (1 - rows.labels) @ inside) < FEW
             step = np.max(rows.steps * inside) if is_rare else 0.0
             bounds = wilson(value, variance, quantile, size, step)
-    figures = np.array([value, *bounds, variance**0.5, y.mean(), size]).tolist()
+    unweighted = np.average(y, weights=source.plain[inside])
+    figures = np.array([value, *bounds, variance**0.5, unweighted, size]).tolist()
     return Figures(*[*figures, bool(poor), sp.csr_array(deviations[None])])
 
 

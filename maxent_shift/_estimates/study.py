@@ -81,11 +81,8 @@ class Study:
         importance = np.exp(-fitted.log_ratio)
         weights = samples.weights * importance
         self.draw = draw or Draw({})
-        # A draw from Dask may favour some rows. These weights undo that for the unweighted figures.
-        self.plain = (
-            1 / self.draw.chances.get("X", np.ones(samples.given.n_rows))[samples.kept_rows]
-        )
-        self.source = Side(weights, importance, self.groups.codes(source), ours)
+        plain = 1 / self.draw.chances.get("X", np.ones(samples.given.n_rows))[samples.kept_rows]
+        self.source = Side(weights, importance, self.groups.codes(source), ours, plain=plain)
         self.target: Side | None = None
         if target is not None:
             known = np.exp(-fitted.ratio(target)) if fitted.ratio.model else np.zeros(target.n_rows)
@@ -130,12 +127,7 @@ class Study:
     def figures(self, rows: Modelled) -> list[Figures]:
         """Each group's mean of y."""
         groups = range(len(self.names))
-        found = [group_figures(rows, self.source, self.target, each, self.level) for each in groups]
-        plain = (self.plain * (self.source.groups == each) for each in groups)
-        return [
-            f._replace(unweighted=float(w @ rows.y / w.sum())) if w.any() else f
-            for f, w in zip(found, plain, strict=True)
-        ]
+        return [group_figures(rows, self.source, self.target, each, self.level) for each in groups]
 
     def estimate(self, found: list[Figures], subject: str) -> Estimate:
         """The figures as a result, with a note and a warning for each doubt."""

@@ -125,7 +125,7 @@ class TwoClasses:
         if not rule.among:
             return found._replace(value=max(found.value, 0.0), lower=max(found.lower, 0.0)), linear
 
-        equal = np.append(inside / inside.sum(), 0 * self.target.weights)
+        equal = np.append(inside * source.plain / (source.plain @ inside), 0 * self.target.weights)
         plain = rule.expansion(equal, equal * np.append(y, 0 * self.target.weights))[0]
         found = found._replace(value=np.nan, lower=0.0, upper=1.0, unweighted=float(plain))
         if not is_known:

@@ -160,6 +160,20 @@ def test_the_default_regressor():
     assert model.score(TARGET, TARGET["income"]) > 0.88  # the best is 0.9
 
 
+def test_an_audit_of_a_rare_class():
+    source = SOURCE.assign(rare=SOURCE["income"] > 9)  # about 40 rows
+    model = LogisticRegression(class_weight="balanced").fit(source[["age"]], source["rare"])
+    rows = lazy(source)
+    found = ms.audit(model, rows[["age"]], rows["rare"], X_target=lazy(TARGET)[["age"]])
+    assert str(found).count("random draw") == 2
+    flagged, rare = model.predict(source[["age"]]), source["rare"]
+    assert found.scores["recall"].unweighted == pytest.approx(flagged[rare].mean())
+    assert found.scores["precision"].unweighted == pytest.approx(rare[flagged].mean(), rel=0.4)
+    truth = model.score(TARGET[["age"]], TARGET["income"] > 9)
+    assert found.scores["accuracy"].lower < truth < found.scores["accuracy"].upper
+    assert TARGET["age"][found.to_label(20)].mean() > 1  # where the model flags rows
+
+
 def test_compare_adds_up_partitions():
     models = {c: LogisticRegression(C=c).fit(SOURCE[["age"]], SOURCE["sick"]) for c in (1, 1e-4)}
 
