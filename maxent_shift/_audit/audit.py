@@ -17,6 +17,7 @@ from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard, warn
 from .._base.printing import Printable, Section, public_fields, stacked
+from .._constraints.kinds import LARGEST_GAMMA
 from .._data.native import as_array
 from .._data.reading import read_table, read_vector, real_numbers
 from .._data.table import Table
@@ -144,7 +145,9 @@ def audit(
             last of the model's classes.
     """
     classes = _classes(model)
-    gamma = check_number("audit", "gamma (1 is no hidden selection)", gamma, least=1)
+    gamma = check_number(
+        "audit", "gamma (1 is no hidden selection)", gamma, least=1, most=LARGEST_GAMMA
+    )
     if X_target is None or isinstance(X_target, Margins):
         raise DataError("audit needs rows of the target for the model to predict, as X_target.")
     design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}

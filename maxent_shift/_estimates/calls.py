@@ -10,6 +10,7 @@ from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard
 from .._constraints.groups import fit_groups
+from .._constraints.kinds import LARGEST_GAMMA
 from .._dask.draw import GroupOf, drawn
 from .._dask.reading import read_chunked
 from .._data.chunks import is_dask
@@ -80,7 +81,9 @@ def estimate_mean(
         time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
     """
     gamma = float(gamma) if isinstance(gamma, Tipping) and not np.ndim(gamma) else gamma
-    gamma = check_number("estimate_mean", "gamma (1 is no hidden selection)", gamma, least=1)
+    gamma = check_number(
+        "estimate_mean", "gamma (1 is no hidden selection)", gamma, least=1, most=LARGEST_GAMMA
+    )
     design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
     options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
     samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)

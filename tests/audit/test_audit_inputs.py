@@ -37,7 +37,9 @@ NUMBERS = ["age", "spend"]
 
 
 def pipeline(last=None):
-    columns = make_column_transformer((OneHotEncoder(), ["plan"]), remainder="passthrough")
+    columns = make_column_transformer(
+        (OneHotEncoder(sparse_output=False), ["plan"]), remainder="passthrough"
+    )
     return make_pipeline(columns, LogisticRegression() if last is None else last)
 
 
