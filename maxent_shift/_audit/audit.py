@@ -46,6 +46,9 @@ class Audit(Printable):
         shift: Whether the samples differ, and in which columns.
         pos_label: Of two classes, the one that precision and recall are about.
         notes: Any reasons to doubt the intervals, and what was drawn of rows on Dask.
+
+    Examples:
+        >>> accuracy = ms.audit(model, X_test, y_test, X_target=X_target).scores["accuracy"]
     """
 
     scores: dict[str, Estimate]
@@ -63,6 +66,9 @@ class Audit(Printable):
 
         They are no random draw. Add them with their labels to `X` and `y`, and audit again. Do not
         score the model on them alone, nor pass them to `update`.
+
+        Examples:
+            >>> positions = ms.audit(model, X_test, y_test, X_target=X_target).to_label(20)
         """
         if (n := check_count("to_label", "n", n, least=0)) > len(self._positions):
             raise SpecError(
@@ -81,7 +87,11 @@ class Audit(Printable):
         return self._positions[chosen[:n]]
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        """Write one page, which needs no network and holds no row."""
+        """Write one page, which needs no network and holds no row.
+
+        Examples:
+            >>> ms.audit(model, X_test, y_test, X_target=X_target).save_html("audit.html")
+        """
         write_whole(path, document(self._repr_html_()).encode())
 
     def _repr_html_(self) -> str:
@@ -143,6 +153,9 @@ def audit(
         X_target: Rows of the target population, in the same form.
         pos_label: Of two classes, the one that precision and recall are about. None means the
             last of the model's classes.
+
+    Examples:
+        >>> report = ms.audit(model, X_test, y_test, X_target=X_target)
     """
     classes = _classes(model)
     gamma = check_number(

@@ -79,6 +79,11 @@ def estimate_mean(
             likewise. A `Pipeline` gets the rows as passed, and any other gets them encoded.
         random_state: Seeds the folds, a draw, and a model that has no seed of its own.
         time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
+
+    Examples:
+        >>> share = ms.estimate_mean(X, y, X_target=X_target, label="sick")
+        >>> print(f"{share.unweighted:.2f} in the clinic, {share.value:.2f} in the town")
+        0.41 in the clinic, 0.51 in the town
     """
     gamma = float(gamma) if isinstance(gamma, Tipping) and not np.ndim(gamma) else gamma
     gamma = check_number(
@@ -122,6 +127,9 @@ def estimate_quantile(
     infinite if the rows are too few to show it.
 
     The other arguments are `estimate_mean`'s, and `model` predicts y <= t.
+
+    Examples:
+        >>> median = ms.estimate_quantile(X, pressure, 0.5, X_target=X_target)
     """
     q = check_number("estimate_quantile", "q", q, least=0, most=1, exclusive=True)
     design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}

@@ -68,6 +68,9 @@ class ShiftEstimator(BaseEstimator):
             target_weight: The same for the target rows; `(target_weight,)` in cross-validation.
             time_limit: The most seconds for the whole call, or `NotCertifiedError` is raised.
                 The estimator is then as it was before.
+
+        Examples:
+            >>> model = ms.RobustClassifier(spec).fit(X, y, X_target=X_target)
         """
         fitted = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
         for name in fitted + ["_schema"] * hasattr(self, "_schema"):

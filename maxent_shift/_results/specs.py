@@ -86,6 +86,9 @@ def compare(
         X_target: The rows to predict for. On Dask, only sums leave the workers.
         y_target: Their labels, for the log loss.
         target_weight: Their survey weights.
+
+    Examples:
+        >>> comparison = ms.compare({"mine": solution, "default": model}, X_target, y_target)
     """
     require(solutions, Mapping, "solutions", 'a dict, such as {"tight": solution}')
     if not solutions:
