@@ -11,7 +11,7 @@ from scipy.special import entr, logit, ndtri
 from scipy.stats import rankdata
 
 from .._base.arrays import Bools, Floats, Name
-from .._base.errors import unheard
+from .._base.errors import listed, unheard
 from .._data.table import Table, stack
 from .._samples.distinct import row_ranks
 from .._samples.numeric import Numeric
@@ -100,9 +100,16 @@ class ScoreStudy(Study):
             sensitivity = Sensitivity(score.ends, len(self.names), measure, limits)
             found[name] = estimate._under(sensitivity, gamma)
             needs.append(score.needs)
-        poor = np.any([np.atleast_1d(each.poor_overlap) for each in found.values()], axis=0)
+        poor = np.array([np.atleast_1d(each.poor_overlap) for each in found.values()])
+        notes = self._doubts(list(compress(self.names, always := poor.all(axis=0))))
+        # A rate rests on only some of a group's rows, so it can fail where the other scores hold.
+        for name, thin in zip(found, poor & ~always, strict=True):
+            whose = f" of {listed(list(compress(self.names, thin)))}" * self.is_split
+            notes += [
+                f"Too few labelled rows bear on the {name}{whose} to trust it."
+            ] * thin.any().item()
         self.release()
-        return found, self._doubts(list(compress(self.names, poor))), np.sum(needs, axis=0) ** 0.5
+        return found, notes, np.sum(needs, axis=0) ** 0.5
 
     def _scores(self) -> Iterator[tuple[str, Score]]:
         y, (answers, chances, ranking, n_classes) = self.y, self.said

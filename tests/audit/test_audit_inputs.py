@@ -237,3 +237,12 @@ def test_neither_pickle_nor_page_holds_a_labelled_row():
     ) < len(kept)
     again = pickle.loads(kept)
     assert str(again) == str(found) and list(again.to_label(9)) == list(found.to_label(9))
+
+
+def test_a_rate_among_few_rows_casts_no_doubt_on_the_other_scores():
+    timid = pipeline(LogisticRegression(class_weight={"stay": 1, "leave": 3000})).fit(*SEEN)
+    assert (timid.predict(X) == "stay").sum() < 10
+    with pytest.warns(ms.ShiftWarning, match="bear on the precision"):
+        found = ms.audit(timid, X, Y, X_target=TARGET)
+    assert not found.scores["accuracy"].poor_overlap
+    assert not any("Overlap" in note for note in found.notes)

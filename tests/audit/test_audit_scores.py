@@ -153,7 +153,7 @@ def test_copies_within_clusters_add_nothing():
 def test_a_rate_among_no_rows_is_unknown():
     X, y = rows("two", 300, 1)
     never = DecisionTreeClassifier(min_samples_split=999).fit(X, y)
-    with pytest.warns(ms.ShiftWarning, match="too poor"):
+    with pytest.warns(ms.ShiftWarning, match="bear on the precision"):
         found = ms.audit(never, X, y, X_target=X + 0.1, gamma=1.5)
     precision, recall, area = (found.scores[name] for name in ("precision", "recall", "roc_auc"))
     assert np.isnan(precision.value) and (precision.lower, precision.upper) == (0, 1)
