@@ -53,9 +53,7 @@ class UserObject:
         self.value = self._given = value
         with contextlib.suppress(Exception):  # whatever the object's own pickling may raise
             copier = _Copier(value)
-            unpickler = pickle.Unpickler(io.BytesIO(copier.data))
-            unpickler.persistent_load = copier.shared.__getitem__  # type: ignore[method-assign]
-            self.value, self._state = unpickler.load(), hash(copier.data)
+            self.value, self._state = _Copy(copier).load(), hash(copier.data)
 
     def original(self) -> Any:
         """What the user passed, unless that has changed since."""
@@ -98,3 +96,14 @@ class _Copier(cloudpickle.Pickler):
             self.shared.append(value)
             return len(self.shared) - 1
         return None
+
+
+class _Copy(pickle.Unpickler):
+    """Python 3.13.0 lets only a subclass set `persistent_load`."""
+
+    def __init__(self, copier: _Copier) -> None:
+        super().__init__(io.BytesIO(copier.data))
+        self._shared = copier.shared
+
+    def persistent_load(self, number: int) -> Any:
+        return self._shared[number]
