@@ -101,7 +101,7 @@ class ScoreStudy(Study):
             found[name] = estimate._under(sensitivity, gamma)
             needs.append(score.needs)
         poor = np.array([np.atleast_1d(each.poor_overlap) for each in found.values()])
-        notes = self._doubts(list(compress(self.names, always := poor.all(axis=0))))
+        notes = self._doubts(list(compress(self.names, always := np.atleast_1d(poor.all(axis=0)))))
         # A rate rests on only some of a group's rows, so it can fail where the other scores hold.
         for name, thin in zip(found, poor & ~always, strict=True):
             whose = f" of {listed(list(compress(self.names, thin)))}" * self.is_split
