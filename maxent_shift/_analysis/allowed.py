@@ -266,8 +266,8 @@ def _within(program: Program, names: Sequence[str], residual: Any) -> list[Any]:
     """The named terms' constraints. Boxes are joined, since cvxpy spends its time on each one."""
     ends, constraints = np.outer([-np.inf, np.inf], program.unit), []
     for term, span in (pair for pair in program.spans if pair[0].name in names):
-        if term.set.ends or (term.set.is_smooth and not np.any(term.set.ridge)):
-            ends[:, span] = term.set.ends or 0  # a smooth set with no ridge is the point 0
+        if term.set.ends or term.set.is_point:
+            ends[:, span] = term.set.ends or 0
         else:
             constraints += term.set.constraints(residual[span])
     return constraints + NumericBox(*ends).constraints(residual)

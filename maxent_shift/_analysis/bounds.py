@@ -79,7 +79,7 @@ def allowed_labels(program: Program, proba: Floats, *, is_solution: bool) -> All
     residual = program.moments(reference) - program.centre
     hard = program.with_sets(term.set.hardened(residual[span]) for term, span in program.spans)
     sets = AllowedLabels.on(hard, reference)
-    if is_solution or all(term.violation(residual[span]) < _ROOM for term, span in hard.spans):
+    if is_solution or hard.violation(residual) < _ROOM:
         return sets
     sets.allows_reference, steps = False, {term.name: term.unit for term in hard.terms}
     if sets.smallest_move(list(steps), steps, _ROOM) > _ROOM:

@@ -26,7 +26,7 @@ Names = tuple[str, ...]
 def raise_any_conflict(program: Program) -> None:
     """Raise `InfeasibleError` if the program has no feasible point. A `Ridge` never conflicts."""
     check_time()
-    hard = program.with_sets(t.set.unpaid() for t in program.terms)
+    hard = program.unpaid()
     if not program.rows.in_memory:
         _raise_proven_conflict(hard)
         return

@@ -47,18 +47,14 @@ def cooled_maximum(program: Program, gain: Floats) -> float | None:
             break
         scores = gain + weighted_logits(program, coldest)
         most = np.vdot(scores, row.extreme(scores))
-        if most - np.vdot(scores, _means(cooled, theta)) <= _CLOSE:
+        if most - np.vdot(scores, cooled.predictions(theta)) <= _CLOSE:
             at = cooled.evaluate(theta, hessian=dense)
             at = cooled.evaluate(solve_roughly(cooled, at, 1e-14)[1])
             bound = most + program.penalty(coldest, at.residual) - coldest @ program.centre
-            gap = bound - np.vdot(gain, _means(cooled, at.theta))
+            gap = bound - np.vdot(gain, cooled.predictions(at.theta))
             if abs(gap) <= 2 * _CLOSE and violation_at(cooled, at) <= _CLOSE:
                 return float(bound)
     return None
-
-
-def _means(program: Program, theta: Floats) -> Floats:
-    return np.hstack(program.rows.gather(program.predicting(theta)))
 
 
 def weighted_logits(program: Program, theta: Floats) -> Floats:

@@ -33,7 +33,7 @@ def raise_if_beyond(stage: Stage, earlier: Sequence[SolvedStage]) -> None:
         gamma, direction = least_gamma(stage, earlier, allowed)
         needs = "The least gamma that would do is"
     else:  # on Dask only one round is possible, with the direction in which the dual runs off
-        direction = solve_roughly(program := _unpaid(program), None, 1e-14)[0].theta
+        direction = solve_roughly(program := program.unpaid(), None, 1e-14)[0].theta
         gamma, needs = _proven(program, direction), "It needs a gamma of at least"
     if gamma <= allowed:
         return
@@ -43,8 +43,7 @@ def raise_if_beyond(stage: Stage, earlier: Sequence[SolvedStage]) -> None:
     else:
         unit = 10 ** (math.floor(math.log10(gamma)) - 3)  # round up, so that it is enough
         remedy = f"{needs} {math.ceil(gamma / unit) * unit:.4g}. Allow that, or widen a set."
-    size = np.abs(direction * program.unit)
-    names = [term.name for term, span in program.spans if size[span].max() > 1e-3 * size.max()]
+    names = program.names_along(direction)
     raise InfeasibleError(
         f"{listed(names)} cannot hold under {name!r}, which allows hidden selection up to a gamma "
         f"of {allowed:g}. {remedy}",
@@ -60,7 +59,7 @@ def least_gamma(
     """The least gamma from this one up, and the direction that rules out any less."""
     direction = np.zeros(0)
     for _ in range(_ROUNDS):
-        program = _unpaid(stage.at(gamma).program(earlier))
+        program = stage.at(gamma).program(earlier).unpaid()
         labels = LimitedLabels(program, program.predicting(program.anchor))
         steps = {term.name: term.unit for term in program.terms}
         if not labels.smallest_move(list(steps), steps):
@@ -69,10 +68,6 @@ def least_gamma(
         if not before * (1 + 1e-9) < gamma < math.inf:
             return max(gamma, before), direction
     raise unsolved()
-
-
-def _unpaid(program: Program) -> Program:
-    return program.with_sets(term.set.unpaid() for term in program.terms)
 
 
 def _proven(program: Program, direction: Floats) -> float:

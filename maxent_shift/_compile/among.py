@@ -63,7 +63,7 @@ def as_excess(
     fitted: FittedConstraint, within: NumericSet, value: Floats
 ) -> tuple[FittedConstraint, NumericSet]:
     """The linear constraint which says that these features' means lie in `value + within`."""
-    if within.ends is None and not (within.is_smooth and not np.any(within.ridge)):
+    if within.ends is None and not within.is_point:
         raise SpecError(
             "among= takes a value or a Box(lower, upper), since only those stay convex for a mean "
             "within a class. For another set, state the mean of feature * Label(label)."

@@ -53,8 +53,8 @@ class Stage:
 
     def at(self, gamma: float) -> Stage:
         """The same stage under this much hidden selection."""
-        hidden = self.hidden or HiddenSelection("hidden", gamma)
-        return replace(self, hidden=replace(hidden, gamma=gamma))
+        assert self.hidden is not None
+        return replace(self, hidden=replace(self.hidden, gamma=gamma))
 
     def _after(self, solved: Sequence[SolvedStage]) -> Offset:
         """The function that gives any rows' margins under those stages' solution."""

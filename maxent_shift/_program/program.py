@@ -143,6 +143,19 @@ class Program:
         pairs = zip(self.terms, sets, strict=True)
         return replace(self, terms=tuple(replace(term, set=new) for term, new in pairs))
 
+    def unpaid(self) -> Program:
+        """With each set as all the residuals that it allows, and no payment."""
+        return self.with_sets(term.set.unpaid() for term in self.terms)
+
+    def violation(self, residual: Floats) -> float:
+        """The furthest that any moment lies outside its set, in its own unit."""
+        return max((term.violation(residual[span]) for term, span in self.spans), default=0.0)
+
+    def names_along(self, direction: Floats) -> list[str]:
+        """The terms that have a real part in this direction of theta."""
+        size = np.abs(direction * self.unit)
+        return [term.name for term, span in self.spans if size[span].max() > 1e-3 * size.max()]
+
     def first_row(self) -> RowFunction:
         """The function of the first block's rows."""
         design = self.design
@@ -218,6 +231,10 @@ class Program:
         """The function that gives a block's predictions under theta."""
         design, coefficients = self.design, self.design.for_margins(theta)
         return lambda block: design.row(block).means(block.margins(coefficients))
+
+    def predictions(self, theta: Floats) -> Floats:
+        """Those of all the rows, in one array."""
+        return np.hstack(self.rows.gather(self.predicting(theta)))
 
     def moments(self, means: Callable[[Block], Floats]) -> Floats:
         """The moments under any predictions."""

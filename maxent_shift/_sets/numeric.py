@@ -114,6 +114,11 @@ class NumericSet(ABC):
         """The most that it can charge for a residual whose entries are no larger than these."""
         return 0.0
 
+    @property
+    def is_point(self) -> bool:
+        """Whether it allows only a residual of 0, as a smooth set with no ridge does."""
+        return self.is_smooth and not np.any(self.ridge)
+
     def unpaid(self) -> NumericSet:
         """The set with no payment, of all the residuals that this one allows."""
         return self

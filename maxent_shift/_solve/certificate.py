@@ -102,7 +102,7 @@ def measures_at(program: Program, at: Evaluation) -> tuple[float, float, float]:
 
 
 def violation_at(program: Program, at: Evaluation) -> float:
-    return max((term.violation(at.residual[span]) for term, span in program.spans), default=0.0)
+    return program.violation(at.residual)
 
 
 def certify(program: Program, at: Evaluation, tol: float) -> Certificate:

@@ -132,8 +132,7 @@ def diverging_terms(program: Program, theta: Floats) -> list[str]:
         part = np.where(suspects & (design.squares(*sums) == 0), theta, 0.0)
     if not part.any() or program.largest_shift(part) < 0.25:
         return []
-    size = np.abs(part * program.unit)
-    return [term.name for term, span in program.spans if size[span].max() > 1e-3 * size.max()]
+    return program.names_along(part)
 
 
 class Collinear(NamedTuple):

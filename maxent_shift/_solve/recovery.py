@@ -47,7 +47,7 @@ def thetas_in(forms: Forms, solved: Problem) -> list[Floats]:
     start = min(prices, prices * np.exp(power), program.anchor, key=misfit)
     fitted = _with_moments(program, moments, start)
     if (moves := _moves(program, fitted, found)).max() > 1:
-        apart = outcome.distance(_predictions(program, fitted), found)[moves.argmax()]
+        apart = outcome.distance(program.predictions(fitted), found)[moves.argmax()]
         raise SpecError(
             "No theta gives the predictions that this problem found: the nearest is "
             f"{apart:.2g} off in row {moves.argmax()}. An edit to single rows says nothing of new "
@@ -103,12 +103,8 @@ def _with_moments(program: Program, moments: Floats, start: Floats) -> Floats:
     return solve_newton(replace(program, terms=tuple(terms)), Limits(max_iter=50), start).at.theta
 
 
-def _predictions(program: Program, theta: Floats) -> Floats:
-    return np.hstack(program.rows.gather(program.predicting(theta)))
-
-
 def _moves(program: Program, theta: Floats, found: Floats) -> Floats:
     """How far theta's prediction for each row lies from these, in units of a solver's noise."""
     mass = np.hstack(program.rows.gather(lambda block: block.mass))
     noise = _NOISE / np.sqrt(np.clip(mass / mass.mean(), (_NOISE / _MOST_NOISE) ** 2, 1))
-    return program.design.outcome.distance(_predictions(program, theta), found) / noise
+    return program.design.outcome.distance(program.predictions(theta), found) / noise

@@ -178,7 +178,7 @@ def play(
         most = float(np.vdot(scores * mass, allowed.row.extreme(scores)))
         most += program.penalty(theta, residual) - float(theta @ program.centre)
         least = float((table @ labels).min(axis=0) @ mass)
-        violation = max((t.violation(residual[span]) for t, span in program.spans), default=0.0)
+        violation = program.violation(residual)
         is_close = max(abs(most - least) / unit, violation) <= _TOLERANCE
         found = GameCertificate(least, most, abs(most - least), violation, _TOLERANCE, is_close)
         game = Game(
