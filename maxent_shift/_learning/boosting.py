@@ -107,7 +107,7 @@ class BoostedTrees(Declaration):
     """Gradient-boosted trees, as a model for `Learned`. They save as plain arrays.
 
     Boosting stops once the held-out folds no longer gain. The trees read the columns as `Linear`
-    encodes them, and at most 1,000 of those.
+    encodes them. Beyond 1,000 of those, they leave out the ones that are most often 0.
 
     Args:
         depth: The levels of each tree, from 1 to 7.
@@ -206,7 +206,9 @@ class _Cuts:
         """The tests of one round, and last the one that splits nothing."""
         tried = (rng.random(len(self._bins)) < _TRIED_COLUMNS)[self._row]
         tried &= rng.random(len(tried)) < self._chance
-        return np.append(rng.permutation(np.flatnonzero(tried[:-1]))[:_MOST_TRIED], len(tried) - 1)
+        # On a wide table, a column that is seldom tried could go unseen until boosting stops.
+        most = max(_MOST_TRIED, len(tried) // _MOST_CUTS)
+        return np.append(rng.permutation(np.flatnonzero(tried[:-1]))[:most], len(tried) - 1)
 
     def answers(self, tests: Ints, rows: Ints | None = None) -> Bools:
         """Whether each of these rows, or of all, passes each test."""

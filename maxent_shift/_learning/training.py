@@ -12,6 +12,7 @@ import numpy as np
 
 from .._base.arrays import Floats, Ints, Name, totals
 from .._data.table import Table
+from .._features.kernel import blocks_of
 from .._outcomes.base import Outcome
 from .._samples.distinct import distinct_rows
 from .._samples.folds import make_folds
@@ -20,7 +21,7 @@ from .._samples.samples import Samples
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
 _MOST_AVERAGED = 50_000  # target rows
-_MOST_COLUMNS = 1000
+_MOST_RARE, _RARE = 1000, 0.1  # columns, and the share of rows in which a rare one is not 0
 
 
 class LearnedModel:
@@ -86,8 +87,10 @@ class Training:
 
 
 def usable_columns(encoded: Numeric) -> Ints:
-    """The encoded columns that are worth searching one by one: of too many, the fullest."""
-    if encoded.width <= _MOST_COLUMNS or not encoded.is_sparse:
-        return np.arange(min(encoded.width, _MOST_COLUMNS))
-    filled = np.diff(encoded.uncentred().tocsc().indptr)
-    return np.sort(np.argsort(-filled, kind="stable")[:_MOST_COLUMNS])
+    """The encoded columns that are worth searching one by one: all but a surplus of rare ones."""
+    if encoded.width <= _MOST_RARE:
+        return np.arange(encoded.width)
+    blocks = (encoded.take(rows).uncentred() for rows in blocks_of(encoded))
+    filled = np.sum([(block != 0).sum(axis=0) for block in blocks], axis=0)
+    count = max(_MOST_RARE, np.count_nonzero(filled > _RARE * encoded.n_rows))
+    return np.sort(np.argsort(-filled, kind="stable")[:count])

@@ -199,10 +199,10 @@ def fit_encoder(
     means, deviations = (
         dict(zip(numeric, each, strict=True)) for each in mean_and_deviation(parts, numeric)
     )
-    often_blank = _often_blank(parts)
+    marks = often_blank(parts)
     kept: list[tuple[Name, tuple[str, ...] | None, float, float, float]] = []
     for name in columns:
-        may_be_constant = not scale or name in often_blank
+        may_be_constant = not scale or name in marks
         if name not in means:
             tallies = [table.tally(name, weights) for table, weights in parts]
             if is_identifier(tallies[0]):  # even if asked for, it would take a feature a row
@@ -222,11 +222,11 @@ def fit_encoder(
             kept.append((name, None, means[name], means[name], deviations[name] or 1))
     names, levels_of = tuple(entry[0] for entry in kept), tuple(entry[1] for entry in kept)
     fill, centre, spread = np.array([e[2:] for e in kept], np.float64).reshape(-1, 3).T.copy()
-    marked = tuple(name for name in names if name in often_blank)
+    marked = tuple(name for name in names if name in marks)
     return Encoder(names, levels_of, fill, centre, spread, marked)
 
 
-def _often_blank(parts: Sequence[tuple[Table, Floats]]) -> set[Name]:
+def often_blank(parts: Sequence[tuple[Table, Floats]]) -> set[Name]:
     """The columns that get an indicator. Not one that is empty in a sample: it would name that."""
     if all(table.complete for table, _ in parts):
         return set()

@@ -41,7 +41,15 @@ from .._user_code.routing import fit_weighted, takes_weights
 from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .entropy_balance import EntropyBalance, ExponentialTilt
 from .logistic import Contrast, LogisticRatio, bent_ratio, logistic_regression
-from .pooled import N_FOLDS, Counts, Pooled, compared_columns, fit_row_features, side_by_side
+from .pooled import (
+    N_FOLDS,
+    Counts,
+    Pooled,
+    as_compared,
+    compared_columns,
+    fit_row_features,
+    side_by_side,
+)
 from .ratio import RatioModel, UnitRatio
 
 _WHAT = "Discriminator's classifier"
@@ -85,7 +93,7 @@ class Discriminator(BaseWeighting):
         if self.classifier is not None:
             raise SpecError("Discriminator takes a classifier or features, not both. Drop one.")
         features = fit_row_features(self.features, samples, "Discriminator")
-        tables = [table for table, _ in samples.parts]
+        tables = [table for table, _ in as_compared(samples).parts]
         values = side_by_side([stack_numeric(*map(each.values, tables)) for each in features])
         if not values.width:
             return UnitRatio()

@@ -8,20 +8,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._base.arrays import Bools, Floats
+from .._base.arrays import Bools, Floats, Name
 from .._base.blocks import row_blocks
 from .._base.checks import check_count, check_number
 from .._base.errors import DataError, SpecError, listed, warn
 from .._base.records import record
+from .._data.column import is_gap
 from .._data.table import Table
 from .._features.base import BaseFeature, FittedFeature
-from .._features.linear import Linear
+from .._features.linear import Linear, blanks_of
 from .._samples.distinct import distinct_rows
-from .._samples.encoder import array_mean_and_deviation
+from .._samples.encoder import array_mean_and_deviation, often_blank
 from .._samples.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
 from .._samples.samples import Samples
 from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
-from .pooled import MOST_DENSE_CELLS, Counts, Pooled, dense_values, fit_row_features, side_by_side
+from .pooled import (
+    MOST_DENSE_CELLS,
+    Counts,
+    Features,
+    Pooled,
+    as_compared,
+    dense_values,
+    emptied,
+    fit_row_features,
+    side_by_side,
+)
 from .ratio import Ratio, RatioModel, UnitRatio
 from .tilt import NO_LIMITS, OPEN, VISIBLE, Bounds, Tilt, separating_basis
 
@@ -80,9 +91,10 @@ class EntropyBalance(BaseWeighting):
     """The weights of highest entropy under which the source has the target's feature means.
 
     After Hainmueller, "Entropy Balancing for Causal Effects". The log weight is linear in the
-    features, and the weights average 1. The share of blanks is balanced too. Tempering and
-    clipping come after, and a warning says if they undo an exact balance. Given `Margins` as
-    `X_target`, it is raking, and margins that no weights can reach are a `DataError`.
+    features, and the weights average 1. A column's means are those of its observed cells. Its share
+    of blanks is balanced too, if the source has three or more. Tempering and clipping come after,
+    and a warning says if they undo an exact balance. Given `Margins` as `X_target`, it is raking,
+    and margins that no weights can reach are a `DataError`.
 
     Args:
         features: Features of the rows alone, such as `Moments(2)`. None means `Linear()`.
@@ -151,8 +163,10 @@ class EntropyBalance(BaseWeighting):
         _check_size(pooled.table.n_rows, len(names))
         values, counts = np.empty((pooled.table.n_rows, len(names))), pooled.counts
         # A user's function must see the rows as they were passed, so the pooled table will not do.
-        values[pooled.target_rows] = dense_values(features, samples.required_target(pooled.asker))
-        values[pooled.source_rows] = dense_values(features, samples.source)
+        places = pooled.source_rows, pooled.target_rows
+        for rows, (table, _) in zip(places, as_compared(samples).parts, strict=True):
+            values[rows] = dense_values(features, table)
+        moves = _fill_rare_blanks(features, values, pooled)
         centre, spread = array_mean_and_deviation(values, counts.mixture)
         if not spread.any():
             return UnitRatio()
@@ -181,8 +195,15 @@ class EntropyBalance(BaseWeighting):
             dual.loosen(penalty)
         else:
             self._warn_if_undone(dual, names)
-        point = dual.point if basis is None else basis @ dual.point
-        return ExponentialTilt(features, centre, point / spread, dual.log_normaliser(), dual.limits)
+        slopes = (dual.point if basis is None else basis @ dual.point) / spread
+        # New rows get the features' own filling, so an indicator makes up the difference.
+        return ExponentialTilt(
+            (*features, *blanks_of(tuple(moves))),
+            np.append(centre, np.zeros(len(moves))),
+            np.append(slopes, [move @ slopes for move in moves.values()]),
+            dual.log_normaliser(),
+            dual.limits,
+        )
 
     def _warn_if_undone(self, dual: Tilt, names: list[str]) -> None:
         """Tempering and clipping come after the balance, and can spoil it."""
@@ -208,7 +229,28 @@ class EntropyBalance(BaseWeighting):
         return float(_PENALTIES[np.argmin(losses.round(9))])
 
 
-def _raw_offsets(features: tuple[FittedFeature, ...], names: list[str]) -> list[float]:
+def _fill_rare_blanks(features: Features, values: Floats, pooled: Pooled) -> dict[Name, Floats]:
+    """Where the source has too few blanks to match their share, let them count for nothing.
+
+    In `values`, such a column's own features take the target's observed means wherever it is blank.
+    Gives, for each of those columns, how much that adds to every feature.
+    """
+    table, moves = pooled.table, {}
+    rare = table.missing_cells().keys() - often_blank(pooled.samples.parts[:1])
+    # Every feature that varies does so on these rows. A column's own stop once it is emptied.
+    ends = table.take(np.unique([values.argmin(axis=0), values.argmax(axis=0)]))
+    for name in filter(rare.__contains__, table.names):
+        filled = dense_values(features, emptied(ends, [name]))
+        is_own = (np.ptp(filled, axis=0) == 0) & (np.ptp(values, axis=0) > 0)
+        is_blank = is_gap(table.column(name))
+        if is_own.any() and (observed := pooled.counts.target * ~is_blank).any():
+            means = observed @ values / observed.sum()
+            values[np.ix_(is_blank, is_own)] = means[is_own]
+            moves[name] = (means - filled[0]) * is_own
+    return moves
+
+
+def _raw_offsets(features: Features, names: list[str]) -> list[float]:
     """How far each feature's raw mean is from 0, in deviations, which sets its rounding error.
 
     A feature that is derived from the columns gets the largest of theirs.

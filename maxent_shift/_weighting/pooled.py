@@ -196,11 +196,7 @@ def fit_row_features(features: object, samples: Samples, asker: str) -> Features
             f"{asker}: features must be a feature such as Linear(['age']) or Moments(2), "
             f"not {describe(features)}. Wrap a function in Feature(fn)."
         )
-    seen = samples
-    if empty := empty_columns(samples):
-        target = emptied(samples.required_target(asker), empty)
-        seen = replace(samples, source=emptied(samples.source, empty), target=target)
-    fitted = fit_feature(features, seen)
+    fitted = fit_feature(features, as_compared(samples))
     if not all(feature.crossed for feature in fitted):
         raise SpecError(
             f"{asker}: the target rows have no labels, so Label and JointFeature cannot "
@@ -228,6 +224,14 @@ def empty_columns(samples: Samples) -> set[Name]:
     """The columns that are wholly blank in one of the samples."""
     tables = [table for table, _ in samples.parts]
     return {name for t in tables for name, n in t.missing_cells().items() if n == t.n_rows}
+
+
+def as_compared(samples: Samples) -> Samples:
+    """The samples, with each of those columns blank in both."""
+    if not (empty := empty_columns(samples)):
+        return samples
+    source, target = (emptied(table, empty) for table, _ in samples.parts)
+    return replace(samples, source=source, target=target)
 
 
 def compared_columns(samples: Samples) -> list[Name]:

@@ -165,3 +165,13 @@ def test_the_default_trees_take_longer_steps_on_many_distinct_rows(distinct, rat
     rows, labels = patients(distinct, 0)
     model = ms.RobustClassifier().fit(rows, labels, np.full(distinct, 2), X_target=T)
     assert model.spec_.constraints[1].features.model.learning_rate == rate
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_trees_find_the_one_column_that_matters_among_thousands(seed):
+    rows = np.random.default_rng(seed).normal(size=(400, 2000))
+    labels = np.abs(rows[:, 0]) > 0.67
+    trees = ms.Learned(ms.BoostedTrees(depth=2, learning_rate=0.5, max_rounds=12), folds=2)
+    spec = ms.Spec([ms.Match(trees, within=ms.Ridge(0.01))], weighting=ms.NoShift())
+    solution = spec.compile(rows[:300], labels[:300]).solve()
+    assert np.mean(solution.predict(rows[300:]) == labels[300:]) > 0.75

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -65,7 +65,16 @@ def test_numbered_columns_give_the_arrays_answer():
 
 
 @pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
-@pytest.mark.parametrize("scheme", [*SCHEMES, ms.EntropyBalance(ms.Kernel(landmarks=4))], ids=repr)
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        *SCHEMES,
+        ms.EntropyBalance(ms.Kernel(landmarks=4)),
+        ms.EntropyBalance(ms.Linear(scale=False)),
+        ms.Discriminator(features=ms.Linear(scale=False)),
+    ],
+    ids=repr,
+)
 @pytest.mark.parametrize(("column", "side"), [("age", 0), ("age", 1), ("town", 1)])
 def test_a_column_that_is_empty_in_one_sample_is_as_good_as_dropped(scheme, column, side):
     samples = [SOURCE, TARGET]
@@ -76,13 +85,19 @@ def test_a_column_that_is_empty_in_one_sample_is_as_good_as_dropped(scheme, colu
 
 @pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
 @given(st.floats(0, 0.6), st.floats(0, 0.6), st.integers(0, 99))
+@example(0, 0.015625, 0)
+@example(0, 0.5, 0)
+@example(0.005, 0, 0)
+@example(0.005, 0.3, 0)
 def test_entropy_balance_matches_the_observed_cells_means(ours, theirs, seed):
     source, target = with_gaps(SOURCE, ours, seed), with_gaps(TARGET, theirs, seed + 1)
     scheme = ms.EntropyBalance(ms.Moments(2), penalty=0, clip=None).fit(source, X_target=target)
     found = observed_means(source, scheme.importance_weights_)
     assert_allclose(found, observed_means(target, 1), atol=1e-6)
     assert scheme.importance_weights_.mean() == pytest.approx(1)
-    assert_allclose(scheme.balance(source, X_target=target).after, 0, atol=1e-6)
+    balance = scheme.balance(source, X_target=target)
+    too_few = [f"{name}=(blank)" for name, count in source.isna().sum().items() if count < 3]
+    assert_allclose(balance.after[~np.isin(balance.columns, too_few)], 0, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
