@@ -27,6 +27,7 @@ from .column import (
 from .edits import detached, scanned
 from .native import as_array, as_frame, is_frame
 from .table import Table
+from .untidy import check_no_code_in_y
 
 _FEW_CELLS = 100  # fewer are coded faster by a loop than by pandas
 
@@ -228,4 +229,5 @@ def real_numbers(y: np.ndarray, remedy: str, *, times: bool = False) -> Floats:
         raise DataError(f"y must hold numbers: {error}. {remedy}") from error
     if not np.isfinite(values).all():
         raise DataError("y has missing (NaN) or infinite values. Drop those rows.")
+    check_no_code_in_y(values)
     return values

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Floats, Name
-from .._base.errors import listed, warn
+from .._base.errors import DataError, listed, warn
 from .column import Categories, kind_mismatch, non_numbers, without_gaps
 from .identifiers import unseen_levels
 from .table import Table, some_rows, widest
@@ -185,6 +185,18 @@ def find_codes(tables: Sequence[Table]) -> Codes:
         if wide or _is_usual(low) or _is_usual(high)
         for code in _codes_among(np.concatenate([np.asarray(t.column(name)) for t in parts]))
     )
+
+
+def check_no_code_in_y(y: Floats) -> None:
+    """Only a usual code counts here, since a real y may have a long tail, or many ties at a cap."""
+    if len(y) and (_is_usual(y.min()) or _is_usual(y.max())):
+        for code in filter(_is_usual, _codes_among(y)):
+            if (count := np.count_nonzero(y == code)) > 1 or is_far_code(code):
+                raise DataError(
+                    f"y is {code:.7g} in {count:,} of its rows. That lies far from the rest, and "
+                    "looks like a code for a missing value. Drop those rows or, if the value is "
+                    "real, change it slightly."
+                )
 
 
 def _codes_among(cells: Floats) -> list[float]:

@@ -140,6 +140,7 @@ class Study:
         if notes := self._doubts(list(compress(self.names, fields["poor_overlap"]))):
             warn(f"{self.asker}: {' '.join(notes)}")
         fields = {name: np.array(own) if self.is_split else own[0] for name, own in fields.items()}
+        subject += " in the subgroup" * bool(self.groups.where)
         fields |= {"_subject": subject, "_correlation": correlation}
         fields["_notes"] = (*self.draw.notes, *notes)
         return Estimate(**fields, names=self.names, level=self.level)

@@ -220,3 +220,28 @@ def test_too_many_levels_are_refused():
     rows = pd.DataFrame({"k": (np.arange(200_002) // 2).astype(str)})
     with pytest.raises(ms.DataError, match="'k' has over 100,000"):
         usual_spec(weighting=ms.NoShift()).compile(rows, np.arange(200_002) % 2)
+
+
+NUMBERS = np.random.default_rng(0).normal(50, 3, (200, 2))
+
+
+@pytest.mark.parametrize(("code", "count"), [(-999, 1), (9999, 6), (-9, 3)])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda rows, y: ms.estimate_mean(rows, y, X_target=rows),
+        lambda rows, y: ms.RobustRegressor().fit(rows, y, X_target=rows),
+        lambda rows, y: ms.Spec([ms.Match(ms.Linear())], outcome=ms.Gaussian()).compile(rows, y),
+    ],
+)
+def test_a_code_in_y_is_refused(fit, code, count):
+    y = np.where(np.arange(200) < count, code, NUMBERS[:, 1])
+    with pytest.raises(ms.DataError, match=f"y is {code} in {count} of its rows"):
+        fit(NUMBERS[:, :1], y)
+
+
+@pytest.mark.parametrize(("far", "count"), [(99, 1), (5000, 1), (10_000, 8)])
+def test_a_long_tail_or_a_cap_in_y_is_no_code(far, count):
+    y = np.where(np.arange(200) < count, far, NUMBERS[:, 1])
+    found = ms.estimate_mean(NUMBERS[:, :1], y, X_target=None, weighting=ms.NoShift())
+    assert found.value == pytest.approx(y.mean())
