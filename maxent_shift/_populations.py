@@ -9,7 +9,7 @@ import contextlib
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -60,6 +60,7 @@ class BasePopulation(Declaration):
         ...         return np.logaddexp(log_source_over_target, 0) - np.log(2)
     """
 
+    _fitted: FittedPopulation  # of a population that is fitted to the samples
     _schema: Schema | None = None  # how to read X, for a record that looks at the rows
 
     def log_over_target(self, X: Any, log_source_over_target: Floats) -> Any:
@@ -90,7 +91,6 @@ def fit_population(
 
 
 @record("user_population")
-@dataclass(frozen=True, eq=False)
 class UserPopulation(FittedPopulation):
     population: UserObject
     from_user = True
@@ -105,8 +105,7 @@ class UserPopulation(FittedPopulation):
         return values
 
 
-@record("ratio_power")
-@dataclass(frozen=True)
+@record("ratio_power", eq=True)
 class RatioPower(FittedPopulation):
     exponent: float
     from_ratio = True
@@ -145,6 +144,7 @@ class Target(BasePopulation):
         return RatioPower(0.0)
 
 
+@dataclass(eq=False, repr=False)
 class Between(BasePopulation):
     """A dial from `Source()` at 0 to `Target()` at 1: rows count `r ** -fraction`.
 
@@ -152,15 +152,13 @@ class Between(BasePopulation):
         >>> constraint = ms.Match(features, over=ms.Between(0.5))
     """
 
-    def __init__(self, fraction: float) -> None:
-        self.fraction = fraction
+    fraction: float
 
     def _record(self) -> FittedPopulation:
         return RatioPower(1 - check_number(self, "fraction", self.fraction, least=0, most=1))
 
 
-@record("capped_ratio")
-@dataclass(frozen=True)
+@record("capped_ratio", eq=True)
 class CappedRatio(FittedPopulation):
     log_cap: float
     from_ratio = True
@@ -169,6 +167,7 @@ class CappedRatio(FittedPopulation):
         return np.minimum(log_ratio() + self.log_cap, 0.0)
 
 
+@dataclass(eq=False, repr=False)
 class Overlap(BasePopulation):
     """Trust the source only where both populations live: rows count `min(1 / r, cap)`.
 
@@ -176,15 +175,13 @@ class Overlap(BasePopulation):
         >>> constraint = ms.Match(features, over=ms.Overlap())
     """
 
-    def __init__(self, cap: float = 1) -> None:
-        self.cap = cap
+    cap: float = 1
 
     def _record(self) -> FittedPopulation:
         return CappedRatio(math.log(check_number(self, "cap", self.cap, least=0, exclusive=True)))
 
 
 @record("density_population")
-@dataclass(frozen=True, eq=False)
 class DensityPopulation(FittedPopulation):
     density: Density
     ratio: Ratio  # its model knows the target's density
@@ -196,7 +193,6 @@ class DensityPopulation(FittedPopulation):
 
 
 @record("sampled_population")
-@dataclass(frozen=True, eq=False)
 class SampledPopulation(FittedPopulation):
     columns: tuple[Name, ...]
     estimate: Ratio  # this population over the target, or else over the source
@@ -208,6 +204,7 @@ class SampledPopulation(FittedPopulation):
         return self.ratio.bounded(raw + self.ratio.raw(table) if self.over_source else raw)
 
 
+@dataclass(eq=False, repr=False)
 class Generalization(BasePopulation):
     """The statistics hold for another population, between or beside source and target.
 
@@ -226,18 +223,10 @@ class Generalization(BasePopulation):
         >>> constraint = ms.Match(features, over=under_70)
     """
 
-    _fitted: FittedPopulation
-
-    def __init__(
-        self,
-        density: Any = None,
-        *,
-        sample: Any = None,
-        columns: Sequence[Name] | Name | None = None,
-    ) -> None:
-        self.density = density
-        self.sample = sample
-        self.columns = columns
+    density: Any = None
+    _: KW_ONLY
+    sample: Any = None
+    columns: Sequence[Name] | Name | None = None
 
     def _record(self) -> FittedPopulation:
         if (self.density is None) == (self.sample is None):
@@ -317,7 +306,6 @@ def population_rows(population: object, samples: Samples, *, draw: bool) -> Tabl
 
 
 @record("inverse_ratio")
-@dataclass(frozen=True, eq=False)
 class Inverse:
     """A ratio that was estimated with the two samples swapped."""
 

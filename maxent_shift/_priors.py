@@ -5,7 +5,6 @@ labels. Either becomes a `FittedPrior`, which gives margins for any rows. Solver
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -55,7 +54,6 @@ def check_observed(margins: Floats, codes: np.ndarray, outcome: Outcome) -> None
 
 
 @record("constant_prior")
-@dataclass(frozen=True, eq=False)
 class ConstantPrior(FittedPrior):
     name: str
     means: Floats  # of the outcome's statistics: for classes, their shares
@@ -65,7 +63,6 @@ class ConstantPrior(FittedPrior):
 
 
 @record("user_prior")
-@dataclass(frozen=True, eq=False)
 class UserPrior(FittedPrior):
     name: str
     source: UserObject  # a function of the rows, or a fitted model
@@ -138,7 +135,6 @@ def _shares(stated: Mapping[Any, Any], classes: Classes) -> Floats:
 
 
 @record("learned_prior")
-@dataclass(frozen=True, eq=False)
 class LearnedPrior(FittedPrior):
     name: str
     model: LearnedModel

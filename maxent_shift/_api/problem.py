@@ -214,7 +214,6 @@ class Problem(Printable):
         gap = abs(dual.certificate.dual_value - primal.certificate.primal_value)
         return Comparison(primal, dual, gap, difference)
 
-    @leaving_no_trace
     @takes_time_limit("name fewer solvers")
     def compare_solvers(
         self, solvers: Iterable[str] | None = None, *, time_limit: float | None = None
@@ -231,7 +230,6 @@ class Problem(Printable):
         self._compilation.samples.require_memory("compare_solvers")
         return compare_solvers(self._fit, solvers)
 
-    @leaving_no_trace
     @takes_time_limit("ask for fewer groups")
     def bounds(
         self,
@@ -263,7 +261,6 @@ class Problem(Printable):
         fit = self._fit_for("bounds")
         return self._allowed(fit).bounds(question_about(fit, feature, where, by))
 
-    @leaving_no_trace
     @takes_time_limit("ask for fewer groups")
     def tipping(
         self,
@@ -294,7 +291,6 @@ class Problem(Printable):
         found = tipping_points(fit, question_about(fit, feature, where, by), value)
         return found.item() if found.size == 1 else found
 
-    @leaving_no_trace
     @takes_time_limit()
     def minimax(self, costs: Any = None, *, time_limit: float | None = None) -> Game:
         """The rule whose mean cost on the target rows is least under the worst allowed labels.
@@ -317,7 +313,6 @@ class Problem(Printable):
         fitted = tuple(statement.fitted for statement in allowed.stage.statements)
         return play(allowed.labels, table, fitted, allowed.model)
 
-    @leaving_no_trace
     @takes_time_limit()
     def worst_case_loss(self, proba: Any, *, time_limit: float | None = None) -> WorstCaseLoss:
         """The largest target log loss, in nats, that the allowed labels give these predictions.
@@ -340,7 +335,6 @@ class Problem(Printable):
         counted = fit.compilation.samples.target_counted
         return worst_case_loss(self._allowed(fit).labels, proba, classes, prior, counted)
 
-    @leaving_no_trace
     @takes_time_limit("take fewer steps")
     def path(
         self,
@@ -373,7 +367,6 @@ class Problem(Printable):
         offered = {"sets": sets, "values": values, "populations": populations}
         return trace_path(self._fit, name, offered, feature, where, by)
 
-    @leaving_no_trace
     @takes_time_limit()
     def influence(self, *, time_limit: float | None = None) -> Influence:
         """Which constraints bind, and what dropping each one changes on the target rows.

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
 from sklearn.base import clone
@@ -10,7 +10,7 @@ from sklearn.base import clone
 from .._base.checks import require
 from .._base.deadline import takes_time_limit
 from .._base.declaration import Declaration, describe, edited
-from .._base.errors import DataError, SpecError, leaving_no_trace
+from .._base.errors import DataError, SpecError
 from .._compile.stages import Compilation, compile_constraints
 from .._constraints.kinds import (
     Constraint,
@@ -34,6 +34,7 @@ from .._weighting.known import NoShift
 from .problem import Problem
 
 
+@dataclass(eq=False, repr=False)
 class Spec(Declaration):
     """What is assumed: the constraints on the label distribution, and how the samples differ.
 
@@ -63,24 +64,13 @@ class Spec(Declaration):
         >>> solution = spec.compile(X, y, X_target=X_target).solve()
     """
 
-    outcome: BaseOutcome | None = None  # for a subclass with a constructor of its own
+    constraints: Sequence[Constraint]
+    _: KW_ONLY
+    weighting: BaseWeighting | None = None
+    prior: Any = None
+    statements: Literal["joint", "override"] | None = None
+    outcome: BaseOutcome | None = None
 
-    def __init__(
-        self,
-        constraints: Sequence[Constraint],
-        *,
-        weighting: BaseWeighting | None = None,
-        prior: Any = None,
-        statements: Literal["joint", "override"] | None = None,
-        outcome: BaseOutcome | None = None,
-    ) -> None:
-        self.constraints = constraints
-        self.weighting = weighting
-        self.prior = prior
-        self.statements = statements
-        self.outcome = outcome
-
-    @leaving_no_trace
     @takes_time_limit()
     def compile(
         self,

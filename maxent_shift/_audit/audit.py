@@ -15,7 +15,7 @@ from .._base.arrays import Floats, Ints
 from .._base.checks import check_count, check_number
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
-from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard, warn
+from .._base.errors import DataError, SpecError, listed, unheard, warn
 from .._base.printing import Printable, Section, public_fields, stacked
 from .._constraints.kinds import LARGEST_GAMMA
 from .._data.native import as_array
@@ -120,7 +120,6 @@ class Audit(Printable):
         ]
 
 
-@leaving_no_trace
 @takes_time_limit()
 def audit(
     model: Any,

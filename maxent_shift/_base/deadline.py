@@ -15,7 +15,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from .checks import check_number
-from .errors import NotCertifiedError
+from .errors import NotCertifiedError, leaving_no_trace
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -78,11 +78,13 @@ def takes_time_limit(
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
     """Enforce the keyword `time_limit` that a public call declares. Its body need not read it.
 
-    With `restores`, a method that changes its object puts it back if time runs out.
+    The call is also made `leaving_no_trace`. With `restores`, a method that changes its object puts
+    it back if time runs out.
     """
 
     def decorate(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         @wraps(call)
+        @leaving_no_trace
         def limited(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
             if (time_limit := options.get("time_limit")) is None:
                 return call(*arguments, **options)

@@ -1,7 +1,8 @@
 """The base of everything that a user declares: features, sets, populations, weightings, specs.
 
 A declaration only holds its arguments, as a scikit-learn estimator does before `fit`. So it can be
-cloned, searched over and printed as the call that built it.
+cloned, searched over and printed as the call that built it. Ours are dataclasses without `eq` or
+`repr`, and not frozen, which `set_params` needs. A user's can be any class.
 """
 
 import copy

@@ -13,9 +13,9 @@ import io
 import math
 import pickle
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, dataclass_transform
 
 import cloudpickle
 import numpy as np
@@ -23,22 +23,19 @@ import numpy as np
 RECORDS: dict[str, type] = {}
 TAGS: dict[type, str] = {}
 _MOST_COPIED_CELLS = 10_000_000
-_Class = TypeVar("_Class", bound=type)
+_Record = TypeVar("_Record")
 
 
-def record(tag: str) -> Callable[[_Class], _Class]:
-    """Register a dataclass under the tag that saved files know it by."""
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def record(tag: str, *, eq: bool = False) -> Callable[[type[_Record]], type[_Record]]:
+    """Make a frozen dataclass, and register it under the tag that saved files know it by."""
 
-    def register(cls: _Class) -> _Class:
+    def register(cls: type[_Record]) -> type[_Record]:
         RECORDS[tag], TAGS[cls] = cls, tag
-        return cls
+        prints_itself = "__repr__" in {name for base in cls.__mro__[:-1] for name in vars(base)}
+        return dataclass(frozen=True, eq=eq, repr=not prints_itself)(cls)
 
     return register
-
-
-def optional_fields(record: Any) -> list[str]:
-    """Those marked `optional`: only for show, and saved where older releases do not look."""
-    return [field.name for field in fields(record) if field.metadata.get("optional")]
 
 
 class UserObject:

@@ -1,7 +1,7 @@
 """A mean among one class is a ratio. It is v exactly when the mean of (f - v) 1{y} is 0."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -22,7 +22,6 @@ from .fitted import FittedConstraint
 
 
 @record("excess_columns")
-@dataclass(frozen=True, eq=False)
 class ExcessColumns(FittedFeature):
     """For one class, the features less their stated means, or less each of their two bounds."""
 

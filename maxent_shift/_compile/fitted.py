@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
@@ -99,7 +99,6 @@ def feature_values(feature: FittedFeature, rows: RatioTable, outcome: Any) -> By
 
 
 @record("fitted_constraint")
-@dataclass(frozen=True, eq=False)
 class FittedConstraint:
     name: str
     features: tuple[FittedFeature, ...]
@@ -186,8 +185,7 @@ class FittedConstraint:
         return ConstraintColumns(tuple(pieces), rho, size)
 
 
-@record("hidden_selection")
-@dataclass(frozen=True)
+@record("hidden_selection", eq=True)
 class HiddenSelection:
     """A `Hidden`, as compiled."""
 

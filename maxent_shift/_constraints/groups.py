@@ -27,6 +27,7 @@ from .._user_code.calling import check_row_by_row, row_values
 _MOST_GROUPS = 500
 
 
+@dataclass(eq=False, repr=False)
 class Bins(Declaration):
     """Bands of a numeric column, for `by=`. k + 1 edges give k bands.
 
@@ -42,9 +43,8 @@ class Bins(Declaration):
         >>> constraint = ms.Expect(ms.Label("sick"), value=[0.2, 0.4, 0.8], by=bands)
     """
 
-    def __init__(self, column: Name, edges: Sequence[Any]) -> None:
-        self.column = column
-        self.edges = edges
+    column: Name
+    edges: Sequence[Any]
 
 
 def _snapped(values: Floats, marks: Sequence[float]) -> Floats:
@@ -55,8 +55,7 @@ def _snapped(values: Floats, marks: Sequence[float]) -> Floats:
     return values
 
 
-@record("interval")
-@dataclass(frozen=True)
+@record("interval", eq=True)
 class Interval:
     column: Name
     lower: float
@@ -67,8 +66,7 @@ class Interval:
         return (values >= self.lower) & (values < self.upper)
 
 
-@record("one_of")
-@dataclass(frozen=True)
+@record("one_of", eq=True)
 class OneOf:
     column: Name
     values: tuple[Any, ...]
@@ -81,7 +79,6 @@ class OneOf:
 
 
 @record("user_condition")
-@dataclass(frozen=True, eq=False)
 class UserCondition:
     function: UserObject
 
@@ -98,8 +95,7 @@ class UserCondition:
         return values[:, 0] == 1
 
 
-@record("all_of")
-@dataclass(frozen=True)
+@record("all_of", eq=True)
 class AllOf:
     parts: tuple[Any, ...]  # an `Interval` or a `OneOf` for each column
 
@@ -111,7 +107,6 @@ Condition = Interval | OneOf | AllOf | UserCondition
 
 
 @record("groups")
-@dataclass(frozen=True, eq=False)
 class Groups:
     """The rows that meet every `where` condition, split by the `by` conditions if there are any."""
 

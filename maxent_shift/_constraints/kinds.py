@@ -7,6 +7,7 @@ limits each single row.
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from types import UnionType
 from typing import Any, TypeAlias
 
@@ -24,6 +25,7 @@ Where: TypeAlias = Callable[[Any], Any] | Mapping[Any, Any] | None
 LARGEST_GAMMA = 1e9  # beyond it, rounding spoils a row's limits
 
 
+@dataclass(eq=False, repr=False)
 class Match(Declaration):
     """The model's moments match those of the labelled sample.
 
@@ -39,22 +41,15 @@ class Match(Declaration):
         >>> constraint = ms.Match(features, within=ms.Ball(0.01), over=ms.Target(), name="clinic")
     """
 
-    def __init__(
-        self,
-        features: BaseFeature,
-        *,
-        within: BaseSet | None = None,
-        over: BasePopulation | None = None,
-        where: Where = None,
-        name: str | None = None,
-    ) -> None:
-        self.features = features
-        self.within = within
-        self.over = over
-        self.where = where
-        self.name = name
+    features: BaseFeature
+    _: KW_ONLY
+    within: BaseSet | None = None
+    over: BasePopulation | None = None
+    where: Where = None
+    name: str | None = None
 
 
+@dataclass(eq=False, repr=False)
 class Expect(Declaration):
     """An expert's statement about the mean of some features.
 
@@ -79,28 +74,18 @@ class Expect(Declaration):
         >>> constraint = ms.Expect(ms.Label("sick"), value=0.7, where={"age": (60, None)})
     """
 
-    def __init__(
-        self,
-        features: BaseFeature,
-        *,
-        value: Any = None,
-        within: BaseSet | None = None,
-        over: BasePopulation | None = None,
-        where: Where = None,
-        by: Name | Bins | Sequence[Name | Bins] | None = None,
-        among: Any = None,
-        name: str | None = None,
-    ) -> None:
-        self.features = features
-        self.value = value
-        self.within = within
-        self.over = over
-        self.where = where
-        self.by = by
-        self.among = among
-        self.name = name
+    features: BaseFeature
+    _: KW_ONLY
+    value: Any = None
+    within: BaseSet | None = None
+    over: BasePopulation | None = None
+    where: Where = None
+    by: Name | Bins | Sequence[Name | Bins] | None = None
+    among: Any = None
+    name: str | None = None
 
 
+@dataclass(eq=False, repr=False)
 class Hidden(Declaration):
     """Something unrecorded also decides who is labelled, so the target's rule may differ.
 
@@ -117,9 +102,9 @@ class Hidden(Declaration):
         >>> bounds = allowing.compile(X, y, X_target=X_target).bounds(ms.Label("sick"))
     """
 
-    def __init__(self, gamma: float, *, name: str | None = None) -> None:
-        self.gamma = gamma
-        self.name = name
+    gamma: float
+    _: KW_ONLY
+    name: str | None = None
 
 
 Constraint: TypeAlias = Match | Expect | Hidden

@@ -42,8 +42,7 @@ _STAND_INS = ("made up", "also made up")  # for levels that would name a row
 _NO_LEVELS = Categories(np.arange(_ROWS) % 2, _STAND_INS)
 
 
-@record("schema")
-@dataclass(frozen=True)
+@record("schema", eq=True)
 class Schema:
     names: tuple[Name, ...]
     categorical: tuple[Name, ...]

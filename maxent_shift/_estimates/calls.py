@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard
+from .._base.errors import DataError, SpecError, listed, unheard
 from .._constraints.groups import fit_groups
 from .._constraints.kinds import LARGEST_GAMMA
 from .._dask.draw import GroupOf, drawn
@@ -28,7 +28,6 @@ from .study import Study
 from .tipping import Tipping
 
 
-@leaving_no_trace
 @takes_time_limit()
 def estimate_mean(
     X: Any,
@@ -99,7 +98,6 @@ def estimate_mean(
     return under_hidden_selection(study.estimate(study.figures(rows), subject), study, rows, gamma)
 
 
-@leaving_no_trace
 @takes_time_limit()
 def estimate_quantile(
     X: Any,

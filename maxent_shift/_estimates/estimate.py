@@ -13,7 +13,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import SpecError, leaving_no_trace, listed, unheard
+from .._base.errors import SpecError, listed, unheard
 from .._base.printing import Printable, Section, public_fields
 from .._data.column import level_name
 from .tipping import GAMMAS, Sensitivity, Tipping
@@ -108,7 +108,6 @@ class Estimate(Printable):
             _sensitivity=sensitivity,
         )
 
-    @leaving_no_trace
     @takes_time_limit()
     def tipping(self, value: float, *, time_limit: float | None = None) -> Tipping:
         """The least hidden selection, as `gamma`, at which the interval holds `value`.

@@ -38,7 +38,6 @@ class ShiftEstimator(BaseEstimator):
         ("X_target", "groups", "design_weight", "target_weight", "time_limit"), True
     )
 
-    @leaving_no_trace
     @takes_time_limit(restores=True)
     def fit(
         self,

@@ -158,12 +158,12 @@ class BuiltInFeature(BaseFeature):
         raise NotImplementedError
 
 
+@dataclass(eq=False, repr=False)
 class Joined(BuiltInFeature):
     """The result of `left + right`."""
 
-    def __init__(self, left: BaseFeature, right: BaseFeature) -> None:
-        self.left = left
-        self.right = right
+    left: BaseFeature
+    right: BaseFeature
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return " + ".join(map(repr, terms_of(self)))
@@ -248,7 +248,6 @@ def as_names(names: Sequence[str] | None) -> tuple[str, ...] | None:
 
 
 @record("user_columns")
-@dataclass(frozen=True, eq=False)
 class UserColumns(FittedFeature):
     """Columns that the user's own code computes."""
 

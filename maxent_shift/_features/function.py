@@ -5,7 +5,7 @@ code cannot be saved as arrays.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -29,6 +29,7 @@ from .base import BuiltInFeature, FittedFeature, UserColumns, as_names, numbered
 from .linear import blanks_of
 
 
+@dataclass(eq=False, repr=False)
 class Feature(BuiltInFeature):
     """Any function of x, used as it is and crossed with the label.
 
@@ -40,11 +41,9 @@ class Feature(BuiltInFeature):
         >>> constraint = ms.Match(ms.Feature(lambda rows: rows["age"] >= 65))
     """
 
-    def __init__(
-        self, fn: Callable[..., Any], *, column_names: Sequence[str] | None = None
-    ) -> None:
-        self.fn = fn
-        self.column_names = column_names
+    fn: Callable[..., Any]
+    _: KW_ONLY
+    column_names: Sequence[str] | None = None
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         names = as_names(self.column_names)
@@ -52,7 +51,6 @@ class Feature(BuiltInFeature):
 
 
 @record("joint_columns")
-@dataclass(frozen=True, eq=False)
 class JointColumns(FittedFeature):
     function: UserObject
     title: str
@@ -124,7 +122,6 @@ def _filler(samples: Samples, columns: Sequence[Name]) -> Encoder:
 
 
 @record("transformed_columns")
-@dataclass(frozen=True, eq=False)
 class TransformedColumns(FittedFeature):
     transformer: UserObject
     columns: tuple[Name, ...]
@@ -143,6 +140,7 @@ class TransformedColumns(FittedFeature):
             return numbered(type(self.transformer.value).__name__, None, width)
 
 
+@dataclass(eq=False, repr=False)
 class Transformed(BuiltInFeature):
     """The output of a scikit-learn transformer, such as splines or a Nystroem kernel map.
 
@@ -160,9 +158,8 @@ class Transformed(BuiltInFeature):
         >>> constraint = ms.Match(splines, within=ms.Ridge(0.01))
     """
 
-    def __init__(self, transformer: Any, columns: Sequence[Name] | Name | None = None) -> None:
-        self.transformer = transformer
-        self.columns = columns
+    transformer: Any
+    columns: Sequence[Name] | Name | None = None
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if not (hasattr(self.transformer, "fit") and hasattr(self.transformer, "transform")):

@@ -5,7 +5,7 @@ approximates their kernel value (Nystroem's method). Kernel weightings use the s
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -28,7 +28,6 @@ _JITTER = 1e-4  # landmarks that nearly coincide must not amplify rounding error
 
 
 @record("kernel_columns")
-@dataclass(frozen=True, eq=False)
 class KernelColumns(FittedFeature):
     encoder: Encoder
     landmarks: Floats
@@ -51,6 +50,7 @@ class KernelColumns(FittedFeature):
         return tuple(f"kernel[{index}]" for index in range(width))
 
 
+@dataclass(eq=False, repr=False)
 class Kernel(BuiltInFeature):
     """Nystroem features of a Gaussian kernel, on the columns as `Linear` encodes them.
 
@@ -69,18 +69,11 @@ class Kernel(BuiltInFeature):
         >>> constraint = ms.Match(features + ms.Kernel(landmarks=10), within=ms.Ridge(0.01))
     """
 
-    def __init__(
-        self,
-        columns: Sequence[Name] | Name | None = None,
-        *,
-        landmarks: int = 32,
-        bandwidth: float = 1.0,
-        random_state: int = 0,
-    ) -> None:
-        self.columns = columns
-        self.landmarks = landmarks
-        self.bandwidth = bandwidth
-        self.random_state = random_state
+    columns: Sequence[Name] | Name | None = None
+    _: KW_ONLY
+    landmarks: int = 32
+    bandwidth: float = 1.0
+    random_state: int = 0
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         count = check_count(self, "landmarks", self.landmarks)

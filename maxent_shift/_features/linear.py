@@ -7,7 +7,7 @@ fills blanks. `Linear` is those numbers, and `Moments` adds their powers and pro
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import combinations, combinations_with_replacement, starmap
 
 import numpy as np
@@ -26,8 +26,7 @@ from .base import MOST_CELLS, BaseFeature, BuiltInFeature, FittedFeature, terms_
 _MOST_PRODUCTS = 200_000
 
 
-@record("constant_column")
-@dataclass(frozen=True)
+@record("constant_column", eq=True)
 class ConstantColumn(FittedFeature):
     def values(self, table: Table) -> Numeric:
         return Numeric.ones(table.n_rows)
@@ -48,7 +47,6 @@ class Intercept(BuiltInFeature):
 
 
 @record("encoded_columns")
-@dataclass(frozen=True, eq=False)
 class EncodedColumns(FittedFeature):
     encoder: Encoder
 
@@ -59,8 +57,7 @@ class EncodedColumns(FittedFeature):
         return self.encoder.names
 
 
-@record("blank_columns")
-@dataclass(frozen=True)
+@record("blank_columns", eq=True)
 class BlankColumns(FittedFeature):
     columns: tuple[Name, ...]
 
@@ -76,6 +73,7 @@ def blanks_of(columns: tuple[Name, ...]) -> list[FittedFeature]:
     return [BlankColumns(columns)] if columns else []
 
 
+@dataclass(eq=False, repr=False)
 class Linear(BuiltInFeature):
     """Numeric columns as they are, and categories one-hot. Blanks get an indicator.
 
@@ -88,9 +86,9 @@ class Linear(BuiltInFeature):
         >>> constraint = ms.Match(ms.Intercept() + ms.Linear(["age", "sex"]))
     """
 
-    def __init__(self, columns: Sequence[Name] | Name | None = None, *, scale: bool = True) -> None:
-        self.columns = columns
-        self.scale = scale
+    columns: Sequence[Name] | Name | None = None
+    _: KW_ONLY
+    scale: bool = True
 
     def _encoder(self, samples: Samples) -> Encoder:
         names = samples.columns(self.columns, type(self).__name__)
@@ -104,7 +102,6 @@ class Linear(BuiltInFeature):
 
 
 @record("products")
-@dataclass(frozen=True, eq=False)
 class Products(FittedFeature):
     """Monomials of one degree: row j of `factors` lists the encoded columns to multiply."""
 

@@ -29,7 +29,6 @@ _Cells = tuple[Floats, Floats | None]  # values, and their weights unless all ar
 
 
 @record("rank_columns")
-@dataclass(frozen=True, eq=False)
 class RankColumns(FittedFeature):
     """All columns' curves, end to end: column j has `knots[starts[j] : starts[j + 1]]`."""
 
@@ -87,6 +86,7 @@ class RankColumns(FittedFeature):
         return tuple(f"rank({display_name(name)})" for name in self.columns)
 
 
+@dataclass(eq=False, repr=False)
 class Ranks(BuiltInFeature):
     """Each numeric column's rank among the source and target rows together.
 
@@ -101,8 +101,7 @@ class Ranks(BuiltInFeature):
         >>> constraint = ms.Match(ms.Intercept() + ms.Ranks(["age"]))
     """
 
-    def __init__(self, columns: Sequence[Name] | Name | None = None) -> None:
-        self.columns = columns
+    columns: Sequence[Name] | Name | None = None
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         source = samples.source

@@ -15,8 +15,7 @@ from .._samples.samples import Samples
 from .base import BaseFeature, BuiltInFeature, FittedFeature, Joined, fit_feature, is_standardised
 
 
-@record("label_indicator")
-@dataclass(frozen=True)
+@record("label_indicator", eq=True)
 class LabelIndicator(FittedFeature):
     position: int
     text: str
@@ -29,6 +28,7 @@ class LabelIndicator(FittedFeature):
         return (f"P(y={self.text})",)
 
 
+@dataclass(eq=False, repr=False)
 class Label(BuiltInFeature):
     """1 where the label is `value`. Its mean is that class's prevalence.
 
@@ -36,10 +36,9 @@ class Label(BuiltInFeature):
         >>> constraint = ms.Expect(ms.Label("sick"), value=0.45)
     """
 
-    _reads_label = True
+    value: Any
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    _reads_label = True
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if samples.labels is None:
@@ -54,7 +53,6 @@ class Label(BuiltInFeature):
 
 
 @record("class_columns")
-@dataclass(frozen=True, eq=False)
 class ClassColumns(FittedFeature):
     """A feature's columns for the class at `position`, named `text`, and 0 for other classes."""
 
@@ -74,14 +72,14 @@ class ClassColumns(FittedFeature):
         return [f"{name} [y={self.text}]" for name in self.feature.names(width)]
 
 
+@dataclass(eq=False, repr=False)
 class ForClass(BuiltInFeature):
     """The result of `feature * Label(k)`."""
 
-    _reads_label = True
+    feature: BaseFeature
+    label: Label
 
-    def __init__(self, feature: BaseFeature, label: Label) -> None:
-        self.feature = feature
-        self.label = label
+    _reads_label = True
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         shown = f"({self.feature!r})" if isinstance(self.feature, Joined) else repr(self.feature)
@@ -111,8 +109,7 @@ def product(left: object, right: object) -> ForClass:
     return ForClass(feature, label)
 
 
-@record("response_power")
-@dataclass(frozen=True)
+@record("response_power", eq=True)
 class ResponsePower(FittedFeature):
     """A number's powers 0, 1 and 2 take the places that classes otherwise have."""
 
@@ -130,6 +127,7 @@ class ResponsePower(FittedFeature):
         return ("y^2" if self.power == 2 else "y",)
 
 
+@dataclass(eq=False, repr=False)
 class Response(BuiltInFeature):
     """A numeric y, or for a `Gaussian` outcome also its square.
 
@@ -142,10 +140,9 @@ class Response(BuiltInFeature):
         130.0
     """
 
-    _reads_label = True
+    power: int = 1
 
-    def __init__(self, power: int = 1) -> None:
-        self.power = power
+    _reads_label = True
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if samples.labels is None:

@@ -38,7 +38,6 @@ _LEAST_GAIN, _LEAST_PROGRESS, _PATIENCE = 1e-3, 1e-5, 20
 
 
 @record("trees")
-@dataclass(frozen=True, eq=False)
 class Trees(LearnedModel):
     """A sum of small, complete trees. Test k asks if column `columns[k]` lies above `cuts[k]`."""
 
@@ -103,6 +102,7 @@ def leaves(answers: Bools, tests: Ints) -> np.ndarray:
     return found.reshape(len(tests), -1)[:, : answers.shape[1]]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BoostedTrees(Declaration):
     """Gradient-boosted trees, as a model for `Learned`. They save as plain arrays.
 
@@ -118,12 +118,9 @@ class BoostedTrees(Declaration):
         >>> constraint = ms.Match(ms.Learned(ms.BoostedTrees(depth=2)))
     """
 
-    def __init__(
-        self, *, depth: int = 4, learning_rate: float = 0.1, max_rounds: int = 600
-    ) -> None:
-        self.depth = depth
-        self.learning_rate = learning_rate
-        self.max_rounds = max_rounds
+    depth: int = 4
+    learning_rate: float = 0.1
+    max_rounds: int = 600
 
 
 def boost(

@@ -7,7 +7,7 @@ moves a prior are log probabilities too, so they are here as well.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -34,6 +34,7 @@ _LOWEST_PRIOR = -2000.0  # so that no usual slope brings back a class that the p
 _LOWEST_LEARNED = -12.0  # so that no one model's certainty outvotes the others
 
 
+@dataclass(eq=False, repr=False)
 class Learned(BuiltInFeature):
     """A model's log probability of the label, less the prior's. It can also be a spec's prior.
 
@@ -57,15 +58,13 @@ class Learned(BuiltInFeature):
         >>> constraint = ms.Match(ms.Learned(ms.Moments(2)), over=ms.Target())
     """
 
-    _reads_label = True
+    model: Any
+    _: KW_ONLY
+    folds: int = 5
+    random_state: int = 0
+    uneven_noise: bool = False
 
-    def __init__(
-        self, model: Any, *, folds: int = 5, random_state: int = 0, uneven_noise: bool = False
-    ) -> None:
-        self.model = model
-        self.folds = folds
-        self.random_state = random_state
-        self.uneven_noise = uneven_noise
+    _reads_label = True
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [LearnedColumn(describe(self.model), cross_fit(self, samples).model)]
@@ -184,7 +183,6 @@ class LogProbaColumn(FittedFeature):
 
 
 @record("learned_logits")
-@dataclass(frozen=True, eq=False)
 class LearnedColumn(LogProbaColumn):
     title: str
     model: LearnedModel
@@ -197,8 +195,7 @@ class LearnedColumn(LogProbaColumn):
         return (f"learned: {self.title}",)
 
 
-@record("prior_logits")
-@dataclass(frozen=True)
+@record("prior_logits", eq=True)
 class PriorColumn(LogProbaColumn):
     lowest: float = -50.0  # as in files of formats 1 and 2
 
@@ -209,8 +206,7 @@ class PriorColumn(LogProbaColumn):
         return ("the prior's logits",)
 
 
-@record("prior_mean")
-@dataclass(frozen=True)
+@record("prior_mean", eq=True)
 class PriorMeanColumn(LogProbaColumn):
     """Its multiplier adds to a number's mean: a constant, or a share of that mean less `centre`."""
 
@@ -224,13 +220,13 @@ class PriorMeanColumn(LogProbaColumn):
         return ("a shift of the mean" if self.centre is None else "a stretch of the mean",)
 
 
+@dataclass(eq=False, repr=False)
 class PriorMean(BuiltInFeature):
     """Moves every row's mean alike, where an intercept moves each by its variance."""
 
-    _reads_label = True
+    centre: float | None = None
 
-    def __init__(self, centre: float | None = None) -> None:
-        self.centre = centre
+    _reads_label = True
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [PriorMeanColumn(self.centre)]

@@ -7,7 +7,7 @@ Everything here is in the standard units of the `Normal` outcome.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import softmax
@@ -32,7 +32,6 @@ _BELOW, _ABOVE, _MOST_BEYOND = 1.3, 3.0, math.log(10)
 
 
 @record("noise_terms")
-@dataclass(frozen=True, eq=False)
 class NoiseTerms:
     """What the log variance is linear in: a constant, the prediction, and some columns."""
 
@@ -63,7 +62,6 @@ def _bounded(standard: Floats) -> Floats:
 
 
 @record("with_noise")
-@dataclass(frozen=True, eq=False)
 class WithNoise(LearnedModel):
     """A model of the mean, with one variance for all rows."""
 
@@ -75,7 +73,6 @@ class WithNoise(LearnedModel):
 
 
 @record("with_uneven_noise")
-@dataclass(frozen=True, eq=False)
 class WithUnevenNoise(LearnedModel):
     """A model of the mean, with a variance for each row."""
 

@@ -6,7 +6,6 @@ is any scikit-learn model of the user's.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise, starmap
 from operator import add
@@ -40,7 +39,6 @@ _USUAL_RIDGE, _INTERCEPT_RIDGE = 3.0, 0.02
 
 
 @record("linear_model")
-@dataclass(frozen=True, eq=False)
 class LinearModel(LearnedModel):
     features: tuple[FittedFeature, ...]
     coefficients: Floats  # a row for each margin
@@ -98,7 +96,6 @@ def fit_linear(declared: BaseFeature, training: Training) -> tuple[LinearModel, 
 
 
 @record("fold_estimators")
-@dataclass(frozen=True, eq=False)
 class FoldEstimators(LearnedModel):
     estimators: UserObject  # a tuple
     rows: EstimatorInput

@@ -26,7 +26,6 @@ _LEAST_LEARNED = 1e-4  # trees answer exactly 0 and 1
 
 
 @record("classes")
-@dataclass(frozen=True, eq=False)
 class Classes(Softmax, Outcome):
     classes: np.ndarray  # sorted. A label's code is its place here
 
@@ -189,11 +188,11 @@ class Classes(Softmax, Outcome):
         return logs - logs.mean(axis=0)
 
 
+@dataclass(eq=False, repr=False)
 class ClassLabels(BaseOutcome):
     """Stands for `outcome=None`. `classes` are those that the user lists, which need not occur."""
 
-    def __init__(self, classes: Any = None) -> None:
-        self.classes = classes
+    classes: Any = None
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
         return self.without_rows(None) or _found_in(y, _MOST_CLASSES).outcome

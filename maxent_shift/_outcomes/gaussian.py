@@ -32,6 +32,7 @@ from .row import DualRows, PrimalRows, RowFormulas
 _MOST_OFFSET = 1e4  # y's mean over its scale, beyond which its square loses the variance
 
 
+@dataclass(eq=False, repr=False)
 class Gaussian(BaseOutcome):
     """A spec's outcome is a number. Each row's prediction is a normal distribution.
 
@@ -47,9 +48,8 @@ class Gaussian(BaseOutcome):
         >>> means = spec.compile(X, pressure, X_target=X_target).solve().predict(X_target)
     """
 
-    def __init__(self, mean: float | None = None, scale: float | None = None) -> None:
-        self.mean = mean
-        self.scale = scale
+    mean: float | None = None
+    scale: float | None = None
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
         if not np.ptp(values := checked_numbers(y)) and self.scale is None:
@@ -84,8 +84,7 @@ def _centre_and_spread(values: Floats, weights: Floats) -> tuple[float, float]:
     return mean, reach * float(np.average(((values - mean) / reach) ** 2, weights=weights)) ** 0.5
 
 
-@record("normal")
-@dataclass(frozen=True)
+@record("normal", eq=True)
 class Normal(Number):
     """y is `mean + scale * u`."""
 

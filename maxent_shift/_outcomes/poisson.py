@@ -23,6 +23,7 @@ _LEAST_LEARNED = 1e-3  # of the base mean. A regressor can answer 0, or less
 _NEARLY_NORMAL = 1e5  # a mean from which on a corrected normal quantile is as good as the exact one
 
 
+@dataclass(eq=False, repr=False)
 class Poisson(BaseOutcome):
     """A spec's outcome is a count. Each row's prediction is a Poisson distribution.
 
@@ -39,8 +40,7 @@ class Poisson(BaseOutcome):
         >>> means = spec.compile(X, visits, X_target=X_target).solve().predict(X_target)
     """
 
-    def __init__(self, mean: float | None = None) -> None:
-        self.mean = mean
+    mean: float | None = None
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
         usual = float(np.average(_checked_counts(y), weights=weights))
@@ -81,8 +81,7 @@ class _PoissonFamily(type(scipy.stats.poisson)):  # type: ignore[misc]
         return np.where(is_large, cornish_fisher, super()._ppf(q, np.where(is_large, 1.0, mu)))
 
 
-@record("counts")
-@dataclass(frozen=True)
+@record("counts", eq=True)
 class Counts(Number):
     mean: float
 

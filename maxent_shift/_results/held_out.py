@@ -10,7 +10,7 @@ use, so here folds replace the split, and the new row's weight is tempered.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -43,7 +43,6 @@ class HeldOutRows(NamedTuple):
 
 
 @record("loss_curve")
-@dataclass(frozen=True, eq=False)
 class LossCurve:
     """The share of some rows' weight whose loss is within each of a few limits.
 
@@ -102,7 +101,6 @@ def _believed(losses: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 @record("held_out_losses")
-@dataclass(frozen=True, eq=False)
 class HeldOutLosses:
     """The record for prediction sets."""
 
@@ -153,7 +151,6 @@ def _parts(losses: Floats) -> list[slice]:
 
 
 @record("held_out_errors")
-@dataclass(frozen=True, eq=False)
 class HeldOutErrors:
     """The record for intervals: how many predicted deviations y lay below its mean, and above.
 

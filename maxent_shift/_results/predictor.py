@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,6 @@ _MOST_LINKS = 51  # each takes a dozen frames of the stack to predict, copy or s
 
 
 @record("predictor")
-@dataclass(frozen=True, eq=False)
 class Predictor:
     schema: Schema
     outcome: Outcome
@@ -155,7 +154,6 @@ class Predictor:
 
 
 @record("earlier_solution")
-@dataclass(frozen=True, eq=False)
 class EarlierSolution(FittedPrior):
     """A solution as the prior of another."""
 

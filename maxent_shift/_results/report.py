@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -30,7 +30,6 @@ _BROKEN = 1e-5  # a violation that no solver's tolerance explains
 
 
 @record("constraint_report")
-@dataclass(frozen=True, repr=False, eq=False)
 class ConstraintReport(Printable):
     """One constraint at the solution, as it was certified.
 

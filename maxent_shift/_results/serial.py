@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import DataError
-from .._base.records import RECORDS, TAGS, UserObject, optional_fields
+from .._base.records import RECORDS, TAGS, UserObject
 
 
 def _fields(cls: Any) -> dict[str, str]:
@@ -56,8 +56,7 @@ class Writer:
                 "booleans for the labels."
             )
         fields = {key: self.encode(item) for key, item in record_fields(value).items()}
-        extras = {name: self.encode(getattr(value, name)) for name in optional_fields(value)}
-        return {"record": tag, "fields": fields, **extras}
+        return {"record": tag, "fields": fields}
 
     def name(self, item: UserObject) -> str:
         original = item.original()
@@ -99,10 +98,7 @@ def decode(value: Any, members: Mapping[str, bytes], objects: Mapping[str, Any])
             "Upgrade maxent_shift."
         )
     names = _fields(cls)
-    built = cls(**{names[key]: inner(item) for key, item in value["fields"].items()})
-    for name in value.keys() & optional_fields(cls):
-        object.__setattr__(built, name, inner(value[name]))
-    return built
+    return cls(**{names[key]: inner(item) for key, item in value["fields"].items()})
 
 
 def _migrated(value: dict[str, Any]) -> dict[str, Any]:
@@ -115,4 +111,6 @@ def _migrated(value: dict[str, Any]) -> dict[str, Any]:
             return value | {"fields": fields | {"outcome": outcome}}
         case {"record": "user_normals", "fields": given}:
             return {"record": "user_prior", "fields": given | {"positions": [0, 1]}}
+        case {"record": "weight_diagnostics", "_untempered_size": size}:
+            return value | {"fields": value["fields"] | {"untempered_size": size}}
     return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from .._base.arrays import Bools, Floats
 from .._base.checks import check_flag, check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import DataError, SpecError, leaving_no_trace, listed, unheard, warn
+from .._base.errors import DataError, SpecError, listed, unheard, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.records import record
 from .._compile.fitted import margins_on
@@ -56,7 +56,6 @@ def _no_proba(model: Predictor, asker: str) -> Floats:
 
 
 @record("solution")
-@dataclass(frozen=True, repr=False, eq=False)
 class Solution(Printable):
     """The result of `Problem.solve`. Print it for a report.
 
@@ -266,7 +265,6 @@ class Solution(Printable):
             raise DataError("This model's file, of format 1, holds no scope. Fit the model again.")
         return ~origin.out_of_scope(table)[0]
 
-    @leaving_no_trace
     @takes_time_limit()
     def given(
         self,
@@ -296,7 +294,6 @@ class Solution(Printable):
         model, earlier = self._predictor, self.constraints
         return self._revised(with_statements(model, earlier, statements, X_target, target_weight))
 
-    @leaving_no_trace
     @takes_time_limit()
     def update(
         self,

@@ -6,7 +6,7 @@ samples together, and then treats every later row alike.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, reduce
 from operator import add
 
@@ -35,7 +35,6 @@ def display_name(name: Name) -> str:
 
 
 @record("encoder")
-@dataclass(frozen=True, eq=False)
 class Encoder:
     """A fitted encoding of some columns. Outputs follow `columns`, and then `marked`."""
 

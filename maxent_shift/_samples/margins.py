@@ -9,7 +9,6 @@ from __future__ import annotations
 import datetime as dt
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -87,7 +86,6 @@ def _warn_if_unequal(totals: dict[Name, float]) -> None:
 
 
 @record("margin")
-@dataclass(frozen=True, eq=False)
 class Margin:
     """One column's stated mean, or the shares of its cells: levels, or (lower, upper) pairs."""
 

@@ -5,7 +5,6 @@ A `Scope` keeps each numeric column's range for that, with some room on either s
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -22,7 +21,6 @@ _LEAST_STORED = 20  # fewer cells of a sparse column say nothing of its range
 
 
 @record("scope")
-@dataclass(frozen=True, eq=False)
 class Scope:
     columns: tuple[Name, ...]  # the numeric ones that vary
     lower: Floats

@@ -19,6 +19,7 @@ from .numeric import LEAST_BARRIER, Cost, Formulas, Jacobian, NumericSet, Soften
 _DUAL_NORM = {1: math.inf, 2: 2}
 
 
+@dataclass(eq=False, repr=False)
 class Ball(BuiltInSet):
     """The residual's norm is at most `radius`. The dual pays `radius` times theta's dual norm.
 
@@ -30,11 +31,10 @@ class Ball(BuiltInSet):
         >>> constraint = ms.Match(features, within=ms.Ball(0.05))
     """
 
-    _takes_value, _size = True, "radius"
+    radius: float
+    norm: float = 2
 
-    def __init__(self, radius: float, norm: float = 2) -> None:
-        self.radius = radius
-        self.norm = norm
+    _takes_value, _size = True, "radius"
 
     def _native(self, layout: Layout) -> NumericSet:
         radius = check_number(self, "radius", self.radius, least=0)
@@ -54,8 +54,7 @@ def numeric_ball(radius: float, norm: float, size: int) -> NumericSet:
     return NumericBall(radius, int(norm))
 
 
-@record("ball")
-@dataclass(frozen=True)
+@record("ball", eq=True)
 class NumericBall(NumericSet):
     radius: float
     norm: int = 2

@@ -9,6 +9,7 @@ file here, and one export.
 import inspect
 import numbers
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._base.checks import check_function
@@ -87,6 +88,7 @@ class BuiltInSet(BaseSet):
         """Refuse a constraint that this set makes no sense for, unless another set wraps it."""
 
 
+@dataclass(eq=False, repr=False)
 class Convex(BaseSet):
     """Any convex condition.
 
@@ -99,13 +101,13 @@ class Convex(BaseSet):
         >>> constraint = ms.Expect(ms.Label("sick"), within=higher_in_men, by="sex")
     """
 
-    def __init__(self, fn: Callable[[Any], Any]) -> None:
-        self.fn = fn
+    fn: Callable[[Any], Any]
 
     def constraints(self, residual: Any) -> list[Any]:
         return check_function(self)(residual)
 
 
+@dataclass(eq=False, repr=False)
 class Penalty(BaseSet):
     """No hard limit: the primal pays any convex function of the residual, in nats.
 
@@ -122,8 +124,7 @@ class Penalty(BaseSet):
         >>> constraint = ms.Match(features, within=huber)
     """
 
-    def __init__(self, fn: Callable[[Any], Any]) -> None:
-        self.fn = fn
+    fn: Callable[[Any], Any]
 
     def penalty(self, residual: Any) -> Any:
         return checked_cost(check_function(self)(residual), repr(self))

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Exact(BuiltInSet):
         return NumericExact()
 
 
+@dataclass(eq=False, repr=False)
 class Box(BuiltInSet):
     """Bounds on each entry: on the residual in a `Match`, on the mean itself in an `Expect`.
 
@@ -41,11 +43,10 @@ class Box(BuiltInSet):
         >>> constraint = ms.Expect(ms.Label("sick"), within=ms.Box(0.4, 0.6))
     """
 
-    _takes_value = False
+    lower: Any = None
+    upper: Any = None
 
-    def __init__(self, lower: Any = None, upper: Any = None) -> None:
-        self.lower = lower
-        self.upper = upper
+    _takes_value = False
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"{type(self).__name__}({describe(self.lower)}, {describe(self.upper)})"
@@ -62,6 +63,7 @@ class Box(BuiltInSet):
         return {name: scaled(end, math.sqrt(factor)) for name, end in ends.items()}
 
 
+@dataclass(eq=False, repr=False)
 class SamplingError(BuiltInSet):
     """For a `Match`: a box as wide as the sampling error of the labels could be.
 
@@ -72,8 +74,7 @@ class SamplingError(BuiltInSet):
         >>> constraint = ms.Match(features, within=ms.SamplingError(0.9))
     """
 
-    def __init__(self, level: float = 0.95) -> None:
-        self.level = level
+    level: float = 0.95
 
     def _native(self, layout: Layout) -> NumericSet:
         level = check_number(self, "level", self.level, least=0, most=1, exclusive=True)
@@ -86,6 +87,7 @@ class SamplingError(BuiltInSet):
         return NumericBox(-half_width, half_width)
 
 
+@dataclass(eq=False, repr=False)
 class Sign(BuiltInSet):
     """A `Match`'s multipliers (the second class's, of at most two) have this sign.
 
@@ -98,10 +100,9 @@ class Sign(BuiltInSet):
         >>> age_only_raises_risk = ms.Match(ms.Linear(["age"]), within=ms.Sign(+1))
     """
 
-    _for_match_only = True
+    sign: int
 
-    def __init__(self, sign: int) -> None:
-        self.sign = sign
+    _for_match_only = True
 
     def _native(self, layout: Layout) -> NumericSet:
         sign: Any = self.sign

@@ -1,6 +1,5 @@
 """Sets that put the means of groups in order."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -61,8 +60,7 @@ class Decreasing(_Ordered):
     _rises = False
 
 
-@record("order")
-@dataclass(frozen=True)
+@record("order", eq=True)
 class NumericOrder(NumericSet):
     """The cone of residuals that are monotone over the groups, for each feature."""
 

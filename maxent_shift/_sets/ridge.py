@@ -1,6 +1,6 @@
 """A quadratic payment in place of a limit."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from .layout import Layout, is_labelled, scaled
 from .numeric import Cost, Formulas, NumericSet, number
 
 
+@dataclass(eq=False, repr=False)
 class Ridge(BuiltInSet):
     """No hard limit: the primal pays `|residual|^2 / (2 * strength)`.
 
@@ -30,12 +31,11 @@ class Ridge(BuiltInSet):
         >>> constraint = ms.Match(features, within=ms.Ridge(0.01))
     """
 
-    _takes_value, _size = True, "strength"
-    towards: Any = 0.0  # for a subclass with a constructor of its own
+    strength: Any
+    _: KW_ONLY
+    towards: Any = 0.0
 
-    def __init__(self, strength: Any, *, towards: Any = 0.0) -> None:
-        self.strength = strength
-        self.towards = towards
+    _takes_value, _size = True, "strength"
 
     def _native(self, layout: Layout) -> NumericSet:
         strength = self.strength

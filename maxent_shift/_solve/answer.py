@@ -59,7 +59,6 @@ class Limits:
 
 
 @record("history")
-@dataclass(frozen=True, eq=False, repr=False)
 class History(Printable):
     """The certificate's measures after each iteration of a native solver. Empty for a conic one.
 

@@ -6,7 +6,6 @@ third is needed because a row of tiny mass can be badly wrong while the first tw
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,8 +27,7 @@ _MODEL_RANGE = 0.025  # a step that could move a probability further changes the
 _FOLLOW_UPS = 10
 
 
-@record("certificate")
-@dataclass(frozen=True, repr=False)
+@record("certificate", eq=True)
 class Certificate(Printable):
     """Evidence that the predicting model, softmax z, solves its program.
 

@@ -6,7 +6,6 @@ One with an option that refers to columns gets each in its own place, with text 
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -30,7 +29,6 @@ _COLUMN_OPTIONS = re.compile(
 
 
 @record("row_form")
-@dataclass(frozen=True, eq=False)
 class EstimatorInput:
     """The form in which an estimator gets its rows: the same at fitting and ever after."""
 

@@ -75,6 +75,7 @@ class _Reader:
         return check_new_rows(self.schema.read(X, "X"), self.levels.items())
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BaseWeighting(Declaration):
     """Base of weighting schemes: estimates of r(x) = P_source(x) / P_target(x).
 
@@ -97,14 +98,13 @@ class BaseWeighting(Declaration):
         ...         return (52.5 - X["age"]) / 30
     """
 
+    temper: float = 1.0
+    clip: Clip = DEFAULT_CLIP
+
     needs_target: ClassVar[bool] = True
     _needs_labels: ClassVar[bool] = False
     _rakes: ClassVar[bool] = False  # whether `Margins` can stand in for target rows
     _is_given: ClassVar[bool] = False  # whether the user's functions give the ratio
-
-    def __init__(self, *, temper: float = 1.0, clip: Clip = DEFAULT_CLIP) -> None:
-        self.temper = temper
-        self.clip = clip
 
     def estimate(
         self, X: Any, y: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None
@@ -128,7 +128,6 @@ class BaseWeighting(Declaration):
             "estimate must call super().estimate."
         )
 
-    @leaving_no_trace
     @takes_time_limit(restores=True)
     def fit(
         self,

@@ -19,7 +19,7 @@ from .._base.records import record
 from .._data.table import Table
 from .._samples.encoder import Encoder
 from .._samples.samples import Samples
-from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
+from .base import BaseWeighting, on_samples
 from .pooled import Counts, Pooled, is_common, positive_or_none
 from .ratio import RatioModel, UnitRatio
 
@@ -34,7 +34,6 @@ _TESTED_ROWS = 1_000
 
 
 @record("gaussian")
-@dataclass(frozen=True, eq=False)
 class GaussianDensity:
     mean: Floats
     factor: Floats  # the covariance's lower Cholesky factor
@@ -54,7 +53,6 @@ class GaussianDensity:
 
 
 @record("gaussian_ratio")
-@dataclass(frozen=True, eq=False)
 class DensityRatio:
     """The ratio of two densities of the standardised columns."""
 
@@ -81,6 +79,7 @@ class DensityRatio:
         return np.concatenate(map_blocks(lambda rows: function(dense(table.take(rows))), blocks))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GaussianFit(BaseWeighting):
     """Fits a Gaussian to each sample, and takes the ratio of the two.
 
@@ -97,19 +96,9 @@ class GaussianFit(BaseWeighting):
         >>> weighting = ms.GaussianFit().fit(X[["age"]], X_target=X_target[["age"]])
     """
 
-    def __init__(
-        self,
-        *,
-        pooling: float | None = None,
-        shrinkage: float | None = None,
-        random_state: int = 0,
-        temper: float = 1.0,
-        clip: Clip = DEFAULT_CLIP,
-    ) -> None:
-        super().__init__(temper=temper, clip=clip)
-        self.pooling = pooling
-        self.shrinkage = shrinkage
-        self.random_state = random_state
+    pooling: float | None = None
+    shrinkage: float | None = None
+    random_state: int = 0
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:
@@ -167,7 +156,6 @@ def _regularised(
 
 
 @record("kernel_mixture")
-@dataclass(frozen=True, eq=False)
 class KernelMixture:
     """A kernel on each row. The rows are drawn in, so that smoothing adds no variance."""
 
@@ -199,6 +187,7 @@ class KernelDensityRatio(DensityRatio):
     """Of two kernel mixtures."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KernelDensity(BaseWeighting):
     """The ratio of two Gaussian kernel density estimates, for a few columns.
 
@@ -215,17 +204,8 @@ class KernelDensity(BaseWeighting):
         >>> weighting = ms.KernelDensity().fit(X[["age"]], X_target=X_target[["age"]])
     """
 
-    def __init__(
-        self,
-        *,
-        bandwidth: float | None = None,
-        random_state: int = 0,
-        temper: float = 1.0,
-        clip: Clip = DEFAULT_CLIP,
-    ) -> None:
-        super().__init__(temper=temper, clip=clip)
-        self.bandwidth = bandwidth
-        self.random_state = random_state
+    bandwidth: float | None = None
+    random_state: int = 0
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:

@@ -5,7 +5,7 @@ and warns if either is bad. `measure_balance` runs on request, and compares each
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -33,8 +33,7 @@ _OVERLAP_ROWS = 25_000  # of each sample: enough for half a point
 Scores = tuple[Floats, Floats]  # log ratios, and the weights of their rows
 
 
-@record("weight_diagnostics")
-@dataclass(frozen=True, repr=False)
+@record("weight_diagnostics", eq=True)
 class WeightDiagnostics(Printable):
     """A summary of the importance weights on the source rows.
 
@@ -58,7 +57,7 @@ class WeightDiagnostics(Printable):
     effective_sample_size: float
     clipped_share: float
     overlap: float | None
-    _untempered_size: float | None = field(default=None, init=False, metadata={"optional": True})
+    _untempered_size: float | None = None
 
     def _sections(self) -> list[Section]:
         sizes = {"": self.effective_sample_size, ", untempered": self._untempered_size}
@@ -85,18 +84,16 @@ def diagnose(ratio: Ratio, raw: Floats, samples: Samples) -> WeightDiagnostics:
     troubles = []
     if effective < _FEW_EFFECTIVE * size:
         troubles.append(f"the effective sample size is {effective:,.1f} of {size:,.0f} rows")
-    found = WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap)
-    if ratio.temper != 1:  # tempering evens the weights, but brings the samples no closer
-        untempered = float(sizes[1])
-        object.__setattr__(found, "_untempered_size", untempered)
-        if untempered < _FEW_EFFECTIVE * size and overlap is not None:
-            troubles.append(
-                f"without tempering the effective sample size is {untempered:,.1f} of {size:,.0f}"
-            )
+    # Tempering evens the weights, but brings the samples no closer.
+    untempered = None if ratio.temper == 1 else float(sizes[1])
+    if untempered is not None and untempered < _FEW_EFFECTIVE * size and overlap is not None:
+        troubles.append(
+            f"without tempering the effective sample size is {untempered:,.1f} of {size:,.0f}"
+        )
     if clipped > _MANY_CLIPPED:
         troubles.append(f"{clipped:.0%} of the source rows' ratios are clipped")
     warn_of_troubles(ratio.scheme, overlap, troubles)
-    return found
+    return WeightDiagnostics(ratio.scheme, size, effective, clipped, overlap, untempered)
 
 
 def _weight_sums(ratio: Ratio, known: Floats | None, chunk: Chunk) -> Floats:

@@ -4,7 +4,7 @@ If both samples weigh the same, the odds that a row is from the source are the d
 default classifier is in `logistic.py`. A user's own may give any score, so this file calibrates it.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ from .._user_code.estimators import (
     runs_own_code,
 )
 from .._user_code.routing import fit_weighted, takes_weights
-from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
+from .base import BaseWeighting, on_samples
 from .entropy_balance import EntropyBalance, ExponentialTilt
 from .logistic import Contrast, LogisticRatio, bent_ratio, logistic_regression
 from .pooled import (
@@ -56,6 +56,7 @@ _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
 
 
+@dataclass(eq=False, repr=False)
 class Discriminator(BaseWeighting):
     """The odds that a row is from the source, with the two samples given equal weight.
 
@@ -70,19 +71,10 @@ class Discriminator(BaseWeighting):
         >>> weighting = ms.Discriminator(features=ms.Linear() + ms.Ranks())
     """
 
-    def __init__(
-        self,
-        classifier: Any = None,
-        *,
-        features: BaseFeature | None = None,
-        random_state: int = 0,
-        temper: float = 1.0,
-        clip: Clip = DEFAULT_CLIP,
-    ) -> None:
-        super().__init__(temper=temper, clip=clip)
-        self.classifier = classifier
-        self.features = features
-        self.random_state = random_state
+    classifier: Any = None
+    _: KW_ONLY
+    features: BaseFeature | None = None
+    random_state: int = 0
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:
@@ -121,7 +113,6 @@ def chosen_weighting(weighting: object, X_target: Any = None) -> BaseWeighting:
 
 
 @record("calibrated_ratio")
-@dataclass(frozen=True, eq=False)
 class CalibratedRatio:
     classifier: UserObject
     rows: EstimatorInput

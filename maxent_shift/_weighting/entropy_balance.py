@@ -4,7 +4,7 @@ The means are those of features on the target rows, or published `Margins`, in w
 known as raking. Either way the problem is posed as a `Tilt`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from .._samples.distinct import distinct_rows
 from .._samples.encoder import array_mean_and_deviation, often_blank
 from .._samples.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
 from .._samples.samples import Samples
-from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, on_samples
 from .pooled import (
     MOST_DENSE_CELLS,
     Counts,
@@ -42,7 +42,6 @@ _MOST_FEATURES = 2_000
 
 
 @record("exponential_tilt")
-@dataclass(frozen=True, eq=False)
 class ExponentialTilt:
     """The log weight is `(features - centre) @ coefficients - offset`, within `limits`."""
 
@@ -66,7 +65,6 @@ class ExponentialTilt:
 
 
 @record("raked_ratio")
-@dataclass(frozen=True, eq=False)
 class RakedRatio:
     """The log importance weight is `gaps @ coefficients - offset`, within `limits`.
 
@@ -87,6 +85,7 @@ class RakedRatio:
         return -np.clip(np.concatenate(parts) - self.offset, *self.limits)
 
 
+@dataclass(eq=False, repr=False)
 class EntropyBalance(BaseWeighting):
     """The weights of highest entropy under which the source has the target's feature means.
 
@@ -111,25 +110,14 @@ class EntropyBalance(BaseWeighting):
         >>> weighting = ms.EntropyBalance(ms.Moments(2))  # equal means and variances
     """
 
-    _rakes = True
+    features: BaseFeature | None = None
+    _: KW_ONLY
+    bounds: tuple[float | None, float | None] | None = None
+    penalty: float | None = None
+    max_iter: int = 200
+    random_state: int = 0
 
-    def __init__(
-        self,
-        features: BaseFeature | None = None,
-        *,
-        bounds: tuple[float | None, float | None] | None = None,
-        penalty: float | None = None,
-        max_iter: int = 200,
-        random_state: int = 0,
-        temper: float = 1.0,
-        clip: Clip = DEFAULT_CLIP,
-    ) -> None:
-        super().__init__(temper=temper, clip=clip)
-        self.features = features
-        self.bounds = bounds
-        self.penalty = penalty
-        self.max_iter = max_iter
-        self.random_state = random_state
+    _rakes = True
 
     def _unfitted_ratio(self) -> Ratio:
         ratio = super()._unfitted_ratio()

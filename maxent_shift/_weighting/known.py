@@ -32,7 +32,6 @@ class NoShift(BaseWeighting):
 
 
 @record("density")
-@dataclass(frozen=True, eq=False)
 class Density:
     distribution: UserObject
 
@@ -65,7 +64,6 @@ def log_quotient(above: Floats, below: Floats) -> Floats:
 
 
 @record("density_quotient")
-@dataclass(frozen=True, eq=False)
 class DensityQuotient:
     source: Density
     target: Density
@@ -77,6 +75,7 @@ class DensityQuotient:
         return self.target.logpdf(table)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KnownDensities(BaseWeighting):
     """The ratio of two known densities.
 
@@ -89,15 +88,11 @@ class KnownDensities(BaseWeighting):
         >>> weighting = ms.KnownDensities(source=norm(50, 12), target=norm(55, 12)).fit(X[["age"]])
     """
 
+    source: Any
+    target: Any
+
     needs_target = False
     _is_given = True
-
-    def __init__(
-        self, *, source: Any, target: Any, temper: float = 1.0, clip: Clip = DEFAULT_CLIP
-    ) -> None:
-        super().__init__(temper=temper, clip=clip)
-        self.source = source
-        self.target = target
 
     @on_samples
     def estimate(self, samples: Samples) -> DensityQuotient:
@@ -107,7 +102,6 @@ class KnownDensities(BaseWeighting):
 
 
 @record("function_ratio")
-@dataclass(frozen=True, eq=False)
 class FunctionRatio:
     function: UserObject
     inverted: bool  # the function gives target over source

@@ -47,7 +47,6 @@ class Encodes(Protocol):
 
 
 @record("linear_ratio")
-@dataclass(frozen=True, eq=False)
 class LogisticRatio:
     """A log ratio that is linear in the encoded columns, and in products of some pairs of them."""
 

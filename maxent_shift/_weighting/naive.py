@@ -20,7 +20,7 @@ from .._data.column import Categories, Column, level_name
 from .._data.table import Table
 from .._samples.encoder import Encoder
 from .._samples.samples import Samples
-from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
+from .base import BaseWeighting, on_samples
 from .pooled import Counts, Pooled
 from .ratio import RatioModel, UnitRatio
 
@@ -31,7 +31,6 @@ _LEAST_PROBABILITY = 1e-100
 
 
 @record("column_ratio")
-@dataclass(frozen=True, eq=False)
 class ColumnRatio:
     """One column's log ratio at its levels, or at knots between which it is linear."""
 
@@ -46,7 +45,6 @@ class ColumnRatio:
 
 
 @record("product_ratio")
-@dataclass(frozen=True, eq=False)
 class ProductRatio:
     encoder: Encoder
     factors: tuple[ColumnRatio, ...]
@@ -59,6 +57,7 @@ class ProductRatio:
         return total
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class NaiveProduct(BaseWeighting):
     """The product of each column's own ratio, as if the columns were independent.
 
@@ -80,19 +79,9 @@ class NaiveProduct(BaseWeighting):
         >>> weights = ms.NaiveProduct().fit(X, X_target=X_target).importance_weights_
     """
 
-    def __init__(
-        self,
-        *,
-        source_marginals: Mapping[Any, Mapping[Any, float]] | None = None,
-        known_share: float = 0.5,
-        random_state: int = 0,
-        temper: float = 1.0,
-        clip: Clip = DEFAULT_CLIP,
-    ) -> None:
-        super().__init__(temper=temper, clip=clip)
-        self.source_marginals = source_marginals
-        self.known_share = known_share
-        self.random_state = random_state
+    source_marginals: Mapping[Any, Mapping[Any, float]] | None = None
+    known_share: float = 0.5
+    random_state: int = 0
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:

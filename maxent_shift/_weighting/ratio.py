@@ -39,7 +39,6 @@ class OtherRowsError(SpecError):
 
 
 @record("ratio")
-@dataclass(frozen=True, eq=False)
 class Ratio:
     """A ratio model with its tempering and clipping."""
 
@@ -79,15 +78,13 @@ class Ratio:
         return log_ratio
 
 
-@record("unit_ratio")
-@dataclass(frozen=True)
+@record("unit_ratio", eq=True)
 class UnitRatio:
     def log_source_over_target(self, table: Table) -> Floats:
         return np.zeros(table.n_rows)
 
 
 @record("user_ratio")
-@dataclass(frozen=True, eq=False)
 class UserRatio:
     """A fitted weighting of the user's own class."""
 
