@@ -1,7 +1,8 @@
 """Priors: the predictions that a model keeps wherever no constraint moves it.
 
 The user states one (class shares, a fitted model, a function), or has it learned from the source
-labels. Either becomes a `FittedPrior`, which gives margins for any rows. Solvers see only those.
+labels. Either becomes a `FittedPrior`, which gives natural parameters for any rows. Solvers see
+only those.
 """
 
 from collections.abc import Iterable, Mapping
@@ -27,21 +28,21 @@ from ._user_code.calling import call_user, check_row_by_row, row_values
 
 
 class FittedPrior:
-    """A record that gives the margins of q(y | x), to which the constraints' logits are added."""
+    """A record that gives the natural parameters of q(y | x), to which constraints add."""
 
     name: str  # for reports
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
         raise NotImplementedError
 
     def source_rule(self, table: Table, outcome: Outcome) -> Floats:
-        """The margins on which a `Hidden` centres its limits: usually the prior's own."""
-        return self.margins(table, outcome)
+        """The `eta` on which a `Hidden` centres its limits: usually the prior's own."""
+        return self.eta(table, outcome)
 
 
-def check_observed(margins: Floats, codes: np.ndarray, outcome: Outcome) -> None:
+def check_observed(eta: Floats, codes: np.ndarray, outcome: Outcome) -> None:
     """Refuse a prior that rules out an observed label, since no multiplier could undo that."""
-    if (allowed := outcome.possible(margins)).all():
+    if (allowed := outcome.possible(eta)).all():
         return
     if (barred := ((outcome.statistics(codes) != 0) & ~allowed).any(axis=0)).any():
         labels = outcome.decode(np.unique(codes[barred]))
@@ -58,8 +59,8 @@ class ConstantPrior(FittedPrior):
     name: str
     means: Floats  # of the outcome's statistics: for classes, their shares
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        return np.repeat(outcome.margins_of(self.means[:, None]), table.n_rows, axis=1)
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
+        return np.repeat(outcome.eta_of(self.means[:, None]), table.n_rows, axis=1)
 
 
 @record("user_prior")
@@ -74,8 +75,8 @@ class UserPrior(FittedPrior):
         outcome.check_predictions(found := found.toarray() if sp.issparse(found) else found, what)
         return found[:, self.positions]
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        return outcome.margins_for(self.predictions(table, outcome))
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
+        return outcome.eta_for(self.predictions(table, outcome))
 
 
 def _by_label(prior: Any) -> dict[Any, Any]:
@@ -139,8 +140,8 @@ class LearnedPrior(FittedPrior):
     name: str
     model: LearnedModel
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        return self.model.margins(table, outcome)
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
+        return self.model.eta(table, outcome)
 
 
 def learned_prior(

@@ -107,7 +107,7 @@ def mean_bounds(sets: AllowedLabels, statement: Statement) -> Bounds:
 def worst_case_loss(
     sets: AllowedLabels, proba: Any, classes: Classes, prior: Floats | None, counted: Bools
 ) -> WorstCaseLoss:
-    """With a `prior`'s margins, it is the regret. `counted` marks the rows of positive weight."""
+    """With a `prior`'s `eta`, it is the regret. `counted` marks the rows of positive weight."""
     n_classes, n_rows = sets.reference.shape
     try:
         given = np.asarray(proba, dtype=np.float64)

@@ -129,6 +129,6 @@ def _check(problem: Problem, X_target: Any) -> Comparison:
     apart = distance_between(native, comparison.dual, table := model.read(X_target))
     if max(apart, comparison.max_probability_difference, comparison.gap) > _AGREEMENT:
         raise SpecError(f"The primal, the dual and the native solver disagree:\n{comparison}")
-    if not np.allclose(model.margins(table.take(slice(1))), model.margins(table)[:, :1]):
+    if not np.allclose(model.eta(table.take(slice(1))), model.eta(table)[:, :1]):
         raise SpecError("A row's prediction depends on the other rows in the call.")
     return comparison

@@ -34,7 +34,7 @@ typedef int64_t Bits __attribute__((vector_size(32), aligned(8), may_alias));
 #define AT(pointer) (*(Four *)(pointer))
 #define INLINE static inline __attribute__((always_inline)) WIDE
 
-enum { SHORT_TILE = 64, LONG_TILE = 512, MOST_MARGINS = 8, MOST_GRAM_WIDTH = 128, GRAM_TILE = 32 };
+enum { SHORT_TILE = 64, LONG_TILE = 512, MOST_ORDER = 8, MOST_GRAM_WIDTH = 128, GRAM_TILE = 32 };
 static const double LN2_HIGH = 0x1.62e42feep-1, LN2_LOW = 0x1.a39ef35793c76p-33;
 
 INLINE Int least(Int a, Int b) { return a < b ? a : b; }
@@ -127,13 +127,13 @@ WIDE void products(const double *x, Int n, Int d, Int down, Int order, Int forwa
 }
 
 /* The log loss of softmax(0, rho * ([x, 1] @ coefficients.T) + offset), summed by mass, with its
- * gradient added to `sums`. It is -1 if a margin is not within `limit`, as the powers could then
+ * gradient added to `sums`. It is -1 if a log odds is not within `limit`, as the powers could then
  * overflow. `rho` and `offset` may be null. */
 WIDE double class_sums(const double *x, Int n, Int d, Int down, Int across, Int order,
                        const double *coefficients, const double *rho, const double *offset,
                        const Int *labels, const double *mass, double limit, double *sums) {
     Int tile = across == 1 ? SHORT_TILE : LONG_TILE;
-    double z[MOST_MARGINS][LONG_TILE], loss = 0;
+    double z[MOST_ORDER][LONG_TILE], loss = 0;
     for (Int start = 0; start < n; start += tile) {
         Int count = least(tile, n - start), padded = (count + 3) / 4 * 4;
         const double *cells = x + start * down;
@@ -161,7 +161,7 @@ WIDE double class_sums(const double *x, Int n, Int d, Int down, Int across, Int 
             }
         if (!(tame[0] & tame[1] & tame[2] & tame[3])) return -1;
         double odds[LONG_TILE];
-        Four zero = {0}, losses = {0}, intercepts[MOST_MARGINS] = {{0}};
+        Four zero = {0}, losses = {0}, intercepts[MOST_ORDER] = {{0}};
         for (Int i = 0; i < padded; i += 4, fetch(&ahead)) {
             Bits code = *(Bits *)(label + i);
             Four own = zero + 1, others = where(code == 0, zero, own);

@@ -11,7 +11,7 @@ import numpy as np
 
 from .arrays import Floats, Ints
 
-_MOST_MARGINS, _MOST_GRAM_WIDTH = 8, 128  # as in kernels.c. Past them BLAS is as fast
+_MOST_ORDER, _MOST_GRAM_WIDTH = 8, 128  # as in kernels.c. Past them BLAS is as fast
 _LEAST_CELLS = 100_000  # fewer are in the cache, where BLAS is faster
 
 
@@ -41,8 +41,8 @@ def class_sums(
     mass: Floats,
     limit: float,
 ) -> tuple[float, Floats] | None:
-    """Softmax's summed log loss and its gradient, unless a margin is beyond the limit."""
-    if (order := len(coefficients)) > _MOST_MARGINS or not (matrix := _matrix(cells)):
+    """Softmax's summed log loss and its gradient, unless a log odds is beyond the limit."""
+    if (order := len(coefficients)) > _MOST_ORDER or not (matrix := _matrix(cells)):
         return None
     n_rows, width = cells.shape
     given = [
@@ -59,7 +59,7 @@ def class_sums(
 
 def products(factors: Floats, cells: Any, *, forward: bool) -> Floats | None:
     """`factors @ cells.T` if `forward`, or else `factors @ cells`. BLAS is slow on short rows."""
-    if len(factors) > _MOST_MARGINS or cells.size < _LEAST_CELLS:
+    if len(factors) > _MOST_ORDER or cells.size < _LEAST_CELLS:
         return None
     if not (matrix := _matrix(cells)) or matrix[-1] != 1:
         return None

@@ -50,11 +50,11 @@ class RatioTable:
         return RatioTable(table, self.ratio, self.prior)
 
     def offset(self, outcome: Any) -> Floats | None:
-        """The prior's margins."""
+        """The prior's natural parameters."""
         if self._offset is None and isinstance(self.prior, LearnedPrior):
             self._offset = self.learned(self.prior.model, outcome)
         elif self._offset is None and self.prior is not None:
-            self._offset = self.prior.margins(self.table, outcome)
+            self._offset = self.prior.eta(self.table, outcome)
         return self._offset
 
     def prior_logs(self, outcome: Outcome, lowest: float) -> Floats:
@@ -64,9 +64,7 @@ class RatioTable:
         return self._prior_logs[lowest]
 
     def learned(self, model: LearnedModel, outcome: Any) -> Floats:
-        return (
-            self.held_out[model] if model in self.held_out else model.margins(self.table, outcome)
-        )
+        return self.held_out[model] if model in self.held_out else model.eta(self.table, outcome)
 
     def columns(
         self, fitted: FittedConstraint, outcome: Outcome, values: Sequence[ByLogit] | None = None
@@ -194,7 +192,7 @@ class HiddenSelection:
     is_inherited: bool = False  # the prior is a solution under `Hidden`, whose centre it keeps
 
     def on(self, rows: RatioTable, before: Floats | None, outcome: Outcome) -> Limited:
-        """The limits of these rows. `before` has their margins under the source's rule."""
+        """The limits of these rows. `before` has their `eta` under the source's rule."""
         if self.is_inherited and rows.prior is not None:
             before = rows.prior.source_rule(rows.table, outcome)
         if before is None:
@@ -202,15 +200,15 @@ class HiddenSelection:
         return limited(outcome, before, self.gamma)
 
 
-def margins_on(
+def eta_on(
     rows: RatioTable, constraints: Sequence[FittedConstraint], theta: Floats, outcome: Outcome
 ) -> Floats:
-    """The prior's margins on these rows, and what the constraints add to them."""
-    margins = added_margins(rows, constraints, theta, outcome)
-    return margins if (offset := rows.offset(outcome)) is None else margins + offset
+    """The prior's natural parameters on these rows, and what the constraints add to them."""
+    eta = added_eta(rows, constraints, theta, outcome)
+    return eta if (offset := rows.offset(outcome)) is None else eta + offset
 
 
-def added_margins(
+def added_eta(
     rows: RatioTable, constraints: Sequence[FittedConstraint], theta: Floats, outcome: Outcome
 ) -> Floats:
     """It reads the pieces one by one. Laying them out for a solver would cost more than that."""

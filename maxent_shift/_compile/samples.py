@@ -79,7 +79,7 @@ class WeightedSample(RatioTable):
         outcome: Outcome,
         limits: Callable[[RatioTable], Limited] | None = None,
     ) -> tuple[Design, Rows]:
-        """The design and the rows, under a prior of these margins."""
+        """The design and the rows, under a prior of these natural parameters."""
         lay = partial(_lay_out, offset, constraints, outcome, limits, not self.table.is_chunked)
         design, rows = lay(self.chunks.example)
         if not self.table.is_chunked:

@@ -31,7 +31,7 @@ from .._weighting.diagnostics import WeightDiagnostics
 from .._weighting.known import NoShift
 from .._weighting.ratio import Ratio
 from .carrying import carried
-from .fitted import HiddenSelection, RatioTable, margins_on
+from .fitted import HiddenSelection, RatioTable, eta_on
 from .samples import Offset, WeightedSample, WeightedSamples
 from .statements import Statement, fit_statement
 
@@ -57,10 +57,10 @@ class Stage:
         return replace(self, hidden=replace(self.hidden, gamma=gamma))
 
     def _after(self, solved: Sequence[SolvedStage]) -> Offset:
-        """The function that gives any rows' margins under those stages' solution."""
+        """The function that gives any rows' natural parameters under those stages' solution."""
         earlier = [statement.fitted for each in solved for statement in each.stage.statements]
         theta = np.concatenate([np.zeros(0), *(each.answer.at.theta for each in solved)])
-        return partial(margins_on, constraints=earlier, theta=theta, outcome=self.outcome)
+        return partial(eta_on, constraints=earlier, theta=theta, outcome=self.outcome)
 
     def program(self, solved: Sequence[SolvedStage] = ()) -> Program:
         """The stage in numbers, given the solutions of those before it."""

@@ -46,7 +46,7 @@ class _Bands:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class Covariates:
     samples: Samples
     features: tuple[Any, ...]
     groups: Groups
@@ -56,7 +56,7 @@ class Basis:
     _encoded: dict[Table, Numeric] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, samples: Samples, groups: Groups, clusters: Ints) -> Basis:
+    def of(cls, samples: Samples, groups: Groups, clusters: Ints) -> Covariates:
         if samples.target is None:
             features = tuple(fit_feature(Linear() + Ranks(), samples))
         else:  # without the columns that are empty in one sample
@@ -74,7 +74,7 @@ class Basis:
             self._encoded[table] = side_by_side([*parts, Numeric.plain(inside)])
         return self._encoded[table]
 
-    def banded(self, errors: Floats, variances: Floats) -> Basis | None:
+    def banded(self, errors: Floats, variances: Floats) -> Covariates | None:
         """This basis with bands for the columns along which a fit's errors pile up, if any do.
 
         The errors are those of the source rows, and may go on with the target's.
@@ -126,7 +126,7 @@ def _design_effects(errors: Floats, clusters: Ints, places: Ints) -> Floats:
 class DefaultRatio(Discriminator):
     """The default discriminator, on a basis."""
 
-    def __init__(self, basis: Basis) -> None:
+    def __init__(self, basis: Covariates) -> None:
         super().__init__()
         self.basis = basis
 

@@ -30,7 +30,7 @@ from .._user_code.calling import call_user, one_value_a_row
 from .._user_code.estimators import EstimatorInput, contains, is_predictor
 from .._user_code.routing import fit_weighted, takes_weights
 from .._weighting.logistic import LEAST_VARIANCE, REACH
-from .basis import Basis
+from .basis import Covariates
 
 _FOLDS = 5
 _WHAT = "The estimate's model"
@@ -45,7 +45,7 @@ def is_share(y: Floats) -> bool:
     return bool(np.isin(y, (0, 1)).all())
 
 
-class CrossFit:
+class FoldModels:
     """Predicts y for the source rows and then the target's, as one vector.
 
     On the way there is a matrix of `scores`, with a row for each fold's model. They are means, or
@@ -78,14 +78,14 @@ class CrossFit:
         form = EstimatorInput.for_estimator(model, encoder, both)
         return self._joined(self._each_fold(model, lambda rows: form(both.take(rows))))
 
-    def by_default(self, basis: Basis) -> Floats:
+    def by_default(self, basis: Covariates) -> Floats:
         found = self._on(basis)
         errors = self._weighted_errors(found[: len(self.y)])
         # A run of small errors on one side is usual where y is skewed, and no sign of a step.
         banded = basis.banded(errors, (errors**2 + np.mean(errors**2)) / 2)
         return found if banded is None else self._on(banded)
 
-    def _on(self, basis: Basis) -> Floats:
+    def _on(self, basis: Covariates) -> Floats:
         tables = [table for table, _ in self.samples.parts]
         values = reduce(stack_numeric, map(basis.encode, tables))
         rows = _as_matrix(values)

@@ -16,11 +16,11 @@ from .._data.table import Table, stack
 from .._samples.distinct import row_ranks
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
-from .basis import Basis
+from .basis import Covariates
 from .estimate import Estimate
 from .hidden import Extremes, yardsticks
 from .intervals import Figures, Side
-from .models import CrossFit
+from .models import FoldModels
 from .study import Study
 from .tipping import Sensitivity
 from .two_classes import Score, TwoClasses, label_needs
@@ -75,15 +75,15 @@ class ScoreStudy(Study):
         super().__init__("audit", samples, y, **options)
 
     @cached_property
-    def _basis(self) -> Basis:
-        basis = Basis.of(self.samples, self.groups, self._clusters)
+    def _basis(self) -> Covariates:
+        basis = Covariates.of(self.samples, self.groups, self._clusters)
         tables = [table for table, _ in self.samples.parts]
         own = dict(zip(tables, np.split(self.said.covariates(), [len(self.y)]), strict=True))
         return replace(basis, features=(*basis.features, _Known(own)))
 
     def predict(self, y: Floats, model: Any = None) -> Floats:
         """The columns may add only noise to the predictions, so held-out errors set their part."""
-        fit = CrossFit(self.samples, y, self.source.sampling.clusters, self.seed)
+        fit = FoldModels(self.samples, y, self.source.sampling.clusters, self.seed)
         alone = fit.by_default(replace(self._basis, features=self._basis.features[-1:]))
         added = fit.by_default(self._basis) - alone
         weighted = self.samples.weights * added[: len(y)]

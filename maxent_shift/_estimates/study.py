@@ -26,10 +26,10 @@ from .._samples.samples import Samples
 from .._weighting.base import fit_weighting
 from .._weighting.discriminator import chosen_weighting
 from .._weighting.pooled import compared_columns
-from .basis import Basis, DefaultRatio
+from .basis import Covariates, DefaultRatio
 from .estimate import Estimate
 from .intervals import Figures, Modelled, Sampling, Side, group_figures, unexplained_by_margins
-from .models import CrossFit
+from .models import FoldModels
 from .unmatched import unmatched_part
 
 _MANY_GROUPS = 20
@@ -106,8 +106,8 @@ class Study:
             self.source = self.source._replace(unexplained=unexplained)
 
     @cached_property
-    def _basis(self) -> Basis:
-        return Basis.of(self.samples, self.groups, self._clusters)
+    def _basis(self) -> Covariates:
+        return Covariates.of(self.samples, self.groups, self._clusters)
 
     def release(self) -> None:
         """Free the encoded rows, which outweigh the input. They are made again if needed."""
@@ -115,7 +115,7 @@ class Study:
 
     def predict(self, y: Floats, model: Any = None) -> Floats:
         """What a cross-fitted model expects of the source rows, and then of the target's."""
-        fit = CrossFit(self.samples, y, self.source.sampling.clusters, self.seed)
+        fit = FoldModels(self.samples, y, self.source.sampling.clusters, self.seed)
         return fit.by_default(self._basis) if model is None else fit.by_own_model(model)
 
     def modelled(self, y: Floats, model: Any = None) -> Modelled:

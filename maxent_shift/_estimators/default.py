@@ -87,8 +87,8 @@ def _temper(fits: list[CrossFit], samples: Samples) -> float:
     if samples.target is None:
         return least
 
-    def disagreement(margins: list[Floats], weights: Floats) -> float:
-        means = [outcome.means(each) for each in margins]
+    def disagreement(eta: list[Floats], weights: Floats) -> float:
+        means = [outcome.means(each) for each in eta]
         each_own = np.mean([outcome.entropy(each) for each in means], axis=0)
         divergence = outcome.entropy(np.mean(means, axis=0)) - each_own
         return float(np.average(divergence, weights=weights))

@@ -14,7 +14,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.errors import SpecError, unheard
 from .._base.printing import Printable, Section
-from .._compile.fitted import margins_on
+from .._compile.fitted import eta_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation
 from .._compile.statements import Statement
@@ -147,7 +147,7 @@ def _summary(kind: type[HeldOut], matches: Compilation, theta: Floats, seed: int
         ]
     rows = np.concatenate([np.flatnonzero(held) for _, held in fits])
     shares = np.concatenate([held[held > 0] for _, held in fits])
-    margins = [margins_on(source, fitted, own, outcome)[:, held > 0] for own, held in fits]
+    eta = [eta_on(source, fitted, own, outcome)[:, held > 0] for own, held in fits]
     # Tempering steadies a fit, but only the whole ratio makes the rows stand for the target.
     ratio, log_ratio = matches.weighting.ratio, matches.weighting.log_ratio
     log_ratio = replace(ratio, temper=1.0)(samples.source) if ratio.model else log_ratio
@@ -155,5 +155,5 @@ def _summary(kind: type[HeldOut], matches: Compilation, theta: Floats, seed: int
     design = np.broadcast_to(samples.design, n_rows)[rows]
     labels = Labels(outcome, source.labels[rows], samples.labels.values[rows])
     return kind.of(
-        HeldOutRows(np.hstack(margins), labels, counts[rows] * shares, design, log_ratio[rows])
+        HeldOutRows(np.hstack(eta), labels, counts[rows] * shares, design, log_ratio[rows])
     )

@@ -45,7 +45,7 @@ class Trees(LearnedModel):
     columns: Ints
     cuts: Floats
     tests: Ints  # for each tree, each node's test: level by level, with "no" before "yes"
-    values: Floats  # for each margin and tree, what each leaf adds
+    values: Floats  # for each natural parameter and tree, what each leaf adds
     start: Floats
 
     @cached_property
@@ -54,8 +54,8 @@ class Trees(LearnedModel):
         used, columns = np.unique(self.columns, return_inverse=True)
         return used, columns, np.arange(len(self.tests))[:, None] * self.values.shape[2]
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        encoded, (n_margins, n_trees, _) = self.encoder.encode(table), self.values.shape
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
+        encoded, (order, n_trees, _) = self.encoder.encode(table), self.values.shape
         if not n_trees:
             return np.repeat(self.start[:, None], table.n_rows, axis=1)
         used, columns, firsts = self._places
@@ -67,7 +67,7 @@ class Trees(LearnedModel):
             answers = np.empty((len(columns), n_rows), dtype=bool)
             for some in _in_cache(len(columns), n_rows):
                 np.greater(cells.take(columns[some], 0), self.cuts[some, None], out=answers[some])
-            reached, total = leaves(answers, self.tests), np.zeros((n_margins, n_rows))
+            reached, total = leaves(answers, self.tests), np.zeros((order, n_rows))
             for some in _in_cache(n_trees, n_rows):
                 places = firsts[some] + reached[some]
                 total += [values.take(places).sum(axis=0) for values in self.values]
@@ -175,10 +175,10 @@ def boost(
         cuts.columns[used],
         cuts.values[used],
         numbered.reshape(tests.shape).astype(np.int32),
-        np.tensordot(loss.to_margins, values, 1),
-        loss.to_margins @ start.mean(axis=1),
+        np.tensordot(loss.to_eta, values, 1),
+        loss.to_eta @ start.mean(axis=1),
     )
-    return trees, loss.to_margins @ out_of_fold
+    return trees, loss.to_eta @ out_of_fold
 
 
 class _Cuts:
@@ -302,19 +302,19 @@ class _LogLoss:
         self.held = np.flatnonzero(shares)
         self._shares = shares[self.held]
         self._labels = training.labels.take(self.held, mode="wrap")
-        self.to_margins = outcome.contrast[:, self._outputs]
+        self.to_eta = outcome.contrast[:, self._outputs]
 
     def start(self) -> Floats:
         """The best constant scores, by output and fold. Half a row keeps each class possible."""
         means = (self._truth @ self._trained.T + 0.5) / self._trained.sum(axis=1)
-        return np.linalg.pinv(self.to_margins) @ self._outcome.margins_of(means)
+        return np.linalg.pinv(self.to_eta) @ self._outcome.eta_of(means)
 
     def held_scores(self, scores: Floats) -> Floats:
         return scores.reshape(len(scores), -1).take(self.held, axis=1)
 
     def on_held_out(self, scores: Floats) -> float:
         """The mean loss, given the `held_scores`."""
-        losses, _ = self._outcome.loss_and_slope(self.to_margins.dot(scores), self._labels)
+        losses, _ = self._outcome.loss_and_slope(self.to_eta.dot(scores), self._labels)
         return float(self._shares @ losses)
 
     def fill(self, slopes: Floats, scores: Floats, folds: slice) -> None:
@@ -323,7 +323,7 @@ class _LogLoss:
         They are stacked: minus the gradient for each output, then the curvature for each.
         """
         outcome, shape, trained = self._outcome, scores.shape, self._trained[folds]
-        means = outcome.means(self.to_margins.dot(scores.reshape(len(scores), -1)))
+        means = outcome.means(self.to_eta.dot(scores.reshape(len(scores), -1)))
         variances = outcome.variances(means)
         for index, k in enumerate(self._outputs):
             np.multiply(self._truth[k] - means[k].reshape(shape[1:]), trained, out=slopes[index])

@@ -75,12 +75,12 @@ class CrossFit:
     declared: Any  # kept alive, since the cache of fits is keyed by its id()
     training: Training
     model: LearnedModel
-    on_source: Floats  # margins, out of fold
+    on_source: Floats  # natural parameters, out of fold
 
     @cached_property
     def on_target(self) -> Floats:
-        """Margins on `training.target`."""
-        return self.model.margins(self.training.target[0], self.training.outcome)
+        """Natural parameters on `training.target`."""
+        return self.model.eta(self.training.target[0], self.training.outcome)
 
 
 def fallback_of(fits: Sequence[CrossFit]) -> Floats:
@@ -92,8 +92,8 @@ def fallback_of(fits: Sequence[CrossFit]) -> Floats:
     outcome, samples = training.outcome, training.samples
     margins, weights = [fit.on_source for fit in fits], samples.weights
     if samples.target is not None:
-        margins, weights = [fit.on_target for fit in fits], training.target[1]
-    each = np.array([outcome.means(one) for one in margins])
+        eta, weights = [fit.on_target for fit in fits], training.target[1]
+    each = np.array([outcome.means(one) for one in eta])
     means = outcome.tamed(each, training.labels, training.weights).mean(axis=0) @ weights
     means /= weights.sum()
     if outcome.has_noise:
@@ -168,8 +168,8 @@ class PredictedRows(Protocol):
 class LogProbaColumn(FittedFeature):
     """A feature whose value is a log probability.
 
-    It asks the rows for the prior's margins. A solution can be the next one's prior, so if this
-    record stored the prior too, each `update` would double the size of the model.
+    It asks the rows for the prior's natural parameters. A solution can be the next one's prior, so
+    if this record stored the prior too, each `update` would double the size of the model.
     """
 
     crossed, may_be_flat = False, True

@@ -68,8 +68,8 @@ class WithNoise(LearnedModel):
     model: LearnedModel
     variance: float
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        return _margins(self.model.margins(table, outcome)[0], self.variance)
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
+        return _eta(self.model.eta(table, outcome)[0], self.variance)
 
 
 @record("with_uneven_noise")
@@ -82,26 +82,26 @@ class WithUnevenNoise(LearnedModel):
     least: float
     most: float
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        mean = self.model.margins(table, outcome)[0]
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
+        mean = self.model.eta(table, outcome)[0]
         terms = np.vstack([self.terms.of_prediction(mean), self.terms.of_columns(table)])
         logs = (self.coefficients @ terms).clip(math.log(self.least), math.log(self.most))
-        return _margins(mean, np.exp(logs))
+        return _eta(mean, np.exp(logs))
 
 
-def _margins(mean: Floats, variance: Floats | float) -> Floats:
+def _eta(mean: Floats, variance: Floats | float) -> Floats:
     return np.array([mean, np.full_like(mean, -0.5) + variance / 2]) / variance
 
 
 def with_noise(
     model: LearnedModel, out_of_fold: Floats, training: Training, uneven: bool
 ) -> tuple[LearnedModel, Floats]:
-    """The model with its noise, and its margins out of fold. Both come with unit variance."""
+    """The model with its noise, and its `eta` out of fold. Both come with unit variance."""
     mean, weights = out_of_fold[0], training.weights
     squares = (training.labels - mean) ** 2
     variance = max(float(np.average(squares, weights=weights)), _LEAST_VARIANCE)
     if not uneven or variance == _LEAST_VARIANCE:
-        return WithNoise(model, variance), _margins(mean, variance)
+        return WithNoise(model, variance), _eta(mean, variance)
     terms, coefficients, logs = _regress(squares / variance, mean, training)
     centre, spread = _centre_and_spread(logs, weights)
     beyond = min((_BELOW + _ABOVE) * spread, _MOST_BEYOND)
@@ -112,7 +112,7 @@ def with_noise(
     coefficients[0] += math.log(level)
     least, most = np.maximum(level * np.exp(ends), _LEAST_VARIANCE).tolist()
     noisy = WithUnevenNoise(model, terms, coefficients, least, most)
-    return noisy, _margins(mean, (level * variances).clip(least, most))
+    return noisy, _eta(mean, (level * variances).clip(least, most))
 
 
 def _regress(

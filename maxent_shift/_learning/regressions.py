@@ -41,9 +41,9 @@ _USUAL_RIDGE, _INTERCEPT_RIDGE = 3.0, 0.02
 @record("linear_model")
 class LinearModel(LearnedModel):
     features: tuple[FittedFeature, ...]
-    coefficients: Floats  # a row for each margin
+    coefficients: Floats  # a row for each natural parameter
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
         return _times([feature.values(table) for feature in self.features], self.coefficients)
 
 
@@ -100,16 +100,16 @@ class FoldEstimators(LearnedModel):
     estimators: UserObject  # a tuple
     rows: EstimatorInput
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
         rows = self.rows(table)
-        each = [_margins(one, rows, table.n_rows, outcome) for one in self.estimators.value]
+        each = [_eta(one, rows, table.n_rows, outcome) for one in self.estimators.value]
         return np.mean(each, axis=0)
 
 
-def _margins(estimator: Any, rows: Any, n_rows: int, outcome: Outcome) -> Floats:
+def _eta(estimator: Any, rows: Any, n_rows: int, outcome: Outcome) -> Floats:
     what = f"{type(estimator).__name__}.{outcome.method}"
     found = call_user(getattr(estimator, outcome.method), what, rows)
-    return outcome.margins_by(estimator, checked_matrix(found, n_rows, what))
+    return outcome.eta_by(estimator, checked_matrix(found, n_rows, what))
 
 
 def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Floats]:
@@ -132,7 +132,7 @@ def fit_estimator(declared: Any, training: Training) -> tuple[FoldEstimators, Fl
         else:
             call_user(estimator.fit, f"{what}.fit", *data)
         rows = np.flatnonzero(held)
-        found = _margins(estimator, form(table.take(rows)), len(rows), outcome)
+        found = _eta(estimator, form(table.take(rows)), len(rows), outcome)
         out_of_fold[:, rows] += held[rows] * found
         fitted.append(estimator)
     return FoldEstimators(UserObject("learned", tuple(fitted)), form), out_of_fold

@@ -45,10 +45,10 @@ class Trial:
     def loss(self, sets: Sequence[NumericSet], step: int) -> float:
         """The held-out rows' mean log loss under these sets."""
         design = self._program.design
-        coefficients = design.for_margins(self.solved(sets, step))
+        coefficients = design.for_eta(self.solved(sets, step))
 
         def total(block: Block) -> tuple[Any]:
-            losses, _ = design.outcome.loss_and_slope(block.margins(coefficients), block.labels)
+            losses, _ = design.outcome.loss_and_slope(block.eta(coefficients), block.labels)
             return (block.mass @ np.minimum(losses, _MOST_LOSS),)
 
         return self._held_out.rows.reduce(total)[0] / self._held_out.totals.mass

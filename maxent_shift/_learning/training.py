@@ -25,9 +25,9 @@ _MOST_RARE, _RARE = 1000, 0.1  # columns, and the share of rows in which a rare 
 
 
 class LearnedModel:
-    """A record that gives the mean of its folds' margins for any rows."""
+    """A record that gives the mean of its folds' natural parameters for any rows."""
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
         raise NotImplementedError
 
 
@@ -79,11 +79,11 @@ class Training:
         return table.take(chosen), np.ones(_MOST_AVERAGED)
 
     def on_source(self, model: LearnedModel, out_of_fold: Floats) -> Floats:
-        """Margins for every source row, from the models that did not see it."""
-        margins = out_of_fold[:, self.places]
+        """Natural parameters for every source row, from the models that did not see it."""
+        eta = out_of_fold[:, self.places]
         if len(unseen := np.flatnonzero(self.places < 0)):
-            margins[:, unseen] = model.margins(self.samples.source.take(unseen), self.outcome)
-        return margins
+            eta[:, unseen] = model.eta(self.samples.source.take(unseen), self.outcome)
+        return eta
 
 
 def usable_columns(encoded: Numeric) -> Ints:

@@ -1,8 +1,8 @@
 """The kind of y: classes, a normal number or a count. Everything that depends on it is here.
 
 A user declares a `BaseOutcome`. Reading y gives an `Outcome`, which holds what was learned of y,
-such as its classes. That codes y, judges priors, turns margins into predictions and refuses what it
-cannot do. It is also the usual `RowFunction`.
+such as its classes. That codes y, judges priors, turns natural parameters into predictions and
+refuses what it cannot do. It is also the usual `RowFunction`.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ class Outcome(RowFunction):
     kind: str  # for messages, as in "this spec is for a number"
     names: Sequence[Any]  # of the statistics. A report also prints `str(outcome)`
     crossed: tuple[int, ...]  # the logits that a feature of x alone adds to
-    contrast: Floats  # the margins are `contrast @ logits`
+    contrast: Floats  # the natural parameters are `contrast @ logits`
     log_partition_at_zero = 0.0
     size = 1.0  # the statistics' typical size, which scales the tolerances
     has_noise = False  # whether it is normal: `_learning` then fits a variance beside the mean
@@ -126,7 +126,7 @@ class Outcome(RowFunction):
         """What each logit multiplies in the log probability of these labels."""
 
     @abstractmethod
-    def likeliest(self, margins: Floats | None, n_rows: int) -> np.ndarray:
+    def likeliest(self, eta: Floats | None, n_rows: int) -> np.ndarray:
         """Labels for rows that have none. Any would do, but a likely one rounds the loss least."""
 
     def crossing(self, logit: int, is_stated: bool) -> str:
@@ -145,11 +145,11 @@ class Outcome(RowFunction):
     # Predictions
 
     @abstractmethod
-    def predict(self, margins: Floats) -> np.ndarray:
+    def predict(self, eta: Floats) -> np.ndarray:
         """Each row's likeliest label, or its mean."""
 
     @abstractmethod
-    def margins_of(self, means: Floats) -> Floats:
+    def eta_of(self, means: Floats) -> Floats:
         """The inverse of `means`."""
 
     @abstractmethod
@@ -157,15 +157,15 @@ class Outcome(RowFunction):
         """How far apart each row's two predictions are, free of units."""
 
     def largest_move(self, change: Floats) -> float:
-        """A bound on that distance, for this change of any margins."""
+        """A bound on that distance, for this change of any natural parameters."""
         return float("inf") if change.any() else 0.0
 
     def entropy(self, means: Floats) -> Floats:
         """That of each row's prediction, give or take a linear function of its means."""
-        margins = self.margins_of(means)
-        labels = self.likeliest(margins, means.shape[1])
-        loss, slope = self.loss_and_slope(margins.copy(), labels)
-        return loss - (margins * slope).sum(axis=0)
+        eta = self.eta_of(means)
+        labels = self.likeliest(eta, means.shape[1])
+        loss, slope = self.loss_and_slope(eta.copy(), labels)
+        return loss - (eta * slope).sum(axis=0)
 
     def least_entropy(self, weights: Floats, offset: Floats | None) -> float:
         """A floor under these rows' weighted entropy, relative to the prior, for any prediction."""
@@ -175,9 +175,9 @@ class Outcome(RowFunction):
         """A conic solver's means, without the rounding error that makes them impossible."""
         return means
 
-    def possible(self, margins: Floats) -> Bools:
-        """For each statistic, whether a prior of these margins lets it differ from 0."""
-        return np.ones((len(self.names), margins.shape[1]), dtype=bool)
+    def possible(self, eta: Floats) -> Bools:
+        """For each statistic, whether a prior of these natural parameters lets it differ from 0."""
+        return np.ones((len(self.names), eta.shape[1]), dtype=bool)
 
     def live(self, means: Floats, least: float) -> Floats:
         """1 for each statistic, but 0 where its chance to differ from 0 is `least` or less."""
@@ -194,7 +194,7 @@ class Outcome(RowFunction):
         return getattr(prior, self.method, prior if callable(prior) else None)
 
     def prior_columns(self, prior: Any, tried: Callable[[], Any]) -> tuple[int, ...]:
-        """Where `margins_for` finds its columns in those predictions. `tried` gives some."""
+        """Where `eta_for` finds its columns in those predictions. `tried` gives some."""
         return tuple(range(len(self.contrast)))
 
     @abstractmethod
@@ -202,11 +202,11 @@ class Outcome(RowFunction):
         """Refuse what a user's prior returned, unless it holds predictions."""
 
     @abstractmethod
-    def margins_for(self, predictions: Floats) -> Floats:
+    def eta_for(self, predictions: Floats) -> Floats:
         """From predictions as users write them: one row for each row, in y's own units."""
 
     @abstractmethod
-    def margins_by(self, estimator: Any, predictions: Floats) -> Floats:
+    def eta_by(self, estimator: Any, predictions: Floats) -> Floats:
         """The same from what a fitted estimator's `method` gave."""
 
     def check_prior(self, earlier: Outcome) -> None:
@@ -217,9 +217,9 @@ class Outcome(RowFunction):
                 "same outcome= in both."
             )
 
-    def adopted(self, earlier: Any, margins: Floats) -> Floats:
-        """That solution's margins, as this outcome's."""
-        return margins
+    def adopted(self, earlier: Any, eta: Floats) -> Floats:
+        """That solution's natural parameters, as this outcome's."""
+        return eta
 
     @abstractmethod
     def described(self, means: Floats) -> str:
@@ -229,15 +229,15 @@ class Outcome(RowFunction):
         """Several models' stacked `means`, with any wild one pulled in before they are averaged."""
         return each
 
-    def log_density(self, margins: Floats | None, lowest: float) -> Floats:
+    def log_density(self, eta: Floats | None, lowest: float) -> Floats:
         """A prediction's log probability of y, as a factor for each statistic, but for a constant.
 
         None stands for no prior. A class's log probability is kept above `lowest`.
         """
-        return np.zeros((len(self.names), 1)) if margins is None else self.contrast.T @ margins
+        return np.zeros((len(self.names), 1)) if eta is None else self.contrast.T @ eta
 
-    def usual_moves(self, margins: Floats, labels: np.ndarray, weights: Floats) -> dict[str, Move]:
-        """What `update` fits by default, given the prior's margins on the new labelled rows."""
+    def usual_moves(self, eta: Floats, labels: np.ndarray, weights: Floats) -> dict[str, Move]:
+        """What `update` fits by default, given the prior's `eta` on the new labelled rows."""
         # With more than two classes each has an intercept, and log odds take two of them.
         shift = USUAL_SHIFT / min(len(self.crossed), 2)
         return {"intercept": Move("intercept", shift), "slope": Move("prior's logits", USUAL_SLOPE)}
@@ -253,23 +253,23 @@ class Number(Outcome):
         return self
 
     @abstractmethod
-    def predictions(self, margins: Floats) -> Floats:
-        """The inverse of `margins_for`, with the means first. Refuses margins that have none."""
+    def predictions(self, eta: Floats) -> Floats:
+        """The inverse of `eta_for`, with the means first. Refuses an `eta` that has none."""
 
     @abstractmethod
-    def distribution(self, margins: Floats) -> Any:
+    def distribution(self, eta: Floats) -> Any:
         """Each row's, as one frozen distribution of scipy.stats."""
 
     @abstractmethod
-    def shifted(self, margins: Floats, gamma: float) -> Floats:
-        """The margins of the lowest and the highest mean of any rule within `gamma` of this one.
+    def shifted(self, eta: Floats, gamma: float) -> Floats:
+        """The `eta` of the lowest and the highest mean of any rule within `gamma` of this one.
 
         The highest multiplies by gamma the values above the quantile at `gamma / (1 + gamma)`, and
         divides the others by it.
         """
 
-    def predict(self, margins: Floats) -> np.ndarray:
-        return self.predictions(margins)[:, 0]
+    def predict(self, eta: Floats) -> np.ndarray:
+        return self.predictions(eta)[:, 0]
 
     def tamed(self, each: Floats, labels: Floats, weights: Floats) -> Floats:
         """Each mean is kept within one deviation of y from the models' median for its row.
@@ -284,8 +284,8 @@ class Number(Outcome):
         each[:, 1] = centre + (kept - centre) / (1 + doubt**2)
         return each
 
-    def adopted(self, earlier: Number, margins: Floats) -> Floats:
-        return self.margins_for(earlier.predictions(margins))  # its base may be another
+    def adopted(self, earlier: Number, eta: Floats) -> Floats:
+        return self.eta_for(earlier.predictions(eta))  # its base may be another
 
 
 def checked_numbers(y: np.ndarray) -> Floats:

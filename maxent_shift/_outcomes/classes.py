@@ -81,13 +81,13 @@ class Classes(Softmax, Outcome):
     def statistics(self, labels: Ints) -> Floats:
         return (labels == np.arange(len(self.names))[:, None]).astype(np.float64)
 
-    def likeliest(self, margins: Floats | None, n_rows: int) -> Ints:
-        return np.zeros(n_rows, np.intp) if margins is None else below_top(margins).argmax(axis=0)
+    def likeliest(self, eta: Floats | None, n_rows: int) -> Ints:
+        return np.zeros(n_rows, np.intp) if eta is None else below_top(eta).argmax(axis=0)
 
-    def predict(self, margins: Floats) -> np.ndarray:
-        return self.classes[self.means(margins).argmax(axis=0)]
+    def predict(self, eta: Floats) -> np.ndarray:
+        return self.classes[self.means(eta).argmax(axis=0)]
 
-    def margins_of(self, means: Floats) -> Floats:
+    def eta_of(self, means: Floats) -> Floats:
         logs = np.log(means, out=np.full_like(means, LOG_ZERO), where=means > 0)
         return logs[1:] - logs[0]
 
@@ -107,8 +107,8 @@ class Classes(Softmax, Outcome):
     def tidied(self, means: Floats) -> Floats:
         return means.clip(0) / means.clip(0).sum(axis=0)
 
-    def possible(self, margins: Floats) -> Bools:
-        return below_top(margins) > LOG_ZERO / 2
+    def possible(self, eta: Floats) -> Bools:
+        return below_top(eta) > LOG_ZERO / 2
 
     def live(self, means: Floats, least: float) -> Floats:
         return (means > least).astype(np.float64)
@@ -167,13 +167,13 @@ class Classes(Softmax, Outcome):
                 "Turn scores or logits into those first."
             )
 
-    def margins_for(self, predictions: Floats) -> Floats:
-        return self.margins_of(predictions.T)
+    def eta_for(self, predictions: Floats) -> Floats:
+        return self.eta_of(predictions.T)
 
-    def margins_by(self, estimator: Any, predictions: Floats) -> Floats:
+    def eta_by(self, estimator: Any, predictions: Floats) -> Floats:
         proba = np.zeros((len(self.names), len(predictions)))  # its rows may have lacked a class
         proba[np.searchsorted(self.classes, estimator.classes_)] = predictions.T
-        return self.margins_of(np.maximum(proba, _LEAST_LEARNED))
+        return self.eta_of(np.maximum(proba, _LEAST_LEARNED))
 
     def check_prior(self, earlier: Outcome) -> None:
         super().check_prior(earlier)
@@ -183,8 +183,8 @@ class Classes(Softmax, Outcome):
         parts = [f"{label}: {share:.3g}" for label, share in zip(self.names, means, strict=True)]
         return f"class shares ({', '.join(parts[:12])}{', ...' * (len(parts) > 12)})"
 
-    def log_density(self, margins: Floats | None, lowest: float) -> Floats:
-        logs = np.zeros(1) if margins is None else np.maximum(self.log_proba(margins), lowest)
+    def log_density(self, eta: Floats | None, lowest: float) -> Floats:
+        logs = np.zeros(1) if eta is None else np.maximum(self.log_proba(eta), lowest)
         return logs - logs.mean(axis=0)
 
 

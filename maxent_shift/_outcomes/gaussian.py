@@ -1,8 +1,8 @@
 """y is a number, and each row's prediction is a normal distribution.
 
 The program works with the standardised u, whose base is N(0, 1). The logits multiply 1, u and u^2,
-and the last two are the margins a and b. A row is N(a / lam, 1 / lam), where lam = 1 - 2b. The
-first logit moves no prediction: it lets a statement be made in y's own units.
+and the last two are the natural parameters a and b. A row is N(a / lam, 1 / lam), where lam = 1 -
+2b. The first logit moves no prediction: it lets a statement be made in y's own units.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -127,19 +127,19 @@ class Normal(Number):
     def statistics(self, labels: Floats) -> Floats:
         return np.array([np.ones_like(labels), labels, labels**2])
 
-    def likeliest(self, margins: Floats | None, n_rows: int) -> Floats:
-        return np.zeros(n_rows) if margins is None else _normals(margins)[0]
+    def likeliest(self, eta: Floats | None, n_rows: int) -> Floats:
+        return np.zeros(n_rows) if eta is None else _normals(eta)[0]
 
-    def means(self, margins: Floats) -> Floats:
-        mean, variance = _normals(margins)
+    def means(self, eta: Floats) -> Floats:
+        mean, variance = _normals(eta)
         return np.array([np.ones_like(mean), mean, mean**2 + variance])
 
-    def margins_of(self, means: Floats) -> Floats:
-        return _margins(means[1], _variance(means))
+    def eta_of(self, means: Floats) -> Floats:
+        return _eta(means[1], _variance(means))
 
-    def predictions(self, margins: Floats) -> Floats:
+    def predictions(self, eta: Floats) -> Floats:
         """Each row's mean and deviation."""
-        mean, variance = _normals(margins)
+        mean, variance = _normals(eta)
         if len(rows := np.flatnonzero(np.isnan(variance))):
             raise SpecError(
                 f"The model gives {len(rows):,} of these rows no finite variance (row {rows[0]} is "
@@ -148,13 +148,13 @@ class Normal(Number):
             )
         return np.column_stack([self.decode(mean), self.scale * np.sqrt(variance)])
 
-    def distribution(self, margins: Floats) -> Any:
-        return scipy.stats.norm(*self.predictions(margins).T)
+    def distribution(self, eta: Floats) -> Any:
+        return scipy.stats.norm(*self.predictions(eta).T)
 
-    def shifted(self, margins: Floats, gamma: float) -> Floats:
-        (mean, variance), unit = _normals(margins), scipy.stats.norm
+    def shifted(self, eta: Floats, gamma: float) -> Floats:
+        (mean, variance), unit = _normals(eta), scipy.stats.norm
         reach = (gamma - 1 / gamma) * unit.pdf(unit.ppf(1 / (1 + gamma))) * np.sqrt(variance)
-        return np.array([_margins(mean - reach, variance), _margins(mean + reach, variance)])
+        return np.array([_eta(mean - reach, variance), _eta(mean + reach, variance)])
 
     def asking(self, prior: Any) -> Callable[[Any], Any] | None:
         if hasattr(prior, "predict"):
@@ -168,23 +168,23 @@ class Normal(Number):
                 "np.column_stack([mean, deviation]) does."
             )
 
-    def margins_for(self, predictions: Floats) -> Floats:
+    def eta_for(self, predictions: Floats) -> Floats:
         mean, deviation = predictions.T
-        return _margins((mean - self.mean) / self.scale, (deviation / self.scale) ** 2)
+        return _eta((mean - self.mean) / self.scale, (deviation / self.scale) ** 2)
 
-    def margins_by(self, estimator: Any, predictions: Floats) -> Floats:
+    def eta_by(self, estimator: Any, predictions: Floats) -> Floats:
         """An estimator gives only means, so the variance is left at the base's."""
-        return _margins((predictions[:, 0] - self.mean) / self.scale, np.ones(len(predictions)))
+        return _eta((predictions[:, 0] - self.mean) / self.scale, np.ones(len(predictions)))
 
     def described(self, means: Floats) -> str:
-        ((mean, deviation),) = self.predictions(self.margins_of(means[:, None]))
+        ((mean, deviation),) = self.predictions(self.eta_of(means[:, None]))
         return f"mean and deviation ({mean:.4g}, {deviation:.4g})"
 
-    def log_density(self, margins: Floats | None, lowest: float) -> Floats:
-        return super().log_density(margins, lowest) - np.array([[0], [0], [0.5]])
+    def log_density(self, eta: Floats | None, lowest: float) -> Floats:
+        return super().log_density(eta, lowest) - np.array([[0], [0], [0.5]])
 
-    def usual_moves(self, margins: Floats, labels: Floats, weights: Floats) -> dict[str, Move]:
-        mean, variance = _normals(margins)
+    def usual_moves(self, eta: Floats, labels: Floats, weights: Floats) -> dict[str, Move]:
+        mean, variance = _normals(eta)
         parts = [mean, variance, labels - mean]
         centre, noise, error = np.average(parts, axis=1, weights=weights).tolist()
         # A number has no natural unit of change, so a larger error than expected is believed.
@@ -194,9 +194,9 @@ class Normal(Number):
             "spread": Move("prior's logits", USUAL_SLOPE),
         }
 
-    def loss_and_slope(self, margins: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    def loss_and_slope(self, eta: Floats, labels: Floats) -> tuple[Floats, Floats]:
         """The loss is relative to the base's."""
-        mean, variance = _normals(margins)
+        mean, variance = _normals(eta)
         error = mean - labels
         loss = (error**2 / variance + np.log(variance) - labels**2) / 2
         slope = np.array([error, error * (mean + labels) + variance])
@@ -265,14 +265,14 @@ class Normal(Number):
         return cp.sum(constant + (square - log) / 2), cones
 
 
-def _normals(margins: Floats) -> tuple[Floats, Floats]:
+def _normals(eta: Floats) -> tuple[Floats, Floats]:
     """Each row's mean and variance, which are NaN outside the domain."""
-    precision = 1 - 2 * margins[1]
+    precision = 1 - 2 * eta[1]
     variance = 1 / np.where(precision > 0, precision, np.nan)
-    return margins[0] * variance, variance
+    return eta[0] * variance, variance
 
 
-def _margins(mean: Floats, variance: Floats) -> Floats:
+def _eta(mean: Floats, variance: Floats) -> Floats:
     return np.array([mean / variance, (1 - 1 / variance) / 2])
 
 

@@ -24,7 +24,7 @@ _TRACE = 1e-6
 
 
 def limited(outcome: Outcome, centre: Floats, gamma: float) -> Limited:
-    """The rows whose rule is within `gamma` of the one that has the margins `centre`."""
+    """The rows whose rule is within `gamma` of the one that has the natural parameters `centre`."""
     if isinstance(outcome, Number):
         return _Interval.between(outcome, centre, gamma, outcome.shifted(centre, gamma))
     proba = outcome.means(centre)
@@ -34,7 +34,7 @@ def limited(outcome: Outcome, centre: Floats, gamma: float) -> Limited:
     # Written without 1 - p, which would lose a tiny probability to rounding.
     most = np.minimum(proba * gamma, proba + proba[::-1] * (1 - 1 / gamma))
     least = np.maximum(proba / gamma, proba - proba[::-1] * (gamma - 1))
-    ends = [outcome.margins_of(np.array(end)) for end in ((most[0], least[1]), (least[0], most[1]))]
+    ends = [outcome.eta_of(np.array(end)) for end in ((most[0], least[1]), (least[0], most[1]))]
     return _Interval.between(outcome, centre, gamma, np.array(ends))
 
 
@@ -46,8 +46,8 @@ class Limited(RowFunction):
     ends: Floats  # two arrays of means, between which each mean lies
 
     @abstractmethod
-    def clipped(self, margins: Floats) -> Floats:
-        """The margins of the allowed prediction that is nearest to these, in KL divergence."""
+    def clipped(self, eta: Floats) -> Floats:
+        """The `eta` of the allowed prediction that is nearest to these, in KL divergence."""
 
     @abstractmethod
     def extreme(self, scores: Floats) -> Floats:
@@ -68,12 +68,12 @@ class Limited(RowFunction):
         """For each end, which of these means lie on it."""
         return np.abs(means - self.ends) <= _AT_LIMIT * np.abs(self.ends)
 
-    def means(self, margins: Floats) -> Floats:
-        return self.outcome.means(self.clipped(margins))
+    def means(self, eta: Floats) -> Floats:
+        return self.outcome.means(self.clipped(eta))
 
-    def loss_and_slope(self, margins: Floats, labels: np.ndarray) -> tuple[Floats, Floats]:
+    def loss_and_slope(self, eta: Floats, labels: np.ndarray) -> tuple[Floats, Floats]:
         """Beyond a limit, the loss goes on along its tangent."""
-        beyond = margins - (clipped := self.clipped(margins))
+        beyond = eta - (clipped := self.clipped(eta))
         loss, slope = self.outcome.loss_and_slope(clipped, labels)
         return loss + (slope * beyond).sum(axis=0), slope
 
@@ -135,16 +135,16 @@ class Limited(RowFunction):
 
 @dataclass(frozen=True, eq=False)
 class _Interval(Limited):
-    """Two classes, or a number. One margin moves the prediction, between two limits."""
+    """Two classes, or a number. One natural parameter moves the prediction, between two limits."""
 
-    margins: Floats  # those of the two ends
+    eta: Floats  # those of the two ends
 
     @classmethod
     def between(cls, outcome: Outcome, centre: Floats, gamma: float, ends: Floats) -> _Interval:
         return cls(outcome, centre, gamma, np.array([outcome.means(end) for end in ends]), ends)
 
-    def clipped(self, margins: Floats) -> Floats:
-        return np.clip(margins, *self.margins)
+    def clipped(self, eta: Floats) -> Floats:
+        return np.clip(eta, *self.eta)
 
     def extreme(self, scores: Floats) -> Floats:
         low, high = self.ends
@@ -161,11 +161,11 @@ class _Interval(Limited):
 class _Capped(Limited):
     """Three classes or more. The prediction is `clip(exp(logits - alpha), *ends)`."""
 
-    def clipped(self, margins: Floats) -> Floats:
-        logits, logs = np.vstack([0 * margins[0], margins]), np.log(self.ends)
+    def clipped(self, eta: Floats) -> Floats:
+        logits, logs = np.vstack([0 * eta[0], eta]), np.log(self.ends)
         # The total falls as alpha rises, and bends where a class meets a limit. Bisection among
         # those bends finds the two between which it passes 1, and so the classes that are free.
-        bends, rows = np.sort(np.concatenate(logits - logs), axis=0), np.arange(margins.shape[1])
+        bends, rows = np.sort(np.concatenate(logits - logs), axis=0), np.arange(eta.shape[1])
         low, high = np.zeros_like(rows), np.full_like(rows, len(bends) - 1)
         for _ in range((len(bends) - 2).bit_length()):
             middle = (low + high) // 2
@@ -176,7 +176,7 @@ class _Capped(Limited):
         proba = np.exp(np.clip(inside, *logs))
         held, free = (proba * ~is_free).sum(axis=0), (proba * is_free).sum(axis=0)
         proba *= np.where(is_free, (1 - held) / np.where(free > 0, free, 1.0), 1.0)
-        return self.outcome.margins_of(proba.clip(*self.ends))
+        return self.outcome.eta_of(proba.clip(*self.ends))
 
     def extreme(self, scores: Floats) -> Floats:
         """Every class gets its floor, and what is left goes to the best classes first."""

@@ -1,6 +1,6 @@
 """y is a count, and each row's prediction is a Poisson distribution.
 
-With a base mean m, a row's margin z gives it the mean `m exp(z)`.
+With a base mean m, a row's natural parameter z gives it the mean `m exp(z)`.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from .._base.records import record
 from .base import LOG_ZERO, BaseOutcome, Labels, Number, Outcome, checked_numbers
 from .row import DualRows, PrimalRows, RowFormulas
 
-_HIGHEST = 200.0  # a margin beyond this counts as infinite, well before its square overflows
+_HIGHEST = 200.0  # a log rate beyond this counts as infinite, well before its square overflows
 _LEAST_LEARNED = 1e-3  # of the base mean. A regressor can answer 0, or less
 _NEARLY_NORMAL = 1e5  # a mean from which on a corrected normal quantile is as good as the exact one
 
@@ -49,7 +49,7 @@ class Poisson(BaseOutcome):
                 "y is 0 throughout, so it has no rate. Pass rows with some events, or state one "
                 "as Poisson(mean=...)."
             )
-        return self.without_rows(Counts(usual))
+        return self.without_rows(Count(usual))
 
     def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
         mean = np.average(_checked_counts(y), weights=weights)
@@ -57,8 +57,8 @@ class Poisson(BaseOutcome):
 
     def without_rows(self, prior: Outcome | None) -> Outcome:
         if self.mean is not None:
-            return Counts(check_number(self, "mean", self.mean, least=0, exclusive=True))
-        if not isinstance(prior, Counts):
+            return Count(check_number(self, "mean", self.mean, least=0, exclusive=True))
+        if not isinstance(prior, Count):
             raise SpecError("Without labelled rows, state the usual count: Poisson(mean=...).")
         return prior
 
@@ -82,7 +82,7 @@ class _PoissonFamily(type(scipy.stats.poisson)):  # type: ignore[misc]
 
 
 @record("counts", eq=True)
-class Counts(Number):
+class Count(Number):
     mean: float
 
     kind, names, contrast = "a count", ("1", "y"), np.eye(2)[1:]
@@ -108,20 +108,20 @@ class Counts(Number):
     def statistics(self, labels: Floats) -> Floats:
         return np.array([np.ones_like(labels), labels])
 
-    def likeliest(self, margins: Floats | None, n_rows: int) -> Floats:
-        return np.full(n_rows, self.mean) if margins is None else self.means(margins)[1]
+    def likeliest(self, eta: Floats | None, n_rows: int) -> Floats:
+        return np.full(n_rows, self.mean) if eta is None else self.means(eta)[1]
 
-    def means(self, margins: Floats) -> Floats:
-        return self.statistics(self.mean * np.exp(np.minimum(margins[0], _HIGHEST)))
+    def means(self, eta: Floats) -> Floats:
+        return self.statistics(self.mean * np.exp(np.minimum(eta[0], _HIGHEST)))
 
-    def margins_of(self, means: Floats) -> Floats:
+    def eta_of(self, means: Floats) -> Floats:
         rates = means[1:] / self.mean
         return np.log(rates, out=np.full_like(rates, LOG_ZERO), where=rates > 0)
 
-    def loss_and_slope(self, margins: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    def loss_and_slope(self, eta: Floats, labels: Floats) -> tuple[Floats, Floats]:
         """The loss is relative to the base's."""
-        mean = self.means(margins)[1]
-        loss = np.where(margins[0] < _HIGHEST, mean - self.mean - labels * margins[0], np.inf)
+        mean = self.means(eta)[1]
+        loss = np.where(eta[0] < _HIGHEST, mean - self.mean - labels * eta[0], np.inf)
         return loss, (mean - labels)[None]
 
     def variances(self, means: Floats) -> Floats:
@@ -134,34 +134,34 @@ class Counts(Number):
     def largest_move(self, change: Floats) -> float:
         return float(np.abs(change).max())
 
-    def possible(self, margins: Floats) -> Bools:
-        return np.vstack([0 * margins, margins]) > LOG_ZERO / 2
+    def possible(self, eta: Floats) -> Bools:
+        return np.vstack([0 * eta, eta]) > LOG_ZERO / 2
 
     def live(self, means: Floats, least: float) -> Floats:
         return self.statistics(1.0 * (means[1] > least * min(self.mean, 1.0)))
 
-    def predictions(self, margins: Floats) -> Floats:
-        return self.means(margins)[1:].T
+    def predictions(self, eta: Floats) -> Floats:
+        return self.means(eta)[1:].T
 
-    def distribution(self, margins: Floats) -> Any:
-        return _PoissonFamily(name="poisson")(self.predict(margins))
+    def distribution(self, eta: Floats) -> Any:
+        return _PoissonFamily(name="poisson")(self.predict(eta))
 
-    def shifted(self, margins: Floats, gamma: float) -> Floats:
-        own, factors = self.distribution(margins), np.array([[1 / gamma], [gamma]])
+    def shifted(self, eta: Floats, gamma: float) -> Floats:
+        own, factors = self.distribution(eta), np.array([[1 / gamma], [gamma]])
         mean, cut = own.mean(), own.ppf(factors / (1 + factors))
         excess = mean * own.sf(cut - 1) - cut * own.sf(cut)  # the mean of max(y - cut, 0)
         ends = cut + factors * excess - (excess + cut - mean) / factors
-        return np.array([self.margins_for(end[:, None]) for end in ends])
+        return np.array([self.eta_for(end[:, None]) for end in ends])
 
     def check_predictions(self, found: Floats, what: str) -> None:
         if found.shape[1] != 1 or found.min() < 0:
             raise DataError(f"{what} must give each row one mean or exposure, of 0 or more.")
 
-    def margins_for(self, predictions: Floats) -> Floats:
-        return self.margins_of(self.statistics(predictions[:, 0]))
+    def eta_for(self, predictions: Floats) -> Floats:
+        return self.eta_of(self.statistics(predictions[:, 0]))
 
-    def margins_by(self, estimator: Any, predictions: Floats) -> Floats:
-        return self.margins_for(predictions.clip(_LEAST_LEARNED * self.mean))
+    def eta_by(self, estimator: Any, predictions: Floats) -> Floats:
+        return self.eta_for(predictions.clip(_LEAST_LEARNED * self.mean))
 
     def described(self, means: Floats) -> str:
         return f"mean ({means[1]:.4g})"

@@ -1,11 +1,11 @@
 """One row's term in the program, as the solvers and the two cvxpy forms need it.
 
 A row's distribution is an exponential family. Each *statistic* of y has a *logit*, to which the
-features add. The distribution depends on the logits only through its *margins*, `contrast @
-logits`: for classes those are the log odds against the first class. Its *means* are the statistics'
-expected values, which for classes are the probabilities.
+features add. The distribution depends on the logits only through its *natural parameters*, `eta =
+contrast @ logits`: for classes those are the log odds against the first class. Its *means* are the
+statistics' expected values, which for classes are the probabilities.
 
-In every array here, logits, margins or means run down, and rows run across.
+In every array here, logits, natural parameters or means run down, and rows run across.
 """
 
 from abc import ABC, abstractmethod
@@ -35,7 +35,7 @@ class RowForms(ABC):
 
     @abstractmethod
     def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
-        """The entropy is weighted, and relative to any prior, whose margins are `offset`."""
+        """The entropy is weighted, and relative to any prior, whose `eta` are `offset`."""
 
     @abstractmethod
     def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
@@ -45,20 +45,22 @@ class RowForms(ABC):
 class RowFunction(RowForms):
     """The same function in NumPy, with the derivatives that Newton's method takes.
 
-    With several margins, override `curvature`, `curvature_times` and `root_times` as well.
+    With several natural parameters, override `curvature`, `curvature_times` and `root_times` as
+    well.
     """
 
     @abstractmethod
     def formulas(self, has_prior: bool) -> RowFormulas: ...
 
     @abstractmethod
-    def means(self, margins: Floats) -> Floats: ...
+    def means(self, eta: Floats) -> Floats: ...
 
     @abstractmethod
-    def loss_and_slope(self, margins: Floats, labels: np.ndarray) -> tuple[Floats, Floats]:
-        """Each row's log loss, and its derivative by the margins. May overwrite `margins`.
+    def loss_and_slope(self, eta: Floats, labels: np.ndarray) -> tuple[Floats, Floats]:
+        """Each row's log loss, and its derivative by the natural parameters. May overwrite `eta`.
 
-        A tiny slope must keep its digits. Outside the margins' domain the loss is infinite.
+        A tiny slope must keep its digits. Outside the natural parameters' domain the loss is
+        infinite.
         """
 
     @abstractmethod
@@ -66,11 +68,11 @@ class RowFunction(RowForms):
         """The variance of each statistic."""
 
     def curvature(self, means: Floats) -> Iterator[tuple[int, int, Floats]]:
-        """The loss's second derivative by margins a and b, for a <= b."""
+        """The loss's second derivative by natural parameters a and b, for a <= b."""
         yield 0, 0, self.variances(means)[-1]
 
     def curvature_times(self, means: Floats, change: Floats) -> Floats:
-        """Each row's second derivative times its change of margins."""
+        """Each row's second derivative times its change of natural parameters."""
         return self.variances(means)[-1] * change
 
     def root_times(self, means: Floats, change: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The row function of classes: the softmax. A margin is a later class's logit less the first's."""
+"""The row function of classes: the softmax. `eta` is each later class's logit less the first's."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,34 +24,34 @@ class Softmax(RowFunction):
         cost = f"sum_i t_i log sum_y {'q(y | x_i) ' * has_prior}exp z(x_i, y)"
         return RowFormulas(gain, ("sum_y p_iy = 1",), "sum_y p_iy f@(x_i, y)", cost)
 
-    def means(self, margins: Floats) -> Floats:
-        if len(margins) == 1:  # half the exponentials will do, since the odds cannot overflow
-            powers = np.ones((2, margins.shape[1]))
-            np.exp(np.clip(margins[0], _LOWEST, -_LOWEST), out=powers[1])
+    def means(self, eta: Floats) -> Floats:
+        if len(eta) == 1:  # half the exponentials will do, since the odds cannot overflow
+            powers = np.ones((2, eta.shape[1]))
+            np.exp(np.clip(eta[0], _LOWEST, -_LOWEST), out=powers[1])
         else:
-            powers = _powers(below_top(margins))
+            powers = _powers(below_top(eta))
         return np.divide(powers, powers.sum(axis=0), out=powers)
 
-    def log_proba(self, margins: Floats) -> Floats:
-        logits = below_top(margins)
+    def log_proba(self, eta: Floats) -> Floats:
+        logits = below_top(eta)
         return logits - np.log(np.exp(logits).sum(axis=0))
 
-    def loss_and_slope(self, margins: Floats, labels: Ints) -> tuple[Floats, Floats]:
-        is_tame = max(margins.max(), -margins.min()) < -_LOWEST
-        if is_tame and len(margins) == 1:
+    def loss_and_slope(self, eta: Floats, labels: Ints) -> tuple[Floats, Floats]:
+        is_tame = max(eta.max(), -eta.min()) < -_LOWEST
+        if is_tame and len(eta) == 1:
             sign = _SIGNS.take(labels)
-            odds = np.exp(np.multiply(margins, sign, out=margins), out=margins)  # against the label
+            odds = np.exp(np.multiply(eta, sign, out=eta), out=eta)  # against the label
             total = odds[0] + 1
             odds *= np.divide(sign, total, out=sign)
             return np.log(total, out=total), odds
         own = labels * len(labels) + np.arange(len(labels))
         below: Any = 0.0  # how far the label's logit lies under the floor
         if is_tame:  # nothing can overflow, so the first class needs no exponential
-            powers = np.empty((len(margins) + 1, len(labels)))
+            powers = np.empty((len(eta) + 1, len(labels)))
             powers[0] = 1
-            np.exp(margins, out=powers[1:])
+            np.exp(eta, out=powers[1:])
         else:
-            logits = below_top(margins)
+            logits = below_top(eta)
             below, powers = np.minimum(logits.take(own) - _LOWEST, 0), _powers(logits)
         cells, ours = powers.ravel(), powers.take(own)
         cells[own] = 0
@@ -119,11 +119,11 @@ class Softmax(RowFunction):
         return cp.sum(partition), [sum(shares[1:], shares[0]) <= weights, *cones]
 
 
-def below_top(margins: Floats) -> Floats:
+def below_top(eta: Floats) -> Floats:
     """Every class's logit less the row's highest."""
-    logits = np.empty((len(margins) + 1, margins.shape[1]))
-    np.negative(margins.max(axis=0, initial=0.0), out=logits[0])
-    np.add(margins, logits[0], out=logits[1:])
+    logits = np.empty((len(eta) + 1, eta.shape[1]))
+    np.negative(eta.max(axis=0, initial=0.0), out=logits[0])
+    np.add(eta, logits[0], out=logits[1:])
     return logits
 
 

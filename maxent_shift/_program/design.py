@@ -56,14 +56,14 @@ class Design:
         self.order, self.n_logits = outcome.contrast.shape
         self._to_logits, self._ones = to_logits, [band.ones for band in columns.bands]
         if sp.issparse(to_logits):
-            self._to_margins = (
+            self._to_eta = (
                 sp.csr_array(sp.kron(outcome.contrast, sp.eye_array(self.width))) @ to_logits
             )
         else:
             by_logit = to_logits.reshape(self.n_logits, self.width * self.size)
             shape = (self.order * self.width, self.size)
-            self._to_margins = (outcome.contrast @ by_logit).reshape(shape)
-        self._from_margins = self._to_margins.T
+            self._to_eta = (outcome.contrast @ by_logit).reshape(shape)
+        self._from_eta = self._to_eta.T
         # With two classes and crossed features alone, the first class needs no sums.
         self.used_logits = slice(0 if abs(to_logits[: self.width]).sum() else 1, None)
         stored = [matrix for band in columns.bands for _, matrix in band.panels]
@@ -73,10 +73,10 @@ class Design:
         )
 
     def mixed(self, mixing: Matrix) -> Design:
-        """The design whose margins under theta are this one's under `mixing @ theta`."""
+        """The design whose natural parameters under theta are this one's under `mixing @ theta`."""
         mixed = copy.copy(self)
-        mixed._to_margins = self._to_margins @ mixing
-        mixed._from_margins = mixed._to_margins.T
+        mixed._to_eta = self._to_eta @ mixing
+        mixed._from_eta = mixed._to_eta.T
         return mixed
 
     def row(self, block: Block) -> RowFunction:
@@ -97,43 +97,41 @@ class Design:
         """The wide matrix's coefficients, a row for each logit."""
         return (self._to_logits @ theta).reshape(self.n_logits, self.width)
 
-    def for_margins(self, theta: Floats) -> Floats:
-        """The same for each margin, which is all that predictions need. Thetas may be columns."""
-        return (self._to_margins @ theta).T.reshape(
-            self.order * math.prod(theta.shape[1:]), self.width
-        )
+    def for_eta(self, theta: Floats) -> Floats:
+        """The same for each row of `eta`, which is all that predictions need. Thetas may be columns."""
+        return (self._to_eta @ theta).T.reshape(self.order * math.prod(theta.shape[1:]), self.width)
 
     def moments(self, sums: Floats) -> Floats:
         """Column sums for the `used_logits`, in the order of theta."""
         return sums.ravel() @ self._to_logits[self.used_logits.start * self.width :]
 
     def gradient(self, sums: Floats) -> Floats:
-        """Column sums for each margin, in the order of theta."""
-        return self._from_margins @ sums.ravel()
+        """Column sums for each natural parameter, in the order of theta."""
+        return self._from_eta @ sums.ravel()
 
     def gradients(self, sums: Floats) -> Floats:
         """The same for the sums of several thetas, as columns."""
-        return self._from_margins @ sums.reshape(-1, self.order * self.width).T
+        return self._from_eta @ sums.reshape(-1, self.order * self.width).T
 
     def magnitudes(self, norms: Floats) -> Floats:
         """Each entry's size before centring, from the wide columns'. Rounding goes by that."""
-        return abs(self._from_margins) @ np.tile(norms, self.order)
+        return abs(self._from_eta) @ np.tile(norms, self.order)
 
     def fullness(self, filled: Floats) -> Floats:
         """How many rows fill each entry's own column, from the wide columns' counts."""
         own = np.where(np.isin(np.arange(self.width), self._ones), 0, filled + 1)
-        counts = (self._from_margins != 0) @ np.tile(own, self.order)
+        counts = (self._from_eta != 0) @ np.tile(own, self.order)
         return np.where(counts > 0, counts, np.inf)  # an intercept has only the ones
 
     def repeated(self, gram: Floats) -> Floats:
-        """The same as `hessian`, for one Gram matrix of the wide columns in every margin."""
+        """The same as `hessian`, for one Gram matrix of the wide columns in every row of `eta`."""
         parts = np.split(np.arange(self.order * self.width), self.order)
-        maps = (self._to_margins[part].T for part in parts)
+        maps = (self._to_eta[part].T for part in parts)
         return sum((each @ (each @ gram).T for each in maps), np.zeros((self.size, self.size)))
 
     def hessian(self, gram: Floats) -> Floats:
         """A sum of `Columns.gram`, in the order of theta."""
-        return self._from_margins @ (self._from_margins @ gram).T
+        return self._from_eta @ (self._from_eta @ gram).T
 
     def squares(self, squares: Floats, crossed: Floats) -> Floats:
         """A sum of `Columns.squares` for each logit, as each entry of theta's squared column."""

@@ -202,7 +202,7 @@ class Program:
         rounding error, which would drown the light ones.
         """
         design = self.design
-        coefficients = design.for_margins(theta)
+        coefficients = design.for_eta(theta)
 
         def sums(block: Block) -> tuple[Any, ...]:
             row = design.row(block)
@@ -210,11 +210,11 @@ class Program:
                 rows = block.offset, block.labels, block.mass
                 if fused := row.fused_sums(*panel, coefficients, *rows):
                     return *fused, np.zeros(0)
-            margins, gram = block.margins(coefficients), np.zeros(0)
+            eta, gram = block.eta(coefficients), np.zeros(0)
             if hessian:
-                entries = row.curvature(row.means(margins))
+                entries = row.curvature(row.means(eta))
                 gram = block.columns.gram(entries, block.mass, design.order)
-            loss, slope = row.loss_and_slope(margins, block.labels)
+            loss, slope = row.loss_and_slope(eta, block.labels)
             slope *= block.mass
             return block.mass @ loss, block.columns.backward(slope), gram
 
@@ -229,8 +229,8 @@ class Program:
 
     def predicting(self, theta: Floats) -> Callable[[Block], Floats]:
         """The function that gives a block's predictions under theta."""
-        design, coefficients = self.design, self.design.for_margins(theta)
-        return lambda block: design.row(block).means(block.margins(coefficients))
+        design, coefficients = self.design, self.design.for_eta(theta)
+        return lambda block: design.row(block).means(block.eta(coefficients))
 
     def predictions(self, theta: Floats) -> Floats:
         """Those of all the rows, in one array."""
@@ -247,8 +247,8 @@ class Program:
         return self.rows.largest(lambda block: distance(before(block), after(block)).max())
 
     def largest_shift(self, step: Floats) -> float:
-        """A bound on that change for a step from any theta, from the margins alone."""
-        outcome, coefficients = self.design.outcome, self.design.for_margins(step)
+        """A bound on that change for a step from any theta, from the natural parameters alone."""
+        outcome, coefficients = self.design.outcome, self.design.for_eta(step)
         return self.rows.largest(lambda b: outcome.largest_move(b.columns.forward(coefficients)))
 
     @cached_property

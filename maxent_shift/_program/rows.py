@@ -27,7 +27,7 @@ class Block:
     mass: Floats
     counts: Floats  # how many rows each row stands for
     labels: Any  # the outcome's codes; any will do for rows that have no labels
-    offset: Floats | None = None  # a prior's margins
+    offset: Floats | None = None  # a prior's natural parameters
     limited: Limited | None = None  # the row function, under hidden selection
     span: Any = None  # where these rows lie among all
     kept: Any = None  # see `Rows.keeping`
@@ -38,9 +38,9 @@ class Block:
         limited = self.limited and self.limited.take(rows)
         return Block(self.columns.take(rows), mass, counts, labels, offset, limited, rows, kept)
 
-    def margins(self, coefficients: Floats) -> Floats:
-        margins = self.columns.forward(coefficients)
-        return margins if self.offset is None else np.add(margins, self.offset, out=margins)
+    def eta(self, coefficients: Floats) -> Floats:
+        eta = self.columns.forward(coefficients)
+        return eta if self.offset is None else np.add(eta, self.offset, out=eta)
 
 
 class Rows(ABC):
@@ -64,7 +64,7 @@ class Rows(ABC):
 
     @abstractmethod
     def under(self, offset: Floats, labels: Any) -> Rows:
-        """The same rows with another prior's margins, and other labels."""
+        """The same rows with another prior's natural parameters, and other labels."""
 
     def gather(self, work: Callable[[Block], Any]) -> list[Any]:
         """Every block's result, for the few jobs that need all the rows in one place."""

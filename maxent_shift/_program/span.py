@@ -48,11 +48,11 @@ def root_of(
     design: Design, rows: Rows, entries: Ints, weigh: Callable[[Block, Floats], Floats]
 ) -> Floats:
     """The square R of a QR decomposition of some entries' columns, as `weigh` changes them."""
-    coefficients = design.for_margins(_unit_vectors(design, entries))
+    coefficients = design.for_eta(_unit_vectors(design, entries))
 
     def root(block: Block) -> Floats:
-        margins = block.columns.forward(coefficients).reshape(len(entries), design.order, -1)
-        return _triangle(weigh(block, margins).reshape(len(entries), -1).T)
+        eta = block.columns.forward(coefficients).reshape(len(entries), design.order, -1)
+        return _triangle(weigh(block, eta).reshape(len(entries), -1).T)
 
     return rows.reduce(root, _triangle)
 
@@ -110,7 +110,7 @@ def _are_exact(design: Design, rows: Rows, entries: Ints, sizes: Floats, upper: 
     for _ in range(2):
         directions = np.zeros((design.size, fit.shape[1]))
         directions[entries] = np.vstack([-fit, np.eye(fit.shape[1])]) / sizes[:, None]
-        squares, products = rows.reduce(partial(sums, design.for_margins(directions)))
+        squares, products = rows.reduce(partial(sums, design.for_eta(directions)))
         if squares.max() < _ROUNDING**2:
             return True
         pull = design.gradients(products)[entries] / sizes[:, None]
@@ -119,7 +119,7 @@ def _are_exact(design: Design, rows: Rows, entries: Ints, sizes: Floats, upper: 
 
 
 def _basis(design: Design, rows: Rows, entries: Ints, sizes: Floats | None = None) -> Basis | None:
-    root = root_of(design, rows, entries, lambda b, margins: margins * np.sqrt(even_weights(b)))
+    root = root_of(design, rows, entries, lambda b, eta: eta * np.sqrt(even_weights(b)))
     if sizes is None:
         sizes = np.maximum(np.linalg.norm(root, axis=0), 1e-300)
     # A column that was far from 0, or in single precision, has fewer true digits than it shows.

@@ -12,7 +12,7 @@ import numpy as np
 from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
 from .._compile.among import excess_in
-from .._compile.fitted import FittedConstraint, margins_on
+from .._compile.fitted import FittedConstraint, eta_on
 from .._compile.samples import WeightedSample
 from .._compile.stages import SolvedStage, Stage
 from .._compile.statements import unbounded
@@ -111,8 +111,8 @@ def _added_loss(
     fitted: list[FittedConstraint], outcome: Outcome, thetas: list[Floats], rows: WeightedSample
 ) -> tuple[float, float]:
     """How much a change of theta adds to the log loss of labelled rows, and how many they are."""
-    margins = (margins_on(rows, fitted, theta, outcome) for theta in thetas)
-    before, after = (outcome.loss_and_slope(each, rows.labels)[0] for each in margins)
+    eta = (eta_on(rows, fitted, theta, outcome) for theta in thetas)
+    before, after = (outcome.loss_and_slope(each, rows.labels)[0] for each in eta)
     return float(rows.counts @ (after - before)), rows.counts.sum()
 
 

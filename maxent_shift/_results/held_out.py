@@ -31,7 +31,7 @@ _FROM_SOURCE, _FROM_OTHER_BANDS, _FROM_BEFORE = 100, 30, 10
 class HeldOutRows(NamedTuple):
     """Labelled rows, each with its prediction from a fit that did not see it."""
 
-    margins: Floats
+    eta: Floats
     labels: Labels
     counts: Floats
     design: Floats  # survey weights
@@ -112,7 +112,7 @@ class HeldOutLosses:
 
     @classmethod
     def of(cls, rows: HeldOutRows) -> HeldOutLosses:
-        losses, importance = _losses(rows.labels.outcome, rows.margins), rows.importance
+        losses, importance = _losses(rows.labels.outcome, rows.eta), rows.importance
         is_true, each = rows.labels.codes[:, None] == np.arange(losses.shape[1]), []
         for some in _parts(losses):
             own = is_true[:, some].any(axis=1)
@@ -133,16 +133,16 @@ class HeldOutLosses:
         own = np.ones(1) if log_ratio is None else np.exp(-_OWN_TEMPER * log_ratio) / self.usual
         return self.together.limit(level, own)[:, None]
 
-    def carried(self, labels: Labels, margins: Floats, weights: Floats) -> HeldOutLosses:
-        """For a revised model, from its margins on some weighted rows."""
-        losses = _losses(labels.outcome, margins)
+    def carried(self, labels: Labels, eta: Floats, weights: Floats) -> HeldOutLosses:
+        """For a revised model, from its natural parameters on some weighted rows."""
+        losses = _losses(labels.outcome, eta)
         pairs = zip((*self.by_class, self.together), _parts(losses), strict=True)
         each = [curve.carried(losses[:, some], weights) for curve, some in pairs]
         return HeldOutLosses(tuple(each[:-1]), each[-1], self.usual)
 
 
-def _losses(outcome: Outcome, margins: Floats) -> Floats:
-    return np.minimum(-outcome.classes_for("predict_set").log_proba(margins).T, _MOST_LOSS)
+def _losses(outcome: Outcome, eta: Floats) -> Floats:
+    return np.minimum(-outcome.classes_for("predict_set").log_proba(eta).T, _MOST_LOSS)
 
 
 def _parts(losses: Floats) -> list[slice]:
@@ -167,7 +167,7 @@ class HeldOutErrors:
 
     @classmethod
     def of(cls, rows: HeldOutRows) -> HeldOutErrors:
-        errors, mean, kept = _errors(rows.labels, rows.margins)
+        errors, mean, kept = _errors(rows.labels, rows.eta)
         counts, never_negative = rows.counts[kept], bool(rows.labels.values.min() >= 0)
         if counts.sum() < _LEAST_BIN:
             return cls(np.zeros(0), (), (), 1.0, never_negative)
@@ -204,16 +204,16 @@ class HeldOutErrors:
         found = np.sort(np.column_stack(ends))
         return np.maximum(found, 0) if self.never_negative else found
 
-    def carried(self, labels: Labels, margins: Floats, weights: Floats) -> HeldOutErrors:
-        """For a revised model, from its margins on some weighted rows.
+    def carried(self, labels: Labels, eta: Floats, weights: Floats) -> HeldOutErrors:
+        """For a revised model, from its natural parameters on some weighted rows.
 
         Errors that are counted in deviations follow the new means and deviations by themselves. But
         the revision may have narrowed a deviation that these curves had already made up for, so
         they widen if new labels show larger errors. A label or a stated mean can refute the floor.
         """
-        least, factor = weights @ labels.outcome.predict(margins), 1.0
+        least, factor = weights @ labels.outcome.predict(eta), 1.0
         if labels.codes is not None:
-            least, (errors, _, kept) = labels.values.min(), _errors(labels, margins)
+            least, (errors, _, kept) = labels.values.min(), _errors(labels, eta)
             excess = weights[kept] @ (np.abs(errors) / self.usual - 1)
             factor += max(float(excess / (weights[kept].sum() + _FROM_BEFORE)), 0)
         never_negative = self.never_negative and bool(least >= 0)
@@ -246,9 +246,9 @@ class HeldOutErrors:
         return replace(self, below=below, above=above, usual=factor * self.usual)
 
 
-def _errors(labels: Labels, margins: Floats) -> tuple[Floats, Floats, Bools]:
+def _errors(labels: Labels, eta: Floats) -> tuple[Floats, Floats, Bools]:
     """The errors in deviations and the coded means, of the rows that vary; and which those are."""
-    means = labels.outcome.means(margins)
+    means = labels.outcome.means(eta)
     variances = labels.outcome.variances(means)[1]
     kept = variances > 0  # a count without exposure has none
     return (labels.codes - means[1])[kept] / np.sqrt(variances[kept]), means[1, kept], kept

@@ -10,7 +10,7 @@ import numpy as np
 from .._base.arrays import Bools, Floats, Name
 from .._base.errors import DataError, SpecError, unheard, warn
 from .._base.records import record
-from .._compile.fitted import FittedConstraint, HiddenSelection, RatioTable, margins_on
+from .._compile.fitted import FittedConstraint, HiddenSelection, RatioTable, eta_on
 from .._compile.stages import Compilation
 from .._data.schema import Schema
 from .._data.table import Table
@@ -107,31 +107,31 @@ class Predictor:
         why = "; ".join(reasons[:6]) + "; ..." * (len(reasons) > 6)
         return outside, f"{outside.sum():,} of {table.n_rows:,} {what} are out of scope ({why})"
 
-    def margins(self, table: Table) -> Floats:
+    def eta(self, table: Table) -> Floats:
         """Worked out for one stretch of rows at a time."""
         width = 100 if table.is_sparse else len(self.theta) + len(table.names)
         step, parts = max(_CELLS_AT_ONCE // width, 1000), []
         for start in range(0, table.n_rows, step):
             rows = self.rows(table.take(slice(start, start + step)))
-            parts.append(self.margins_on(rows))
-        if not np.isfinite(margins := np.hstack(parts)).all():
+            parts.append(self.eta_on(rows))
+        if not np.isfinite(eta := np.hstack(parts)).all():
             raise DataError(
                 "Some rows are so extreme that their logits overflow. Check their units, or bound "
                 "the ratio with clip=(lower, upper)."
             )
-        return margins
+        return eta
 
-    def margins_on(self, rows: RatioTable) -> Floats:
-        margins = margins_on(rows, self.constraints, self.theta, self.outcome)
+    def eta_on(self, rows: RatioTable) -> Floats:
+        eta = eta_on(rows, self.constraints, self.theta, self.outcome)
         limited = self.limits_on(rows)
-        return margins if limited is None else limited.clipped(margins)
+        return eta if limited is None else limited.clipped(eta)
 
     def limits_on(self, rows: RatioTable) -> Limited | None:
         if self.hidden is None or self.source_theta is None:
             return None
         if self.hidden.is_inherited:
             return self.hidden.on(rows, None, self.outcome)
-        before = margins_on(rows, self.constraints, self.source_theta, self.outcome)
+        before = eta_on(rows, self.constraints, self.source_theta, self.outcome)
         return self.hidden.on(rows, before, self.outcome)
 
     def rows(self, table: Table) -> RatioTable:
@@ -142,15 +142,13 @@ class Predictor:
 
     def distribution(self, table: Table, asker: str) -> Any:
         """A number's, as one frozen distribution of scipy.stats."""
-        return self.outcome.number_for(asker, "Use predict_proba.").distribution(
-            self.margins(table)
-        )
+        return self.outcome.number_for(asker, "Use predict_proba.").distribution(self.eta(table))
 
     def proba(self, table: Table, *, log: bool = False) -> Floats:
         """Class probabilities, or their logarithms."""
         outcome = self.classes_for("predict_log_proba" if log else "predict_proba")
         link = outcome.log_proba if log else outcome.means
-        return np.ascontiguousarray(link(self.margins(table)).T)
+        return np.ascontiguousarray(link(self.eta(table)).T)
 
 
 @record("earlier_solution")
@@ -192,9 +190,9 @@ class EarlierSolution(FittedPrior):
         with unheard():
             return respelled(schema.read(table.native, "For the prior, X"), self.predictor.levels)
 
-    def margins(self, table: Table, outcome: Outcome) -> Floats:
-        return outcome.adopted(self.predictor.outcome, self.predictor.margins(self.rows(table)))
+    def eta(self, table: Table, outcome: Outcome) -> Floats:
+        return outcome.adopted(self.predictor.outcome, self.predictor.eta(self.rows(table)))
 
     def source_rule(self, table: Table, outcome: Outcome) -> Floats:
         limited = self.predictor.limits_on(self.predictor.rows(self.rows(table)))
-        return self.margins(table, outcome) if limited is None else limited.centre
+        return self.eta(table, outcome) if limited is None else limited.centre

@@ -30,7 +30,7 @@ _REFUSALS = (MaxentShiftError, AttributeError)  # a wrong object may lack the me
 OUTPUTS: dict[str, Callable[[Any, Table, Any], Any]] = {
     "calibrated_ratio": lambda held, row, _: held.log_source_over_target(row),
     "density": lambda held, row, _: held.logpdf(row),
-    "fold_estimators": lambda held, row, outcome: held.margins(row, outcome).T,
+    "fold_estimators": lambda held, row, outcome: held.eta(row, outcome).T,
     "function_ratio": lambda held, row, _: held.log_source_over_target(row),
     "joint_columns": lambda held, row, outcome: np.hstack(
         [values.dense() for values in held.values_by_class(row, outcome.classes).values()]

@@ -187,12 +187,12 @@ def constraint_reports(
 def _hidden_report(solved: SolvedStage, hidden: HiddenSelection) -> ConstraintReport:
     """It has no moments. It binds if it holds back some row's prediction."""
     program, outcome = solved.program, solved.stage.outcome
-    coefficients = program.design.for_margins(solved.answer.at.theta)
+    coefficients = program.design.for_eta(solved.answer.at.theta)
 
     def held_mass(block: Block) -> tuple[float]:
-        margins = block.margins(coefficients)
-        moves = np.abs(outcome.margins_of(program.design.row(block).means(margins)) - margins)
-        is_held = (moves > _BROKEN).any(axis=0) & outcome.possible(margins).all(axis=0)
+        eta = block.eta(coefficients)
+        moves = np.abs(outcome.eta_of(program.design.row(block).means(eta)) - eta)
+        is_held = (moves > _BROKEN).any(axis=0) & outcome.possible(eta).all(axis=0)
         return (float(block.mass @ is_held),)
 
     share = program.rows.reduce(held_mass)[0] / program.totals.mass
@@ -219,7 +219,7 @@ def _caveats(statement: Statement) -> list[str]:
 def _moments(stage: Stage, predictor: Predictor) -> Floats:
     """Those of a stage's statements, under the final model."""
     outcome, fitted = predictor.outcome, [statement.fitted for statement in stage.statements]
-    design, rows = stage.sample.under(predictor.margins_on, fitted, outcome)
+    design, rows = stage.sample.under(predictor.eta_on, fitted, outcome)
     return moments_on(design, rows, lambda block: outcome.means(cast(Floats, block.offset)))
 
 

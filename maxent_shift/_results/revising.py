@@ -114,8 +114,8 @@ def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any)
     labels = model.outcome.read(values_of_y(y, table.n_rows, samples.kept))
     samples = replace(samples, labels=labels)
     if constraints is None:
-        margins = model.margins(samples.source)
-        moves = model.outcome.usual_moves(margins, labels.codes, samples.weights)
+        eta = model.eta(samples.source)
+        moves = model.outcome.usual_moves(eta, labels.codes, samples.weights)
         constraints = [
             Match(_moving(move), within=Ridge(1 / (weights.sum() * move.variance)), name=name)
             for name, move in moves.items()

@@ -15,7 +15,7 @@ from .._base.deadline import takes_time_limit
 from .._base.errors import DataError, SpecError, listed, unheard, warn
 from .._base.printing import Printable, Section, stacked
 from .._base.records import record
-from .._compile.fitted import margins_on
+from .._compile.fitted import eta_on
 from .._compile.stages import Compilation
 from .._constraints.kinds import Expect, Hidden, Match
 from .._dask.partitions import Method, lazy_on_dask
@@ -139,7 +139,7 @@ class Solution(Printable):
             ['healthy', 'sick']
         """
         model = self._predictor
-        return model.outcome.predict(model.margins(model.read(X)))
+        return model.outcome.predict(model.eta(model.read(X)))
 
     def decide(self, X: Any, costs: Any) -> np.ndarray:
         """Each row's action of least expected cost: its name, or else its position.
@@ -366,7 +366,7 @@ def with_carried_losses(solution: Solution, earlier: Solution, samples: Samples)
 
     def carry(chunk: Chunk) -> HeldOut:
         assert losses is not None
-        moved = losses.carried(labels, model.margins(chunk.table), chunk.weights)
+        moved = losses.carried(labels, model.eta(chunk.table), chunk.weights)
         if not isinstance(moved, HeldOutErrors) or labels.codes is not None:
             return moved
         before, after = (each.distribution(chunk.table, "given") for each in (old, model))
@@ -383,9 +383,9 @@ def _with_new_errors(solution: Solution, compilation: Compilation) -> Solution:
     if (n_rows := samples.source.n_rows) < _ROWS_A_MULTIPLIER * max(len(theta), 3):
         return solution
     source, outcome = compilation.weighted.in_order[0], compilation.outcome
-    margins = margins_on(source, solution._predictor.constraints, theta, outcome)
+    eta = eta_on(source, solution._predictor.constraints, theta, outcome)
     design = np.broadcast_to(samples.design, n_rows)
-    rows = HeldOutRows(margins, samples.labels, samples.frequencies, design, np.zeros(n_rows))
+    rows = HeldOutRows(eta, samples.labels, samples.frequencies, design, np.zeros(n_rows))
     found = replace(HeldOutErrors.of(rows), never_negative=errors.never_negative)
     return replace(solution, _losses=found)
 

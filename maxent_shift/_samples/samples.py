@@ -64,7 +64,7 @@ class Samples:
     marks_blanks: bool = True  # see `unmarked`
     # `naming` for each pair of tables. Unlike what is below, it outlives a `replace`.
     _namings: dict[tuple[Table, ...], dict[Name, str]] = field(default_factory=dict)
-    # For each model that was learned from the labels, its margins on `source`, out of fold.
+    # For each model that was learned from the labels, its `eta` on `source`, out of fold.
     held_out: dict[Any, Floats] = field(default_factory=dict, init=False)
     _encoders: dict[Any, Encoder] = field(default_factory=dict, init=False)
     _built: dict[Any, Any] = field(default_factory=dict, init=False)

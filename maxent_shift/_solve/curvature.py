@@ -113,8 +113,8 @@ class RootCurvature(DenseCurvature):
     def __init__(self, program: Program, theta: Floats, damping: float) -> None:
         design, predict = program.design, program.predicting(theta)
 
-        def weigh(block: Block, margins: Floats) -> Floats:
-            return design.row(block).root_times(predict(block), margins) * np.sqrt(block.mass)
+        def weigh(block: Block, eta: Floats) -> Floats:
+            return design.row(block).root_times(predict(block), eta) * np.sqrt(block.mass)
 
         root = root_of(design, program.rows, np.arange(design.size), weigh)
         inverse, apart, share = np.eye(design.size), root, np.full(design.size, damping)
@@ -171,7 +171,7 @@ class ImplicitCurvature(Curvature):
 
     def times(self, vector: Floats) -> Floats:
         design = self._program.design
-        coefficients = design.for_margins(vector)
+        coefficients = design.for_eta(vector)
 
         def sums(block: Block) -> tuple[Floats]:
             change = design.row(block).curvature_times(

@@ -43,8 +43,8 @@ def _free_directions(
 
         return _null_space(design.hessian(program.rows.reduce(sums)[0])[np.ix_(entries, entries)])
 
-    def weigh(block: Block, margins: Floats) -> Floats:
-        return outcome.root_times(live(block), margins) * np.sqrt(even_weights(block))
+    def weigh(block: Block, eta: Floats) -> Floats:
+        return outcome.root_times(live(block), eta) * np.sqrt(even_weights(block))
 
     root = root_of(design, program.rows, np.flatnonzero(entries), weigh)
     scale = np.where(root.any(axis=0), np.linalg.norm(root, axis=0), 1.0)

@@ -120,12 +120,12 @@ def best_length(program: Program, at: Evaluation, step: Floats, squared: float) 
     The sets' dual terms are replaced by their chord, which lies above them.
     """
     design, ridge = program.design, float(step**2 @ program.ridge)
-    origin, direction = design.for_margins(at.theta), design.for_margins(step)
+    origin, direction = design.for_eta(at.theta), design.for_eta(step)
     if not (slope := program.slope_towards(at, at.theta + step)) < -program.rounding(at):
         slope = -squared
 
     def line(block: Block) -> tuple[Floats, ...]:
-        start, change = block.margins(origin), block.columns.forward(direction)
+        start, change = block.eta(origin), block.columns.forward(direction)
         return start, change, design.row(block).loss_and_slope(start.copy(), block.labels)[1]
 
     rows = program.rows.keeping(line)

@@ -15,7 +15,7 @@ from .._base.checks import check_count
 from .._base.conic import TIGHT_CLARABEL, attempts
 from .._base.errors import NotCertifiedError, SpecError, leaving_no_trace
 from .._base.printing import Printable, Section
-from .._compile.fitted import FittedConstraint, added_margins
+from .._compile.fitted import FittedConstraint, added_eta
 from .._outcomes.game import CostRows
 from .._program.forms import Dual, Primal
 from .._program.program import Program
@@ -105,9 +105,9 @@ class Game(Printable):
         """
         model = self._model
         rows = model.rows(model.read(X))
-        margins = added_margins(rows, self._constraints, self._theta, model.outcome)
+        eta = added_eta(rows, self._constraints, self._theta, model.outcome)
         game = CostRows(self._costs, model.limits_on(rows) or model.outcome)
-        return game.best_mix(np.vstack([0 * margins[0], margins]), self._unit).T
+        return game.best_mix(np.vstack([0 * eta[0], eta]), self._unit).T
 
     def decide(self, X: Any, *, random_state: int | None = None) -> np.ndarray:
         """Each row's likeliest action, or with a `random_state` one drawn from `action_proba`.

@@ -48,7 +48,7 @@ class Allowed:
                     solved = Fit(joint.variant(stage.statements), fit.witness).by_default[1]
                 before.append(solved[0])
             program = last.program(before)
-        means = model.outcome.means(model.margins_on(last.sample))
+        means = model.outcome.means(model.eta_on(last.sample))
         with explaining(last, "bounds and worst_case_loss hold all constraints together. "):
             is_solution = bool(compilation.hidden) or not compilation.overrides
             return cls(last, allowed_labels(program, means, is_solution=is_solution), model)

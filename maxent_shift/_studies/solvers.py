@@ -82,7 +82,7 @@ class Comparison(Printable):
 def distance_between(first: Solution, second: Solution, table: Table) -> float:
     """The most that their predictions for these rows differ."""
     outcome = predictor_of(first).outcome
-    means = (outcome.means(predictor_of(each).margins(table)) for each in (first, second))
+    means = (outcome.means(predictor_of(each).eta(table)) for each in (first, second))
     return float(outcome.distance(*means).max())
 
 

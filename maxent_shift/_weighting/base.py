@@ -65,7 +65,7 @@ class FittedWeighting:
     diagnostics: WeightDiagnostics
 
 
-class _Reader:
+class _NewRows:
     """Reads new rows as the fitted ones were read, and warns of categories that those lacked."""
 
     def __init__(self, samples: Samples) -> None:
@@ -205,7 +205,7 @@ class BaseWeighting(Declaration):
         give one, and otherwise 0.
         """
         self._forget()
-        reader = _Reader(samples)
+        reader = _NewRows(samples)
         if isinstance(fitted.model, UserRatio):
             self.__dict__.update(vars(fitted.model.weighting.value))
         else:
@@ -262,7 +262,7 @@ def on_samples(fit: Callable[[_Scheme, Samples], RatioModel]) -> Callable[..., N
         # design_weight=1 stops fractional weights from being taken for survey weights again.
         survey = {"design_weight": 1, "target_weight": target_weight}
         samples = self._read(X, y, sample_weight, X_target, **survey)
-        self._estimated = fit(self, samples), _Reader(samples)
+        self._estimated = fit(self, samples), _NewRows(samples)
 
     _ON_SAMPLES[estimate] = fit
     return estimate

@@ -40,7 +40,7 @@ from .._user_code.estimators import (
 from .._user_code.routing import fit_weighted, takes_weights
 from .base import BaseWeighting, on_samples
 from .entropy_balance import EntropyBalance, ExponentialTilt
-from .logistic import Contrast, LogisticRatio, bent_ratio, logistic_regression
+from .logistic import BothSamples, LogisticRatio, bent_ratio, logistic_regression
 from .pooled import (
     N_FOLDS,
     Counts,
@@ -90,7 +90,7 @@ class Discriminator(BaseWeighting):
         if not values.width:
             return UnitRatio()
         theta = logistic_regression(
-            *Contrast.of(values, samples.weights, samples.target_weights).laid_out([values])
+            *BothSamples.of(values, samples.weights, samples.target_weights).laid_out([values])
         )
         return ExponentialTilt(features, np.zeros(values.width), -theta[1:], float(theta[0]))
 

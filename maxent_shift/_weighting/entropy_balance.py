@@ -34,7 +34,7 @@ from .pooled import (
     side_by_side,
 )
 from .ratio import Ratio, RatioModel, UnitRatio
-from .tilt import NO_LIMITS, OPEN, VISIBLE, Bounds, Tilt, separating_basis
+from .tilt import NO_LIMITS, OPEN, VISIBLE, Ends, Tilt, separating_basis
 
 _PENALTIES = 10.0 ** np.arange(1, -3.1, -0.5)
 _TUNING_ROWS = 5_000
@@ -49,7 +49,7 @@ class ExponentialTilt:
     centre: Floats
     coefficients: Floats
     offset: float
-    limits: Bounds = NO_LIMITS
+    limits: Ends = NO_LIMITS
 
     def log_source_over_target(self, table: Table) -> Floats:
         parts = []
@@ -75,7 +75,7 @@ class RakedRatio:
     coefficients: Floats
     offset: float
     at_blank: Floats | float = 0.0
-    limits: Bounds = NO_LIMITS
+    limits: Ends = NO_LIMITS
 
     def log_source_over_target(self, table: Table) -> Floats:
         parts = []
@@ -205,7 +205,7 @@ class EntropyBalance(BaseWeighting):
                 f"{names[off.argmax()]!r}. Check it for extreme values, or {remedy}."
             )
 
-    def _best_penalty(self, values: Floats, pooled: Pooled, bounds: Bounds | None) -> float:
+    def _best_penalty(self, values: Floats, pooled: Pooled, bounds: Ends | None) -> float:
         rows, counts = pooled.thinned(_TUNING_ROWS)
         values, losses = values[rows], np.zeros(len(_PENALTIES))
         for train, held, test in counts.folds(pooled.rng):
@@ -258,7 +258,7 @@ def _gaps_and_blanks(margins: tuple[Margin, ...], table: Table) -> tuple[Floats,
 
 
 def _rake(
-    scheme: EntropyBalance, stated: Margins, samples: Samples, penalty: float, bounds: Bounds | None
+    scheme: EntropyBalance, stated: Margins, samples: Samples, penalty: float, bounds: Ends | None
 ) -> tuple[RakedRatio, Tilt]:
     """The ratio, and the solved problem behind it."""
     first, ranks = distinct_rows(samples.source, margin_columns(stated, samples.source))
@@ -266,7 +266,7 @@ def _rake(
     margins = read_margins(stated, rows)
     _check_size(rows.n_rows, sum(len(margin.names) for margin in margins))
 
-    def posed(some: tuple[Margin, ...], bounds: Bounds | None = None) -> tuple[Tilt, Floats]:
+    def posed(some: tuple[Margin, ...], bounds: Ends | None = None) -> tuple[Tilt, Floats]:
         gaps, blanks = _gaps_and_blanks(some, rows)
         # The target is one more row, which has no gap and is blank as often as the source.
         goal = np.append(np.zeros(gaps.shape[1]), counts @ blanks / counts.sum())
@@ -302,7 +302,7 @@ def _check_size(n_rows: int, width: int) -> None:
         )
 
 
-def _read_bounds(bounds: object) -> Bounds | None:
+def _read_bounds(bounds: object) -> Ends | None:
     if bounds is None:
         return None
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:

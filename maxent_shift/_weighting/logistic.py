@@ -102,7 +102,7 @@ def _factors(values: Numeric, centres: Floats, rows: RowIndex) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Contrast:
+class BothSamples:
     """Encoded rows of the source and then of the target, in memory. Each has half the mass."""
 
     values: Numeric
@@ -130,18 +130,18 @@ class Contrast:
         return _refitted(ratio, *self.laid_out(ratio.terms(self.values)))
 
 
-def _encoded(encoder: Encodes, ours: Chunk, theirs: Chunk) -> Contrast:
+def _encoded(encoder: Encodes, ours: Chunk, theirs: Chunk) -> BothSamples:
     values = stack_numeric(encoder.encode(ours.table), encoder.encode(theirs.table))
-    return Contrast.of(values, ours.weights, theirs.weights)
+    return BothSamples.of(values, ours.weights, theirs.weights)
 
 
 def _fitted_by_chunks(samples: Samples, ratio: LogisticRatio) -> LogisticRatio:
-    """`Contrast.fitted` for rows on Dask, where each chunk is encoded as it is needed."""
+    """`BothSamples.fitted` for rows on Dask, where each chunk is encoded as it is needed."""
 
     def lay(plain: bool, is_source: bool, total: float, chunk: Chunk) -> tuple[Design, Rows]:
         values, counts = ratio.encoder.encode(chunk.table), chunk.weights
         values = Numeric.plain(values.dense()) if plain else values
-        rows = Contrast(values, np.full(len(counts), is_source), counts, counts / (2 * total))
+        rows = BothSamples(values, np.full(len(counts), is_source), counts, counts / (2 * total))
         return rows.laid_out(ratio.terms(values))
 
     def design_of(plain: bool, table: Table) -> Design:
@@ -218,7 +218,7 @@ def _drawn(chunk: Chunk) -> Chunk:
 
 def _search(
     linear: LogisticRatio,
-    rows: Contrast | None,
+    rows: BothSamples | None,
     sizes: tuple[int, int],
     groups: Ints | None,
     *draws: Chunk,
@@ -247,7 +247,7 @@ class _Review:
     """A fitted ratio's loss on rows that it has not seen, and the terms that it lacks."""
 
     def __init__(
-        self, ratio: LogisticRatio, rows: Contrast, noise: Floats, groups: Ints | None
+        self, ratio: LogisticRatio, rows: BothSamples, noise: Floats, groups: Ints | None
     ) -> None:
         self.ratio, self.rows, self.noise, self.groups = ratio, rows, noise, groups
         signs = np.where(rows.from_source, 1, -1)

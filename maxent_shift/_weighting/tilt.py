@@ -21,9 +21,9 @@ from .._base.errors import DataError, NotCertifiedError
 from .newton import SmallProblem
 from .pooled import Counts
 
-Bounds = tuple[float, float]
-OPEN: Bounds = (0.0, math.inf)
-NO_LIMITS: Bounds = (-math.inf, math.inf)
+Ends = tuple[float, float]
+OPEN: Ends = (0.0, math.inf)
+NO_LIMITS: Ends = (-math.inf, math.inf)
 _LEAST = 1e-9
 # How much of a feature the others leave unexplained, in standard deviations:
 _WEAK = 1e-2
@@ -43,7 +43,7 @@ class Tilt(SmallProblem):
     """
 
     def __init__(
-        self, scheme: Any, values: Floats, counts: Counts, bounds: Bounds | None = None
+        self, scheme: Any, values: Floats, counts: Counts, bounds: Ends | None = None
     ) -> None:
         (shares, self.target_shares), ours = counts.shares(), counts.source > 0
         self.scheme, self.values, self.shares = scheme, values, shares[ours]
@@ -136,7 +136,7 @@ class Tilt(SmallProblem):
         return np.abs(softmax(log_weights + np.log(self.shares)) @ self.gaps) / self.units
 
 
-def _log_limits(bounds: Bounds | None) -> Bounds:
+def _log_limits(bounds: Ends | None) -> Ends:
     """Finite under any bounds, so that a row which loses all its weight still has a ratio."""
     if bounds is None:
         return NO_LIMITS
@@ -144,7 +144,7 @@ def _log_limits(bounds: Bounds | None) -> Bounds:
     return lower + 4e-15, upper - 4e-15  # or exp could round a weight to just outside
 
 
-def _check_reach(gaps: Floats, shares: Floats, bounds: Bounds | None) -> None:
+def _check_reach(gaps: Floats, shares: Floats, bounds: Ends | None) -> None:
     """Raise if these bounds leave no weights that close the gaps, but wider ones would."""
     if bounds is None:
         return
