@@ -29,7 +29,7 @@ import typing as _typing
 
 from ._analysis.bounds import Bounds, WorstCaseLoss
 from ._api.checking import check_declaration
-from ._api.expressions import Expressions
+from ._api.editing import Expressions
 from ._api.mathematics import Mathematics
 from ._api.problem import Problem
 from ._api.spec import Spec
@@ -67,7 +67,6 @@ from ._outcomes.poisson import Poisson
 from ._populations import BasePopulation, Between, Generalization, Overlap, Source, Target
 from ._results.report import ConstraintReport
 from ._results.solution import Solution, load
-from ._results.specs import SpecComparison, compare
 from ._samples.margins import Margins
 from ._sets.ball import Ball
 from ._sets.base import BaseSet, Convex, Penalty
@@ -78,6 +77,7 @@ from ._solve.answer import History
 from ._solve.certificate import Certificate
 from ._studies.game import Game, GameCertificate
 from ._studies.influence import Effect, Influence
+from ._studies.models import SpecComparison, compare
 from ._studies.paths import Path
 from ._studies.solvers import Comparison, SolverComparison
 from ._weighting.base import BaseWeighting

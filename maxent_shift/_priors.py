@@ -46,11 +46,10 @@ def check_observed(eta: Floats, codes: np.ndarray, outcome: Outcome) -> None:
         return
     if (barred := ((outcome.statistics(codes) != 0) & ~allowed).any(axis=0)).any():
         labels = outcome.decode(np.unique(codes[barred]))
-        way = "0.99 * p + 0.01 / n_classes" if isinstance(outcome, Classes) else "a least exposure"
         raise DataError(
             f"The prior gives probability 0 to the observed label of {barred.sum()} labelled "
             f"rows ({listed(labels)}), so no model near it can explain them. Keep its "
-            f"predictions above 0, as with {way}, or drop those rows."
+            f"predictions above 0, as with {outcome.floor}, or drop those rows."
         )
 
 

@@ -32,7 +32,7 @@ _AGREEMENT = 1e-5
 _NEVER = -1e30  # the score of a label that the prior rules out
 
 
-class _Answer(NamedTuple):
+class _Optimum(NamedTuple):
     value: float
     theta: Floats
     residual: Floats
@@ -100,7 +100,7 @@ class AllowedLabels:
         moments, links = moment_expression(self.program.design, wide, means, scale)
         return cp.multiply(1 / scale, moments), links
 
-    def _sets_part(self, answer: _Answer, names: Sequence[str]) -> float:
+    def _sets_part(self, answer: _Optimum, names: Sequence[str]) -> float:
         """What the dual bound adds to the rows' best scores."""
         theta, spans = answer.theta, (pair for pair in self.program.spans if pair[0].name in names)
         paid = sum(term.set.dual_term(-theta[span], answer.residual[span]) for term, span in spans)
@@ -114,7 +114,7 @@ class AllowedLabels:
         count: int,
         names: Sequence[str],
         steps: Mapping[str, Floats],
-    ) -> _Answer:
+    ) -> _Optimum:
         """Maximise `total` less the move. `count` scales the problem, so its entries are near 1."""
         program, scale = self.program, count / self.program.unit
         residual, shift = cp.Variable(program.design.size), cp.Variable(program.design.size)
@@ -128,7 +128,7 @@ class AllowedLabels:
             raise unsolved()
         theta = -matching.dual_value / program.unit
         theta = program.admissible(program.joined(lambda t, s: theta[s] * (t.name in names)))
-        return _Answer(problem.value / count, theta, residual.value / scale)
+        return _Optimum(problem.value / count, theta, residual.value / scale)
 
 
 class _AnyLabels(AllowedLabels):
@@ -195,7 +195,7 @@ class _AnyLabels(AllowedLabels):
 
     def _on_clusters(
         self, gain: Floats, names: Sequence[str], steps: Mapping[str, Floats]
-    ) -> tuple[_Answer, Floats]:
+    ) -> tuple[_Optimum, Floats]:
         """Also gives each cluster's distribution. Mixing in the reference keeps them feasible."""
         count, kept = self._members.shape[0], cp.Variable(nonneg=True)
         proba = [cp.Variable(count, nonneg=True) for _ in gain]

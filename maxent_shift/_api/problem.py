@@ -19,16 +19,14 @@ from .._results.probes import Witness
 from .._results.solution import Solution
 from .._sets.base import BaseSet
 from .._sets.conic import values_of
-from .._solve.answer import Limits
-from .._solve.driver import read_options
+from .._solve.options import NATIVE, Options
 from .._studies.game import Game, check_game_size, play
 from .._studies.influence import Influence, influence_in
 from .._studies.paths import Path, trace_path
 from .._studies.questions import Allowed, question_about, tipping_points
 from .._studies.solvers import Comparison, SolverComparison, compare_solvers, distance_between
 from .._weighting.base import BaseWeighting, fitted_copy
-from .answers import solution_from
-from .expressions import Expressions
+from .editing import Expressions, solution_from
 from .mathematics import Mathematics, mathematics_of
 
 
@@ -153,8 +151,8 @@ class Problem(Printable):
             check_number("solve", "time_limit", time_limit, least=0)
         flags = {"verbose": verbose, "strict": strict, "polish": polish}
         verbose, strict, polish = (check_flag("solve", *flag) for flag in flags.items())
-        limits = Limits(tol, max_iter, Deadline(time_limit), verbose)
-        options = read_options(form, solver, limits, polish, learning_rate, solver_options)
+        search = tol, max_iter, Deadline(time_limit), verbose
+        options = Options(form, solver, *search, polish, learning_rate, solver_options).checked()
         return self._fit.solve(options, strict=strict)[0]
 
     @leaving_no_trace
@@ -202,7 +200,7 @@ class Problem(Printable):
         Examples:
             >>> comparison = problem.compare()
         """
-        if str(solver).upper() in ("NEWTON", "GRADIENT"):
+        if str(solver).upper() in NATIVE:
             raise SpecError(f"compare solves both cvxpy forms, and {solver} cannot. Use CLARABEL.")
         self._compilation.samples.require_memory("compare")
         primal, dual = (

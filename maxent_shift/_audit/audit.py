@@ -12,16 +12,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arrays import Floats, Ints
-from .._base.checks import check_count, check_number
+from .._base.checks import check_count
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, listed, unheard, warn
 from .._base.printing import Printable, Section, public_fields, stacked
-from .._constraints.kinds import LARGEST_GAMMA
 from .._data.native import as_array
 from .._data.reading import read_table, read_vector, real_numbers
 from .._data.table import Table
-from .._estimates.calls import read_study
+from .._estimates.calls import read_gamma, read_study
 from .._estimates.estimate import Estimate
 from .._estimates.intervals import FEW
 from .._estimates.scores import Predictions, ScoreStudy
@@ -157,9 +156,7 @@ def audit(
         >>> report = ms.audit(model, X_test, y_test, X_target=X_target)
     """
     classes = _classes(model)
-    gamma = check_number(
-        "audit", "gamma (1 is no hidden selection)", gamma, least=1, most=LARGEST_GAMMA
-    )
+    gamma = read_gamma("audit", gamma)
     if X_target is None or isinstance(X_target, Margins):
         raise DataError("audit needs rows of the target for the model to predict, as X_target.")
     design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}

@@ -1,4 +1,4 @@
-"""Names for the array types that pass between layers."""
+"""Names for the array types that pass between layers, and two weighted summaries."""
 
 from typing import Any, TypeAlias
 
@@ -16,3 +16,12 @@ Name: TypeAlias = str | int  # a frame's column name, or an array's column posit
 def totals(codes: Ints, weights: Floats | None) -> Floats:
     """The weight of each code."""
     return np.bincount(codes, weights).astype(np.float64, copy=False)
+
+
+def centre_and_spread(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The weighted mean and standard deviation."""
+    if not (reach := float(np.ptp(values))):
+        return float(values[0]), 0.0
+    mean = float(np.average(values, weights=weights))
+    # Dividing by the range keeps any square from overflowing.
+    return mean, reach * float(np.average(((values - mean) / reach) ** 2, weights=weights)) ** 0.5

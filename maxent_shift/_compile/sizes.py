@@ -12,7 +12,7 @@ from .._outcomes.base import Outcome
 from .._program.design import Piece
 from .._samples.numeric import Numeric
 from .fitted import FittedConstraint
-from .samples import WeightedSample
+from .weighted import WeightedSample
 
 _ENOUGH_ROWS = 2000
 _PROBED_ROWS = 200

@@ -15,14 +15,14 @@ from functools import partial
 
 import numpy as np
 
-from .._base.arrays import Name
+from .._base.arrays import Floats, Name
 from .._base.checks import blaming
 from .._base.errors import SpecError, unheard
 from .._constraints.kinds import Constraint, Expect, Hidden, Match
 from .._outcomes.base import Outcome
 from .._outcomes.limited import Limited
 from .._priors import FittedPrior, check_observed
-from .._program.program import Program, Totals
+from .._program.program import Evaluation, Program, Term, Totals
 from .._samples.samples import Samples
 from .._solve.answer import Answer
 from .._solve.curvature import has_dense_hessian
@@ -30,10 +30,9 @@ from .._weighting.base import BaseWeighting, FittedWeighting, fit_weighting
 from .._weighting.diagnostics import WeightDiagnostics
 from .._weighting.known import NoShift
 from .._weighting.ratio import Ratio
-from .carrying import carried
 from .fitted import HiddenSelection, RatioTable, eta_on
-from .samples import Offset, WeightedSample, WeightedSamples
 from .statements import Statement, fit_statement
+from .weighted import Offset, WeightedSample, WeightedSamples
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Stage:
         program = program.without_noise() if has_dense_hessian(program) else program
         if not self.carries:
             return program
-        return carried(program, solved[-1].program, solved[-1].answer.at)
+        return _carried(program, solved[-1].program, solved[-1].answer.at)
 
 
 def _limits(hidden: HiddenSelection, centre: Offset, outcome: Outcome, rows: RatioTable) -> Limited:
@@ -223,3 +222,36 @@ def _refuse_the_source(statements: Iterable[Statement]) -> None:
                 f"Constraint {statement.name!r}: {statement.declared.over!r} is defined by the "
                 "source, and there are no source rows. Use Generalization(sample=rows)."
             )
+
+
+def _carried(program: Program, earlier: Program, solved: Evaluation) -> Program:
+    """Move the earlier constraints' centres, so that their solution stays optimal on these rows."""
+    spans = {term.name: span for term, span in earlier.spans}
+    anchor = program.joined(lambda t, _: solved.theta[spans[t.name]] if t.name in spans else 0)
+    moments = program.evaluate(anchor).residual + program.centre
+
+    residual = _settled(earlier, solved)
+
+    def moved(term: Term, span: slice) -> Term:
+        known = term.name in spans
+        return replace(term, centre=moments[span] - residual[spans[term.name]]) if known else term
+
+    return replace(program, terms=tuple(moved(*pair) for pair in program.spans), anchor=anchor)
+
+
+def _settled(program: Program, at: Evaluation) -> Floats:
+    """The residual without its rounding error, which would drive theta along free directions."""
+
+    def settle(residual: Floats) -> Floats:
+        return program.joined(lambda t, span: t.set.settled(at.theta[span], residual[span], t.unit))
+
+    settled = settle(at.residual)
+    error = settled - at.residual
+    if at.hessian is None or (pinned := error != 0).all():
+        return settled
+    # A slack moment has no set to tell its error, but shares that of the moments like it.
+    damping = np.diag(
+        1e-9 * np.maximum(at.hessian.diagonal(), program.unit**2 / program.totals.mass)
+    )
+    step = np.linalg.solve((at.hessian + damping)[np.ix_(pinned, pinned)], error[pinned])
+    return settle(at.residual + np.where(pinned, error, at.hessian[:, pinned] @ step))

@@ -28,8 +28,8 @@ from .._sets.numeric import NumericSet
 from .._user_code.calling import check_row_by_row
 from .among import as_excess, excess_in
 from .fitted import ByLogit, FittedConstraint, RatioTable, feature_values
-from .samples import WeightedSample, WeightedSamples
 from .sizes import nearly_constant_columns, standard_errors, typical_sizes
+from .weighted import WeightedSample, WeightedSamples
 
 _ROUNDING = 1e-7
 

@@ -84,10 +84,7 @@ def estimate_mean(
         >>> print(f"{share.unweighted:.2f} in the clinic, {share.value:.2f} in the town")
         0.41 in the clinic, 0.51 in the town
     """
-    gamma = float(gamma) if isinstance(gamma, Tipping) and not np.ndim(gamma) else gamma
-    gamma = check_number(
-        "estimate_mean", "gamma (1 is no hidden selection)", gamma, least=1, most=LARGEST_GAMMA
-    )
+    gamma = read_gamma("estimate_mean", gamma)
     design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
     options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
     samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)
@@ -148,6 +145,12 @@ def estimate_quantile(
     plain = (_quantile(values[own], study.source.plain[own], q) for own in members)
     found = [each._replace(unweighted=own) for each, own in zip(found, plain, strict=True)]
     return study.estimate(found, f"{q:g} quantile of y")
+
+
+def read_gamma(asker: str, gamma: float | Tipping) -> float:
+    gamma = float(gamma) if isinstance(gamma, Tipping) and not np.ndim(gamma) else gamma
+    name = "gamma (1 is no hidden selection)"
+    return check_number(asker, name, gamma, least=1, most=LARGEST_GAMMA)
 
 
 def read_study(

@@ -30,7 +30,7 @@ from .._user_code.calling import call_user, one_value_a_row
 from .._user_code.estimators import EstimatorInput, contains, is_predictor
 from .._user_code.routing import fit_weighted, takes_weights
 from .._weighting.logistic import LEAST_VARIANCE, REACH
-from .basis import Covariates
+from .covariates import Covariates
 
 _FOLDS = 5
 _WHAT = "The estimate's model"
@@ -78,23 +78,23 @@ class FoldModels:
         form = EstimatorInput.for_estimator(model, encoder, both)
         return self._joined(self._each_fold(model, lambda rows: form(both.take(rows))))
 
-    def by_default(self, basis: Covariates) -> Floats:
-        found = self._on(basis)
+    def by_default(self, covariates: Covariates) -> Floats:
+        found = self._on(covariates)
         errors = self._weighted_errors(found[: len(self.y)])
         # A run of small errors on one side is usual where y is skewed, and no sign of a step.
-        banded = basis.banded(errors, (errors**2 + np.mean(errors**2)) / 2)
+        banded = covariates.banded(errors, (errors**2 + np.mean(errors**2)) / 2)
         return found if banded is None else self._on(banded)
 
-    def _on(self, basis: Covariates) -> Floats:
+    def _on(self, covariates: Covariates) -> Floats:
         tables = [table for table, _ in self.samples.parts]
-        values = reduce(stack_numeric, map(basis.encode, tables))
+        values = reduce(stack_numeric, map(covariates.encode, tables))
         rows = _as_matrix(values)
         model = self._linear_model(rows[: len(self.y)]) if values.width else None
         means = self._each_fold(model, rows.__getitem__)
         if model is None or (self.is_share and min(self.y.sum(), (1 - self.y).sum()) < _FOLDS):
             return self._joined(means)
         scores = logit(means.clip(1e-9, 1 - 1e-9)) if self.is_share else means
-        groups = np.concatenate([basis.groups.codes(table) for table in tables])
+        groups = np.concatenate([covariates.groups.codes(table) for table in tables])
         return self._joined(self._means(self._bent(scores, self._varied(values), groups)))
 
     def _linear_model(self, rows: Matrix) -> Any:

@@ -16,7 +16,7 @@ from .._data.table import Table, stack
 from .._samples.distinct import row_ranks
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
-from .basis import Covariates
+from .covariates import Covariates
 from .estimate import Estimate
 from .hidden import Extremes, yardsticks
 from .intervals import Figures, Side
@@ -37,7 +37,7 @@ class Predictions(NamedTuple):
     ranking: Floats | None = None  # of two classes, higher where the positive one is likelier
     n_classes: int = 0
 
-    def covariates(self) -> Floats:
+    def standardised(self) -> Floats:
         """What they say of a row's loss, in standard units."""
         found = [self.answers] if self.n_classes <= 2 else []
         told = self.answers if self.ranking is None else self.ranking
@@ -75,17 +75,17 @@ class ScoreStudy(Study):
         super().__init__("audit", samples, y, **options)
 
     @cached_property
-    def _basis(self) -> Covariates:
-        basis = Covariates.of(self.samples, self.groups, self._clusters)
+    def _covariates(self) -> Covariates:
+        covariates = Covariates.of(self.samples, self.groups, self._clusters)
         tables = [table for table, _ in self.samples.parts]
-        own = dict(zip(tables, np.split(self.said.covariates(), [len(self.y)]), strict=True))
-        return replace(basis, features=(*basis.features, _Known(own)))
+        own = dict(zip(tables, np.split(self.said.standardised(), [len(self.y)]), strict=True))
+        return replace(covariates, features=(*covariates.features, _Known(own)))
 
     def predict(self, y: Floats, model: Any = None) -> Floats:
         """The columns may add only noise to the predictions, so held-out errors set their part."""
         fit = FoldModels(self.samples, y, self.source.sampling.clusters, self.seed)
-        alone = fit.by_default(replace(self._basis, features=self._basis.features[-1:]))
-        added = fit.by_default(self._basis) - alone
+        alone = fit.by_default(replace(self._covariates, features=self._covariates.features[-1:]))
+        added = fit.by_default(self._covariates) - alone
         weighted = self.samples.weights * added[: len(y)]
         part = weighted @ (y - alone[: len(y)]) / (weighted @ added[: len(y)] + 1e-300)
         return alone + np.clip(part, 0, 1) * added

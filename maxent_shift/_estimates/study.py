@@ -26,7 +26,7 @@ from .._samples.samples import Samples
 from .._weighting.base import fit_weighting
 from .._weighting.discriminator import chosen_weighting
 from .._weighting.pooled import compared_columns
-from .basis import Covariates, DefaultRatio
+from .covariates import Covariates, DefaultRatio
 from .estimate import Estimate
 from .intervals import Figures, Modelled, Sampling, Side, group_figures, unexplained_by_margins
 from .models import FoldModels
@@ -76,7 +76,7 @@ class Study:
         self.names = tuple(name or "all" for name in self.groups.names)
         if weighting is None and samples.margins is None:
             samples.required_target(asker)
-            weighting = DefaultRatio(self._basis)
+            weighting = DefaultRatio(self._covariates)
         fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
         importance = np.exp(-fitted.log_ratio)
         weights = samples.weights * importance
@@ -106,17 +106,17 @@ class Study:
             self.source = self.source._replace(unexplained=unexplained)
 
     @cached_property
-    def _basis(self) -> Covariates:
+    def _covariates(self) -> Covariates:
         return Covariates.of(self.samples, self.groups, self._clusters)
 
     def release(self) -> None:
         """Free the encoded rows, which outweigh the input. They are made again if needed."""
-        vars(self).pop("_basis", None)
+        vars(self).pop("_covariates", None)
 
     def predict(self, y: Floats, model: Any = None) -> Floats:
         """What a cross-fitted model expects of the source rows, and then of the target's."""
         fit = FoldModels(self.samples, y, self.source.sampling.clusters, self.seed)
-        return fit.by_default(self._basis) if model is None else fit.by_own_model(model)
+        return fit.by_default(self._covariates) if model is None else fit.by_own_model(model)
 
     def modelled(self, y: Floats, model: Any = None) -> Modelled:
         """Without target rows no model can help, and a mean is just the weighted one."""

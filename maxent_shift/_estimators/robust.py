@@ -28,7 +28,7 @@ from .._results.held_out import HeldOut, HeldOutErrors, HeldOutLosses
 from .._results.solution import distribution_of
 from .._samples.folds import make_folds, with_splits
 from .._samples.samples import Samples
-from .._solve.driver import Options
+from .._solve.options import Options
 from .base import ShiftEstimator
 from .default import default_spec, without_negative_shares
 from .validation import Selection, loosen, select_strength, with_held_out_losses

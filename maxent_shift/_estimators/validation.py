@@ -15,9 +15,9 @@ from .._base.arrays import Floats
 from .._base.errors import SpecError, unheard
 from .._base.printing import Printable, Section
 from .._compile.fitted import eta_on
-from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation
 from .._compile.statements import Statement
+from .._compile.weighted import WeightedSample
 from .._constraints.kinds import Match
 from .._learning.learned import learned_in
 from .._learning.strength import STEP, Trial, search
@@ -27,7 +27,7 @@ from .._results.held_out import HeldOut, HeldOutRows
 from .._results.solution import Solution, with_carried_losses
 from .._samples.folds import Folds, make_folds
 from .._sets.base import loosened
-from .._solve.driver import Options
+from .._solve.options import Options
 
 _FOLDS = 5
 

@@ -90,7 +90,7 @@ def fallback_of(fits: Sequence[CrossFit]) -> Floats:
     """
     training = fits[0].training
     outcome, samples = training.outcome, training.samples
-    margins, weights = [fit.on_source for fit in fits], samples.weights
+    eta, weights = [fit.on_source for fit in fits], samples.weights
     if samples.target is not None:
         eta, weights = [fit.on_target for fit in fits], training.target[1]
     each = np.array([outcome.means(one) for one in eta])

@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from .._base.arrays import Floats, Ints
+from .._base.arrays import Floats, Ints, centre_and_spread
 from .._base.deadline import check_time
 from .._base.records import record
 from .._data.table import Table
 from .._outcomes.base import Outcome
+from .._outcomes.gaussian import normal_eta
 from .._samples.encoder import Encoder
 from .._samples.numeric import Numeric
 from .training import LearnedModel, Training, usable_columns
@@ -69,7 +70,7 @@ class WithNoise(LearnedModel):
     variance: float
 
     def eta(self, table: Table, outcome: Outcome) -> Floats:
-        return _eta(self.model.eta(table, outcome)[0], self.variance)
+        return normal_eta(self.model.eta(table, outcome)[0], self.variance)
 
 
 @record("with_uneven_noise")
@@ -86,11 +87,7 @@ class WithUnevenNoise(LearnedModel):
         mean = self.model.eta(table, outcome)[0]
         terms = np.vstack([self.terms.of_prediction(mean), self.terms.of_columns(table)])
         logs = (self.coefficients @ terms).clip(math.log(self.least), math.log(self.most))
-        return _eta(mean, np.exp(logs))
-
-
-def _eta(mean: Floats, variance: Floats | float) -> Floats:
-    return np.array([mean, np.full_like(mean, -0.5) + variance / 2]) / variance
+        return normal_eta(mean, np.exp(logs))
 
 
 def with_noise(
@@ -101,9 +98,9 @@ def with_noise(
     squares = (training.labels - mean) ** 2
     variance = max(float(np.average(squares, weights=weights)), _LEAST_VARIANCE)
     if not uneven or variance == _LEAST_VARIANCE:
-        return WithNoise(model, variance), _eta(mean, variance)
+        return WithNoise(model, variance), normal_eta(mean, variance)
     terms, coefficients, logs = _regress(squares / variance, mean, training)
-    centre, spread = _centre_and_spread(logs, weights)
+    centre, spread = centre_and_spread(logs, weights)
     beyond = min((_BELOW + _ABOVE) * spread, _MOST_BEYOND)
     ends = centre + np.array([-_BELOW * spread, _ABOVE * spread + beyond])
     variances = np.exp(logs.clip(*ends))
@@ -112,7 +109,7 @@ def with_noise(
     coefficients[0] += math.log(level)
     least, most = np.maximum(level * np.exp(ends), _LEAST_VARIANCE).tolist()
     noisy = WithUnevenNoise(model, terms, coefficients, least, most)
-    return noisy, _eta(mean, (level * variances).clip(least, most))
+    return noisy, normal_eta(mean, (level * variances).clip(least, most))
 
 
 def _regress(
@@ -124,12 +121,12 @@ def _regress(
     prediction, and also on the columns. So even noise stays even.
     """
     weights, held_out, none = training.weights, training.held_out, np.zeros(0, np.intp)
-    centre, spread = _centre_and_spread(mean, weights)
+    centre, spread = centre_and_spread(mean, weights)
     floor = math.floor(20 * training.labels.min() + 1e-6) / 20  # rounded, to keep no one's label
     encoder = training.samples.encoder(training.columns)
     terms = NoiseTerms(floor, centre, spread + 1e-3, encoder, none, none)
     # The gamma's dispersion: 2 for normal errors, and more where heavy tails make rows tell less.
-    dispersion = max(_centre_and_spread(squares, weights)[1] ** 2, 2)
+    dispersion = max(centre_and_spread(squares, weights)[1] ** 2, 2)
     trained, values = (1 - held_out) * weights / dispersion, terms.of_prediction(mean)
     by_prediction = _gamma_regression(values, squares, trained, np.zeros((len(trained), 3)))
     left = np.sqrt(squares * np.exp(-by_prediction.mean(axis=0) @ values))
@@ -163,7 +160,7 @@ def _gamma_regression(values: Floats, squares: Floats, trained: Floats, start: F
 
 def _telling_columns(encoded: Numeric, sizes: Floats, weights: Floats) -> tuple[Ints, Ints]:
     """The columns and powers with which the errors' sizes clearly go, by a score test."""
-    centre, spread = _centre_and_spread(sizes, weights)
+    centre, spread = centre_and_spread(sizes, weights)
     scores, columns = [np.zeros((0, 2))], usable_columns(encoded)
     for start in range(0, len(columns), 50):
         check_time()
@@ -178,11 +175,6 @@ def _telling_columns(encoded: Numeric, sizes: Floats, weights: Floats) -> tuple[
     best = np.argsort(-found, kind="stable")[:_MOST_TERMS]
     best = best[found[best] > math.sqrt(2 * math.log(len(found) + 1)) + _CLEAR]
     return columns[best // 2], best % 2 + 1
-
-
-def _centre_and_spread(values: Floats, weights: Floats) -> tuple[float, float]:
-    centre = float(np.average(values, weights=weights))
-    return centre, math.sqrt(np.average((values - centre) ** 2, weights=weights))
 
 
 def fallback_variance(models: list[LearnedModel]) -> float:

@@ -43,10 +43,6 @@ class Labels:
         return self.outcome.decode(self.codes) if self.numbers is None else self.numbers
 
     @property
-    def are_classes(self) -> bool:
-        return not isinstance(self.outcome, Number)
-
-    @property
     def classes(self) -> np.ndarray:
         return self.classes_for("This")
 
@@ -93,6 +89,7 @@ class Outcome(RowFunction):
     contrast: Floats  # the natural parameters are `contrast @ logits`
     log_partition_at_zero = 0.0
     size = 1.0  # the statistics' typical size, which scales the tolerances
+    is_ordered = False  # whether y's values have an order of their own, and are not just names
     has_noise = False  # whether it is normal: `_learning` then fits a variance beside the mean
     can_be_overdispersed = False  # whether y may vary more than a prediction's mean implies
     advice = ""  # what else may have kept a solve from its certificate
@@ -186,6 +183,7 @@ class Outcome(RowFunction):
     # Priors, and the user's own models
 
     priors: str  # for messages: the models and functions that can be a prior
+    floor: str  # likewise: how to keep a prior from ruling out a value
     estimator_type: str  # of the scikit-learn estimators that can learn it
     method: str  # by which they predict
 
@@ -248,6 +246,7 @@ class Number(Outcome):
 
     crossed: tuple[int, ...] = (1,)
     estimator_type, method = "regressor", "predict"
+    is_ordered, floor = True, "a least exposure"
 
     def number_for(self, asker: str, remedy: str = "") -> Number:
         return self

@@ -30,6 +30,7 @@ class Classes(Softmax, Outcome):
     classes: np.ndarray  # sorted. A label's code is its place here
 
     kind, estimator_type, method = "classes", "classifier", "predict_proba"
+    floor = "0.99 * p + 0.01 / n_classes"
     priors = (
         "a mapping from labels to shares, a fitted model with predict_proba, or a function of the "
         "rows"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, centre_and_spread
 from .._base.checks import check_number
 from .._base.conic import cp
 from .._base.errors import DataError, SpecError
@@ -57,11 +57,11 @@ class Gaussian(BaseOutcome):
                 f"y is {values[0]:g} throughout{' (n_samples=1)' * (len(values) == 1)}, so it has "
                 "no scale. Pass rows that differ, or state one as Gaussian(scale=...)."
             )
-        mean, deviation = _centre_and_spread(values, weights)
+        mean, deviation = centre_and_spread(values, weights)
         return self.without_rows(Normal(mean, 2 * deviation))
 
     def digest(self, y: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
-        mean, deviation = _centre_and_spread(checked_numbers(y), weights)
+        mean, deviation = centre_and_spread(checked_numbers(y), weights)
         return np.array([mean - deviation, mean + deviation]), np.full(2, weights.sum() / 2)
 
     def without_rows(self, prior: Outcome | None) -> Outcome:
@@ -74,14 +74,6 @@ class Gaussian(BaseOutcome):
             )
         scale = check_number(self, "scale", scale, least=0, exclusive=True)
         return Normal(check_number(self, "mean", mean), scale)
-
-
-def _centre_and_spread(values: Floats, weights: Floats) -> tuple[float, float]:
-    if not (reach := float(np.ptp(values))):
-        return float(values[0]), 0.0
-    mean = float(np.average(values, weights=weights))
-    # Dividing by the range keeps any square from overflowing.
-    return mean, reach * float(np.average(((values - mean) / reach) ** 2, weights=weights)) ** 0.5
 
 
 @record("normal", eq=True)
@@ -135,7 +127,7 @@ class Normal(Number):
         return np.array([np.ones_like(mean), mean, mean**2 + variance])
 
     def eta_of(self, means: Floats) -> Floats:
-        return _eta(means[1], _variance(means))
+        return normal_eta(means[1], _variance(means))
 
     def predictions(self, eta: Floats) -> Floats:
         """Each row's mean and deviation."""
@@ -154,7 +146,7 @@ class Normal(Number):
     def shifted(self, eta: Floats, gamma: float) -> Floats:
         (mean, variance), unit = _normals(eta), scipy.stats.norm
         reach = (gamma - 1 / gamma) * unit.pdf(unit.ppf(1 / (1 + gamma))) * np.sqrt(variance)
-        return np.array([_eta(mean - reach, variance), _eta(mean + reach, variance)])
+        return np.array([normal_eta(mean - reach, variance), normal_eta(mean + reach, variance)])
 
     def asking(self, prior: Any) -> Callable[[Any], Any] | None:
         if hasattr(prior, "predict"):
@@ -170,11 +162,11 @@ class Normal(Number):
 
     def eta_for(self, predictions: Floats) -> Floats:
         mean, deviation = predictions.T
-        return _eta((mean - self.mean) / self.scale, (deviation / self.scale) ** 2)
+        return normal_eta((mean - self.mean) / self.scale, (deviation / self.scale) ** 2)
 
     def eta_by(self, estimator: Any, predictions: Floats) -> Floats:
         """An estimator gives only means, so the variance is left at the base's."""
-        return _eta((predictions[:, 0] - self.mean) / self.scale, np.ones(len(predictions)))
+        return normal_eta((predictions[:, 0] - self.mean) / self.scale, 1.0)
 
     def described(self, means: Floats) -> str:
         ((mean, deviation),) = self.predictions(self.eta_of(means[:, None]))
@@ -272,8 +264,8 @@ def _normals(eta: Floats) -> tuple[Floats, Floats]:
     return eta[0] * variance, variance
 
 
-def _eta(mean: Floats, variance: Floats) -> Floats:
-    return np.array([mean / variance, (1 - 1 / variance) / 2])
+def normal_eta(mean: Floats, variance: Floats | float) -> Floats:
+    return np.array(np.broadcast_arrays(mean / variance, (1 - 1 / variance) / 2))
 
 
 def _variance(means: Floats) -> Floats:

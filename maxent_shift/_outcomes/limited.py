@@ -26,7 +26,7 @@ _TRACE = 1e-6
 def limited(outcome: Outcome, centre: Floats, gamma: float) -> Limited:
     """The rows whose rule is within `gamma` of the one that has the natural parameters `centre`."""
     if isinstance(outcome, Number):
-        return _Interval.between(outcome, centre, gamma, outcome.shifted(centre, gamma))
+        return _TwoEnded.between(outcome, centre, gamma, outcome.shifted(centre, gamma))
     proba = outcome.means(centre)
     if len(proba) > 2:
         return _Capped(outcome, centre, gamma, np.array([proba / gamma, proba * gamma]))
@@ -35,7 +35,7 @@ def limited(outcome: Outcome, centre: Floats, gamma: float) -> Limited:
     most = np.minimum(proba * gamma, proba + proba[::-1] * (1 - 1 / gamma))
     least = np.maximum(proba / gamma, proba - proba[::-1] * (gamma - 1))
     ends = [outcome.eta_of(np.array(end)) for end in ((most[0], least[1]), (least[0], most[1]))]
-    return _Interval.between(outcome, centre, gamma, np.array(ends))
+    return _TwoEnded.between(outcome, centre, gamma, np.array(ends))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,13 +134,13 @@ class Limited(RowFunction):
 
 
 @dataclass(frozen=True, eq=False)
-class _Interval(Limited):
+class _TwoEnded(Limited):
     """Two classes, or a number. One natural parameter moves the prediction, between two limits."""
 
     eta: Floats  # those of the two ends
 
     @classmethod
-    def between(cls, outcome: Outcome, centre: Floats, gamma: float, ends: Floats) -> _Interval:
+    def between(cls, outcome: Outcome, centre: Floats, gamma: float, ends: Floats) -> _TwoEnded:
         return cls(outcome, centre, gamma, np.array([outcome.means(end) for end in ends]), ends)
 
     def clipped(self, eta: Floats) -> Floats:

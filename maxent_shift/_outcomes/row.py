@@ -1,9 +1,9 @@
 """One row's term in the program, as the solvers and the two cvxpy forms need it.
 
 A row's distribution is an exponential family. Each *statistic* of y has a *logit*, to which the
-features add. The distribution depends on the logits only through its *natural parameters*, `eta =
-contrast @ logits`: for classes those are the log odds against the first class. Its *means* are the
-statistics' expected values, which for classes are the probabilities.
+features add. The distribution depends on the logits only through its *natural parameters*,
+`eta = contrast @ logits`: for classes those are the log odds against the first class. Its *means*
+are the statistics' expected values, which for classes are the probabilities.
 
 In every array here, logits, natural parameters or means run down, and rows run across.
 """

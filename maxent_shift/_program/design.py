@@ -22,7 +22,7 @@ from .._outcomes.base import Outcome
 from .._outcomes.row import RowFunction
 from .._samples.numeric import Numeric
 from .columns import Band, Columns
-from .rows import Block, MemoryRows, Rows
+from .rows import Block, Rows
 
 _MOST_DENSE_CELLS = 40_000
 
@@ -84,7 +84,7 @@ class Design:
         return block.limited or self.outcome
 
     def in_memory(self, whole: Block) -> Rows:
-        return MemoryRows(whole, self.cells_per_row + 4 * self.n_logits)
+        return Rows(whole, self.cells_per_row + 4 * self.n_logits)
 
     def is_like(self, other: Design) -> bool:
         mine, theirs = self._to_logits, other._to_logits
@@ -98,7 +98,7 @@ class Design:
         return (self._to_logits @ theta).reshape(self.n_logits, self.width)
 
     def for_eta(self, theta: Floats) -> Floats:
-        """The same for each row of `eta`, which is all that predictions need. Thetas may be columns."""
+        """The same for `eta`, which is all that predictions need. Thetas may be columns."""
         return (self._to_eta @ theta).T.reshape(self.order * math.prod(theta.shape[1:]), self.width)
 
     def moments(self, sums: Floats) -> Floats:

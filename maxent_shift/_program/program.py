@@ -157,9 +157,8 @@ class Program:
         return [term.name for term, span in self.spans if size[span].max() > 1e-3 * size.max()]
 
     def first_row(self) -> RowFunction:
-        """The function of the first block's rows."""
-        design = self.design
-        return self.rows.reduce(lambda b: design.row(b.take(slice(0, 1))), lambda first, _: first)
+        """The function of one row, which is of the same kind as every other's."""
+        return self.design.row(self.rows.first())
 
     def whole_row(self) -> RowFunction:
         """The function of all the rows at once."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -43,39 +42,13 @@ class Block:
         return eta if self.offset is None else np.add(eta, self.offset, out=eta)
 
 
-class Rows(ABC):
-    """Where the blocks are kept. Solvers reach rows through these methods alone."""
+class Rows:
+    """Rows in this process. Solvers reach them through these methods alone.
 
-    n_rows: int
-    cells_per_row: int  # of rows in memory
+    Blocks are cut for each pass, so lazy columns are never all held.
+    """
+
     in_memory = True
-
-    @abstractmethod
-    def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
-        """Combine what `work` gives for each block, in the rows' order."""
-
-    @abstractmethod
-    def keeping(self, work: Callable[[Block], Any]) -> Rows:
-        """The same rows, with `work`'s result for each block as its `kept`, for many passes."""
-
-    @abstractmethod
-    def take(self, rows: Ints, shares: Floats | float = 1.0) -> Rows:
-        """A share of some rows, with their masses scaled up to stand for all."""
-
-    @abstractmethod
-    def under(self, offset: Floats, labels: Any) -> Rows:
-        """The same rows with another prior's natural parameters, and other labels."""
-
-    def gather(self, work: Callable[[Block], Any]) -> list[Any]:
-        """Every block's result, for the few jobs that need all the rows in one place."""
-        return self.reduce(lambda block: [work(block)], operator.add)
-
-    def largest(self, work: Callable[[Block], float]) -> float:
-        return float(self.reduce(work, np.maximum))
-
-
-class MemoryRows(Rows):
-    """Rows in this process. Blocks are cut for each pass, so lazy columns are never all held."""
 
     def __init__(self, whole: Block, cells_per_row: int, kept: Sequence[Any] = ()) -> None:
         self._whole, self.cells_per_row, self.n_rows = whole, cells_per_row, len(whole.mass)
@@ -88,19 +61,34 @@ class MemoryRows(Rows):
         self._parts = list(zip_longest(blocks, kept))
 
     def reduce(self, work: Callable[[Block], Any], combine: Callable[..., Any] = add_up) -> Any:
+        """Combine what `work` gives for each block, in the rows' order."""
         return sum_blocks(lambda part: work(self._whole.take(*part)), self._parts, combine)
 
-    def keeping(self, work: Callable[[Block], Any]) -> Rows:
-        return MemoryRows(self._whole, self.cells_per_row, self.gather(work))
+    def gather(self, work: Callable[[Block], Any]) -> list[Any]:
+        """Every block's result, for the few jobs that need all the rows in one place."""
+        return self.reduce(lambda block: [work(block)], operator.add)
 
-    def under(self, offset: Floats, labels: Any) -> Rows:
-        return MemoryRows(replace(self._whole, offset=offset, labels=labels), self.cells_per_row)
+    def largest(self, work: Callable[[Block], float]) -> float:
+        return float(self.reduce(work, np.maximum))
+
+    def first(self) -> Block:
+        """One row, which shows the form of them all."""
+        return self._whole.take(slice(0, 1))
+
+    def keeping(self, work: Callable[[Block], Any]) -> Rows:
+        """The same rows, with `work`'s result for each block as its `kept`, for many passes."""
+        return Rows(self._whole, self.cells_per_row, self.gather(work))
+
+    def under(self, offset: Floats, labels: np.ndarray) -> Rows:
+        """The same rows with another prior's natural parameters, and other labels."""
+        return Rows(replace(self._whole, offset=offset, labels=labels), self.cells_per_row)
 
     def take(self, rows: Ints, shares: Floats | float = 1.0) -> Rows:
+        """A share of some rows, with their masses scaled up to stand for all."""
         some = self._whole.take(rows)
         counts = some.counts * shares
         mass = some.mass * shares * (self._whole.counts.sum() / counts.sum())
-        return MemoryRows(replace(some, mass=mass, counts=counts), self.cells_per_row)
+        return Rows(replace(some, mass=mass, counts=counts), self.cells_per_row)
 
 
 class ChunkedRows(Rows):
@@ -118,6 +106,9 @@ class ChunkedRows(Rows):
 
     def keeping(self, work: Callable[[Block], Any]) -> Rows:
         return ChunkedRows([s.map(lambda r: r.keeping(work)) for s in self._samples], self.n_rows)
+
+    def first(self) -> Block:
+        return self._samples[0].example.first()
 
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise not_by_chunks("An analysis of single rows")

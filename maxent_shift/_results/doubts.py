@@ -13,15 +13,15 @@ from .._base.arrays import Bools, Floats
 from .._base.errors import InfeasibleError, listed
 from .._compile.among import excess_in
 from .._compile.fitted import FittedConstraint, eta_on
-from .._compile.samples import WeightedSample
 from .._compile.stages import SolvedStage, Stage
 from .._compile.statements import unbounded
+from .._compile.weighted import WeightedSample
 from .._features.response import LabelIndicator
 from .._outcomes.base import Outcome
 from .._program.program import Evaluation, Program
-from .._solve.answer import LimitReached, Limits
 from .._solve.directions import collinear_entries, diverging_terms
 from .._solve.newton import solve_newton
+from .._solve.options import LimitReached, Options
 
 # These two were chosen on problems like those of benchmarks/statements.py.
 _DETOUR = 0.01  # in nats
@@ -118,7 +118,7 @@ def _added_loss(
 
 def _solved(stage: Stage, before: Sequence[SolvedStage]) -> SolvedStage:
     program = stage.program(before)
-    return SolvedStage(stage, program, solve_newton(program, Limits()))
+    return SolvedStage(stage, program, solve_newton(program, Options()))
 
 
 def _divergence(program: Program, at: Evaluation, theta: Floats) -> float:
@@ -198,9 +198,9 @@ class Divergence(NamedTuple):
     is_separable: bool  # the labels are at fault, and not a statement that asks for certainty
 
 
-def divergence_of(solved: SolvedStage, limits: Limits) -> Divergence | None:
+def divergence_of(solved: SolvedStage, options: Options) -> Divergence | None:
     if not solved.answer.certified and (
-        limits.deadline.has_passed() or collinear_entries(solved.program).weak.any()
+        options.deadline.has_passed() or collinear_entries(solved.program).weak.any()
     ):
         return None
     names = diverging_terms(solved.program, solved.answer.at.theta)

@@ -18,9 +18,10 @@ from .._base.errors import NotCertifiedError, warn
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
 from .._program.forms import Forms
-from .._solve.answer import Answer, Limits
+from .._solve.answer import Answer
 from .._solve.directions import collinear_entries
-from .._solve.driver import Options, solve_program, with_fallback
+from .._solve.driver import solve_program, with_fallback
+from .._solve.options import Options
 from .doubts import (
     check_classes_remain,
     collinearity_of,
@@ -65,15 +66,16 @@ class Fit:
         hidden = replace(self.compilation.hidden, gamma=gamma)
         return Fit(replace(self.compilation, hidden=hidden), self.witness, self.settled)
 
-    def _prepare(self, limits: Limits) -> tuple[list[SolvedStage], Forms]:
+    def _prepare(self, options: Options) -> tuple[list[SolvedStage], Forms]:
         """Solve all stages but the last by the default solver, and build the last."""
-        limits = replace(limits, max_iter=None, tol=min(limits.tol, Limits.tol))
-        solved = list(takewhile(lambda s: s.answer.certificate.tol <= limits.tol, self.settled))
-        if self._held and all(s.answer.certificate.tol <= limits.tol for s in self._held[0]):
+        tol = min(options.tol, Options.tol)
+        options = Options(tol=tol, deadline=options.deadline, verbose=options.verbose)
+        solved = list(takewhile(lambda s: s.answer.certificate.tol <= options.tol, self.settled))
+        if self._held and all(s.answer.certificate.tol <= options.tol for s in self._held[0]):
             return self._held
         for stage in self.stages[len(solved) : -1]:
             forms = Forms(stage.program(solved))
-            answer = _run(stage, solved, forms, Options(limits=limits))
+            answer = _run(stage, solved, forms, options)
             solved.append(SolvedStage(stage, forms.program, answer))
         self.settled = list(takewhile(lambda each: each.answer.certified, solved))
         prepared = solved, Forms(self.stages[-1].program(solved))
@@ -83,7 +85,7 @@ class Fit:
 
     def earlier(self) -> list[SolvedStage]:
         """The solved stages on which `forms` stands."""
-        solved, _ = self._prepare(Limits())
+        solved, _ = self._prepare(Options())
         if failure := first_failure(solved, several=True):
             raise NotCertifiedError(failure)
         return solved
@@ -91,7 +93,7 @@ class Fit:
     def forms(self) -> Forms:
         """The last stage's. They are the same on every call."""
         self.earlier()
-        return self._prepare(Limits())[1]
+        return self._prepare(Options())[1]
 
     @own_threads()
     def solve(
@@ -103,23 +105,23 @@ class Fit:
         study: bool = False,
     ) -> tuple[Solution, list[SolvedStage]]:
         """`start` is a theta of all the statements. A `study` only warns of a poor model."""
-        (earlier, forms), last = self._prepare(options.limits), self.stages[-1]
+        (earlier, forms), last = self._prepare(options), self.stages[-1]
         if start is not None:
             parts = parts_of(self.compilation.statements, start)
             start = forms.program.joined(lambda term, _: parts[term.name])
         answer = _run(last, earlier, forms, options, start)
         solved = [*earlier, SolvedStage(last, forms.program, answer)]
-        return self._judged(solved, options.limits, strict, study=study), solved
+        return self._judged(solved, options, strict, study=study), solved
 
     def finish(self, answer: Answer, *, strict: bool = True, edited: bool = False) -> Solution:
         """The solution for an answer to `forms`. An edited problem's need not be certified."""
         last = SolvedStage(self.stages[-1], self.forms().program, answer)
-        return self._judged([*self.earlier(), last], Limits(), strict, edited=edited)
+        return self._judged([*self.earlier(), last], Options(), strict, edited=edited)
 
     def _judged(
         self,
         solved: list[SolvedStage],
-        limits: Limits,
+        options: Options,
         strict: bool,
         *,
         edited: bool = False,
@@ -128,7 +130,7 @@ class Fit:
         judged = solved[:-1] if edited else solved
         check_classes_remain(judged)
         failure = first_failure(judged, several=len(solved) > 1)
-        divergence = next(filter(None, (divergence_of(s, limits) for s in judged)), None)
+        divergence = next(filter(None, (divergence_of(s, options) for s in judged)), None)
         separated = divergence is not None and divergence.is_separable
         unchecked = failure or edited or separated or self.compilation.overrides
         strain = None if unchecked else strain_of(solved)
@@ -195,7 +197,7 @@ def _run(
     program, answer = forms.program, solve_program(forms, options, start)
     is_done = answer.certified or collinear_entries(program).lost.any()
     if program.may_be_infeasible and (not is_done or revives(program, answer.at.theta)):
-        deadline = options.limits.deadline
+        deadline = options.deadline
         # If the search is undecided, the solver's own failure is what gets reported.
         with deadline.enforced(), contextlib.suppress(NotCertifiedError), explaining(stage):
             if stage.hidden:

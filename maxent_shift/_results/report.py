@@ -12,9 +12,9 @@ from .._base.errors import listed
 from .._base.printing import Printable, Section
 from .._base.records import record
 from .._compile.fitted import HiddenSelection
-from .._compile.samples import WeightedSample
 from .._compile.stages import Compilation, SolvedStage, Stage
 from .._compile.statements import Statement
+from .._compile.weighted import WeightedSample
 from .._data.identifiers import is_stand_in
 from .._data.table import Chunk, Table, some_rows
 from .._populations import RatioPower

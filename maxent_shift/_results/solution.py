@@ -24,7 +24,7 @@ from .._outcomes.base import Labels, Outcome
 from .._samples.samples import Samples
 from .._solve.answer import History, history_of
 from .._solve.certificate import Certificate
-from .._solve.driver import Options
+from .._solve.options import Options
 from .._weighting.diagnostics import WeightDiagnostics
 from . import files
 from .costs import Costs, read_costs

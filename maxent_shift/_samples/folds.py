@@ -72,10 +72,9 @@ class _Units:
     def of(cls, samples: Samples) -> "_Units":
         form = content_form(samples.source.select(samples.columns()), samples.weights)
         rows, labels, weights = row_ranks(form), samples.labels.codes, samples.weights
-        if samples.labels.are_classes:
+        labels = np.unique(labels, return_inverse=True)[1]
+        if not samples.labels.outcome.is_ordered:
             labels = _by_content(labels, rows, weights)
-        else:
-            labels = np.unique(labels, return_inverse=True)[1]
         distinct = np.unique(labels * len(rows) + rows, return_inverse=True)[1]
         if (blocks := named_blocks(samples)) is not None:
             blocks = _by_content(blocks, distinct, weights)

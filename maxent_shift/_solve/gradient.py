@@ -8,7 +8,6 @@ also defined at theta = 0 and for every other set.
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,26 +15,27 @@ from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._program.program import Evaluation, Program
 from .._user_code.calling import call_user
-from .answer import Answer, Limits, Stopped, history_of
+from .answer import Answer, history_of
 from .certificate import certify, measures_at
 from .curvature import DenseCurvature
+from .options import Options, Stopped
 from .step import newton_point
 
-LearningRate: TypeAlias = float | Callable[[int], float] | None
 _USUAL_MOST = 20_000
 _MEMORY = 10
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a rate that is too high ends in "it diverged"
-def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate) -> Answer:
+def solve_gradient(program: Program, options: Options) -> Answer:
+    learning_rate = options.learning_rate
     at = program.evaluate(program.admissible(program.anchor))
     # Without a schedule, steps are in each feature's own unit, and their length adapts.
     metric = program.unit**2
     recent, lines = deque([program.objective(at)], maxlen=_MEMORY), []
-    rate, threshold, iterations = 1.0, limits.tol, 0
+    rate, threshold, iterations = 1.0, options.tol, 0
     stopped: Stopped | None
-    with limits.progress("GRADIENT") as advance:
-        while not (stopped := limits.reached(iterations, _USUAL_MOST)):
+    with options.progress("GRADIENT") as advance:
+        while not (stopped := options.reached(iterations, _USUAL_MOST)):
             iterations, before = iterations + 1, at
             if learning_rate is None:
                 at, rate = _adaptive_step(program, at, metric, rate, max(recent))
@@ -51,24 +51,20 @@ def solve_gradient(program: Program, limits: Limits, learning_rate: LearningRate
                 break
             slope = np.abs(step * (metric if learning_rate is None else 1) / program.unit).max()
             if slope <= threshold * rate:
-                if slope == 0 or certify(program, at, limits.tol).certified:
+                if slope == 0 or certify(program, at, options.tol).certified:
                     break
                 threshold = slope / rate / 3
             bend = float(step @ (at.residual - before.residual))
             # Barzilai and Borwein's step size.
             rate = min(float(step**2 @ metric) / bend, 1e10) if bend > 0 else 2 * rate
-    certificate = certify(program, at, limits.tol)
+    certificate = certify(program, at, options.tol)
     return Answer(
         at, certificate, "GRADIENT", "dual", iterations, stopped, history=history_of(lines)
     )
 
 
-def _scheduled(learning_rate: LearningRate, iteration: int) -> float:
-    rate = (
-        call_user(learning_rate, "learning_rate", iteration)
-        if callable(learning_rate)
-        else learning_rate
-    )
+def _scheduled(rate: float | Callable[[int], float], iteration: int) -> float:
+    rate = call_user(rate, "learning_rate", iteration) if callable(rate) else rate
     return check_number("solve", "learning_rate", rate, least=0, exclusive=True)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from .._base.arrays import Floats
 from .._base.blocks import own_threads
 from .._program.program import Evaluation, Program
-from .answer import Answer, LimitReached, Limits, Stopped, history_of
+from .answer import Answer, history_of
 from .certificate import certify, measures_at
 from .curvature import (
     Curvature,
@@ -27,6 +27,7 @@ from .curvature import (
     hessian_at,
 )
 from .directions import collinear_entries
+from .options import LimitReached, Options, Stopped
 from .rescue import candidates, has_path
 from .step import best_length, unhindered_point
 
@@ -38,20 +39,20 @@ _MOST_DENSE_ROUGH = 500  # moments
 
 
 @own_threads()
-def solve_newton(program: Program, limits: Limits, start: Floats | None = None) -> Answer:
+def solve_newton(program: Program, options: Options, start: Floats | None = None) -> Answer:
     hopeless = collinear_entries(program).lost.any()
-    most = _USUAL_MOST if limits.max_iter is None else limits.max_iter
-    limits = replace(limits, max_iter=min(most, _FEW) if hopeless else most)
-    with limits.progress("NEWTON") as advance:
-        descent = _Descent(program, limits, advance, has_dense_hessian(program))
+    most = _USUAL_MOST if options.max_iter is None else options.max_iter
+    options = replace(options, max_iter=min(most, _FEW) if hopeless else most)
+    with options.progress("NEWTON") as advance:
+        descent = _Descent(program, options, advance, has_dense_hessian(program))
         descent.begin(start)
         best, stopped = descent.to_certificate(_PATIENCE if has_path(program) else math.inf)
         if not best.certified and not isinstance(stopped, LimitReached):
-            for at in candidates(program, descent.visited, limits, advance):
-                if (certificate := certify(program, at, limits.tol)).certified:
+            for at in candidates(program, descent.visited, options, advance):
+                if (certificate := certify(program, at, options.tol)).certified:
                     best = replace(best, at=at, certificate=certificate)
                     break
-            stopped = limits.reached(descent.iterations) or stopped
+            stopped = options.reached(descent.iterations) or stopped
     history = history_of([measures_at(program, at) for at in descent.visited])
     return replace(best, iterations=len(history), stopped=stopped, history=history)
 
@@ -67,7 +68,7 @@ def solve_roughly(
     # A few products with the Hessian give a rough step for far less than it costs to build.
     smooth = all(term.set.is_smooth for term in program.terms)
     dense = has_dense_hessian(program) and not (smooth and program.design.size > _MOST_DENSE_ROUGH)
-    descent = _Descent(program, Limits(max_iter=_MOST_ROUGH_STEPS), lambda _: None, dense)
+    descent = _Descent(program, Options(max_iter=_MOST_ROUGH_STEPS), lambda _: None, dense)
     descent.refresh(at or program.evaluate(program.anchor, hessian=dense))
     stopped = descent.run(math.sqrt(2 * gain / min(program.totals.mass, 1.0)))
     return descent.at, descent.at.theta if stopped else descent.point
@@ -85,9 +86,9 @@ class _Descent:
     point: Floats  # where the latest Newton step pointed
 
     def __init__(
-        self, program: Program, limits: Limits, advance: Callable[[float], None], dense: bool
+        self, program: Program, options: Options, advance: Callable[[float], None], dense: bool
     ) -> None:
-        self.program, self.limits, self.advance, self.dense = program, limits, advance, dense
+        self.program, self.options, self.advance, self.dense = program, options, advance, dense
         self.decrement, self.is_approximate = math.inf, False
         self.visited: list[Evaluation] = []
         self.damping = 0.0  # Levenberg-Marquardt, and only after a step has run off
@@ -108,7 +109,7 @@ class _Descent:
         some = program.subsample if self.dense and program.basis is None else None
         at = hessian = None
         if some is not None and start is None and not program.may_be_infeasible:
-            rough = _Descent(some, replace(self.limits, max_iter=15), lambda _: None, True)
+            rough = _Descent(some, replace(self.options, max_iter=15), lambda _: None, True)
             rough.begin(None)
             stopped = rough.run(0.1 * math.sqrt(len(theta) / some.rows.n_rows))
             # A subsample can be separable where the sample is not, and then misleads.
@@ -141,7 +142,7 @@ class _Descent:
 
     def to_certificate(self, patience: float) -> tuple[Answer, Stopped | None]:
         """Descend ever further until that is certified. Gives the best, and why it stopped."""
-        program, tol = self.program, self.limits.tol
+        program, tol = self.program, self.options.tol
         # The decrement is a root mean square over rows, and the certificate looks at the worst.
         accuracy = tol / (1e4 if program.is_native and not self.is_approximate else 15)
         # Rows near certainty make convergence slow. Then settle for what the lightest row needs.
@@ -166,9 +167,9 @@ class _Descent:
         `if_slow` is enough once a step shrinks the decrement less than fivefold. `patience` is the
         most steps to take before leaving the rest to `rescue`.
         """
-        with self.limits.deadline.enforced():
+        with self.options.deadline.enforced():
             return self._iterate(accuracy, if_slow, patience)
-        return self.limits.out_of_time
+        return self.options.out_of_time
 
     def _iterate(self, accuracy: float, if_slow: float, patience: float) -> Stopped | None:
         program, stalls, least, entropy = self.program, 0, self.decrement, math.inf
@@ -179,7 +180,7 @@ class _Descent:
             if not np.isfinite(step).all():
                 if self._damp():
                     continue
-                return self.limits.reached(0) or Stopped("its Newton step could not be computed")
+                return self.options.reached(0) or Stopped("its Newton step could not be computed")
             squared = self.curvature.square(step)
             self.decrement = math.sqrt(squared / min(program.totals.mass, 1.0))
             # Where little entropy is left, a small decrement can still be a long step.
@@ -187,7 +188,7 @@ class _Descent:
             enough = max(accuracy, slow * (self.decrement > 0.2 * previous))
             if self.decrement <= enough and self.damping <= 1e-12:
                 return None
-            if stopped := self.limits.reached(self.iterations):
+            if stopped := self.options.reached(self.iterations):
                 return stopped
             if self.iterations >= patience:
                 return Stopped("its steps made too little progress")
@@ -213,7 +214,7 @@ class _Descent:
             if program.may_be_infeasible and self.objective < program.floor:
                 return Stopped("the dual has no minimum")
             entropy = self.objective + program.totals.prior_loss
-            if not self.has_slack and 0 <= entropy < self.limits.tol * program.totals.least_mass:
+            if not self.has_slack and 0 <= entropy < self.options.tol * program.totals.least_mass:
                 return None  # no entropy is left: the labels are separable, and theta only grows
             stalls = 0 if gain or self.decrement < 0.9 * least else stalls + 1
             least = self.decrement if gain else min(least, self.decrement)

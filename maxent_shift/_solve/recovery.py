@@ -20,8 +20,8 @@ from .._base.errors import SpecError, warn
 from .._program.forms import Forms
 from .._program.program import Program
 from .._sets.ridge import NumericRidge
-from .answer import Limits
 from .newton import solve_newton
+from .options import Options
 
 if TYPE_CHECKING:
     from cvxpy import Problem
@@ -100,7 +100,7 @@ def _with_moments(program: Program, moments: Floats, start: Floats) -> Floats:
         replace(term, set=NumericRidge(pull[span]), centre=centre[span], is_match=False)
         for term, span in program.spans
     )
-    return solve_newton(replace(program, terms=tuple(terms)), Limits(max_iter=50), start).at.theta
+    return solve_newton(replace(program, terms=tuple(terms)), Options(max_iter=50), start).at.theta
 
 
 def _moves(program: Program, theta: Floats, found: Floats) -> Floats:

@@ -17,9 +17,9 @@ from scipy.optimize import brentq
 
 from .._base.arrays import Floats
 from .._program.program import Evaluation, Program
-from .answer import Limits
 from .certificate import measures_at, values_at, violation_at
 from .curvature import RootCurvature, has_dense_hessian
+from .options import Options
 from .subproblem import MOST_FOR_BARRIER, Rounded
 
 _LEVELS = 30.0 ** -np.arange(20)
@@ -33,14 +33,14 @@ def has_path(program: Program) -> bool:
 
 
 def candidates(
-    program: Program, visited: list[Evaluation], limits: Limits, advance: Callable[[float], None]
+    program: Program, visited: list[Evaluation], options: Options, advance: Callable[[float], None]
 ) -> Iterator[Evaluation]:
     """Points to certify, the most promising first. The path's steps are added to `visited`."""
-    tol, close, best = limits.tol, dict[int, float](), math.inf
+    tol, close, best = options.tol, dict[int, float](), math.inf
     infeasible = bool(visited) and program.objective(visited[-1]) < program.floor
     infeasible = infeasible and min(violation_at(program, at) for at in visited) > 100 * tol
     for at in _interior_path(program) if has_path(program) and not infeasible else ():
-        if limits.reached(len(visited)):
+        if options.reached(len(visited)):
             return
         dual, gap, violation = measures_at(program, at)
         if (shortfall := max(gap / max(1.0, abs(dual)), violation)) <= tol:
@@ -52,7 +52,7 @@ def candidates(
             break
     nearest = (visited[index] for index in sorted(close, key=close.__getitem__))
     for at in chain(islice(nearest, _TRIES), islice(_without_gap(program, visited, tol), _TRIES)):
-        if limits.deadline.has_passed():
+        if options.deadline.has_passed():
             return
         yield at
 

@@ -21,13 +21,13 @@ from .._compile.statements import Statement, with_population
 from .._constraints.kinds import Hidden, checked
 from .._features.base import BaseFeature
 from .._features.response import Label, Response
-from .._outcomes.base import Number, Outcome
+from .._outcomes.base import Outcome
 from .._populations import BasePopulation, Between
 from .._results.fit import Fit
 from .._results.report import ConstraintReport, printed_multipliers
 from .._results.solution import Solution
 from .._sets.base import BaseSet, resized
-from .._solve.driver import Options
+from .._solve.options import Options
 from .questions import Allowed, question_about
 
 _ARGUMENT = {"sets": "within", "values": "value", "populations": "over", "gammas": "at"}
@@ -178,7 +178,7 @@ def trace_path(
 
 def _y_itself(outcome: Outcome) -> BaseFeature:
     """The feature whose means are those of y: its classes' shares, or its value."""
-    if isinstance(outcome, Number):
+    if outcome.is_ordered:
         return Response()
     return reduce(add, (Label(outcome.names[k]) for k in outcome.crossed))
 

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from .._base.conic import SOLVERS
 from .._base.errors import SpecError, unheard
 from .._base.printing import Printable, Section, stacked
 from .._data.table import Table
 from .._results.fit import Fit
 from .._results.solution import Solution, predictor_of
-from .._solve.answer import Answer, Limits
-from .._solve.driver import read_options
+from .._solve.answer import Answer
+from .._solve.options import NATIVE, Options
 
-_NATIVE = ("NEWTON", "GRADIENT")
-_CONIC = ("CLARABEL", "ECOS", "SCS")
 _SHOWN_MULTIPLIERS = 24
 
 
@@ -94,7 +93,7 @@ class SolverComparison(Printable):
         solutions: What each found, certified or not.
         seconds: The wall time of each, with cvxpy's compiling and the certificate.
         distances: The most that a probability on the program's rows differs from the best
-            solution's, which is the one furthest inside the certificate's limits.
+            solution's, which is the one furthest inside the certificate's options.
         refused: Why a solver could not take a form.
     """
 
@@ -147,7 +146,7 @@ def compare_solvers(fit: Fit, solvers: Iterable[str] | str | None) -> SolverComp
         started = time.perf_counter()
         try:
             with unheard():  # the table says which are not certified
-                options = read_options(way[1], way[0], Limits(), False, None)
+                options = Options(way[1], way[0], polish=False).checked()
                 solutions[way], solved = fit.solve(options, strict=False)
         except SpecError as error:
             refused[way] = str(error)
@@ -163,13 +162,13 @@ def compare_solvers(fit: Fit, solvers: Iterable[str] | str | None) -> SolverComp
 def _ways(solvers: Iterable[str] | str | None) -> list[tuple[str, str]]:
     """Each solver with each form that it works on."""
     if solvers is None:
-        names = [*_NATIVE, *_CONIC]
+        names = [*NATIVE, *SOLVERS]
     else:
         several = np.iterable(solvers) and not isinstance(solvers, str)
         names = [str(name).upper() for name in (solvers if several else [solvers])]
         if not names:
             raise SpecError('solvers is empty. Name some, as in ["NEWTON", "SCS"], or pass None.')
         for name in names:  # a wrong name is refused before any solve
-            read_options(None, name, Limits(), False, None)
-    forms = {name: ["dual"] if name in _NATIVE else ["primal", "dual"] for name in names}
+            Options(solver=name).checked()
+    forms = {name: ["dual"] if name in NATIVE else ["primal", "dual"] for name in names}
     return [(name, form) for name in forms for form in forms[name]]

@@ -19,8 +19,9 @@ from .._base.records import record
 from .._data.table import Table
 from .._samples.encoder import Encoder
 from .._samples.samples import Samples
+from .._user_code.estimators import is_common
 from .base import BaseWeighting, on_samples
-from .pooled import Counts, Pooled, is_common, positive_or_none
+from .pooled import Counts, Pooled, positive_or_none
 from .ratio import RatioModel, UnitRatio
 
 _POOLINGS = (0.0, 0.1, 0.3, 0.6, 0.85, 1.0)

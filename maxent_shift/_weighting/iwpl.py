@@ -89,7 +89,7 @@ class IWPL(BaseWeighting):
             return [np.arange(samples.source.n_rows)]
         if self.centre != "class":
             raise SpecError(f"IWPL: centre must be 'class' or 'global', not {self.centre!r}.")
-        if samples.labels is None or not samples.labels.are_classes:
+        if samples.labels is None or samples.labels.outcome.is_ordered:
             raise DataError(
                 "IWPL needs class labels, for each class's centre. Pass them as y, or use "
                 "IWPL(centre='global'), as for regression."

@@ -23,8 +23,8 @@ from .._samples.encoder import Encoder
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .base import BaseWeighting, on_samples
+from .descent import SmallProblem
 from .diagnostics import overlap_by_scores, warn_of_troubles
-from .newton import SmallProblem
 from .pooled import Counts, Pooled, positive_or_none
 from .ratio import RatioModel, SourceWeights, UnitRatio
 
@@ -362,7 +362,7 @@ class KMM(BaseWeighting):
         rotation = nystroem(landmarks, 0.5 / bandwidth**2)
         blocks = blocks_of(pooled.encoded, len(landmarks))
         goal = sum(shares.target[rows] @ kernel(rows) for rows in blocks)
-        dual = _Dual((kernel(ours) - goal) @ rotation, shares.source[ours], penalty, bound)
+        dual = _MeanMatching((kernel(ours) - goal) @ rotation, shares.source[ours], penalty, bound)
         dual.solve(self, "raise penalty")
         # Weights that must average 1 can look even where the samples do not meet at all.
         coefficients = rotation @ dual.point[:-1]
@@ -372,7 +372,7 @@ class KMM(BaseWeighting):
         return dual.weights()[np.searchsorted(ours, pooled.source_rows)]
 
 
-class _Dual(SmallProblem):
+class _MeanMatching(SmallProblem):
     """KMM's dual: a multiplier for each feature's mean, and a last one for the weights' mean."""
 
     def __init__(self, features: Floats, shares: Floats, penalty: float, bound: float) -> None:

@@ -31,8 +31,8 @@ from .._samples.numeric import LazyRows, Numeric, stack_numeric
 from .._samples.samples import Samples
 from .._sets.box import NumericExact
 from .._sets.ridge import NumericRidge
-from .._solve.answer import Limits
 from .._solve.newton import solve_newton
+from .._solve.options import Options
 
 REACH = 4.0  # in standard deviations. Beyond it a product grows no more, so no far cell rules it
 LEAST_VARIANCE = 0.02  # of a factor, which leaves out the levels of under 2% of the rows
@@ -173,7 +173,7 @@ def logistic_regression(design: Design, rows: Rows, start: Floats | None = None)
         Term("columns", ridge, totals.observed[1:], units[1:], True),
     )
     program = Program(design, rows, totals, terms, True, np.zeros(design.size))
-    if not (answer := solve_newton(program, Limits(), start)).certified:
+    if not (answer := solve_newton(program, Options(), start)).certified:
         raise NotCertifiedError(
             "Discriminator's logistic regression did not converge. Check the columns for extreme "
             "values, or give it another classifier."

@@ -18,7 +18,7 @@ from scipy.special import logsumexp, softmax
 from .._base.arrays import Floats
 from .._base.deadline import check_time, time_left
 from .._base.errors import DataError, NotCertifiedError
-from .newton import SmallProblem
+from .descent import SmallProblem
 from .pooled import Counts
 
 Ends = tuple[float, float]

@@ -12,7 +12,7 @@ from .._base.checks import check_count, require
 from .._base.errors import DataError, SpecError, listed
 from .._data.reading import read_table, read_vector, real_numbers
 from .._outcomes.classes import read_labels
-from .._results.specs import classes_of
+from .._studies.models import classes_of
 from .._studies.solvers import Comparison
 from ._canvas import (
     BLUE,

@@ -14,7 +14,8 @@ import maxent_shift as ms
 from maxent_shift._base.blocks import add_up
 from maxent_shift._program.forms import Forms
 from maxent_shift._program.rows import Rows
-from maxent_shift._solve.driver import Options, solve_program
+from maxent_shift._solve.driver import solve_program
+from maxent_shift._solve.options import Options
 
 
 class ListedRows(Rows):

@@ -6,9 +6,9 @@ import pytest
 from scipy.special import entr, expit
 
 import maxent_shift as ms
-from maxent_shift._solve.answer import Limits
 from maxent_shift._solve.certificate import gap_shares
-from maxent_shift._solve.driver import read_options, solve_program
+from maxent_shift._solve.driver import solve_program
+from maxent_shift._solve.options import Options
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 2))
@@ -25,7 +25,7 @@ def forms():
 
 
 def solve(solver, solver_options=None, **limits):
-    options = read_options(None, solver, Limits(**limits), True, None, solver_options)
+    options = Options(solver=solver, solver_options=solver_options, **limits).checked()
     return solve_program(forms(), options)
 
 

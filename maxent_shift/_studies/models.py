@@ -18,7 +18,7 @@ from .._dask.table import DaskChunks
 from .._data.chunks import is_dask
 from .._data.reading import read_vector
 from .._data.weights import checked_weights, unwrapped
-from .solution import outcome_of
+from .._results.solution import outcome_of
 
 _NONE = (0.0,) * 6  # the `_sums` of an empty partition
 

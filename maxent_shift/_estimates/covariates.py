@@ -21,7 +21,8 @@ from .._features.linear import Linear
 from .._features.ranks import Ranks
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
-from .._weighting.discriminator import Discriminator, bent_ratio
+from .._weighting.discriminator import Discriminator
+from .._weighting.logistic import bent_ratio
 from .._weighting.pooled import compared_columns, fit_row_features, side_by_side
 from .._weighting.ratio import RatioModel
 
@@ -75,7 +76,7 @@ class Covariates:
         return self._encoded[table]
 
     def banded(self, errors: Floats, variances: Floats) -> Covariates | None:
-        """This basis with bands for the columns along which a fit's errors pile up, if any do.
+        """The same with bands for the columns along which a fit's errors pile up, if any do.
 
         The errors are those of the source rows, and may go on with the target's.
         """
@@ -124,20 +125,20 @@ def _design_effects(errors: Floats, clusters: Ints, places: Ints) -> Floats:
 
 
 class DefaultRatio(Discriminator):
-    """The default discriminator, on a basis."""
+    """The default discriminator, on these covariates."""
 
-    def __init__(self, basis: Covariates) -> None:
+    def __init__(self, covariates: Covariates) -> None:
         super().__init__()
-        self.basis = basis
+        self.covariates = covariates
 
     def _estimate(self, samples: Samples) -> RatioModel:
-        ratio = bent_ratio(self.basis, samples)
+        ratio = bent_ratio(self.covariates, samples)
         ours = samples.weights * np.exp(-ratio.log_source_over_target(samples.source).clip(-30))
         theirs = samples.target_weights
         imbalance = np.append(ours / ours.sum(), -theirs / theirs.sum())
         # A stretch may lack one sample's rows by chance, so half its variance is the usual one.
         usual = np.abs(imbalance) / 2 * (imbalance @ imbalance)
-        banded = self.basis.banded(imbalance, (imbalance**2 + usual) / 2)
+        banded = self.covariates.banded(imbalance, (imbalance**2 + usual) / 2)
         return ratio if banded is None else bent_ratio(banded, samples)
 
     def __repr__(self, _: int = 0, /) -> str:

@@ -1,4 +1,8 @@
-"""The way back: a user's own theta, or solved cvxpy problem, as an answer to the last stage."""
+"""For users who edit the cvxpy forms, or solve them by their own means.
+
+`Expressions` gives the forms' unknowns, in natural units and by the user's names. `solution_from`
+is the way back: it takes a theta, or a solved cvxpy problem, as an answer to the last stage.
+"""
 
 import contextlib
 import math
@@ -14,8 +18,9 @@ from .._program.forms import Forms
 from .._program.program import Program
 from .._results.fit import Fit, parts_of
 from .._results.solution import Solution
-from .._solve.answer import Answer, Limits, Stopped
+from .._solve.answer import Answer
 from .._solve.certificate import LARGEST_STEP, Certificate, certify, violation_at
+from .._solve.options import Options, Stopped
 from .._solve.recovery import thetas_in
 
 
@@ -110,7 +115,7 @@ def _vector(given: Any, sizes: set[int], what: str) -> Floats:
 
 def _judged(program: Program, theta: Floats, solver: str, form: str, iterations: int) -> Answer:
     """Theta is moved into the dual's domain only by a rounding error, so it predicts as given."""
-    inside, tol = program.admissible(theta), Limits.tol
+    inside, tol = program.admissible(theta), Options.tol
     if np.abs((inside - theta) * program.unit).max() <= LARGEST_STEP:
         at = program.evaluate(inside)
         return Answer(at, certify(program, at, tol), solver, form, iterations)
@@ -121,3 +126,39 @@ def _judged(program: Program, theta: Floats, solver: str, form: str, iterations:
     return Answer(
         at, certificate, solver, form, iterations, Stopped("a multiplier has a forbidden sign")
     )
+
+
+class _ByName(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(
+            f"The last stage has no constraint {name!r}, only {listed(list(self), 20)}. To edit an "
+            "earlier stage, compile a spec of its constraints alone."
+        )
+
+
+class Expressions:
+    """cvxpy expressions to build on `problem.primal` or `problem.dual` with.
+
+    They belong to the last stage: its rows and its constraints. Each has a `value` once a problem
+    that holds it is solved.
+    """
+
+    def __init__(self, forms: Forms) -> None:
+        self._forms = forms
+
+    @property
+    def proba(self) -> Any:
+        """The primal's probabilities, rows by classes, with the classes in sorted order."""
+        self._forms.program.design.outcome.classes_for("proba", "Use moments.")
+        return cp.vstack(self._forms.primal.means).T
+
+    @property
+    def moments(self) -> dict[str, Any]:
+        """For each constraint's name, its moments under `proba`, in the order of its report."""
+        return _ByName(self._forms.moments)
+
+    @property
+    def theta(self) -> dict[str, Any]:
+        """For each constraint's name, the dual's multipliers, in the same order."""
+        scaled, spans = self._forms.dual.scaled, self._forms.program.spans
+        return _ByName({t.name: cp.multiply(1 / t.unit, scaled[span]) for t, span in spans})
