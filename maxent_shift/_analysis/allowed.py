@@ -5,6 +5,8 @@ solves a small problem on the clusters, and its multipliers show where single ro
 better. They also give a dual bound on all the rows, and the rounds end when that is reached.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -53,7 +55,7 @@ class AllowedLabels:
             self.possible = program.design.outcome.possible(np.hstack(offsets))
 
     @staticmethod
-    def on(program: Program, reference: Callable[[Block], Floats]) -> "AllowedLabels":
+    def on(program: Program, reference: Callable[[Block], Floats]) -> AllowedLabels:
         """The method that suits the shape of a row's means: a simplex, a polytope or unbounded."""
         row = program.first_row()
         if isinstance(row, Limited):
@@ -108,9 +110,9 @@ class AllowedLabels:
 
     def _solved(
         self,
-        moments: Any,
-        limits: list[Any],
-        total: Any,
+        moments: cp.Expression,
+        limits: list[cp.Constraint],
+        total: cp.Expression,
         count: int,
         names: Sequence[str],
         steps: Mapping[str, Floats],
@@ -262,7 +264,7 @@ class LimitedLabels(AllowedLabels):
         return sp.csr_array((np.ones(len(order)), (places, order)))
 
 
-def _within(program: Program, names: Sequence[str], residual: Any) -> list[Any]:
+def _within(program: Program, names: Sequence[str], residual: cp.Expression) -> list[Any]:
     """The named terms' constraints. Boxes are joined, since cvxpy spends its time on each one."""
     ends, constraints = np.outer([-np.inf, np.inf], program.unit), []
     for term, span in (pair for pair in program.spans if pair[0].name in names):

@@ -4,6 +4,8 @@
 is the way back: it takes a theta, or a solved cvxpy problem, as an answer to the last stage.
 """
 
+from __future__ import annotations
+
 import contextlib
 import math
 from collections.abc import Mapping
@@ -66,7 +68,7 @@ def _last_theta(fit: Fit, given: Any) -> Floats:
     return program.joined(lambda term, _: parts[term.name])
 
 
-def _answer_in(forms: Forms, solved: Any) -> tuple[Answer, bool]:
+def _answer_in(forms: Forms, solved: cp.Problem) -> tuple[Answer, bool]:
     """The answer, and whether it comes from an edited problem."""
     own = {variable.id for variable in solved.variables()}
     is_dual = forms.has_built("dual") and forms.dual.scaled.id in own
@@ -147,18 +149,18 @@ class Expressions:
         self._forms = forms
 
     @property
-    def proba(self) -> Any:
+    def proba(self) -> cp.Expression:
         """The primal's probabilities, rows by classes, with the classes in sorted order."""
         self._forms.program.design.outcome.classes_for("proba", "Use moments.")
         return cp.vstack(self._forms.primal.means).T
 
     @property
-    def moments(self) -> dict[str, Any]:
+    def moments(self) -> dict[str, cp.Expression]:
         """For each constraint's name, its moments under `proba`, in the order of its report."""
         return _ByName(self._forms.moments)
 
     @property
-    def theta(self) -> dict[str, Any]:
+    def theta(self) -> dict[str, cp.Expression]:
         """For each constraint's name, the dual's multipliers, in the same order."""
         scaled, spans = self._forms.dual.scaled, self._forms.program.spans
         return _ByName({t.name: cp.multiply(1 / t.unit, scaled[span]) for t, span in spans})

@@ -1,15 +1,19 @@
 """A spec compiled against samples."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
 from .._analysis.bounds import Bounds, WorstCaseLoss, worst_case_loss
 from .._base.checks import blaming, check_flag, check_number
+from .._base.conic import cp
 from .._base.deadline import Deadline, takes_time_limit
 from .._base.errors import DataError, SpecError, leaving_no_trace
 from .._base.printing import Printable, Section, stacked
 from .._compile.stages import Compilation
+from .._constraints.groups import By, Where
 from .._data.chunks import not_by_chunks
 from .._features.base import BaseFeature
 from .._populations import BasePopulation
@@ -76,12 +80,12 @@ class Problem(Printable):
         return self._last_allowed[1]
 
     @property
-    def primal(self) -> Any:
+    def primal(self) -> cp.Problem:
         """The maximum-entropy problem as a `cvxpy.Problem`, built on first use."""
         return self._fit.forms().primal.problem
 
     @property
-    def dual(self) -> Any:
+    def dual(self) -> cp.Problem:
         """Its dual as a `cvxpy.Problem`, built on first use."""
         return self._fit.forms().dual.problem
 
@@ -233,8 +237,8 @@ class Problem(Printable):
         self,
         feature: BaseFeature,
         *,
-        where: Any = None,
-        by: Any = None,
+        where: Where = None,
+        by: By = None,
         time_limit: float | None = None,
     ) -> Bounds:
         """The lowest and highest target mean over all label distributions that are allowed.
@@ -265,8 +269,8 @@ class Problem(Printable):
         feature: BaseFeature,
         value: Any,
         *,
-        where: Any = None,
-        by: Any = None,
+        where: Where = None,
+        by: By = None,
         time_limit: float | None = None,
     ) -> Any:
         """The least gamma of `Hidden` at which the `bounds` reach a value, whatever the spec's own.
@@ -342,8 +346,8 @@ class Problem(Printable):
         values: Iterable[Any] | None = None,
         populations: Iterable[BasePopulation | float] | None = None,
         feature: BaseFeature | None = None,
-        where: Any = None,
-        by: Any = None,
+        where: Where = None,
+        by: By = None,
         time_limit: float | None = None,
     ) -> Path:
         """Solutions as one constraint's set, value or population changes. Nothing else is refitted.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, listed, unheard, warn
 from .._base.printing import Printable, Section, public_fields, stacked
+from .._constraints.groups import By, Where
 from .._data.native import as_array
 from .._data.reading import read_table, read_vector, real_numbers
 from .._data.table import Table
-from .._estimates.calls import read_gamma, read_study
 from .._estimates.estimate import Estimate
 from .._estimates.intervals import FEW
+from .._estimates.request import Request, read_gamma
 from .._estimates.scores import Predictions, ScoreStudy
 from .._outcomes.reading import coded
 from .._results.files import write_whole
@@ -126,8 +127,8 @@ def audit(
     y: Any,
     *,
     X_target: Any,
-    where: Any = None,
-    by: Any = None,
+    where: Where = None,
+    by: By = None,
     level: float = 0.95,
     gamma: float = 1.0,
     pos_label: Any = None,
@@ -159,12 +160,10 @@ def audit(
     gamma = read_gamma("audit", gamma)
     if X_target is None or isinstance(X_target, Margins):
         raise DataError("audit needs rows of the target for the model to predict, as X_target.")
-    design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
-    options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
-    samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)
-    draw = options["draw"]
-    X, X_target = draw.arguments["X"], draw.arguments["X_target"]
-    y, order = read_vector(y, samples.given.n_rows, "y")[samples.kept_rows], list(classes)
+    survey = design_weight, target_weight, clusters, strata, target_clusters
+    asked = Request(X, y, X_target, where, by, level, *survey, weighting, random_state)
+    asked, samples, draw = asked.read()
+    y, order = read_vector(asked.y, samples.given.n_rows, "y")[samples.kept_rows], list(classes)
     if pos_label is not None and (
         len(classes) != 2 or np.ndim(pos_label) or pos_label not in classes
     ):
@@ -173,10 +172,10 @@ def audit(
     if pos_label is not None and pos_label == classes[0]:
         order.reverse()
     y = _places(y, order, "y") if classes else real_numbers(y, "The model predicts numbers.")
-    tables = _as_passed(model, X, X_target, samples)
+    tables = _as_passed(model, asked.X, asked.X_target, samples)
     said = _predictions(model, tables, classes, order)
 
-    study = ScoreStudy(samples, y, said, level=level, **options)
+    study = ScoreStudy(replace(asked, y=y), samples, draw, said)
     scores, notes, needs = study.scores(gamma)
     if notes := [*_doubts_of_labels(y, said.answers[: len(y)], order), *notes]:
         warn(f"audit: {' '.join(notes)}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.printing import as_literal
+from .._constraints.groups import Where
 from .._estimates.estimate import Estimate
 from .._samples.encoder import display_name
 from .shift import Shift
@@ -89,7 +90,7 @@ def _moved(shift: Shift, level: float) -> list[int]:
     return [int(i) for i in np.flatnonzero(shift.p_values < 1 - level) if shift.p_value < 1 - level]
 
 
-def verdict(scores: dict[str, Estimate], shift: Shift, where: Any) -> tuple[str, ...]:
+def verdict(scores: dict[str, Estimate], shift: Shift, where: Where) -> tuple[str, ...]:
     """Sentences on the model, and last one on the population."""
     named: dict[str, list[str]] = {"worse": [], "better": [], "unreliable": [], "": []}
     for score, estimate in scores.items():

@@ -33,7 +33,7 @@ def require(value: Any, base: Any, argument: str, example: str) -> Any:
 
 
 def check_number(
-    owner: Any,
+    owner: object,
     name: str,
     value: Any,
     *,
@@ -55,7 +55,7 @@ def check_number(
     raise SpecError(f"{_named(owner)}: {name} must be {wanted}, not {value!r}.")
 
 
-def check_count(owner: Any, name: str, value: Any, *, least: int = 1) -> int:
+def check_count(owner: object, name: str, value: Any, *, least: int = 1) -> int:
     """A whole number of at least `least`, or an error that names the argument."""
     if isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least:
         return int(value)
@@ -63,7 +63,7 @@ def check_count(owner: Any, name: str, value: Any, *, least: int = 1) -> int:
     raise SpecError(f"{_named(owner)}: {name} must be {wanted}, not {value!r}.")
 
 
-def check_flag(owner: Any, name: str, value: Any) -> bool:
+def check_flag(owner: object, name: str, value: Any) -> bool:
     """The value's truth, or an error that names the argument if it has none, as an array."""
     try:
         return bool(value)

@@ -23,9 +23,6 @@ import scipy.sparse as sp
 from .deadline import NEVER, Deadline, check_time
 from .errors import SpecError, quietly
 
-if TYPE_CHECKING:
-    from cvxpy import Problem
-
 Settings: TypeAlias = Mapping[str, Any]
 TIGHT_CLARABEL = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
 _STATUS_WARNING = r"\s*(Solution may be inaccurate|The problem is either)"
@@ -41,7 +38,10 @@ class _Cvxpy:
         return getattr(importlib.import_module("cvxpy"), name)
 
 
-cp: Any = _Cvxpy()
+if TYPE_CHECKING:
+    import cvxpy as cp
+else:
+    cp = _Cvxpy()
 
 
 def _run_any(interface: Any, data: Any, verbose: bool, options: Settings) -> Any:
@@ -161,7 +161,7 @@ class Attempt(NamedTuple):
 
 
 def attempts(
-    problem: Problem,
+    problem: cp.Problem,
     name: str,
     settings: Iterable[Settings],
     deadline: Deadline = NEVER,
@@ -207,7 +207,7 @@ def attempts(
             yield Attempt(problem.status, iterations, isinstance(raw, _Stalled))
 
 
-def _hard_cones(problem: Problem, solver: ConicSolver) -> str:
+def _hard_cones(problem: cp.Problem, solver: ConicSolver) -> str:
     """The problem's cones of the kinds that the solver may lack, in words."""
     dims = problem.get_problem_data("CLARABEL", solver_opts={})[0]["dims"]
     cones = {
@@ -218,7 +218,7 @@ def _hard_cones(problem: Problem, solver: ConicSolver) -> str:
     return f"{' or '.join(name for name, present in cones.items() if present)} cones".strip()
 
 
-def solve_small(problem: Problem) -> bool:
+def solve_small(problem: cp.Problem) -> bool:
     """Solve a helper problem as exactly as Clarabel can, and say whether it has an answer."""
     tried = attempts(problem, "CLARABEL", (TIGHT_CLARABEL, {"max_step_fraction": 0.8}))
     return any(each.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) for each in tried)

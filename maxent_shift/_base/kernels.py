@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Floats, Ints
+from .arrays import Floats, Ints, Matrix
 
 _MOST_ORDER, _MOST_GRAM_WIDTH = 8, 128  # as in kernels.c. Past them BLAS is as fast
 _LEAST_CELLS = 100_000  # fewer are in the cache, where BLAS is faster
@@ -33,7 +33,7 @@ def library() -> Any:
 
 
 def class_sums(
-    cells: Any,
+    cells: Matrix,
     coefficients: Floats,
     rho: Floats | None,
     offset: Floats | None,
@@ -57,7 +57,7 @@ def class_sums(
     return None if loss < 0 else (loss, sums)
 
 
-def products(factors: Floats, cells: Any, *, forward: bool) -> Floats | None:
+def products(factors: Floats, cells: Matrix, *, forward: bool) -> Floats | None:
     """`factors @ cells.T` if `forward`, or else `factors @ cells`. BLAS is slow on short rows."""
     if len(factors) > _MOST_ORDER or cells.size < _LEAST_CELLS:
         return None
@@ -69,7 +69,7 @@ def products(factors: Floats, cells: Any, *, forward: bool) -> Floats | None:
     return out
 
 
-def serves_grams(cells: Any) -> bool:
+def serves_grams(cells: Matrix) -> bool:
     return bool(_matrix(cells)) and cells.shape[1] < _MOST_GRAM_WIDTH
 
 
@@ -93,7 +93,7 @@ def column_scan(cells: Floats, weights: Floats) -> Floats | None:
     return sums
 
 
-def _matrix(cells: Any) -> tuple[int, ...]:
+def _matrix(cells: Matrix) -> tuple[int, ...]:
     """Its address, shape and steps; or nothing, if the kernels cannot read it."""
     is_plain = isinstance(cells, np.ndarray) and cells.dtype == np.float64 and cells.flags.aligned
     if not (is_plain and 8 in cells.strides and library()):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -49,7 +48,7 @@ class RatioTable:
     def like(self, table: Table) -> RatioTable:
         return RatioTable(table, self.ratio, self.prior)
 
-    def offset(self, outcome: Any) -> Floats | None:
+    def offset(self, outcome: Outcome) -> Floats | None:
         """The prior's natural parameters."""
         if self._offset is None and isinstance(self.prior, LearnedPrior):
             self._offset = self.learned(self.prior.model, outcome)
@@ -63,7 +62,7 @@ class RatioTable:
             self._prior_logs[lowest] = outcome.log_density(self.offset(outcome), lowest)
         return self._prior_logs[lowest]
 
-    def learned(self, model: LearnedModel, outcome: Any) -> Floats:
+    def learned(self, model: LearnedModel, outcome: Outcome) -> Floats:
         return self.held_out[model] if model in self.held_out else model.eta(self.table, outcome)
 
     def columns(
@@ -87,7 +86,7 @@ class RatioTable:
         return self._rho[population]
 
 
-def feature_values(feature: FittedFeature, rows: RatioTable, outcome: Any) -> ByLogit:
+def feature_values(feature: FittedFeature, rows: RatioTable, outcome: Outcome) -> ByLogit:
     if feature.crossed:
         return {outcome.crossed: feature.values(rows.table)}
     if isinstance(feature, LogProbaColumn):

@@ -5,10 +5,10 @@ serve new rows too. `Groups` holds the conditions that every row must meet, and 
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -45,6 +45,10 @@ class Bins(Declaration):
 
     column: Name
     edges: Sequence[Any]
+
+
+Where: TypeAlias = Callable[[Any], Any] | Mapping[Any, Any] | None
+By: TypeAlias = Name | Bins | Sequence[Name | Bins] | None
 
 
 def _snapped(values: Floats, marks: Sequence[float]) -> Floats:
@@ -142,7 +146,7 @@ class Groups:
         return found
 
 
-def fit_groups(where: Any, by: Any, rows: Table, samples: Samples, whose: str) -> Groups:
+def fit_groups(where: Where, by: By, rows: Table, samples: Samples, whose: str) -> Groups:
     """Read `where` and `by`, and check that every group has some of these rows."""
     selected = Groups(_conditions(where, rows, samples), (), ("",))
     if not (total := rows.n_rows if where is None else _sizes(selected, rows)[0]):
@@ -200,7 +204,7 @@ def _sizes(groups: Groups, rows: Table) -> Ints:
     return rows.whole().reduce(count, np.add)
 
 
-def _conditions(where: Any, rows: Table, samples: Samples) -> tuple[Condition, ...]:
+def _conditions(where: Where, rows: Table, samples: Samples) -> tuple[Condition, ...]:
     if where is None:
         return ()
     if callable(where):
@@ -297,7 +301,7 @@ def _bands(bins: Bins, selected: Groups, rows: Table) -> Groups:
     return Groups(selected.where, tuple(Interval(name, *each) for each in ends), names)
 
 
-def _levels(by: Any, selected: Groups, rows: Table, samples: Samples) -> Groups:
+def _levels(by: object, selected: Groups, rows: Table, samples: Samples) -> Groups:
     """The selected rows, split by the values that they have in one column."""
     if not isinstance(by, str | int | np.integer):
         raise SpecError(f"by takes a column's name, Bins(column, edges) or a list, not {by!r}.")

@@ -6,12 +6,10 @@ limits each single row.
 """
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import UnionType
 from typing import Any, TypeAlias
 
-from .._base.arrays import Name
 from .._base.checks import blaming, check_number, require
 from .._base.declaration import Declaration, edited
 from .._base.errors import SpecError
@@ -19,9 +17,8 @@ from .._features.base import BaseFeature, is_standardised
 from .._populations import BasePopulation, Source, Target
 from .._sets.base import BaseSet, for_match_only, takes_value
 from .._sets.box import Exact
-from .groups import Bins
+from .groups import By, Where
 
-Where: TypeAlias = Callable[[Any], Any] | Mapping[Any, Any] | None
 LARGEST_GAMMA = 1e9  # beyond it, rounding spoils a row's limits
 
 
@@ -80,7 +77,7 @@ class Expect(Declaration):
     within: BaseSet | None = None
     over: BasePopulation | None = None
     where: Where = None
-    by: Name | Bins | Sequence[Name | Bins] | None = None
+    by: By = None
     among: Any = None
     name: str | None = None
 

@@ -8,24 +8,17 @@ from scipy.special import ndtri
 from .._base.arrays import Floats
 from .._base.checks import check_number
 from .._base.deadline import takes_time_limit
-from .._base.errors import DataError, SpecError, listed, unheard
-from .._constraints.groups import fit_groups
-from .._constraints.kinds import LARGEST_GAMMA
-from .._dask.draw import GroupOf, drawn
-from .._dask.reading import read_chunked
-from .._data.chunks import is_dask
+from .._base.errors import DataError, SpecError, listed
+from .._constraints.groups import By, Where
 from .._data.reading import read_vector, real_numbers
-from .._data.untidy import respelled
-from .._data.weights import unwrapped
 from .._outcomes.reading import coded
-from .._samples.reading import read_samples, read_source, with_target
 from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting
 from .estimate import Estimate
 from .hidden import under_hidden_selection
 from .intervals import Figures
+from .request import Request, read_gamma
 from .study import Study
-from .tipping import Tipping
 
 
 @takes_time_limit()
@@ -35,8 +28,8 @@ def estimate_mean(
     *,
     X_target: Any,
     label: Any = None,
-    where: Any = None,
-    by: Any = None,
+    where: Where = None,
+    by: By = None,
     level: float = 0.95,
     gamma: float = 1.0,
     design_weight: Any = None,
@@ -85,11 +78,11 @@ def estimate_mean(
         0.41 in the clinic, 0.51 in the town
     """
     gamma = read_gamma("estimate_mean", gamma)
-    design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
-    options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
-    samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)
-    values = _numbers(y, samples) if label is None else _has_label(y, label, samples)
-    study = Study("estimate_mean", samples, y, level=level, **options)
+    survey = design_weight, target_weight, clusters, strata, target_clusters
+    asked = Request(X, y, X_target, where, by, level, *survey, weighting, random_state)
+    asked, samples, draw = asked.read()
+    values = _numbers(asked.y, samples) if label is None else _has_label(asked.y, label, samples)
+    study = Study("estimate_mean", asked, samples, draw)
     subject = "mean of y" if label is None else f"share of {listed([label])}"
     rows = study.modelled(values, model)
     return under_hidden_selection(study.estimate(study.figures(rows), subject), study, rows, gamma)
@@ -102,8 +95,8 @@ def estimate_quantile(
     q: float,
     *,
     X_target: Any,
-    where: Any = None,
-    by: Any = None,
+    where: Where = None,
+    by: By = None,
     level: float = 0.95,
     design_weight: Any = None,
     target_weight: Any = None,
@@ -127,11 +120,11 @@ def estimate_quantile(
         >>> median = ms.estimate_quantile(X, pressure, 0.5, X_target=X_target)
     """
     q = check_number("estimate_quantile", "q", q, least=0, most=1, exclusive=True)
-    design = {"clusters": clusters, "strata": strata, "target_clusters": target_clusters}
-    options = {"where": where, "by": by, "weighting": weighting, "random_state": random_state}
-    samples, y, options = read_study(X, y, X_target, design_weight, target_weight, design, options)
-    values = _numbers(y, samples)
-    study = Study("estimate_quantile", samples, y, level=level, **options)
+    survey = design_weight, target_weight, clusters, strata, target_clusters
+    asked = Request(X, y, X_target, where, by, level, *survey, weighting, random_state)
+    asked, samples, draw = asked.read()
+    values = _numbers(asked.y, samples)
+    study = Study("estimate_quantile", asked, samples, draw)
     groups, weights = study.source.groups, study.source.weights
     members = [groups == g for g in range(len(study.names))]
     parts = [(values[own], weights[own]) for own in members]
@@ -145,48 +138,6 @@ def estimate_quantile(
     plain = (_quantile(values[own], study.source.plain[own], q) for own in members)
     found = [each._replace(unweighted=own) for each, own in zip(found, plain, strict=True)]
     return study.estimate(found, f"{q:g} quantile of y")
-
-
-def read_gamma(asker: str, gamma: float | Tipping) -> float:
-    gamma = float(gamma) if isinstance(gamma, Tipping) and not np.ndim(gamma) else gamma
-    name = "gamma (1 is no hidden selection)"
-    return check_number(asker, name, gamma, least=1, most=LARGEST_GAMMA)
-
-
-def read_study(
-    X: Any,
-    y: Any,
-    X_target: Any,
-    design_weight: Any,
-    target_weight: Any,
-    design: dict[str, Any],
-    options: dict[str, Any],
-) -> tuple[Samples, Any, dict[str, Any]]:
-    """The samples, y and the options of a `Study`, in memory. Rows on Dask give a draw."""
-    survey = {"design_weight": design_weight, "target_weight": target_weight}
-    group_of = _group_of(X, X_target, options["where"], options["by"])
-    arguments = {"X": X, "y": y, "X_target": X_target, **survey, **design}
-    given = (draw := drawn(arguments, options["random_state"], group_of)).arguments
-    survey, design = ({name: given[name] for name in each} for each in (survey, design))
-    samples = read_samples(given["X"], None, None, given["X_target"], None, **survey)
-    return samples, given["y"], {**options, **design, "draw": draw}
-
-
-@unheard()  # the study warns, of the draw
-def _group_of(X: Any, X_target: Any, where: Any, by: Any) -> GroupOf | None:
-    """The groups of all the rows on Dask, so that a draw can keep the rare ones."""
-    if (where is None and by is None) or not (is_dask(X) or is_dask(unwrapped(X_target, 1))):
-        return None
-    if is_dask(X):
-        rows, schema, _ = read_chunked(X, "X")
-        samples = Samples(rows.table, rows.weights, None, None, schema, rows.table, None)
-    else:
-        samples = read_source(X, None, None, None, None)
-    samples = with_target(samples, X_target, None)
-    whose = "source" if samples.target is None else "target"
-    groups, schema = fit_groups(where, by, samples.parts[-1][0], samples, whose), samples.schema
-    levels = [(name, samples.source.tally(name).column.present()) for name in schema.categorical]
-    return lambda rows: groups.codes(respelled(schema.read(rows, "X"), levels))
 
 
 def _quantile(y: Floats, weights: Floats, share: float) -> float:

@@ -108,7 +108,7 @@ class Side(NamedTuple):
     groups: Ints
     sampling: Sampling
     unexplained: Callable[[Floats], Floats] | None = None  # under raking
-    plain: Any = None  # for the source, how many rows of Dask's each drawn one stands for
+    plain: Floats = np.zeros(0)  # for the source, how many rows of Dask's each drawn one stands for
 
     def shares(self, group: int) -> Floats:
         """Each row's share of a group's weight."""

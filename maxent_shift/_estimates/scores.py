@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 
 from .._base.arrays import Bools, Floats, Name
 from .._base.errors import listed, unheard
+from .._dask.draw import Draw
 from .._data.table import Table, stack
 from .._samples.distinct import row_ranks
 from .._samples.numeric import Numeric
@@ -21,6 +22,7 @@ from .estimate import Estimate
 from .hidden import Extremes, yardsticks
 from .intervals import Figures, Side
 from .models import FoldModels
+from .request import Request
 from .study import Study
 from .tipping import Sensitivity
 from .two_classes import Score, TwoClasses, label_needs
@@ -70,9 +72,9 @@ class ScoreStudy(Study):
 
     target: Side
 
-    def __init__(self, samples: Samples, y: Floats, said: Predictions, **options: Any) -> None:
-        self.y, self.said = y, said
-        super().__init__("audit", samples, y, **options)
+    def __init__(self, asked: Request, samples: Samples, draw: Draw, said: Predictions) -> None:
+        self.y, self.said = asked.y, said
+        super().__init__("audit", asked, samples, draw)
 
     @cached_property
     def _covariates(self) -> Covariates:

@@ -30,6 +30,7 @@ from .covariates import Covariates, DefaultRatio
 from .estimate import Estimate
 from .intervals import Figures, Modelled, Sampling, Side, group_figures, unexplained_by_margins
 from .models import FoldModels
+from .request import Request
 from .unmatched import unmatched_part
 
 _MANY_GROUPS = 20
@@ -37,27 +38,13 @@ _MUCH_CAPPED = 0.1  # of the weight
 
 
 class Study:
-    """The arguments are `estimate_mean`'s. `asker` names the call in messages."""
+    """`asker` names the call in messages. The rest is what `Request.read` gives."""
 
-    def __init__(
-        self,
-        asker: str,
-        samples: Samples,
-        y: Any,
-        *,
-        where: Any = None,
-        by: Any = None,
-        level: float = 0.95,
-        clusters: Any = None,
-        strata: Any = None,
-        target_clusters: Any = None,
-        weighting: Any = None,
-        random_state: int = 0,
-        draw: Draw | None = None,
-    ) -> None:
-        self.asker, self.is_split = asker, by is not None
-        self.level = check_number(asker, "level", level, least=0, most=1, exclusive=True)
-        self.seed = check_count(asker, "random_state", random_state, least=0)
+    def __init__(self, asker: str, asked: Request, samples: Samples, draw: Draw) -> None:
+        self.asker, self.is_split, self.draw = asker, asked.by is not None, draw
+        self.level = check_number(asker, "level", asked.level, least=0, most=1, exclusive=True)
+        self.seed = check_count(asker, "random_state", asked.random_state, least=0)
+        clusters, strata, target_clusters = asked.clusters, asked.strata, asked.target_clusters
         source, target = samples.source, samples.target
         if source.n_rows < 2:
             raise DataError("X has only one row of positive weight. An interval needs two or more.")
@@ -71,16 +58,15 @@ class Study:
             self._clusters = np.append(ours.clusters, theirs.clusters + source.n_rows)
         self._units = "rows" if clusters is None and target_clusters is None else "clusters"
         samples = replace(samples, groups=None if clusters is None else ours.clusters)
-        asked = (source, samples, "source") if target is None else (target, samples, "target")
-        self.samples, self.groups = samples, fit_groups(where, by, *asked)
+        rows = (source, samples, "source") if target is None else (target, samples, "target")
+        self.samples, self.groups = samples, fit_groups(asked.where, asked.by, *rows)
         self.names = tuple(name or "all" for name in self.groups.names)
-        if weighting is None and samples.margins is None:
+        if (weighting := asked.weighting) is None and samples.margins is None:
             samples.required_target(asker)
             weighting = DefaultRatio(self._covariates)
-        fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, y)
+        fitted = fit_weighting(chosen_weighting(weighting, samples.margins), samples, asked.y)
         importance = np.exp(-fitted.log_ratio)
         weights = samples.weights * importance
-        self.draw = draw or Draw({})
         plain = 1 / self.draw.chances.get("X", np.ones(samples.given.n_rows))[samples.kept_rows]
         self.source = Side(weights, importance, self.groups.codes(source), ours, plain=plain)
         self.target: Side | None = None

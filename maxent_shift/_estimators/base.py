@@ -134,7 +134,7 @@ class ShiftEstimator(BaseEstimator):
                 "frames to match them by name."
             )
 
-    def _usable_weighting(self, weighting: Any, samples: Samples) -> BaseWeighting:
+    def _usable_weighting(self, weighting: BaseWeighting | None, samples: Samples) -> BaseWeighting:
         """A copy of the weighting to fit, or `NoShift` if it needs target rows and has none."""
         weighting = chosen_weighting(None, samples.margins) if weighting is None else weighting
         if not isinstance(weighting, BaseWeighting):
@@ -150,7 +150,9 @@ class ShiftEstimator(BaseEstimator):
             return NoShift()
         return clone(weighting)
 
-    def _fit_weighting(self, weighting: Any, samples: Samples, y: Any) -> tuple[Any, Floats]:
+    def _fit_weighting(
+        self, weighting: BaseWeighting | None, samples: Samples, y: Any
+    ) -> tuple[Any, Floats]:
         """The fitted weighting, and the total weight of each row of `samples.source`."""
         weighting = self._usable_weighting(weighting, samples)
         fitted = fit_weighting(weighting, samples, y)

@@ -6,6 +6,7 @@ prediction sets or intervals. Every prediction then comes from the `Solution`.
 
 import copy
 import numbers
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._base.arrays import Bools, Floats
 from .._base.checks import check_flag
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError, leaving_no_trace
-from .._constraints.kinds import as_list, names_of
+from .._constraints.kinds import Expect, Hidden, Match, as_list, names_of
 from .._data.chunks import is_dask
 from .._outcomes.base import BaseOutcome
 from .._outcomes.gaussian import Gaussian
@@ -105,7 +106,7 @@ class SpecEstimator(ShiftEstimator):
 
     def given(
         self,
-        statements: Any,
+        statements: Expect | Hidden | Sequence[Expect | Hidden],
         *,
         X_target: Any,
         target_weight: Any = None,
@@ -129,7 +130,7 @@ class SpecEstimator(ShiftEstimator):
         X: Any,
         y: Any,
         *,
-        constraints: Any = None,
+        constraints: Match | Sequence[Match] | None = None,
         sample_weight: Any = None,
         time_limit: float | None = None,
     ) -> Self:

@@ -30,8 +30,6 @@ from .._base.errors import DataError, SpecError
 from .._user_code.calling import call_user, checked_matrix
 
 if TYPE_CHECKING:
-    from cvxpy import Constraint, Expression, Maximize, Minimize, Problem, Variable
-
     from .svm import WeightedSVM
 
 _NAMES = ("linear", "rbf", "poly", "sigmoid")
@@ -366,9 +364,9 @@ def _stacked(parts: list[Matrix]) -> Matrix:
 class Form(NamedTuple):
     """One pair of classes' part of a problem."""
 
-    objective: Expression
-    constraints: list[Constraint]
-    variable: Variable  # w in the primal, the multipliers in the dual
+    objective: cp.Expression
+    constraints: list[cp.Constraint]
+    variable: cp.Variable  # w in the primal, the multipliers in the dual
 
 
 def primal_form(hinge: Hinges, features: Matrix, suffix: str = "") -> Form:
@@ -404,12 +402,12 @@ class HingeProblem:
         self._hinges = tuple(hinges)
 
     @cached_property
-    def primal(self) -> Problem:
+    def primal(self) -> cp.Problem:
         """The `cvxpy.Problem` that minimises the norm plus the weighted hinge loss."""
         return self._joined(primal_form, cp.Minimize)
 
     @cached_property
-    def dual(self) -> Problem:
+    def dual(self) -> cp.Problem:
         """The `cvxpy.Problem` that maximises over the multipliers, to the same value."""
         return self._joined(dual_form, cp.Maximize)
 
@@ -417,7 +415,9 @@ class HingeProblem:
     def _features(self) -> list[Matrix]:
         return [hinge.tournament.kernel.factor(hinge.rows) for hinge in self._hinges]
 
-    def _joined(self, build: Callable[..., Form], sense: type[Minimize | Maximize]) -> Problem:
+    def _joined(
+        self, build: Callable[..., Form], sense: type[cp.Minimize | cp.Maximize]
+    ) -> cp.Problem:
         suffixes = [f"_{i}" for i in range(len(self._hinges))] if len(self._hinges) > 1 else [""]
         forms = list(map(build, self._hinges, self._features, suffixes))
         constraints = [each for form in forms for each in form.constraints]

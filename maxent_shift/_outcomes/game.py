@@ -4,9 +4,10 @@ primal   the row is worth  min_a (C q)_a
 dual     the row pays  min_d max_q q . (C' d + z),  where d mixes the actions
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -51,7 +52,9 @@ class CostRows(RowForms):
         ]
         return [proba[k] for k in range(len(room))], weights @ least, constraints
 
-    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
+    def dual(
+        self, logits: Sequence[cp.Expression], weights: Floats, offset: Floats | None
+    ) -> DualRows:
         # The adversary gives each class its floor, and fills up those that score above a level.
         (floor, room), count = self._ranges(len(weights)), len(weights)
         mix = cp.Variable((len(self.costs), count), nonneg=True, name="weighted_mix")

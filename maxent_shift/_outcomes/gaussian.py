@@ -5,6 +5,8 @@ and the last two are the natural parameters a and b. A row is N(a / lam, 1 / lam
 2b. The first logit moves no prediction: it lets a statement be made in y's own units.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -226,7 +228,7 @@ class Normal(Number):
             (f"The outcome is {self}", *["q makes u standard normal"] * (not has_prior)),
         )
 
-    def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
+    def reachable(self, count: int) -> tuple[list[cp.Expression], list[cp.Constraint]]:
         mean, square = cp.Variable(count), cp.Variable(count)
         return [np.ones(count), mean, square], [cp.square(mean) <= square]
 
@@ -245,7 +247,9 @@ class Normal(Number):
         ]
         return [one, first, second], (cp.sum(entropy) + weights @ (1 - square)) / 2, cones
 
-    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
+    def dual(
+        self, logits: Sequence[cp.Expression], weights: Floats, offset: Floats | None
+    ) -> DualRows:
         (centre, variance), count = _prior(offset, len(weights)), len(weights)
         constant, a, b = (logit + np.zeros(count) for logit in logits)
         # The same logit, as a function of u in the prior's own deviations.
@@ -276,6 +280,6 @@ def _prior(offset: Floats | None, count: int) -> tuple[Floats, Floats]:
     return _normals(np.zeros((2, count)) if offset is None else offset)
 
 
-def _square_below(root: Any, first: Any, second: Any) -> Any:
+def _square_below(root: cp.Expression, first: cp.Expression, second: cp.Expression) -> cp.SOC:
     """root^2 <= first * second, row by row."""
     return cp.SOC(first + second, cp.vstack([2 * root, first - second]))

@@ -112,10 +112,10 @@ class Limited(RowFunction):
         """Each statistic that a feature of x moves, with its lowest and highest means."""
         return ((k, self.ends[0, k], self.ends[1, k]) for k in self.outcome.crossed)
 
-    def _within(self, means: Sequence[Any]) -> list[Any]:
+    def _within(self, means: Sequence[cp.Expression]) -> list[Any]:
         return [c for k, low, high in self._ranges() for c in (low <= means[k], means[k] <= high)]
 
-    def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
+    def reachable(self, count: int) -> tuple[list[cp.Expression], list[cp.Constraint]]:
         means, constraints = self.outcome.reachable(count)
         return means, constraints + self._within(means)
 
@@ -123,7 +123,9 @@ class Limited(RowFunction):
         means, entropy, constraints = self.outcome.primal(weights, offset)
         return means, entropy, constraints + self._within(means)
 
-    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
+    def dual(
+        self, logits: Sequence[cp.Expression], weights: Floats, offset: Floats | None
+    ) -> DualRows:
         logits, paid = list(logits), 0.0
         for k, low, high in self._ranges():
             price = cp.Variable(len(weights), name=f"limit{k}")

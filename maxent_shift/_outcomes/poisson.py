@@ -3,6 +3,8 @@
 With a base mean m, a row's natural parameter z gives it the mean `m exp(z)`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -174,7 +176,7 @@ class Count(Number):
             gain, (), "mu_i f@(x_i, 1)", "sum_i t_i b_i (exp z(x_i, 1) - 1)", symbols
         )
 
-    def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
+    def reachable(self, count: int) -> tuple[list[cp.Expression], list[cp.Constraint]]:
         return [np.ones(count), self.mean * cp.Variable(count, nonneg=True)], []
 
     def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
@@ -186,7 +188,9 @@ class Count(Number):
         total = self.size * (cp.sum(entropy) + scale @ (factor - 1))
         return [one, cp.multiply(base, factor)], total, cones
 
-    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
+    def dual(
+        self, logits: Sequence[cp.Expression], weights: Floats, offset: Floats | None
+    ) -> DualRows:
         base = self.likeliest(offset, count := len(weights))
         constant, z = (logit + np.zeros(count) for logit in logits)
         mean, share = cp.Variable(count, name="mean"), base / self.size

@@ -8,6 +8,8 @@ are the statistics' expected values, which for classes are the probabilities.
 In every array here, logits, natural parameters or means run down, and rows run across.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._base.arrays import Floats, Matrix
+from .._base.conic import cp
 
 PrimalRows: TypeAlias = tuple[Any, Any, list[Any]]  # in cvxpy: means, entropy and constraints
 DualRows: TypeAlias = tuple[Any, list[Any]]  # in cvxpy: log partition and constraints
@@ -38,7 +41,9 @@ class RowForms(ABC):
         """The entropy is weighted, and relative to any prior, whose `eta` are `offset`."""
 
     @abstractmethod
-    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
+    def dual(
+        self, logits: Sequence[cp.Expression], weights: Floats, offset: Floats | None
+    ) -> DualRows:
         """The log partition is weighted, and the logits come multiplied by the weights."""
 
 
@@ -80,13 +85,19 @@ class RowFunction(RowForms):
         return np.sqrt(self.variances(means)[-1]) * change
 
     def fused_sums(
-        self, cells: Matrix, rho: Any, coefficients: Floats, offset: Any, labels: Any, mass: Floats
+        self,
+        cells: Matrix,
+        rho: Floats | None,
+        coefficients: Floats,
+        offset: Floats | None,
+        labels: np.ndarray,
+        mass: Floats,
     ) -> tuple[float, Floats] | None:
         """The summed loss and its gradient in one compiled pass, if there is one."""
         return None
 
     @abstractmethod
-    def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
+    def reachable(self, count: int) -> tuple[list[cp.Expression], list[cp.Constraint]]:
         """For cvxpy: the means of this many rows, and the constraints that any means meet."""
 
     def extreme(self, scores: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """The row function of classes: the softmax. `eta` is each later class's logit less the first's."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -61,7 +63,13 @@ class Softmax(RowFunction):
         return np.log(total / ours) - below, np.multiply(powers[1:], 1 / total, out=powers[1:])
 
     def fused_sums(
-        self, cells: Matrix, rho: Any, coefficients: Floats, offset: Any, labels: Any, mass: Floats
+        self,
+        cells: Matrix,
+        rho: Floats | None,
+        coefficients: Floats,
+        offset: Floats | None,
+        labels: np.ndarray,
+        mass: Floats,
     ) -> tuple[float, Floats] | None:
         return kernels.class_sums(cells, coefficients, rho, offset, labels, mass, -_LOWEST)
 
@@ -89,7 +97,7 @@ class Softmax(RowFunction):
     def extreme(self, scores: Floats) -> Floats:
         return 1.0 * (scores.argmax(axis=0) == np.arange(len(scores))[:, None])
 
-    def reachable(self, count: int) -> tuple[list[Any], list[Any]]:
+    def reachable(self, count: int) -> tuple[list[cp.Expression], list[cp.Constraint]]:
         proba = [cp.Variable(count, nonneg=True) for _ in self.names]
         return proba, [sum(proba[1:], proba[0]) == 1]
 
@@ -105,7 +113,9 @@ class Softmax(RowFunction):
         ]
         return proba, sum(map(cp.sum, entropy)), [sum(proba[1:], proba[0]) == 1, *cones]
 
-    def dual(self, logits: Sequence[Any], weights: Floats, offset: Floats | None) -> DualRows:
+    def dual(
+        self, logits: Sequence[cp.Expression], weights: Floats, offset: Floats | None
+    ) -> DualRows:
         partition = cp.Variable(len(weights), name="partition")
         shares = [cp.Variable(len(weights), name=f"share{k}") for k in range(len(self.names))]
         if offset is not None:

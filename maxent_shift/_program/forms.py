@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.arrays import Floats
+from .._base.arrays import Floats, Matrix
 from .._base.checks import blaming
 from .._base.conic import cp
 from .._base.errors import SpecError
@@ -140,7 +140,7 @@ def _gathered(program: Program) -> tuple[sp.csr_array, Floats, Floats | None]:
 
 
 def moment_expression(
-    design: Design, wide: Any, means: Sequence[Any], scale: Floats
+    design: Design, wide: Matrix, means: Sequence[Any], scale: Floats
 ) -> tuple[Any, list[Any]]:
     """`scale` times the moments of these means on the rows of `wide`, and its constraints."""
     parts, constraints = [], []

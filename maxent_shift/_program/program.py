@@ -206,8 +206,8 @@ class Program:
         def sums(block: Block) -> tuple[Any, ...]:
             row = design.row(block)
             if not hessian and (panel := block.columns.only_panel()):
-                rows = block.offset, block.labels, block.mass
-                if fused := row.fused_sums(*panel, coefficients, *rows):
+                (cells, rho), rows = panel, (block.offset, block.labels, block.mass)
+                if fused := row.fused_sums(cells, rho, coefficients, *rows):
                     return *fused, np.zeros(0)
             eta, gram = block.eta(coefficients), np.zeros(0)
             if hessian:

@@ -25,7 +25,7 @@ class Block:
     columns: Columns
     mass: Floats
     counts: Floats  # how many rows each row stands for
-    labels: Any  # the outcome's codes; any will do for rows that have no labels
+    labels: np.ndarray  # the outcome's codes; any will do for rows that have no labels
     offset: Floats | None = None  # a prior's natural parameters
     limited: Limited | None = None  # the row function, under hidden selection
     span: Any = None  # where these rows lie among all

@@ -1,5 +1,7 @@
 """A limit on the residual's norm."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -63,14 +65,14 @@ class NumericBall(NumericSet):
     def __post_init__(self) -> None:
         vars(self).update(is_round=self.norm == 2, peak_price=self.radius * (self.norm == 1))
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return [cp.norm(residual / self.radius, self.norm) <= 1]
 
     def formulas(self) -> Formulas:
         radius, dual_norm = number(self.radius), _DUAL_NORM[self.norm]
         return Formulas(f"||e||_{self.norm} <= {radius}", "", f"{radius} * ||theta||_{dual_norm}")
 
-    def dual(self, direction: Any, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         return scale * self.radius * cp.norm(direction, _DUAL_NORM[self.norm]), []
 
     def dual_term(self, direction: Floats, near: Floats) -> float:

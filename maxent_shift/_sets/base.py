@@ -6,6 +6,8 @@ as a `NumericSet`, and `BuiltInSet` derives the two methods from that. Either ki
 file here, and one export.
 """
 
+from __future__ import annotations
+
 import inspect
 import numbers
 from collections.abc import Callable
@@ -13,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._base.checks import check_function
+from .._base.conic import cp
 from .._base.declaration import Declaration, edited, inherits
 from .._base.errors import SpecError
 from .._user_code.calling import call_user
@@ -39,7 +42,7 @@ class BaseSet(Declaration):
     _for_match_only: ClassVar[bool] = False
     _size: ClassVar[str | None] = None  # the argument that a number stands for in a path
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         """cvxpy constraints that hold exactly when the vector `residual` is in the set.
 
         Those that are inherited bring the penalty along, so that another set can reuse them.
@@ -51,14 +54,14 @@ class BaseSet(Declaration):
             )
         return paid
 
-    def penalty(self, residual: Any) -> Any:
+    def penalty(self, residual: cp.Expression) -> cp.Expression | None:
         """What the primal pays for `residual`, in nats: a convex scalar in cvxpy, or None.
 
         If `constraints` calls it, it counts as a helper of theirs, and nothing is paid.
         """
         return None
 
-    def _paid(self, residual: Any) -> list[Any]:
+    def _paid(self, residual: cp.Expression) -> list[cp.Constraint]:
         """The penalty, as a constraint that marks it to be paid. Empty if there is none."""
         # Ask the class, since the instance may keep an argument under the name `penalty`.
         method = inspect.getattr_static(type(self), "penalty")
@@ -73,10 +76,10 @@ class BaseSet(Declaration):
 class BuiltInSet(BaseSet):
     """A set that implements `_native`: its mathematics in NumPy, which needs no cvxpy to solve."""
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return [*self._paid(residual), *self._native(Layout.of(residual)).constraints(residual)]
 
-    def penalty(self, residual: Any) -> Any:
+    def penalty(self, residual: cp.Expression) -> cp.Expression | None:
         payment, _ = self._native(Layout.of(residual)).primal(residual, 1.0)
         return None if isinstance(payment, float) else payment
 
@@ -103,7 +106,7 @@ class Convex(BaseSet):
 
     fn: Callable[[Any], Any]
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return check_function(self)(residual)
 
 
@@ -126,7 +129,7 @@ class Penalty(BaseSet):
 
     fn: Callable[[Any], Any]
 
-    def penalty(self, residual: Any) -> Any:
+    def penalty(self, residual: cp.Expression) -> cp.Expression | None:
         return checked_cost(check_function(self)(residual), repr(self))
 
 

@@ -1,5 +1,7 @@
 """Sets that bound each entry apart: at 0, at stated ends, by sampling error, or by a sign."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from dataclasses import dataclass
@@ -123,13 +125,13 @@ class Sign(BuiltInSet):
 class NumericExact(NumericSet):
     is_native = is_smooth = True
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return [residual == 0]
 
     def formulas(self) -> Formulas:
         return Formulas("e = 0")
 
-    def dual(self, direction: Any, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         return 0.0, []
 
     def dual_term(self, direction: Floats, near: Floats) -> float:
@@ -150,7 +152,7 @@ class NumericBox(NumericSet):
         low = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, 0.0))
         self._finite_ends = low, np.where(np.isfinite(upper), upper, low)
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         lower, upper = self.ends
         fixed = np.flatnonzero(lower == upper)
         above, below = (np.flatnonzero(np.isfinite(end) & (lower < upper)) for end in self.ends)
@@ -173,7 +175,7 @@ class NumericBox(NumericSet):
             f"e {side} {number(end)}", "", f"sum({term})" * bool(end.any()), f"theta {side} 0"
         )
 
-    def dual(self, direction: Any, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         lower, upper = self._finite_ends
         term, wide = (lower + upper) / 2 @ direction, np.flatnonzero(upper > lower)
         if len(wide):

@@ -28,7 +28,12 @@ class ConicSet(NumericSet):
     """Holds a copy of what the user's code gave once. Only its Parameters can still change."""
 
     def __init__(
-        self, title: str, unit: Floats, residual: Any, cost: Any, limits: list[Any]
+        self,
+        title: str,
+        unit: Floats,
+        residual: cp.Expression,
+        cost: Any,
+        limits: list[cp.Constraint],
     ) -> None:
         self._title, self._unit = title, unit
         self.parameters = cp.Problem(cp.Minimize(cost), limits).parameters()
@@ -50,7 +55,9 @@ class ConicSet(NumericSet):
         self.project(np.zeros(len(unit)), unit)  # refuses a set that is empty
 
     @classmethod
-    def of(cls, constraints: Sequence[Any], title: str, residual: Any) -> ConicSet:
+    def of(
+        cls, constraints: Sequence[cp.Constraint], title: str, residual: cp.Expression
+    ) -> ConicSet:
         limits = [each for each in constraints if payer_of(each) is None]
         costs = [each.args[0] for each in constraints if payer_of(each) is not None]
         cost = sum(costs, cp.Constant(0.0))
@@ -71,13 +78,13 @@ class ConicSet(NumericSet):
     def __deepcopy__(self, memo: dict[int, Any]) -> ConicSet:
         return ConicSet(*self.__reduce__()[1])  # the Parameters stay the user's own
 
-    def _on(self, residual: Any, *, fixed: bool = False) -> tuple[Any, list[Any]]:
+    def _on(self, residual: cp.Expression, *, fixed: bool = False) -> tuple[Any, list[Any]]:
         """The cost and the limits for an expression. `fixed` takes the Parameters' values."""
         parameters = [(p, cp.Constant(p.value) if fixed else p) for p in self.parameters]
         cost, limits = _copied(self._written, [(self._residual, residual), *parameters])
         return cost, [part for limit in limits for part in _finite_part(limit, self._title)]
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return self._on(residual)[1]
 
     def formulas(self) -> Formulas:
@@ -87,11 +94,11 @@ class ConicSet(NumericSet):
         note += " within its set S." if self.is_hard else "."
         return Formulas("e in S" * self.is_hard, "g(e)", "g^*(-theta)", note=note)
 
-    def primal(self, residual: Any, scale: float) -> Cost:
+    def primal(self, residual: cp.Expression, scale: float) -> Cost:
         cost, limits = self._on(residual)
         return scale * cost, limits
 
-    def dual(self, direction: Any, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         size, bound = len(self._unit), cp.Variable()
         point = cp.Variable(size + self._pays)  # the residual in units, and then what it costs
         cost, inside = self._on(cp.multiply(self._unit, point[:size]), fixed=True)
@@ -152,7 +159,7 @@ class ConicSet(NumericSet):
     def unpaid(self) -> NumericSet:
         return self._limited_by(self._written[1]) if self._pays else self
 
-    def _limited_by(self, limits: list[Any]) -> ConicSet:
+    def _limited_by(self, limits: list[cp.Constraint]) -> ConicSet:
         return ConicSet(self._title, self._unit, self._residual, cp.Constant(0.0), limits)
 
     def hardened(self, residual: Floats) -> NumericSet:
@@ -167,7 +174,7 @@ class ConicSet(NumericSet):
     def settled(self, theta: Floats, residual: Floats, unit: Floats) -> Floats:
         return self.project(residual, unit)
 
-    def _optimum(self, problem: Any) -> Floats:
+    def _optimum(self, problem: cp.Problem) -> Floats:
         if not solve_small(problem):
             raise SpecError(
                 f"{self._title} is empty, or Clarabel cannot work with it. Check that its "
@@ -183,12 +190,12 @@ def as_payment(cost: Any, payer: object) -> Any:
     return cost <= bound
 
 
-def payer_of(constraint: Any) -> object | None:
+def payer_of(constraint: cp.Constraint) -> object | None:
     """The set whose cost this is, if it came from `as_payment`."""
     return getattr(constraint.args[-1], "payer", None)
 
 
-def values_of(parameters: Sequence[Any]) -> bytes:
+def values_of(parameters: Sequence[cp.Parameter]) -> bytes:
     """A key that changes whenever one of these cvxpy Parameters does."""
     if any(parameter.value is None for parameter in parameters):
         raise SpecError("A set has a cvxpy Parameter without a value. Give it one.")
@@ -200,7 +207,7 @@ def _copied(written: Any, replacements: Sequence[tuple[Any, Any]]) -> Any:
     return copy.deepcopy(written, {id(old): new for old, new in replacements})
 
 
-def _finite_part(limit: Any, title: str) -> list[Any]:
+def _finite_part(limit: cp.Constraint, title: str) -> list[cp.Constraint]:
     """A constraint without the entries whose bound is infinite, since few solvers take those."""
     if limit.parameters() or not any(np.isinf(abs(c.value).max()) for c in limit.constants()):
         return [limit]
@@ -214,7 +221,7 @@ def _finite_part(limit: Any, title: str) -> list[Any]:
     return [cp.vec(limit.expr, order="F")[closed] <= 0] if len(closed) else []
 
 
-def checked_limits(result: Any, title: str) -> list[Any]:
+def checked_limits(result: Any, title: str) -> list[cp.Constraint]:
     """What a user's `constraints` returned, as a list."""
     constraints = list(result) if isinstance(result, list | tuple) else [result]
     for each in constraints:
@@ -233,7 +240,7 @@ def checked_limits(result: Any, title: str) -> list[Any]:
     return constraints
 
 
-def checked_cost(cost: Any, title: str) -> Any:
+def checked_cost(cost: Any, title: str) -> cp.Expression:
     """What a user's `penalty` returned, as a scalar."""
     if not isinstance(cost, cp.Expression) or not cost.variables() or cost.is_complex():
         raise SpecError(
@@ -263,7 +270,7 @@ def _square_atoms() -> list[Any]:
     )
 
 
-def _with_squares_near_one(expression: Any) -> Any:
+def _with_squares_near_one(expression: cp.Expression) -> cp.Expression:
     """The same function, rescaled so that what it squares is near 1 at the variables' values.
 
     cvxpy writes a square as a cone that holds the constant 1. Beside that, the square of a tiny

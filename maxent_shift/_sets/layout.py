@@ -49,14 +49,14 @@ class Layout:
     ordered: bool = True  # whether the groups' sequence means something
     keys: Callable[[], Keys] | None = None
 
-    def residual(self) -> Any:
+    def residual(self) -> cp.Expression:
         """A cvxpy variable for a user's set. A built-in that gets it finds the layout there."""
         variable = cp.Variable(self.size, name="residual")
         variable.layout = self
         return variable
 
     @classmethod
-    def of(cls, residual: Any) -> Layout:
+    def of(cls, residual: cp.Expression) -> Layout:
         """That of the constraint whose whole residual this expression is, or else a plain one."""
         for variable in residual.variables():
             if hasattr(variable, "layout") and variable.size == residual.size:

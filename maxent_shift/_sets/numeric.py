@@ -11,17 +11,15 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._base.arrays import Floats
-
-if TYPE_CHECKING:
-    from cvxpy import Constraint, Expression, Parameter
+from .._base.conic import cp
 
 Softened: TypeAlias = tuple[Floats, Callable[[], Floats]]
-Cost: TypeAlias = "tuple[Expression | float, list[Constraint]]"  # a term, and where it holds
+Cost: TypeAlias = "tuple[cp.Expression | float, list[cp.Constraint]]"  # a term, and where it holds
 LEAST_BARRIER = 1e-14  # of a dual term: with less, its kinks are narrower than rounding error
 _MOST_SHOWN = 4
 _SYMBOL = re.compile(r"\b(?:e|theta|S|g|sigma)\b")
@@ -56,14 +54,14 @@ class NumericSet(ABC):
     peak_price = 0.0  # if not 0, the dual term is this times theta's largest entry
     ends: tuple[Floats, Floats] | None = None  # for reports: each entry's range
     radius: float | None = None  # or that of all together
-    parameters: Sequence[Parameter] = ()  # those that it reads at each solve
+    parameters: Sequence[cp.Parameter] = ()  # those that it reads at each solve
 
     @abstractmethod
-    def constraints(self, residual: Expression) -> list[Constraint]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         """For cvxpy: what must hold."""
 
     @abstractmethod
-    def dual(self, direction: Expression, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         """For cvxpy: `scale` times the dual term, and constraints for its domain."""
 
     @abstractmethod
@@ -99,7 +97,7 @@ class NumericSet(ABC):
 
     # For a set that charges.
 
-    def primal(self, residual: Expression, scale: float) -> Cost:
+    def primal(self, residual: cp.Expression, scale: float) -> Cost:
         """For cvxpy: `scale` times the payment, and the constraints."""
         return 0.0, self.constraints(residual)
 

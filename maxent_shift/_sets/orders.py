@@ -1,5 +1,7 @@
 """Sets that put the means of groups in order."""
 
+from __future__ import annotations
+
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -74,7 +76,7 @@ class NumericOrder(NumericSet):
         steps = sp.eye_array(count, size, k=self.width) - sp.eye_array(count, size)
         return sp.csr_array(steps if self.rises else -steps)
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return [self._steps(residual.size) @ residual >= 0]
 
     def formulas(self) -> Formulas:
@@ -83,7 +85,7 @@ class NumericOrder(NumericSet):
         note = "diff, cumsum and sum run over the groups, for each feature."
         return Formulas(f"diff(e) {side} 0", domain=domain, note=note)
 
-    def dual(self, direction: Any, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         steps = self._steps(direction.size)
         prices = cp.Variable(steps.shape[0], nonneg=True)
         return 0.0, [direction + steps.T @ prices == 0]

@@ -1,5 +1,7 @@
 """A quadratic payment in place of a limit."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -65,7 +67,7 @@ class NumericRidge(NumericSet):
         self.pull, self.is_hard = strength * self._towards, bool(self._exact.any())
         self.is_round = self.surrounds_zero = not self.is_hard
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return [residual[np.flatnonzero(self._exact)] == 0] if self.is_hard else []
 
     def formulas(self) -> Formulas:
@@ -79,7 +81,7 @@ class NumericRidge(NumericSet):
         note = "An entry of e that is divided by 0 must be 0." * self.is_hard
         return Formulas("", payment, dual_term, note=note)
 
-    def primal(self, residual: Any, scale: float) -> Cost:
+    def primal(self, residual: cp.Expression, scale: float) -> Cost:
         payment = cp.sum(cp.square(cp.multiply(np.sqrt(scale * self._price), residual))) / 2
         if self._towards.any():
             payment -= cp.sum(cp.multiply(scale * self._towards, residual))
@@ -88,7 +90,7 @@ class NumericRidge(NumericSet):
     def primal_unit(self, unit: Floats, scale: float) -> Floats:
         return np.where(self._exact, unit / scale, np.sqrt(self.ridge / scale))
 
-    def dual(self, direction: Any, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         away = cp.multiply(np.sqrt(scale * self.ridge), direction + self._towards)
         return cp.sum(cp.square(away)) / 2, []
 
@@ -126,11 +128,11 @@ class _Ellipsoid(NumericSet):
     centre: Any
     axes: Floats
 
-    def constraints(self, residual: Any) -> list[Any]:
+    def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         inside = cp.Variable(len(self.axes))
         return [residual == self.centre + cp.multiply(self.axes, inside), cp.norm(inside) <= 1]
 
-    def dual(self, direction: Any, scale: float) -> Cost:
+    def dual(self, direction: cp.Expression, scale: float) -> Cost:
         return scale * (self.centre @ direction + cp.norm(cp.multiply(self.axes, direction))), []
 
     def dual_term(self, direction: Floats, near: Floats) -> float:

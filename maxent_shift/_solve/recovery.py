@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -23,15 +22,12 @@ from .._sets.ridge import NumericRidge
 from .newton import solve_newton
 from .options import Options
 
-if TYPE_CHECKING:
-    from cvxpy import Problem
-
 # What a solver's default tolerances leave in a probability: more on a row of little mass.
 _NOISE, _MOST_NOISE = 1e-3, 1e-2
 _PULL = 1e-11  # enough to keep rounding error from driving theta along free directions
 
 
-def thetas_in(forms: Forms, solved: Problem) -> list[Floats]:
+def thetas_in(forms: Forms, solved: cp.Problem) -> list[Floats]:
     """The thetas that give its probabilities: the moments' prices if they do, and a fitted one."""
     program = forms.program
     outcome = program.design.outcome
@@ -63,7 +59,7 @@ def thetas_in(forms: Forms, solved: Problem) -> list[Floats]:
     return [start, fitted] if is_priced else [fitted]
 
 
-def _prices(forms: Forms, solved: Problem) -> Floats:
+def _prices(forms: Forms, solved: cp.Problem) -> Floats:
     """The moments' multipliers, which fix theta even in directions that the rows leave free.
 
     Where an edit uses `expressions.moments`, no constraint gives a multiplier for that use. So a

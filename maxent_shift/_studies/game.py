@@ -12,7 +12,7 @@ from .._analysis.allowed import AllowedLabels
 from .._analysis.cooling import weighted_logits
 from .._base.arrays import Floats
 from .._base.checks import check_count
-from .._base.conic import TIGHT_CLARABEL, attempts
+from .._base.conic import TIGHT_CLARABEL, attempts, cp
 from .._base.errors import NotCertifiedError, SpecError, leaving_no_trace
 from .._base.printing import Printable, Section
 from .._compile.fitted import FittedConstraint, added_eta
@@ -87,12 +87,12 @@ class Game(Printable):
         return {name: part for name, part in vars(self).items() if name not in ("primal", "dual")}
 
     @cached_property
-    def primal(self) -> Any:
+    def primal(self) -> cp.Problem:
         """The adversary's `cvxpy.Problem`. Its value is `value` times the problem's `scale`."""
         return Primal(self._program, CostRows(self._costs, self._program.whole_row())).problem
 
     @cached_property
-    def dual(self) -> Any:
+    def dual(self) -> cp.Problem:
         """The rule's `cvxpy.Problem`, on the same scale."""
         return Dual(self._program, CostRows(self._costs, self._program.whole_row())).problem
 

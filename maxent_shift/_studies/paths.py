@@ -18,6 +18,7 @@ from .._base.errors import MaxentShiftError, SpecError, listed
 from .._base.printing import Printable, Section, stacked
 from .._compile.stages import Compilation
 from .._compile.statements import Statement, with_population
+from .._constraints.groups import By, Where
 from .._constraints.kinds import Hidden, checked
 from .._features.base import BaseFeature
 from .._features.response import Label, Response
@@ -121,8 +122,8 @@ def trace_path(
     name: str,
     offered: Mapping[str, Any],
     feature: BaseFeature | None,
-    where: Any,
-    by: Any,
+    where: Where,
+    by: By,
 ) -> Path:
     """`offered` holds the arguments sets, values and populations."""
     compilation, hidden = fit.compilation, fit.compilation.hidden

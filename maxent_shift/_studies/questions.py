@@ -15,6 +15,7 @@ from .._base.errors import SpecError, listed, warn
 from .._compile.fitted import HiddenSelection
 from .._compile.stages import Compilation, Stage
 from .._compile.statements import Statement, fit_statement, with_population
+from .._constraints.groups import By, Where
 from .._constraints.kinds import Expect, checked
 from .._features.base import BaseFeature
 from .._results.doubts import explaining
@@ -63,7 +64,7 @@ class Allowed:
         return mean_bounds(self.labels, question)
 
 
-def question_about(fit: Fit, feature: BaseFeature, where: Any, by: Any) -> Statement:
+def question_about(fit: Fit, feature: BaseFeature, where: Where, by: By) -> Statement:
     """A target mean, as a statement that does not limit it."""
     compilation, asked = fit.compilation, checked(Expect(feature, within=Box(), where=where, by=by))
     question = fit_statement(asked, "", compilation.weighted, compilation.outcome)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from .._base.arrays import Bools, Floats, Ints
@@ -37,7 +37,7 @@ class EstimatorInput:
     in_place: bool = False  # each column keeps its position and name, and text becomes codes
 
     @classmethod
-    def for_estimator(cls, estimator: Any, encoder: Encoder | None, table: Table) -> Self:
+    def for_estimator(cls, estimator: BaseEstimator, encoder: Encoder | None, table: Table) -> Self:
         sparse = takes_sparse(estimator)
         if encoder is None or not _names_columns(estimator):
             return cls.of(encoder, table, sparse)
@@ -86,16 +86,16 @@ def is_predictor(value: Any) -> bool:
     return is_estimator(value) and (is_classifier(value) or is_regressor(value))
 
 
-def takes_sparse(estimator: Any) -> bool:
+def takes_sparse(estimator: BaseEstimator) -> bool:
     return bool(get_tags(estimator).input_tags.sparse)
 
 
-def contains(estimator: Any, kind: type) -> bool:
+def contains(estimator: BaseEstimator, kind: type) -> bool:
     """Whether the estimator, or one nested in it, is of this class."""
     return any(isinstance(part, kind) for part in (estimator, *estimator.get_params().values()))
 
 
-def _options(estimator: Any) -> Iterator[tuple[str, Any]]:
+def _options(estimator: BaseEstimator) -> Iterator[tuple[str, Any]]:
     """Its options at any depth, with those that a search will try."""
     for key, value in estimator.get_params().items():
         yield key, value
@@ -104,13 +104,13 @@ def _options(estimator: Any) -> Iterator[tuple[str, Any]]:
                 yield from grid.items()
 
 
-def _names_columns(estimator: Any) -> bool:
+def _names_columns(estimator: BaseEstimator) -> bool:
     """Whether an option such as `monotonic_cst` refers to columns, by position or by name."""
     values = [value for key, value in _options(estimator) if _COLUMN_OPTIONS.search(key)]
     return any(value is not None and str(value) not in ("auto", "from_dtype") for value in values)
 
 
-def runs_own_code(estimator: Any) -> bool:
+def runs_own_code(estimator: BaseEstimator) -> bool:
     """Whether it holds code from outside scikit-learn, which may rely on the columns' order."""
     options = estimator.get_params()
     parts = filter(is_estimator, [estimator, *options.values()])
@@ -118,7 +118,7 @@ def runs_own_code(estimator: Any) -> bool:
     return foreign or any(callable(v) for key, v in options.items() if key.endswith("func"))
 
 
-def copies(estimator: Any, counts: Floats) -> Ints:
+def copies(estimator: BaseEstimator, counts: Floats) -> Ints:
     """How many rows each merged row becomes for an estimator that takes weights.
 
     Options such as `min_samples_leaf` count rows, so it gets whole copies. But one that holds out
@@ -126,7 +126,7 @@ def copies(estimator: Any, counts: Floats) -> Ints:
     copies only of common rows, which new data will repeat as well.
     """
 
-    def holds_out(part: Any) -> bool:
+    def holds_out(part: BaseEstimator) -> bool:
         stops = getattr(part, "early_stopping", getattr(part, "n_iter_no_change", None))
         return hasattr(part, "cv") or (counts.sum() > 10_000 if stops == "auto" else bool(stops))
 

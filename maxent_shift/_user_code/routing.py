@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn import ensemble, preprocessing
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RANSACRegressor
 from sklearn.metrics import check_scoring
@@ -50,7 +51,7 @@ _SEARCHES_WEIGHT_SCORES = not sklearn.__version__.startswith("1.6")  # without r
 _is_weighted = partial(has_fit_parameter, parameter="sample_weight")
 
 
-def takes_weights(estimator: Any, *, everywhere: bool = False) -> bool:
+def takes_weights(estimator: BaseEstimator, *, everywhere: bool = False) -> bool:
     """Whether weights can reach some of its predictors, or all of them."""
     if not _can_route(estimator):
         return _plain_argument(estimator) is not None
@@ -59,7 +60,12 @@ def takes_weights(estimator: Any, *, everywhere: bool = False) -> bool:
 
 
 def fit_weighted(
-    estimator: Any, what: str, rows: Any, y: Any, weights: Floats, counts: Floats | None = None
+    estimator: BaseEstimator,
+    what: str,
+    rows: Any,
+    y: Any,
+    weights: Floats,
+    counts: Floats | None = None,
 ) -> Any:
     """Fit a predictor that `takes_weights`. `counts` are the user's `sample_weight`."""
     if missed := fit_routed(estimator, what, (rows, y), weights, counts):
@@ -71,7 +77,7 @@ def fit_weighted(
 
 
 def fit_routed(
-    estimator: Any,
+    estimator: BaseEstimator,
     what: str,
     data: tuple[Any, ...],
     weights: Floats | None,
@@ -106,13 +112,13 @@ def _within(value: Any) -> list[Any]:
     return [value] if will_fit else []
 
 
-def _members(estimator: Any) -> list[Any]:
+def _members(estimator: BaseEstimator) -> list[Any]:
     """The estimators directly within it, which it will fit."""
     opens = hasattr(estimator, "get_params") and not isinstance(estimator, _RESAMPLERS)
     return _within(estimator.get_params(deep=False)) if opens else []
 
 
-def _parts(estimator: Any, prepares: bool = False) -> Iterator[tuple[Any, bool]]:
+def _parts(estimator: BaseEstimator, prepares: bool = False) -> Iterator[tuple[Any, bool]]:
     """The estimator and all within it, each with whether it only prepares rows for a predictor."""
     prepares = prepares or not is_predictor(estimator)
     yield estimator, prepares
@@ -121,14 +127,14 @@ def _parts(estimator: Any, prepares: bool = False) -> Iterator[tuple[Any, bool]]
         yield from _parts(member, prepares or not_last)
 
 
-def _is_search(part: Any) -> bool:
+def _is_search(part: BaseEstimator) -> bool:
     return bool(_members(part)) and hasattr(part, "scoring")
 
 
-def _can_route(estimator: Any) -> bool:
+def _can_route(estimator: BaseEstimator) -> bool:
     """Whether it has members, and metadata routing works for it and for all of them."""
 
-    def routes(part: Any) -> bool:
+    def routes(part: BaseEstimator) -> bool:
         if members := _members(part):
             router = partial(call_user, get_routing_for_object, type(part).__name__, part)
             return all(map(routes, members)) and isinstance(router(), MetadataRouter)
@@ -139,7 +145,7 @@ def _can_route(estimator: Any) -> bool:
     return bool(_members(estimator)) and routes(estimator)
 
 
-def _routed_arguments(estimator: Any) -> tuple[str, dict[str, Any]]:
+def _routed_arguments(estimator: BaseEstimator) -> tuple[str, dict[str, Any]]:
     """Make every part request its weights, and give the names under which to pass them to `fit`.
 
     Those are one name for the importance weights, and for the counts a name for each part that
@@ -168,7 +174,7 @@ class TargetEncoder(preprocessing.TargetEncoder):
             return super().fit_transform(X, y)
 
 
-def _misroutes_counts(part: Any) -> bool:
+def _misroutes_counts(part: BaseEstimator) -> bool:
     """Whether routing counts through it would raise, so that its transformers must go without.
 
     A grid may swap out the step that asked for them. A stack hands all that it gets to its final
@@ -180,7 +186,7 @@ def _misroutes_counts(part: Any) -> bool:
     return swaps or hasattr(part, "final_estimator") or hasattr(part, "imputation_order")
 
 
-def _weighted_scoring(search: Any, scoring: Any, prepares: bool) -> Any:
+def _weighted_scoring(search: BaseEstimator, scoring: Any, prepares: bool) -> Any:
     """A search's `scoring` argument, with each scorer made to request weights."""
     if isinstance(scoring, list | tuple | set | dict):
         named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
@@ -202,7 +208,7 @@ class _Scorer:
     def __init__(self, scorer: Any, request: str | bool) -> None:
         self.scorer, self.request = scorer, request
 
-    def __call__(self, estimator: Any, X: Any, y: Any, **weights: Any) -> Any:
+    def __call__(self, estimator: BaseEstimator, X: Any, y: Any, **weights: Any) -> Any:
         score = self.scorer or type(estimator).score
         with sklearn.config_context(enable_metadata_routing=False):
             try:
@@ -218,7 +224,7 @@ class _Scorer:
         return request
 
 
-def _plain_argument(estimator: Any) -> str | None:
+def _plain_argument(estimator: BaseEstimator) -> str | None:
     """The name under which `fit` takes weights without routing, or None if it takes none."""
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
@@ -234,7 +240,7 @@ def _plain_argument(estimator: Any) -> str | None:
     return names.pop() if hands_on else None
 
 
-def _plain_arguments(estimator: Any) -> tuple[str, dict[str, Any]]:
+def _plain_arguments(estimator: BaseEstimator) -> tuple[str, dict[str, Any]]:
     """The same as `_routed_arguments`. Counts reach no deeper than a pipeline's own steps."""
     predictors = [part for part, prepares in _parts(estimator) if not prepares]
     for search in filter(_is_search, predictors):
