@@ -143,8 +143,8 @@ class Table:
             ends = self.matrix.nanmin(axis=0), self.matrix.nanmax(axis=0)
             return np.array([end.toarray().ravel() for end in ends])
         if self.matrix is not None:
-            blocks = row_blocks(*self.matrix.shape)
-            return widest([_extremes(self.matrix[rows]) for rows in blocks])
+            parts = [_extremes(self.matrix[rows]) for rows in row_blocks(*self.matrix.shape)]
+            return widest(parts) if len(parts) > 1 else parts[0]
         found = np.full((2, len(self.names)), np.nan)
         for index, (_, column) in enumerate(self.items()):
             if isinstance(column, np.ndarray):

@@ -88,6 +88,11 @@ def leaves(answers: Bools, tests: Ints) -> np.ndarray:
 
     Answers are packed as bits, so a few logical steps route all rows through a level at once.
     """
+    if answers.shape[1] == 1:  # a single row is sooner walked down the trees
+        firsts, nodes = np.arange(0, tests.size, tests.shape[1]), np.zeros(len(tests), np.intp)
+        for _ in range(tests.shape[1].bit_length()):
+            nodes += nodes + 1 + answers.take(tests.take(firsts + nodes))
+        return (nodes - tests.shape[1])[:, None]
     bits = np.packbits(answers, axis=1)
     turns: list[np.ndarray] = []
     found = np.zeros(8 * len(tests) * bits.shape[1], dtype=np.uint8)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,7 @@ class Numeric:
 
     @classmethod
     def plain(cls, matrix: Matrix) -> Numeric:
-        width = matrix.shape[1]
-        return cls(matrix, np.arange(width), np.ones(width), np.zeros(width))
+        return cls(matrix, *_as_stored(matrix.shape[1]))
 
     @classmethod
     def ones(cls, n_rows: int) -> Numeric:
@@ -128,8 +128,8 @@ class Numeric:
         shifts, (n_rows, width) = (coefficients @ self.offset)[:, None], self.stored.shape
         if not width:
             return shifts.repeat(n_rows, axis=1)
-        scaled = coefficients * self.factor
-        folded = np.array([np.bincount(self.picked, each, width) for each in scaled], np.float64)
+        folded = np.zeros((len(coefficients), width))
+        np.add.at(folded.T, self.picked, (coefficients * self.factor).T)
         if self.is_sparse:
             return folded @ self.stored.T + shifts
         if n_rows * width <= BLOCK_CELLS:
@@ -158,6 +158,15 @@ class Numeric:
         first, second = (total[self.picked] for total in sum_blocks(sums, blocks))
         cross = 2 * self.factor * self.offset * first
         return np.maximum(self.factor**2 * second + cross + self.offset**2 * weights.sum(), 0)
+
+
+@lru_cache(32)
+def _as_stored(width: int) -> tuple[Ints, Floats, Floats]:
+    """They are shared, since building them would take a twentieth of one row's prediction."""
+    parts = np.arange(width), np.ones(width), np.zeros(width)
+    for part in parts:
+        part.flags.writeable = False
+    return parts
 
 
 def stack_numeric(above: Numeric, below: Numeric) -> Numeric:
