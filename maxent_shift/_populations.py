@@ -9,7 +9,7 @@ import contextlib
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -60,7 +60,6 @@ class BasePopulation(Declaration):
         ...         return np.logaddexp(log_source_over_target, 0) - np.log(2)
     """
 
-    _fitted: FittedPopulation  # of a population that is fitted to the samples
     _schema: Schema | None = None  # how to read X, for a record that looks at the rows
 
     def log_over_target(self, X: Any, log_source_over_target: Floats) -> Any:
@@ -144,7 +143,6 @@ class Target(BasePopulation):
         return RatioPower(0.0)
 
 
-@dataclass(eq=False, repr=False)
 class Between(BasePopulation):
     """A dial from `Source()` at 0 to `Target()` at 1: rows count `r ** -fraction`.
 
@@ -152,7 +150,8 @@ class Between(BasePopulation):
         >>> constraint = ms.Match(features, over=ms.Between(0.5))
     """
 
-    fraction: float
+    def __init__(self, fraction: float) -> None:
+        self.fraction = fraction
 
     def _record(self) -> FittedPopulation:
         return RatioPower(1 - check_number(self, "fraction", self.fraction, least=0, most=1))
@@ -167,7 +166,6 @@ class CappedRatio(FittedPopulation):
         return np.minimum(log_ratio() + self.log_cap, 0.0)
 
 
-@dataclass(eq=False, repr=False)
 class Overlap(BasePopulation):
     """Trust the source only where both populations live: rows count `min(1 / r, cap)`.
 
@@ -175,7 +173,8 @@ class Overlap(BasePopulation):
         >>> constraint = ms.Match(features, over=ms.Overlap())
     """
 
-    cap: float = 1
+    def __init__(self, cap: float = 1) -> None:
+        self.cap = cap
 
     def _record(self) -> FittedPopulation:
         return CappedRatio(math.log(check_number(self, "cap", self.cap, least=0, exclusive=True)))
@@ -204,7 +203,6 @@ class SampledPopulation(FittedPopulation):
         return self.ratio.bounded(raw + self.ratio.raw(table) if self.over_source else raw)
 
 
-@dataclass(eq=False, repr=False)
 class Generalization(BasePopulation):
     """The statistics hold for another population, between or beside source and target.
 
@@ -223,10 +221,18 @@ class Generalization(BasePopulation):
         >>> constraint = ms.Match(features, over=under_70)
     """
 
-    density: Any = None
-    _: KW_ONLY
-    sample: Any = None
-    columns: Sequence[Name] | Name | None = None
+    _fitted: FittedPopulation
+
+    def __init__(
+        self,
+        density: Any = None,
+        *,
+        sample: Any = None,
+        columns: Sequence[Name] | Name | None = None,
+    ) -> None:
+        self.density = density
+        self.sample = sample
+        self.columns = columns
 
     def _record(self) -> FittedPopulation:
         if (self.density is None) == (self.sample is None):

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from saved_objects import OBJECTS
-from sklearn.base import BaseEstimator
 
 import maxent_shift as ms
 from maxent_shift._base.records import RECORDS
@@ -36,7 +35,7 @@ def interface():
             if not inspect.isclass(item):
                 yield title + signature(item)
                 continue
-            if dataclasses.is_dataclass(item) and not issubclass(item, BaseEstimator):
+            if dataclasses.is_dataclass(item):
                 yield from (
                     f"{title}.{f.name}" for f in dataclasses.fields(item) if f.name[0] != "_"
                 )
@@ -45,11 +44,9 @@ def interface():
             else:
                 yield title
             ours = [base for base in item.__mro__ if base.__module__.startswith("maxent_shift")]
-            arguments = getattr(item, "__dataclass_fields__", {}).keys() - {"needs_target"}
             for member in {key for base in ours for key in vars(base) if key[0] != "_"}:
                 value = inspect.getattr_static(item, member)
-                is_argument = issubclass(item, BaseEstimator) and member in arguments
-                if not (is_argument or member.endswith("_request")):  # scikit-learn makes those
+                if not member.endswith("_request"):  # scikit-learn generates those
                     yield f"{title}.{member}" + (
                         signature(value) if inspect.isfunction(value) else ""
                     )

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from sklearn.base import clone
@@ -34,7 +34,6 @@ from .._weighting.known import NoShift
 from .problem import Problem
 
 
-@dataclass(eq=False, repr=False)
 class Spec(Declaration):
     """What is assumed: the constraints on the label distribution, and how the samples differ.
 
@@ -64,12 +63,22 @@ class Spec(Declaration):
         >>> solution = spec.compile(X, y, X_target=X_target).solve()
     """
 
-    constraints: Sequence[Constraint]
-    _: KW_ONLY
-    weighting: BaseWeighting | None = None
-    prior: Any = None
-    statements: Literal["joint", "override"] | None = None
-    outcome: BaseOutcome | None = None
+    outcome: BaseOutcome | None = None  # for a subclass with a constructor of its own
+
+    def __init__(
+        self,
+        constraints: Sequence[Constraint],
+        *,
+        weighting: BaseWeighting | None = None,
+        prior: Any = None,
+        statements: Literal["joint", "override"] | None = None,
+        outcome: BaseOutcome | None = None,
+    ) -> None:
+        self.constraints = constraints
+        self.weighting = weighting
+        self.prior = prior
+        self.statements = statements
+        self.outcome = outcome
 
     @takes_time_limit()
     def compile(

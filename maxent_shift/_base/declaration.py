@@ -1,8 +1,10 @@
 """The base of everything that a user declares: features, sets, populations, weightings, specs.
 
 A declaration only holds its arguments, as a scikit-learn estimator does before `fit`. So it can be
-cloned, searched over and printed as the call that built it. Ours are dataclasses without `eq` or
-`repr`, and not frozen, which `set_params` needs. A user's can be any class.
+cloned, searched over and printed as the call that built it.
+
+None is a dataclass. Dask tells those apart by their fields alone, and so would confuse two fitted
+weightings, and a user's own dataclass could no longer extend one freely.
 """
 
 import copy

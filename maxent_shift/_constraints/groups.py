@@ -6,7 +6,6 @@ serve new rows too. `Groups` holds the conditions that every row must meet, and 
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -27,7 +26,6 @@ from .._user_code.calling import check_row_by_row, row_values
 _MOST_GROUPS = 500
 
 
-@dataclass(eq=False, repr=False)
 class Bins(Declaration):
     """Bands of a numeric column, for `by=`. k + 1 edges give k bands.
 
@@ -43,8 +41,9 @@ class Bins(Declaration):
         >>> constraint = ms.Expect(ms.Label("sick"), value=[0.2, 0.4, 0.8], by=bands)
     """
 
-    column: Name
-    edges: Sequence[Any]
+    def __init__(self, column: Name, edges: Sequence[Any]) -> None:
+        self.column = column
+        self.edges = edges
 
 
 Where: TypeAlias = Callable[[Any], Any] | Mapping[Any, Any] | None

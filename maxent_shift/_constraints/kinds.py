@@ -6,7 +6,6 @@ limits each single row.
 """
 
 import copy
-from dataclasses import KW_ONLY, dataclass
 from types import UnionType
 from typing import Any, TypeAlias
 
@@ -22,7 +21,6 @@ from .groups import By, Where
 LARGEST_GAMMA = 1e9  # beyond it, rounding spoils a row's limits
 
 
-@dataclass(eq=False, repr=False)
 class Match(Declaration):
     """The model's moments match those of the labelled sample.
 
@@ -38,15 +36,22 @@ class Match(Declaration):
         >>> constraint = ms.Match(features, within=ms.Ball(0.01), over=ms.Target(), name="clinic")
     """
 
-    features: BaseFeature
-    _: KW_ONLY
-    within: BaseSet | None = None
-    over: BasePopulation | None = None
-    where: Where = None
-    name: str | None = None
+    def __init__(
+        self,
+        features: BaseFeature,
+        *,
+        within: BaseSet | None = None,
+        over: BasePopulation | None = None,
+        where: Where = None,
+        name: str | None = None,
+    ) -> None:
+        self.features = features
+        self.within = within
+        self.over = over
+        self.where = where
+        self.name = name
 
 
-@dataclass(eq=False, repr=False)
 class Expect(Declaration):
     """An expert's statement about the mean of some features.
 
@@ -71,18 +76,28 @@ class Expect(Declaration):
         >>> constraint = ms.Expect(ms.Label("sick"), value=0.7, where={"age": (60, None)})
     """
 
-    features: BaseFeature
-    _: KW_ONLY
-    value: Any = None
-    within: BaseSet | None = None
-    over: BasePopulation | None = None
-    where: Where = None
-    by: By = None
-    among: Any = None
-    name: str | None = None
+    def __init__(
+        self,
+        features: BaseFeature,
+        *,
+        value: Any = None,
+        within: BaseSet | None = None,
+        over: BasePopulation | None = None,
+        where: Where = None,
+        by: By = None,
+        among: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self.features = features
+        self.value = value
+        self.within = within
+        self.over = over
+        self.where = where
+        self.by = by
+        self.among = among
+        self.name = name
 
 
-@dataclass(eq=False, repr=False)
 class Hidden(Declaration):
     """Something unrecorded also decides who is labelled, so the target's rule may differ.
 
@@ -99,9 +114,9 @@ class Hidden(Declaration):
         >>> bounds = allowing.compile(X, y, X_target=X_target).bounds(ms.Label("sick"))
     """
 
-    gamma: float
-    _: KW_ONLY
-    name: str | None = None
+    def __init__(self, gamma: float, *, name: str | None = None) -> None:
+        self.gamma = gamma
+        self.name = name
 
 
 Constraint: TypeAlias = Match | Expect | Hidden

@@ -62,7 +62,7 @@ class DaskChunks(Chunks[T]):
     def kept(self, cells_per_row: float) -> DaskChunks[T]:
         sizes: Any = None if self._lengths is None else 8 * cells_per_row * self._lengths
         if sizes is None or sizes.sum() > _room_to_keep():
-            # Nor is anything that is made of them kept, since it may refer to them.
+            # Without lengths, derived chunks are not kept either. They might keep these alive.
             return DaskChunks(self._parts, self._prepare, lambda: self.example)
 
         def promises() -> dict[int | None, Any]:

@@ -217,8 +217,8 @@ def read_names(values: Any, n_rows: int, kept: RowIndex, what: str, rows: str = 
     return names
 
 
-def real_numbers(y: np.ndarray, remedy: str, *, times: bool = False) -> Floats:
-    """A numeric outcome. `remedy` is for one that is not."""
+def real_numbers(y: np.ndarray, remedy: str, *, times: bool = False, whole: bool = True) -> Floats:
+    """A numeric outcome. `remedy` is for one that is not. Only a `whole` sample shows codes."""
     if y.dtype.kind == "c":
         raise DataError("Complex data not supported in y. Pass real numbers.")
     if y.dtype.kind in "mM" and not times:
@@ -229,5 +229,6 @@ def real_numbers(y: np.ndarray, remedy: str, *, times: bool = False) -> Floats:
         raise DataError(f"y must hold numbers: {error}. {remedy}") from error
     if not np.isfinite(values).all():
         raise DataError("y has missing (NaN) or infinite values. Drop those rows.")
-    check_no_code_in_y(values)
+    if whole:
+        check_no_code_in_y(values)
     return values

@@ -188,24 +188,31 @@ def find_codes(tables: Sequence[Table]) -> Codes:
 
 
 def check_no_code_in_y(y: Floats) -> None:
-    """Only a usual code counts here, since a real y may have a long tail, or many ties at a cap."""
-    if len(y) and (_is_usual(y.min()) or _is_usual(y.max())):
-        for code in filter(_is_usual, _codes_among(y)):
-            if (count := np.count_nonzero(y == code)) > 1 or is_far_code(code):
-                raise DataError(
-                    f"y is {code:.7g} in {count:,} of its rows. That lies far from the rest, and "
-                    "looks like a code for a missing value. Drop those rows or, if the value is "
-                    "real, change it slightly."
-                )
+    """Stricter signs than for a column, since y may have a long tail, a cap, or a few prices."""
+    if not (len(y) and (_is_usual(y.min()) or _is_usual(y.max()))):
+        return
+    codes = _codes_among(y)
+    rest = np.setdiff1d(y, codes)
+    is_scale = len(rest) >= _LEAST_VALUES or (np.diff(rest).round(6) == 1).all()
+    for code in filter(_is_usual, codes):
+        count = np.count_nonzero(y == code)
+        if (is_scale or code < 0) and (count > 1 or is_far_code(code)):
+            raise DataError(
+                f"y is {code:.7g} in {count:,} of {len(y):,} rows. That lies far from the rest, "
+                "and looks like a code for a missing value. Drop those rows or, if the value is "
+                "real, change it slightly."
+            )
 
 
 def _codes_among(cells: Floats) -> list[float]:
     values, counts = np.unique(without_gaps(cells), return_counts=True)
+    # 97 and 98 are usual codes only beside a 99, and are then judged as that.
+    seen = np.where(np.isin(values, (97, 98)) & (99 in values), 99, values)
     # There may be codes at both ends, each of which widens the range that judges the other.
     for low, high in sorted(np.ndindex(_MOST_CODES + 1, _MOST_CODES + 1), key=sum, reverse=True):
         rest = values[low : max(len(values) - high, 0)]
         ends = [*range(low), *range(len(values) - high, len(values))]
-        if len(rest) > 1 and all(_is_code(values[i], counts[i], len(cells), rest) for i in ends):
+        if len(rest) > 1 and all(_is_code(seen[i], counts[i], len(cells), rest) for i in ends):
             return values[ends].tolist()
     return []
 

@@ -89,7 +89,8 @@ class Covariates:
                     _worst_stretch(name, cells[: len(errors)], errors, variances, clusters)
                 )
         found.sort(key=lambda each: -each[0])
-        least = np.sqrt(_EVIDENT**2 + 2 * np.log(max(len(found), 1)))  # as many false alarms
+        # The bar rises with the number of columns, so that false alarms do not.
+        least = np.sqrt(_EVIDENT**2 + 2 * np.log(max(len(found), 1)))
         bands = [each for evidence, each in found[:_MOST_BANDED] if evidence > least]
         return replace(self, features=(*self.features, *bands)) if bands else None
 

@@ -49,7 +49,7 @@ class Request:
         return own, read_samples(own.X, None, None, own.X_target, None, **survey), draw
 
 
-@unheard()  # the study warns, of the draw
+@unheard()  # the drawn rows are read again, and give the same warnings
 def _group_of(X: Any, X_target: Any, where: Where, by: By) -> GroupOf | None:
     """The groups of all the rows on Dask, so that a draw can keep the rare ones."""
     if (where is None and by is None) or not (is_dask(X) or is_dask(unwrapped(X_target, 1))):

@@ -154,7 +154,8 @@ def _log_losses(estimator: Any, X: Any, y: Any) -> Floats:
     """scikit-learn's own scorer fails on a fold that lacks one of the classes."""
     if outcome_of(estimator) is not None and not hasattr(estimator, "classes_"):
         found = distribution_of(getattr(estimator, "solution_", estimator), X, "This score")
-        values = real_numbers(read_vector(y, len(found.mean()), "y"), "Pass the true values.")
+        y = read_vector(y, len(found.mean()), "y")
+        values = real_numbers(y, "Pass the true values.", whole=False)
         return -(found.logpdf if hasattr(found, "logpdf") else found.logpmf)(values)
     if not hasattr(estimator, "predict_proba"):
         raise SpecError(

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -158,12 +158,12 @@ class BuiltInFeature(BaseFeature):
         raise NotImplementedError
 
 
-@dataclass(eq=False, repr=False)
 class Joined(BuiltInFeature):
     """The result of `left + right`."""
 
-    left: BaseFeature
-    right: BaseFeature
+    def __init__(self, left: BaseFeature, right: BaseFeature) -> None:
+        self.left = left
+        self.right = right
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return " + ".join(map(repr, terms_of(self)))

@@ -5,7 +5,7 @@ code cannot be saved as arrays.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -29,7 +29,6 @@ from .base import BuiltInFeature, FittedFeature, UserColumns, as_names, numbered
 from .linear import blanks_of
 
 
-@dataclass(eq=False, repr=False)
 class Feature(BuiltInFeature):
     """Any function of x, used as it is and crossed with the label.
 
@@ -41,9 +40,11 @@ class Feature(BuiltInFeature):
         >>> constraint = ms.Match(ms.Feature(lambda rows: rows["age"] >= 65))
     """
 
-    fn: Callable[..., Any]
-    _: KW_ONLY
-    column_names: Sequence[str] | None = None
+    def __init__(
+        self, fn: Callable[..., Any], *, column_names: Sequence[str] | None = None
+    ) -> None:
+        self.fn = fn
+        self.column_names = column_names
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         names = as_names(self.column_names)
@@ -140,7 +141,6 @@ class TransformedColumns(FittedFeature):
             return numbered(type(self.transformer.value).__name__, None, width)
 
 
-@dataclass(eq=False, repr=False)
 class Transformed(BuiltInFeature):
     """The output of a scikit-learn transformer, such as splines or a Nystroem kernel map.
 
@@ -158,8 +158,9 @@ class Transformed(BuiltInFeature):
         >>> constraint = ms.Match(splines, within=ms.Ridge(0.01))
     """
 
-    transformer: Any
-    columns: Sequence[Name] | Name | None = None
+    def __init__(self, transformer: Any, columns: Sequence[Name] | Name | None = None) -> None:
+        self.transformer = transformer
+        self.columns = columns
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if not (hasattr(self.transformer, "fit") and hasattr(self.transformer, "transform")):

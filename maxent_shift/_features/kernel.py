@@ -5,7 +5,6 @@ approximates their kernel value (Nystroem's method). Kernel weightings use the s
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -50,7 +49,6 @@ class KernelColumns(FittedFeature):
         return tuple(f"kernel[{index}]" for index in range(width))
 
 
-@dataclass(eq=False, repr=False)
 class Kernel(BuiltInFeature):
     """Nystroem features of a Gaussian kernel, on the columns as `Linear` encodes them.
 
@@ -69,11 +67,18 @@ class Kernel(BuiltInFeature):
         >>> constraint = ms.Match(features + ms.Kernel(landmarks=10), within=ms.Ridge(0.01))
     """
 
-    columns: Sequence[Name] | Name | None = None
-    _: KW_ONLY
-    landmarks: int = 32
-    bandwidth: float = 1.0
-    random_state: int = 0
+    def __init__(
+        self,
+        columns: Sequence[Name] | Name | None = None,
+        *,
+        landmarks: int = 32,
+        bandwidth: float = 1.0,
+        random_state: int = 0,
+    ) -> None:
+        self.columns = columns
+        self.landmarks = landmarks
+        self.bandwidth = bandwidth
+        self.random_state = random_state
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         count = check_count(self, "landmarks", self.landmarks)

@@ -7,7 +7,7 @@ fills blanks. `Linear` is those numbers, and `Moments` adds their powers and pro
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from itertools import combinations, combinations_with_replacement, starmap
 
 import numpy as np
@@ -73,7 +73,6 @@ def blanks_of(columns: tuple[Name, ...]) -> list[FittedFeature]:
     return [BlankColumns(columns)] if columns else []
 
 
-@dataclass(eq=False, repr=False)
 class Linear(BuiltInFeature):
     """Numeric columns as they are, and categories one-hot. Blanks get an indicator.
 
@@ -86,9 +85,9 @@ class Linear(BuiltInFeature):
         >>> constraint = ms.Match(ms.Intercept() + ms.Linear(["age", "sex"]))
     """
 
-    columns: Sequence[Name] | Name | None = None
-    _: KW_ONLY
-    scale: bool = True
+    def __init__(self, columns: Sequence[Name] | Name | None = None, *, scale: bool = True) -> None:
+        self.columns = columns
+        self.scale = scale
 
     def _encoder(self, samples: Samples) -> Encoder:
         names = samples.columns(self.columns, type(self).__name__)

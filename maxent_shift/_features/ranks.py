@@ -5,7 +5,6 @@ Each column gets a piecewise-linear curve from its values to their ranks, with k
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -86,7 +85,6 @@ class RankColumns(FittedFeature):
         return tuple(f"rank({display_name(name)})" for name in self.columns)
 
 
-@dataclass(eq=False, repr=False)
 class Ranks(BuiltInFeature):
     """Each numeric column's rank among the source and target rows together.
 
@@ -101,7 +99,8 @@ class Ranks(BuiltInFeature):
         >>> constraint = ms.Match(ms.Intercept() + ms.Ranks(["age"]))
     """
 
-    columns: Sequence[Name] | Name | None = None
+    def __init__(self, columns: Sequence[Name] | Name | None = None) -> None:
+        self.columns = columns
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         source = samples.source

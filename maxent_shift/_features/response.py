@@ -1,7 +1,6 @@
 """Features that read y: `Label` for a class, `feature * Label(k)`, and `Response` for a number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -28,7 +27,6 @@ class LabelIndicator(FittedFeature):
         return (f"P(y={self.text})",)
 
 
-@dataclass(eq=False, repr=False)
 class Label(BuiltInFeature):
     """1 where the label is `value`. Its mean is that class's prevalence.
 
@@ -36,9 +34,10 @@ class Label(BuiltInFeature):
         >>> constraint = ms.Expect(ms.Label("sick"), value=0.45)
     """
 
-    value: Any
-
     _reads_label = True
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if samples.labels is None:
@@ -72,14 +71,14 @@ class ClassColumns(FittedFeature):
         return [f"{name} [y={self.text}]" for name in self.feature.names(width)]
 
 
-@dataclass(eq=False, repr=False)
 class ForClass(BuiltInFeature):
     """The result of `feature * Label(k)`."""
 
-    feature: BaseFeature
-    label: Label
-
     _reads_label = True
+
+    def __init__(self, feature: BaseFeature, label: Label) -> None:
+        self.feature = feature
+        self.label = label
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         shown = f"({self.feature!r})" if isinstance(self.feature, Joined) else repr(self.feature)
@@ -127,7 +126,6 @@ class ResponsePower(FittedFeature):
         return ("y^2" if self.power == 2 else "y",)
 
 
-@dataclass(eq=False, repr=False)
 class Response(BuiltInFeature):
     """A numeric y, or for a `Gaussian` outcome also its square.
 
@@ -140,9 +138,10 @@ class Response(BuiltInFeature):
         130.0
     """
 
-    power: int = 1
-
     _reads_label = True
+
+    def __init__(self, power: int = 1) -> None:
+        self.power = power
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         if samples.labels is None:

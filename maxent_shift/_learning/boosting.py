@@ -7,7 +7,6 @@ overhead. Here one matrix product scores a level of every fold's tree.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import methodcaller
 
@@ -107,12 +106,12 @@ def leaves(answers: Bools, tests: Ints) -> np.ndarray:
     return found.reshape(len(tests), -1)[:, : answers.shape[1]]
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class BoostedTrees(Declaration):
     """Gradient-boosted trees, as a model for `Learned`. They save as plain arrays.
 
     Boosting stops once the held-out folds no longer gain. The trees read the columns as `Linear`
-    encodes them. Beyond 1,000 of those, they leave out the ones that are most often 0.
+    encodes them. Of over 1,000, they leave out those that are most often 0, but only
+    if that is in nine rows of ten.
 
     Args:
         depth: The levels of each tree, from 1 to 7.
@@ -123,9 +122,12 @@ class BoostedTrees(Declaration):
         >>> constraint = ms.Match(ms.Learned(ms.BoostedTrees(depth=2)))
     """
 
-    depth: int = 4
-    learning_rate: float = 0.1
-    max_rounds: int = 600
+    def __init__(
+        self, *, depth: int = 4, learning_rate: float = 0.1, max_rounds: int = 600
+    ) -> None:
+        self.depth = depth
+        self.learning_rate = learning_rate
+        self.max_rounds = max_rounds
 
 
 def boost(

@@ -7,7 +7,7 @@ moves a prior are log probabilities too, so they are here as well.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -34,7 +34,6 @@ _LOWEST_PRIOR = -2000.0  # so that no usual slope brings back a class that the p
 _LOWEST_LEARNED = -12.0  # so that no one model's certainty outvotes the others
 
 
-@dataclass(eq=False, repr=False)
 class Learned(BuiltInFeature):
     """A model's log probability of the label, less the prior's. It can also be a spec's prior.
 
@@ -58,13 +57,15 @@ class Learned(BuiltInFeature):
         >>> constraint = ms.Match(ms.Learned(ms.Moments(2)), over=ms.Target())
     """
 
-    model: Any
-    _: KW_ONLY
-    folds: int = 5
-    random_state: int = 0
-    uneven_noise: bool = False
-
     _reads_label = True
+
+    def __init__(
+        self, model: Any, *, folds: int = 5, random_state: int = 0, uneven_noise: bool = False
+    ) -> None:
+        self.model = model
+        self.folds = folds
+        self.random_state = random_state
+        self.uneven_noise = uneven_noise
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [LearnedColumn(describe(self.model), cross_fit(self, samples).model)]
@@ -220,13 +221,13 @@ class PriorMeanColumn(LogProbaColumn):
         return ("a shift of the mean" if self.centre is None else "a stretch of the mean",)
 
 
-@dataclass(eq=False, repr=False)
 class PriorMean(BuiltInFeature):
     """Moves every row's mean alike, where an intercept moves each by its variance."""
 
-    centre: float | None = None
-
     _reads_label = True
+
+    def __init__(self, centre: float | None = None) -> None:
+        self.centre = centre
 
     def _fit_parts(self, samples: Samples) -> list[FittedFeature]:
         return [PriorMeanColumn(self.centre)]

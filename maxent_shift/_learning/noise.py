@@ -93,7 +93,7 @@ class WithUnevenNoise(LearnedModel):
 def with_noise(
     model: LearnedModel, out_of_fold: Floats, training: Training, uneven: bool
 ) -> tuple[LearnedModel, Floats]:
-    """The model with its noise, and its `eta` out of fold. Both come with unit variance."""
+    """The model and its `eta` out of fold, with the fitted variance in place of 1."""
     mean, weights = out_of_fold[0], training.weights
     squares = (training.labels - mean) ** 2
     variance = max(float(np.average(squares, weights=weights)), _LEAST_VARIANCE)

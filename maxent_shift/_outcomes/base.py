@@ -18,6 +18,7 @@ from .._base.arrays import Bools, Floats
 from .._base.declaration import Declaration
 from .._base.errors import SpecError
 from .._data.reading import real_numbers
+from .._data.untidy import check_no_code_in_y
 from .row import RowFunction
 
 if TYPE_CHECKING:
@@ -114,6 +115,10 @@ class Outcome(RowFunction):
     def read(self, y: np.ndarray) -> Labels:
         """Check values of y, and code them."""
 
+    def check_sample(self, labels: np.ndarray) -> None:
+        """Refuse what only a whole sample shows, and a partition of it may not."""
+        return
+
     def decode(self, labels: np.ndarray) -> np.ndarray:
         """y as the user knows it."""
         return labels
@@ -183,7 +188,7 @@ class Outcome(RowFunction):
     # Priors, and the user's own models
 
     priors: str  # for messages: the models and functions that can be a prior
-    floor: str  # likewise: how to keep a prior from ruling out a value
+    floor: str  # for messages: how to keep a prior's predictions above 0
     estimator_type: str  # of the scikit-learn estimators that can learn it
     method: str  # by which they predict
 
@@ -251,6 +256,9 @@ class Number(Outcome):
     def number_for(self, asker: str, remedy: str = "") -> Number:
         return self
 
+    def check_sample(self, labels: Floats) -> None:
+        check_no_code_in_y(self.decode(labels))
+
     @abstractmethod
     def predictions(self, eta: Floats) -> Floats:
         """The inverse of `eta_for`, with the means first. Refuses an `eta` that has none."""
@@ -288,4 +296,6 @@ class Number(Outcome):
 
 
 def checked_numbers(y: np.ndarray) -> Floats:
-    return real_numbers(y, "For classes, use RobustClassifier or a spec with no outcome.")
+    return real_numbers(
+        y, "For classes, use RobustClassifier or a spec with no outcome.", whole=False
+    )

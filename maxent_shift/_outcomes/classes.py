@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -189,11 +188,11 @@ class Classes(Softmax, Outcome):
         return logs - logs.mean(axis=0)
 
 
-@dataclass(eq=False, repr=False)
 class ClassLabels(BaseOutcome):
     """Stands for `outcome=None`. `classes` are those that the user lists, which need not occur."""
 
-    classes: Any = None
+    def __init__(self, classes: Any = None) -> None:
+        self.classes = classes
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
         return self.without_rows(None) or _found_in(y, _MOST_CLASSES).outcome

@@ -8,7 +8,6 @@ and the last two are the natural parameters a and b. A row is N(a / lam, 1 / lam
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,6 @@ from .row import DualRows, PrimalRows, RowFormulas
 _MOST_OFFSET = 1e4  # y's mean over its scale, beyond which its square loses the variance
 
 
-@dataclass(eq=False, repr=False)
 class Gaussian(BaseOutcome):
     """A spec's outcome is a number. Each row's prediction is a normal distribution.
 
@@ -50,8 +48,9 @@ class Gaussian(BaseOutcome):
         >>> means = spec.compile(X, pressure, X_target=X_target).solve().predict(X_target)
     """
 
-    mean: float | None = None
-    scale: float | None = None
+    def __init__(self, mean: float | None = None, scale: float | None = None) -> None:
+        self.mean = mean
+        self.scale = scale
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
         if not np.ptp(values := checked_numbers(y)) and self.scale is None:

@@ -6,7 +6,6 @@ With a base mean m, a row's natural parameter z gives it the mean `m exp(z)`.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ _LEAST_LEARNED = 1e-3  # of the base mean. A regressor can answer 0, or less
 _NEARLY_NORMAL = 1e5  # a mean from which on a corrected normal quantile is as good as the exact one
 
 
-@dataclass(eq=False, repr=False)
 class Poisson(BaseOutcome):
     """A spec's outcome is a count. Each row's prediction is a Poisson distribution.
 
@@ -42,7 +40,8 @@ class Poisson(BaseOutcome):
         >>> means = spec.compile(X, visits, X_target=X_target).solve().predict(X_target)
     """
 
-    mean: float | None = None
+    def __init__(self, mean: float | None = None) -> None:
+        self.mean = mean
 
     def outcome(self, y: np.ndarray, weights: Floats) -> Outcome:
         usual = float(np.average(_checked_counts(y), weights=weights))

@@ -27,7 +27,9 @@ def values_of_y(y: Any, n_rows: int, kept: Ints | None = None) -> np.ndarray:
 
 def with_y(samples: Samples, y: Any, declared: BaseOutcome) -> Samples:
     values = values_of_y(y, samples.given.n_rows, samples.kept)
-    return replace(samples, labels=declared.read(values, samples.weights))
+    labels = declared.read(values, samples.weights)
+    labels.outcome.check_sample(labels.codes)
+    return replace(samples, labels=labels)
 
 
 def read_labelled(
@@ -39,6 +41,7 @@ def read_labelled(
         raise DataError(_NO_Y)
     weights = {"frequencies": sample_weight, "survey_weights": design_weight}
     few, schema, found = read_chunked(X, "X", y=y, labels=declared, **weights)
+    few.table.drawn().reduce(lambda chunk: found.check_sample(chunk.labels))
     labels = Labels(found, few.labels)
     return Samples(few.table, few.weights, labels, None, schema, few.table, None, (), few.design)
 

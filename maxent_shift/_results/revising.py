@@ -112,6 +112,7 @@ def with_labels(model: Predictor, X: Any, y: Any, constraints: Any, weight: Any)
     weights, design = read_source_weights(table, weight, None)
     samples = labelled_rows(table, model.schema, weights, lambda _: None, design)
     labels = model.outcome.read(values_of_y(y, table.n_rows, samples.kept))
+    model.outcome.check_sample(labels.codes)
     samples = replace(samples, labels=labels)
     if constraints is None:
         eta = model.eta(samples.source)

@@ -361,7 +361,7 @@ def with_carried_losses(solution: Solution, earlier: Solution, samples: Samples)
     """A revised solution, with the held-out losses of the one before it moved to suit it."""
     (table, weights), labels, model = samples.parts[-1], samples.labels, solution._predictor
     old, losses = earlier._predictor, earlier._losses
-    if samples.target is not None:  # those are the rows, and the labels are the source's
+    if samples.target is not None:  # then the rows are the target's, which have no labels
         labels = Labels(model.outcome, None)
 
     def carry(chunk: Chunk) -> HeldOut:

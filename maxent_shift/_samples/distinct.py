@@ -33,12 +33,18 @@ def content_form(table: Table, weights: Floats) -> Table:
         }
         table = Table(table.names, table.n_rows, lambda: None, columns=columns)
     encoder = fit_encoder([(table, weights)], table.names, scale=True)
-    values, sums = encoder.encode(table), np.zeros(len(encoder.names))
-    for rows in row_blocks(table.n_rows, 1 if values.is_sparse else values.width):
-        block = values.take(rows)
-        sums += block.weighted_sum(weights[rows] * np.sin(1 + block.times(np.ones(block.width))))
-    keys = dict(zip(encoder.columns, (sums / weights.sum()).round(6), strict=False))
-    return table.select(sorted(table.names, key=lambda n: (keys.get(n, 0), str(n).zfill(20))))
+    values = encoder.encode(table)
+    keys: dict[Name, tuple[float, ...]] = dict.fromkeys(table.names, ())
+    for wave in (np.sin, np.cos):  # among a thousand columns, some tie by chance on the first
+        sums = np.zeros(values.width)
+        for rows in row_blocks(table.n_rows, 1 if values.is_sparse else values.width):
+            block = values.take(rows)
+            sums += block.weighted_sum(weights[rows] * wave(1 + block.times(np.ones(block.width))))
+        own = dict(zip(encoder.columns, (sums / weights.sum()).round(6), strict=False))
+        keys = {name: (*key, own.get(name, 0)) for name, key in keys.items()}
+        if len(set(keys.values())) == len(keys):
+            break
+    return table.select(sorted(table.names, key=lambda name: (keys[name], str(name).zfill(20))))
 
 
 def level_order(table: Table, weights: Floats) -> dict[Name, list[str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from .numeric import LEAST_BARRIER, Cost, Formulas, Jacobian, NumericSet, Soften
 _DUAL_NORM = {1: math.inf, 2: 2}
 
 
-@dataclass(eq=False, repr=False)
 class Ball(BuiltInSet):
     """The residual's norm is at most `radius`. The dual pays `radius` times theta's dual norm.
 
@@ -33,10 +31,11 @@ class Ball(BuiltInSet):
         >>> constraint = ms.Match(features, within=ms.Ball(0.05))
     """
 
-    radius: float
-    norm: float = 2
-
     _takes_value, _size = True, "radius"
+
+    def __init__(self, radius: float, norm: float = 2) -> None:
+        self.radius = radius
+        self.norm = norm
 
     def _native(self, layout: Layout) -> NumericSet:
         radius = check_number(self, "radius", self.radius, least=0)

@@ -11,7 +11,6 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._base.checks import check_function
@@ -91,7 +90,6 @@ class BuiltInSet(BaseSet):
         """Refuse a constraint that this set makes no sense for, unless another set wraps it."""
 
 
-@dataclass(eq=False, repr=False)
 class Convex(BaseSet):
     """Any convex condition.
 
@@ -104,13 +102,13 @@ class Convex(BaseSet):
         >>> constraint = ms.Expect(ms.Label("sick"), within=higher_in_men, by="sex")
     """
 
-    fn: Callable[[Any], Any]
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self.fn = fn
 
     def constraints(self, residual: cp.Expression) -> list[cp.Constraint]:
         return check_function(self)(residual)
 
 
-@dataclass(eq=False, repr=False)
 class Penalty(BaseSet):
     """No hard limit: the primal pays any convex function of the residual, in nats.
 
@@ -127,7 +125,8 @@ class Penalty(BaseSet):
         >>> constraint = ms.Match(features, within=huber)
     """
 
-    fn: Callable[[Any], Any]
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self.fn = fn
 
     def penalty(self, residual: cp.Expression) -> cp.Expression | None:
         return checked_cost(check_function(self)(residual), repr(self))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,6 @@ class Exact(BuiltInSet):
         return NumericExact()
 
 
-@dataclass(eq=False, repr=False)
 class Box(BuiltInSet):
     """Bounds on each entry: on the residual in a `Match`, on the mean itself in an `Expect`.
 
@@ -45,10 +43,11 @@ class Box(BuiltInSet):
         >>> constraint = ms.Expect(ms.Label("sick"), within=ms.Box(0.4, 0.6))
     """
 
-    lower: Any = None
-    upper: Any = None
-
     _takes_value = False
+
+    def __init__(self, lower: Any = None, upper: Any = None) -> None:
+        self.lower = lower
+        self.upper = upper
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"{type(self).__name__}({describe(self.lower)}, {describe(self.upper)})"
@@ -65,18 +64,19 @@ class Box(BuiltInSet):
         return {name: scaled(end, math.sqrt(factor)) for name, end in ends.items()}
 
 
-@dataclass(eq=False, repr=False)
 class SamplingError(BuiltInSet):
     """For a `Match`: a box as wide as the sampling error of the labels could be.
 
     Entry k has half-width `z * sqrt(sum_i (h_i * range_y f_ik)^2) / (2n)`, where z is the normal
-    quantile for `level`, Bonferroni-corrected over the entries.
+    quantile for `level`, Bonferroni-corrected over the entries, and h_i is row i's weight in the
+    constraint's population, which is 1 over `Source()`.
 
     Examples:
         >>> constraint = ms.Match(features, within=ms.SamplingError(0.9))
     """
 
-    level: float = 0.95
+    def __init__(self, level: float = 0.95) -> None:
+        self.level = level
 
     def _native(self, layout: Layout) -> NumericSet:
         level = check_number(self, "level", self.level, least=0, most=1, exclusive=True)
@@ -89,7 +89,6 @@ class SamplingError(BuiltInSet):
         return NumericBox(-half_width, half_width)
 
 
-@dataclass(eq=False, repr=False)
 class Sign(BuiltInSet):
     """A `Match`'s multipliers (the second class's, of at most two) have this sign.
 
@@ -102,9 +101,10 @@ class Sign(BuiltInSet):
         >>> age_only_raises_risk = ms.Match(ms.Linear(["age"]), within=ms.Sign(+1))
     """
 
-    sign: int
-
     _for_match_only = True
+
+    def __init__(self, sign: int) -> None:
+        self.sign = sign
 
     def _native(self, layout: Layout) -> NumericSet:
         sign: Any = self.sign

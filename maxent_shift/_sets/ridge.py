@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from .layout import Layout, is_labelled, scaled
 from .numeric import Cost, Formulas, NumericSet, number
 
 
-@dataclass(eq=False, repr=False)
 class Ridge(BuiltInSet):
     """No hard limit: the primal pays `|residual|^2 / (2 * strength)`.
 
@@ -33,11 +32,12 @@ class Ridge(BuiltInSet):
         >>> constraint = ms.Match(features, within=ms.Ridge(0.01))
     """
 
-    strength: Any
-    _: KW_ONLY
-    towards: Any = 0.0
-
     _takes_value, _size = True, "strength"
+    towards: Any = 0.0  # for a subclass with a constructor of its own
+
+    def __init__(self, strength: Any, *, towards: Any = 0.0) -> None:
+        self.strength = strength
+        self.towards = towards
 
     def _native(self, layout: Layout) -> NumericSet:
         strength = self.strength

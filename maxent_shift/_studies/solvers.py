@@ -93,7 +93,7 @@ class SolverComparison(Printable):
         solutions: What each found, certified or not.
         seconds: The wall time of each, with cvxpy's compiling and the certificate.
         distances: The most that a probability on the program's rows differs from the best
-            solution's, which is the one furthest inside the certificate's options.
+            solution's, which is the one furthest inside the certificate's limits.
         refused: Why a solver could not take a form.
     """
 

@@ -75,7 +75,6 @@ class _NewRows:
         return check_new_rows(self.schema.read(X, "X"), self.levels.items())
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class BaseWeighting(Declaration):
     """Base of weighting schemes: estimates of r(x) = P_source(x) / P_target(x).
 
@@ -98,13 +97,14 @@ class BaseWeighting(Declaration):
         ...         return (52.5 - X["age"]) / 30
     """
 
-    temper: float = 1.0
-    clip: Clip = DEFAULT_CLIP
-
     needs_target: ClassVar[bool] = True
     _needs_labels: ClassVar[bool] = False
     _rakes: ClassVar[bool] = False  # whether `Margins` can stand in for target rows
     _is_given: ClassVar[bool] = False  # whether the user's functions give the ratio
+
+    def __init__(self, *, temper: float = 1.0, clip: Clip = DEFAULT_CLIP) -> None:
+        self.temper = temper
+        self.clip = clip
 
     def estimate(
         self, X: Any, y: Any, sample_weight: Floats, X_target: Any, *, target_weight: Any = None

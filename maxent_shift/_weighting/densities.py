@@ -5,7 +5,7 @@ The kernels take their shape from the Gaussian, so `KernelDensity` starts where 
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -20,7 +20,7 @@ from .._data.table import Table
 from .._samples.encoder import Encoder
 from .._samples.samples import Samples
 from .._user_code.estimators import is_common
-from .base import BaseWeighting, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .pooled import Counts, Pooled, positive_or_none
 from .ratio import RatioModel, UnitRatio
 
@@ -80,7 +80,6 @@ class DensityRatio:
         return np.concatenate(map_blocks(lambda rows: function(dense(table.take(rows))), blocks))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class GaussianFit(BaseWeighting):
     """Fits a Gaussian to each sample, and takes the ratio of the two.
 
@@ -97,9 +96,19 @@ class GaussianFit(BaseWeighting):
         >>> weighting = ms.GaussianFit().fit(X[["age"]], X_target=X_target[["age"]])
     """
 
-    pooling: float | None = None
-    shrinkage: float | None = None
-    random_state: int = 0
+    def __init__(
+        self,
+        *,
+        pooling: float | None = None,
+        shrinkage: float | None = None,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.pooling = pooling
+        self.shrinkage = shrinkage
+        self.random_state = random_state
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:
@@ -188,7 +197,6 @@ class KernelDensityRatio(DensityRatio):
     """Of two kernel mixtures."""
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class KernelDensity(BaseWeighting):
     """The ratio of two Gaussian kernel density estimates, for a few columns.
 
@@ -205,8 +213,17 @@ class KernelDensity(BaseWeighting):
         >>> weighting = ms.KernelDensity().fit(X[["age"]], X_target=X_target[["age"]])
     """
 
-    bandwidth: float | None = None
-    random_state: int = 0
+    def __init__(
+        self,
+        *,
+        bandwidth: float | None = None,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.bandwidth = bandwidth
+        self.random_state = random_state
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:

@@ -4,7 +4,6 @@ If both samples weigh the same, the odds that a row is from the source are the d
 default classifier is in `logistic.py`. A user's own may give any score, so this file calibrates it.
 """
 
-from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,7 @@ from .._user_code.estimators import (
     runs_own_code,
 )
 from .._user_code.routing import fit_weighted, takes_weights
-from .base import BaseWeighting, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .entropy_balance import EntropyBalance, ExponentialTilt
 from .logistic import BothSamples, LogisticRatio, bent_ratio, logistic_regression
 from .pooled import (
@@ -56,7 +55,6 @@ _WHAT = "Discriminator's classifier"
 _LEAST_PROBABILITY = 1e-4  # trees answer exactly 0 and 1
 
 
-@dataclass(eq=False, repr=False)
 class Discriminator(BaseWeighting):
     """The odds that a row is from the source, with the two samples given equal weight.
 
@@ -71,10 +69,19 @@ class Discriminator(BaseWeighting):
         >>> weighting = ms.Discriminator(features=ms.Linear() + ms.Ranks())
     """
 
-    classifier: Any = None
-    _: KW_ONLY
-    features: BaseFeature | None = None
-    random_state: int = 0
+    def __init__(
+        self,
+        classifier: Any = None,
+        *,
+        features: BaseFeature | None = None,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.classifier = classifier
+        self.features = features
+        self.random_state = random_state
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:

@@ -4,7 +4,7 @@ The means are those of features on the target rows, or published `Margins`, in w
 known as raking. Either way the problem is posed as a `Tilt`.
 """
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from .._samples.distinct import distinct_rows
 from .._samples.encoder import array_mean_and_deviation, often_blank
 from .._samples.margins import Margin, Margins, margin_columns, margin_gaps, read_margins
 from .._samples.samples import Samples
-from .base import DEFAULT_CLIP, BaseWeighting, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .pooled import (
     MOST_DENSE_CELLS,
     Counts,
@@ -85,7 +85,6 @@ class RakedRatio:
         return -np.clip(np.concatenate(parts) - self.offset, *self.limits)
 
 
-@dataclass(eq=False, repr=False)
 class EntropyBalance(BaseWeighting):
     """The weights of highest entropy under which the source has the target's feature means.
 
@@ -110,14 +109,25 @@ class EntropyBalance(BaseWeighting):
         >>> weighting = ms.EntropyBalance(ms.Moments(2))  # equal means and variances
     """
 
-    features: BaseFeature | None = None
-    _: KW_ONLY
-    bounds: tuple[float | None, float | None] | None = None
-    penalty: float | None = None
-    max_iter: int = 200
-    random_state: int = 0
-
     _rakes = True
+
+    def __init__(
+        self,
+        features: BaseFeature | None = None,
+        *,
+        bounds: tuple[float | None, float | None] | None = None,
+        penalty: float | None = None,
+        max_iter: int = 200,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.features = features
+        self.bounds = bounds
+        self.penalty = penalty
+        self.max_iter = max_iter
+        self.random_state = random_state
 
     def _unfitted_ratio(self) -> Ratio:
         ratio = super()._unfitted_ratio()
@@ -184,7 +194,7 @@ class EntropyBalance(BaseWeighting):
         else:
             self._warn_if_undone(dual, names)
         slopes = (dual.point if basis is None else basis @ dual.point) / spread
-        # New rows get the features' own filling, so an indicator makes up the difference.
+        # A prediction fills blanks otherwise than this fit did. An indicator cancels that.
         return ExponentialTilt(
             (*features, *blanks_of(tuple(moves))),
             np.append(centre, np.zeros(len(moves))),
@@ -225,7 +235,8 @@ def _fill_rare_blanks(features: Features, values: Floats, pooled: Pooled) -> dic
     """
     table, moves = pooled.table, {}
     rare = table.missing_cells().keys() - often_blank(pooled.samples.parts[:1])
-    # Every feature that varies does so on these rows. A column's own stop once it is emptied.
+    # These rows hold each feature's extremes. A feature is a column's own if it turns constant
+    # on them once that column is blank.
     ends = table.take(np.unique([values.argmin(axis=0), values.argmax(axis=0)]))
     for name in filter(rare.__contains__, table.names):
         filled = dense_values(features, emptied(ends, [name]))

@@ -1,7 +1,6 @@
 """Importance weighted passive learning: weights from the labelled rows alone."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from .._samples.encoder import fit_encoder
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
 from .._user_code.calling import call_user, one_value_a_row
-from .base import BaseWeighting, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .ratio import SourceWeights
 
 _Measure = Callable[[Floats, Floats], Floats]
@@ -24,7 +23,6 @@ _TIE = 1e-9  # dissimilarities this close, relative to their size, differ by rou
 _LEAST_WEIGHT = 1e-12  # of the mean weight: stands for 0, whose logarithm is not finite
 
 
-@dataclass(eq=False, repr=False)
 class IWPL(BaseWeighting):
     """Weights each row by its distance from its class's mean, over log(1 + that distance's rank).
 
@@ -47,13 +45,23 @@ class IWPL(BaseWeighting):
         >>> weights = ms.IWPL().fit(X, y).importance_weights_
     """
 
-    dissimilarity: str | Callable[[Floats, Floats], Any] = "euclidean"
-    _: KW_ONLY
-    centre: str = "class"
-    normalize: bool = True
-    scale: bool = False
-
     needs_target = False
+
+    def __init__(
+        self,
+        dissimilarity: str | Callable[[Floats, Floats], Any] = "euclidean",
+        *,
+        centre: str = "class",
+        normalize: bool = True,
+        scale: bool = False,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.dissimilarity = dissimilarity
+        self.centre = centre
+        self.normalize = normalize
+        self.scale = scale
 
     @property
     def _needs_labels(self) -> bool:  # type: ignore[override]

@@ -6,7 +6,6 @@ and `KMM` equal kernel means in the two samples.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -22,7 +21,7 @@ from .._features.kernel import blocks_of, distances_from, gaussian_kernel, nystr
 from .._samples.encoder import Encoder
 from .._samples.numeric import Numeric
 from .._samples.samples import Samples
-from .base import BaseWeighting, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .descent import SmallProblem
 from .diagnostics import overlap_by_scores, warn_of_troubles
 from .pooled import Counts, Pooled, positive_or_none
@@ -73,7 +72,6 @@ class KernelExpansion:
         return -np.log(np.clip(found + self.constant, self.least, self.most))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class ULSIF(BaseWeighting):
     """Fits the importance weight by least squares, as a constant plus Gaussian kernels.
 
@@ -93,11 +91,23 @@ class ULSIF(BaseWeighting):
         >>> weighting = ms.ULSIF(relative=0.1)  # no weight above 10
     """
 
-    relative: float = 0.0
-    bandwidth: float | None = None
-    penalty: float | None = None
-    n_landmarks: int = 100
-    random_state: int = 0
+    def __init__(
+        self,
+        *,
+        relative: float = 0.0,
+        bandwidth: float | None = None,
+        penalty: float | None = None,
+        n_landmarks: int = 100,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.relative = relative
+        self.bandwidth = bandwidth
+        self.penalty = penalty
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:
@@ -185,7 +195,6 @@ def _choose_settings(
     return (float(widths[row]), float(penalties[column])) if shifted or penalty else None
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class KLIEP(BaseWeighting):
     """Fits the importance weight as a constant plus Gaussian kernels, all with positive parts.
 
@@ -204,10 +213,21 @@ class KLIEP(BaseWeighting):
         >>> weights = ms.KLIEP().fit(X, X_target=X_target).importance_weights_
     """
 
-    bandwidth: float | None = None
-    n_landmarks: int = 100
-    max_iter: int = 200
-    random_state: int = 0
+    def __init__(
+        self,
+        *,
+        bandwidth: float | None = None,
+        n_landmarks: int = 100,
+        max_iter: int = 200,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.bandwidth = bandwidth
+        self.n_landmarks = n_landmarks
+        self.max_iter = max_iter
+        self.random_state = random_state
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:
@@ -303,7 +323,6 @@ class _Mixture(SmallProblem):
         return direction * 0.9 / max(-(self.likelihoods @ direction / mixed).min(), 0.9)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class KMM(BaseWeighting):
     """Weights the source rows so that their mean in a Gaussian kernel's space is the target's.
 
@@ -325,12 +344,25 @@ class KMM(BaseWeighting):
         >>> weights = ms.KMM().fit(X, X_target=X_target).importance_weights_
     """
 
-    bandwidth: float | None = None
-    penalty: float | None = None
-    bound: float = 1000.0
-    n_landmarks: int = 100
-    max_iter: int = 200
-    random_state: int = 0
+    def __init__(
+        self,
+        *,
+        bandwidth: float | None = None,
+        penalty: float | None = None,
+        bound: float = 1000.0,
+        n_landmarks: int = 100,
+        max_iter: int = 200,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.bandwidth = bandwidth
+        self.penalty = penalty
+        self.bound = bound
+        self.n_landmarks = n_landmarks
+        self.max_iter = max_iter
+        self.random_state = random_state
 
     @on_samples
     def estimate(self, samples: Samples) -> SourceWeights:

@@ -1,7 +1,6 @@
 """Ratios and densities that the user knows, and that need no estimate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -75,7 +74,6 @@ class DensityQuotient:
         return self.target.logpdf(table)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class KnownDensities(BaseWeighting):
     """The ratio of two known densities.
 
@@ -88,11 +86,15 @@ class KnownDensities(BaseWeighting):
         >>> weighting = ms.KnownDensities(source=norm(50, 12), target=norm(55, 12)).fit(X[["age"]])
     """
 
-    source: Any
-    target: Any
-
     needs_target = False
     _is_given = True
+
+    def __init__(
+        self, *, source: Any, target: Any, temper: float = 1.0, clip: Clip = DEFAULT_CLIP
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.source = source
+        self.target = target
 
     @on_samples
     def estimate(self, samples: Samples) -> DensityQuotient:

@@ -5,7 +5,6 @@ smoothed by a kernel across the bins, and by adding the same few rows to both sa
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from .._data.column import Categories, Column, level_name
 from .._data.table import Table
 from .._samples.encoder import Encoder
 from .._samples.samples import Samples
-from .base import BaseWeighting, on_samples
+from .base import DEFAULT_CLIP, BaseWeighting, Clip, on_samples
 from .pooled import Counts, Pooled
 from .ratio import RatioModel, UnitRatio
 
@@ -57,7 +56,6 @@ class ProductRatio:
         return total
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class NaiveProduct(BaseWeighting):
     """The product of each column's own ratio, as if the columns were independent.
 
@@ -79,9 +77,19 @@ class NaiveProduct(BaseWeighting):
         >>> weights = ms.NaiveProduct().fit(X, X_target=X_target).importance_weights_
     """
 
-    source_marginals: Mapping[Any, Mapping[Any, float]] | None = None
-    known_share: float = 0.5
-    random_state: int = 0
+    def __init__(
+        self,
+        *,
+        source_marginals: Mapping[Any, Mapping[Any, float]] | None = None,
+        known_share: float = 0.5,
+        random_state: int = 0,
+        temper: float = 1.0,
+        clip: Clip = DEFAULT_CLIP,
+    ) -> None:
+        super().__init__(temper=temper, clip=clip)
+        self.source_marginals = source_marginals
+        self.known_share = known_share
+        self.random_state = random_state
 
     @on_samples
     def estimate(self, samples: Samples) -> RatioModel:

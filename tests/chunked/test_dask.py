@@ -587,3 +587,21 @@ def test_code_that_reads_dask_rows_as_if_they_were_in_memory_fails(name):
     assert (samples.source.n_rows, samples.target.n_rows) == (N, M)
     with pytest.raises(ms.DataError, match="needs the rows in memory"):
         MISREADINGS[name](samples)
+
+
+def test_codes_in_y_are_judged_over_all_the_partitions():
+    spec = ms.Spec([LINEAR], weighting=ms.NoShift(), outcome=ms.Gaussian())
+
+    def compiled_with(first, last):
+        stays = [first, *SOURCE.stay[1:-2], last, last + 1]
+        rows = lazy(SOURCE.assign(stay=stays))
+        return spec.compile(rows[COLUMNS], rows.stay)
+
+    assert "a number y" in str(compiled_with(999, 1500))
+    with pytest.raises(ms.DataError, match="y is 999 in 1 of"):
+        compiled_with(999, 7)
+
+
+def test_dask_tells_two_fits_of_one_weighting_apart():
+    fits = [ms.Discriminator().fit(SOURCE[NUMBERS], X_target=t[NUMBERS]) for t in (SOURCE, TARGET)]
+    assert len({dask.base.tokenize(each) for each in fits}) == 2

@@ -236,7 +236,7 @@ NUMBERS = np.random.default_rng(0).normal(50, 3, (200, 2))
 )
 def test_a_code_in_y_is_refused(fit, code, count):
     y = np.where(np.arange(200) < count, code, NUMBERS[:, 1])
-    with pytest.raises(ms.DataError, match=f"y is {code} in {count} of its rows"):
+    with pytest.raises(ms.DataError, match=f"y is {code} in {count} of 200 rows"):
         fit(NUMBERS[:, :1], y)
 
 
@@ -245,3 +245,13 @@ def test_a_long_tail_or_a_cap_in_y_is_no_code(far, count):
     y = np.where(np.arange(200) < count, far, NUMBERS[:, 1])
     found = ms.estimate_mean(NUMBERS[:, :1], y, X_target=None, weighting=ms.NoShift())
     assert found.value == pytest.approx(y.mean())
+
+
+def test_a_few_prices_in_y_are_no_code_but_the_end_of_a_scale_is():
+    def mean(*values):
+        y = np.resize(values, 200)
+        return ms.estimate_mean(NUMBERS, y, X_target=None, weighting=ms.NoShift()).value
+
+    assert mean(0, 5, 5, 99) == pytest.approx(109 / 4)
+    with pytest.raises(ms.DataError, match="y is 99 in 28 of 200"):
+        mean(1, 2, 3, 4, 5, 98, 99)

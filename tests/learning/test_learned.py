@@ -175,3 +175,11 @@ def test_trees_find_the_one_column_that_matters_among_thousands(seed):
     spec = ms.Spec([ms.Match(trees, within=ms.Ridge(0.01))], weighting=ms.NoShift())
     solution = spec.compile(rows[:300], labels[:300]).solve()
     assert np.mean(solution.predict(rows[300:]) == labels[300:]) > 0.75
+
+
+def test_the_order_of_a_thousand_columns_changes_no_tree():
+    rng = np.random.default_rng(0)
+    rows, order = rng.normal(size=(200, 1500)), rng.permutation(1500)
+    trees, labels = ms.BoostedTrees(depth=2, max_rounds=5), rows[:, 0] > 0
+    first, second = (as_it_is(trees, r, labels).predict_proba(r) for r in (rows, rows[:, order]))
+    assert_allclose(first, second, atol=1e-6)
