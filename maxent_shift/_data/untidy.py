@@ -39,6 +39,7 @@ _BAND = re.compile(
 )
 _MUCH_EMPTIER = 0.15  # of the rows
 _USUAL = re.compile(r"-?(99+\d?|777+|888+)|(-|9|-9)99+\.\d+|-[789]")
+_BESIDE_99 = (77, 88, 96, 97, 98)  # usual codes only where 99 is one, and judged as that
 _MOST_CODES = 4  # side by side, as 97, 98 and 99 are
 _FAR, _VERY_FAR = 2, 10  # the gap before a usual code and before any other, in the rest's ranges
 _LEAST_REPEATS, _LEAST_VALUES = 5, 10  # of an unusual code, and of the rest
@@ -206,14 +207,17 @@ def check_no_code_in_y(y: Floats) -> None:
 
 def _codes_among(cells: Floats) -> list[float]:
     values, counts = np.unique(without_gaps(cells), return_counts=True)
-    # 97 and 98 are usual codes only beside a 99, and are then judged as that.
-    seen = np.where(np.isin(values, (97, 98)) & (99 in values), 99, values)
+    seen = np.where(np.isin(values, _BESIDE_99) & (99 in values), 99, values)
     # There may be codes at both ends, each of which widens the range that judges the other.
     for low, high in sorted(np.ndindex(_MOST_CODES + 1, _MOST_CODES + 1), key=sum, reverse=True):
-        rest = values[low : max(len(values) - high, 0)]
+        if len(rest := values[low : max(len(values) - high, 0)]) < 2:
+            continue
         ends = [*range(low), *range(len(values) - high, len(values))]
-        if len(rest) > 1 and all(_is_code(seen[i], counts[i], len(cells), rest) for i in ends):
-            return values[ends].tolist()
+        codes = [i for i in ends if _is_code(seen[i], counts[i], len(cells), rest)]
+        # One stray cell, such as a typo, must not hide a usual code that many rows have.
+        strays = sum(counts[i] for i in ends if i not in codes)
+        if strays <= any(counts[i] >= _LEAST_REPEATS and is_far_code(seen[i]) for i in codes):
+            return values[codes].tolist()
     return []
 
 

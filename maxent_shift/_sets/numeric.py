@@ -38,10 +38,11 @@ _LATEX = {
 
 
 class NumericSet(ABC):
-    """A set needs the four abstract methods. Every other member has a default that is safe.
+    """A hard set needs the four abstract methods. Every other member has a default.
 
     With those alone, cvxpy finds each Newton step. For steps in NumPy, set `is_native` and add
-    `jacobian` and `softened`. A set that charges for its residual overrides the last group too.
+    `jacobian` and `softened`. A set that charges for its residual also overrides `formulas` and
+    the last group.
     """
 
     is_native = False

@@ -90,9 +90,9 @@ class EntropyBalance(BaseWeighting):
 
     After Hainmueller, "Entropy Balancing for Causal Effects". The log weight is linear in the
     features, and the weights average 1. A column's means are those of its observed cells. Its share
-    of blanks is balanced too, if the source has three or more. Tempering and clipping come after,
-    and a warning says if they undo an exact balance. Given `Margins` as `X_target`, it is raking,
-    and margins that no weights can reach are a `DataError`.
+    of blanks is balanced too, if the source has three or more (under a lower bound, if each sample
+    has). Tempering and clipping come after, and a warning says if they undo an exact balance. Given
+    `Margins` as `X_target`, it is raking, and margins that no weights can reach are a `DataError`.
 
     Args:
         features: Features of the rows alone, such as `Moments(2)`. None means `Linear()`.
@@ -164,7 +164,7 @@ class EntropyBalance(BaseWeighting):
         places = pooled.source_rows, pooled.target_rows
         for rows, (table, _) in zip(places, as_compared(samples).parts, strict=True):
             values[rows] = dense_values(features, table)
-        moves = _fill_rare_blanks(features, values, pooled)
+        moves = _fill_rare_blanks(features, values, pooled, bounds)
         centre, spread = array_mean_and_deviation(values, counts.mixture)
         if not spread.any():
             return UnitRatio()
@@ -227,14 +227,18 @@ class EntropyBalance(BaseWeighting):
         return float(_PENALTIES[np.argmin(losses.round(9))])
 
 
-def _fill_rare_blanks(features: Features, values: Floats, pooled: Pooled) -> dict[Name, Floats]:
+def _fill_rare_blanks(
+    features: Features, values: Floats, pooled: Pooled, bounds: Ends | None
+) -> dict[Name, Floats]:
     """Where the source has too few blanks to match their share, let them count for nothing.
 
     In `values`, such a column's own features take the target's observed means wherever it is blank.
     Gives, for each of those columns, how much that adds to every feature.
     """
     table, moves = pooled.table, {}
-    rare = table.missing_cells().keys() - often_blank(pooled.samples.parts[:1])
+    ours, theirs = (often_blank([part]) for part in pooled.samples.parts)
+    # Under a lower bound, the source's blank rows cannot lose all their weight either.
+    rare = table.missing_cells().keys() - (ours & theirs if bounds and bounds[0] else ours)
     # These rows hold each feature's extremes. A feature is a column's own if it turns constant
     # on them once that column is blank.
     ends = table.take(np.unique([values.argmin(axis=0), values.argmax(axis=0)]))

@@ -255,3 +255,20 @@ def test_a_few_prices_in_y_are_no_code_but_the_end_of_a_scale_is():
     assert mean(0, 5, 5, 99) == pytest.approx(109 / 4)
     with pytest.raises(ms.DataError, match="y is 99 in 28 of 200"):
         mean(1, 2, 3, 4, 5, 98, 99)
+
+
+@pytest.mark.parametrize(
+    ("real", "codes"),
+    [
+        (np.resize(np.arange(11), 170), [77, 88, 99]),
+        (np.resize(np.arange(1, 6), 170), [98, 99]),
+        (np.append(NUMBERS[:169, 0], 600), [999]),
+        (np.append(np.exp(NUMBERS[:169, 0] / 3 - 8), -50), [-999]),
+    ],
+)
+def test_a_second_code_or_a_stray_cell_hides_none(real, codes):
+    cells = np.append(real, np.resize(codes, 30))
+    with pytest.raises(ms.DataError, match="looks like a code"):
+        ms.estimate_mean(NUMBERS, cells, X_target=None, weighting=ms.NoShift())
+    with pytest.warns(ms.ShiftWarning, match=", ".join(f"{code} in 0" for code in codes) + r"\."):
+        ms.NoShift().fit(cells[:, None])

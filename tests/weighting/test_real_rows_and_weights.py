@@ -198,3 +198,10 @@ def test_calls_in_threads_leave_the_warning_filters_alone():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(12)))
     assert warnings.filters == before
+
+
+def test_a_lower_bound_allows_blanks_that_only_the_source_has():
+    source = SOURCE.assign(dose=SOURCE.dose.mask(SOURCE.index < 5))
+    found = weights(ms.EntropyBalance(bounds=(0.1, None)), source, TARGET)
+    assert found.min() >= 0.1
+    assert np.average(source.dose[5:], weights=found[5:]) == pytest.approx(TARGET.dose.mean())
