@@ -1,4 +1,7 @@
-"""What the constraints allow on the target rows: extreme means, and the worst-case log loss."""
+"""What the constraints allow on the target rows: extreme means, and the worst-case log loss.
+
+Both are linear in the rows' label probabilities, so each is one call of `AllowedLabels.maximum`.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Find a smallest set of constraints that cannot hold together."""
+"""Find a smallest set of constraints that cannot hold together, after a solve has failed.
+
+A set conflicts if its stated means would have to move for any labels to meet it. Starting from one
+that does, we drop each constraint that the conflict does not need, and then look for a smaller set.
+"""
 
 import contextlib
 import math

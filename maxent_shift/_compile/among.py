@@ -1,4 +1,8 @@
-"""A mean among one class is a ratio. It is v exactly when the mean of (f - v) 1{y} is 0."""
+"""A stated mean among the rows of one class, as in `Expect(..., among=label)`.
+
+That mean is a ratio of two moments, which is not linear in the probabilities. But it equals v just
+when the mean of (f - v) 1{y} is 0, and that is linear. So the statement is rewritten that way.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""A constraint's fitted features, population and groups, which give its columns on any rows."""
+"""What a constraint keeps for predicting: its fitted features, population and groups.
+
+A `FittedConstraint` gives its columns on any rows, and those times theta add to the rows' logits.
+Fitting and predicting both go through it, so they cannot disagree. Several constraints need the
+same ratio and prior of the rows, and a `RatioTable` works each out once.
+"""
 
 from __future__ import annotations
 

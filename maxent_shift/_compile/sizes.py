@@ -1,4 +1,8 @@
-"""How large a constraint's moments are: their typical size, and their sampling error."""
+"""How large a constraint's moments are, and how much they vary by chance.
+
+The first is each moment's unit, in which tolerances are measured, so that rescaling a column
+changes no verdict. The second gives `SamplingError` its width.
+"""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,9 @@
-"""Fit one declared constraint to the samples."""
+"""Fit one `Match` or `Expect` to the samples, which makes it a `Statement`.
+
+`fit_statement` takes these steps: fit the population, choose the sample on which the constraint
+must hold, fit the features and the groups, and size the set to the moments that result. A path or
+a search then changes one part, and repeats only the steps that depend on it.
+"""
 
 from __future__ import annotations
 

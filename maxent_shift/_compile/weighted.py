@@ -1,4 +1,8 @@
-"""Named, weighted samples: the rows that a stage can stand on."""
+"""The rows that a stage can stand on: the source, the target, or a third population's sample.
+
+Every sum in a program is meant to be over the target. So each row gets a mass, which for the target
+is its share of the sample, and for any other sample is that times its importance weight.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Some rows of the wide matrix: every stored column, times its population's rho."""
+"""The matrix that a pass over the rows multiplies by, called the wide matrix.
+
+It has every feature's stored columns side by side, each times its constraint's rho: the density of
+that constraint's population over the target's. It is never formed. `Columns` keeps the pieces as
+they came, and gives the products with it that a gradient or a Hessian needs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A program's rows: self-contained blocks, and one way to go over them."""
+"""A program's rows, and the one way to go over them.
+
+A solver hands `Rows.reduce` a function of one `Block`, and gets the sum over all the blocks. So the
+same solver runs on threads in memory, and on Dask's workers.
+"""
 
 from __future__ import annotations
 

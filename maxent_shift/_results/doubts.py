@@ -184,7 +184,7 @@ def explaining(stage: Stage, preamble: str = "") -> Iterator[None]:
                 f" The new statements would undo {listed(earlier)}, which this model was told "
                 "before. To replace a statement, give the new one its name."
             )
-        offset = None if stage.sample.table.is_chunked else stage.sample.offset(stage.outcome)
+        offset = stage.sample.chunks.example.offset(stage.outcome)
         if offset is not None and not stage.outcome.possible(offset).all():
             message += " The prior gives some labels probability 0, and they count as impossible."
         error.args = (preamble + message,)

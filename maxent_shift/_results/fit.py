@@ -1,4 +1,8 @@
-"""Solve a compilation stage by stage, and hold the result to its certificates."""
+"""Solve a compilation stage by stage, and turn the answers into a `Solution` or an error.
+
+The user's solver runs on the last stage only. The stages before it are solved by the default one,
+and are kept, so that the cvxpy forms, a path and a second solve all stand on the same numbers.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""New knowledge for a solved model: each revision is a fit with that model as its prior."""
+"""New knowledge for a solved model: `given` adds statements, and `update` adds labelled rows.
+
+Each is an ordinary fit that has the model as its prior, and so changes it as little as it can. The
+source rows are gone by then, so earlier statements are carried over from the model's reports.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

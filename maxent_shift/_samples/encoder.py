@@ -7,7 +7,7 @@ samples together, and then treats every later row alike.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._base.blocks import row_blocks, sum_blocks, weighted_rows
 from .._base.records import record
 from .._data.column import Categories, Column, check_levels, positions_in, with_gaps_filled
 from .._data.identifiers import IDENTIFIER, is_identifier, warn_of_dropped
-from .._data.table import Table
+from .._data.table import Chunk, Table
 from .numeric import LazyRows, Numeric
 
 _ROUNDING = 4 * np.finfo(float).eps
@@ -242,10 +242,13 @@ def mean_and_deviation(
 
     The deviation is exactly 0 for a constant or empty column.
     """
+    if not names:
+        return np.zeros(0), np.zeros(0)
     # Squares about 0 need no subtraction, and are exact enough unless the mean dwarfs the spread.
     pivot = np.zeros(len(names))
     for _ in range(3):
-        count, total, squares = np.sum([_sums(*part, names, pivot) for part in parts], axis=0)
+        sums = partial(_sums, names, pivot)
+        count, total, squares = sum(table.whole(w).reduce(sums, np.add) for table, w in parts)
         count = np.where(count > 0, count, 1)
         shift = total / count
         variance = squares / count - shift**2
@@ -264,12 +267,9 @@ def array_mean_and_deviation(values: Floats, weights: Floats) -> tuple[Floats, F
     return mean_and_deviation([(table, weights)], names)
 
 
-def _sums(table: Table, weights: Floats, names: Sequence[Name], pivot: Floats) -> Floats:
+def _sums(names: Sequence[Name], pivot: Floats, chunk: Chunk) -> Floats:
     """Weighted count, sum and sum of squares about the pivot, one column each."""
-    if not names:
-        return np.zeros((3, 0))
-    if table.is_chunked:
-        return table.whole().reduce(lambda c: _sums(c.table, c.weights, names, pivot), np.add)
+    table, weights = chunk.table, chunk.weights
     if table.is_sparse:
         return _sparse_sums(table.select(names).matrix, weights, pivot)
     if table.scans and table.complete and not pivot.any() and (weights == 1).all():
