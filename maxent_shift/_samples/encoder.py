@@ -248,7 +248,7 @@ def mean_and_deviation(
     pivot = np.zeros(len(names))
     for _ in range(3):
         sums = partial(_sums, names, pivot)
-        count, total, squares = sum(table.whole(w).reduce(sums, np.add) for table, w in parts)
+        count, total, squares = np.sum([t.whole(w).reduce(sums, np.add) for t, w in parts], axis=0)
         count = np.where(count > 0, count, 1)
         shift = total / count
         variance = squares / count - shift**2
