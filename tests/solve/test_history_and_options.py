@@ -81,6 +81,10 @@ def test_options_that_cannot_be_used_are_refused(solver, given):
 
 @pytest.mark.parametrize("given", [{"eps": 1e-9}, {"use_indirect": False}, {"use_quad_obj": True}])
 def test_scs_takes_the_options_that_cvxpy_takes_for_it(given):
+    try:
+        cp.Problem(cp.Minimize(cp.abs(cp.Variable()))).solve("SCS", **given)
+    except TypeError:
+        pytest.skip("cvxpy 1.6 cannot pass this option to SCS 3.3")
     assert solve("SCS", given).certified
 
 

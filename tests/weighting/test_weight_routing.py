@@ -185,7 +185,9 @@ def test_shift_scorer_serves_among_several_scorers_with_weights():
         found = GridSearchCV(logistic(), {}, scoring=scoring, refit="target", cv=[(train, test)])
         found.fit(X, y, sample_weight=COUNTS)
     proba = logistic().fit(X[train], y[train], COUNTS[train]).predict_proba(X[test])
-    expected = -log_loss(y[test], proba, sample_weight=(WEIGHTS * COUNTS)[test])
+    # Without routing, scikit-learn 1.6 gives a search's weights to no scorer.
+    weights = WEIGHTS if sklearn.__version__.startswith("1.6") else WEIGHTS * COUNTS
+    expected = -log_loss(y[test], proba, sample_weight=weights[test])
     assert found.best_score_ == pytest.approx(expected)
 
 
