@@ -110,8 +110,7 @@ class BoostedTrees(Declaration):
     """Gradient-boosted trees, as a model for `Learned`. They save as plain arrays.
 
     Boosting stops once the held-out folds no longer gain. The trees read the columns as `Linear`
-    encodes them. Of over 1,000, they leave out those that are most often 0, but only
-    if that is in nine rows of ten.
+    encodes them. Of over 1,000, they may leave out those that are nearly always 0.
 
     Args:
         depth: The levels of each tree, from 1 to 7.

@@ -21,7 +21,8 @@ from .._samples.samples import Samples
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 1_000_000  # distinct rows, and those times classes
 _MOST_AVERAGED = 50_000  # target rows
-_MOST_RARE, _RARE = 1000, 0.1  # columns, and the share of rows in which a rare one is not 0
+_MANY_COLUMNS = 1000
+_COMMON, _TOO_RARE = 0.1, 0.001  # the share of rows in which a column is not 0
 
 
 class LearnedModel:
@@ -87,10 +88,14 @@ class Training:
 
 
 def usable_columns(encoded: Numeric) -> Ints:
-    """The encoded columns that are worth searching one by one: all but a surplus of rare ones."""
-    if encoded.width <= _MOST_RARE:
+    """The encoded columns that are worth searching one by one.
+
+    Of very many, those are all the common ones, and then the fullest. Trees would spend hundreds of
+    rounds on the rarest, which a linear model learns at once.
+    """
+    if encoded.width <= _MANY_COLUMNS:
         return np.arange(encoded.width)
     blocks = (encoded.take(rows).uncentred() for rows in blocks_of(encoded))
-    filled = np.sum([(block != 0).sum(axis=0) for block in blocks], axis=0)
-    count = max(_MOST_RARE, np.count_nonzero(filled > _RARE * encoded.n_rows))
-    return np.sort(np.argsort(-filled, kind="stable")[:count])
+    shares = np.sum([(block != 0).sum(axis=0) for block in blocks], axis=0) / encoded.n_rows
+    count = max(np.sum(shares > _COMMON), min(np.sum(shares > _TOO_RARE), _MANY_COLUMNS))
+    return np.sort(np.argsort(-shares, kind="stable")[:count])

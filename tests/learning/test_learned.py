@@ -183,3 +183,10 @@ def test_the_order_of_a_thousand_columns_changes_no_tree():
     trees, labels = ms.BoostedTrees(depth=2, max_rounds=5), rows[:, 0] > 0
     first, second = (as_it_is(trees, r, labels).predict_proba(r) for r in (rows, rows[:, order]))
     assert_allclose(first, second, atol=1e-6)
+
+
+def test_trees_leave_a_column_of_only_rare_levels_alone():
+    codes = np.arange(5500) % 1100
+    rows = np.char.add("level ", codes.astype(str)).astype(object)[:, None]
+    proba = as_it_is(ms.BoostedTrees(), rows, codes % 4 == 0).predict_proba(rows)
+    assert_allclose(proba[:, 1], 0.25, atol=0.005)

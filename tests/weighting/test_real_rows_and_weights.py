@@ -9,6 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
@@ -83,15 +84,32 @@ def test_a_column_that_is_empty_in_one_sample_is_as_good_as_dropped(scheme, colu
     assert_allclose(weights(scheme, *samples), expected, rtol=1e-6)
 
 
+def can_balance(source, target):
+    """Whether any weights meet the target's observed means, and its shares of frequent blanks."""
+    ours, theirs = (
+        f.assign(town=f.town.map({"n": 1.0, "p": 0.0}), dose2=f.dose**2, age2=f.age**2)
+        for f in (source, target)
+    )
+    blanks = (source.isna() - target.isna().mean()).loc[:, source.isna().sum() >= 3]
+    gaps = np.c_[((ours - theirs.mean()) / ours.std()).fillna(0), blanks, np.ones(len(ours))]
+    return linprog(np.zeros(len(ours)), A_eq=gaps.T, b_eq=np.eye(gaps.shape[1])[-1]).success
+
+
 @pytest.mark.filterwarnings("ignore::maxent_shift.ShiftWarning")
 @given(st.floats(0, 0.6), st.floats(0, 0.6), st.integers(0, 99))
 @example(0, 0.015625, 0)
 @example(0, 0.5, 0)
 @example(0.005, 0, 0)
 @example(0.005, 0.3, 0)
+@example(0.5625, 0, 0)
 def test_entropy_balance_matches_the_observed_cells_means(ours, theirs, seed):
     source, target = with_gaps(SOURCE, ours, seed), with_gaps(TARGET, theirs, seed + 1)
-    scheme = ms.EntropyBalance(ms.Moments(2), penalty=0, clip=None).fit(source, X_target=target)
+    scheme = ms.EntropyBalance(ms.Moments(2), penalty=0, clip=None)
+    if not can_balance(source, target):
+        with pytest.raises(ms.DataError, match=r"no weights give .*\(blank\)"):
+            scheme.fit(source, X_target=target)
+        return
+    scheme.fit(source, X_target=target)
     found = observed_means(source, scheme.importance_weights_)
     assert_allclose(found, observed_means(target, 1), atol=1e-6)
     assert scheme.importance_weights_.mean() == pytest.approx(1)
