@@ -8,7 +8,7 @@ demo: $(VENV)/has-plot
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 check: $(VENV)/has-test $(VENV)/has-dev
 	$(BIN)/ruff check .

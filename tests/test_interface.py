@@ -112,3 +112,10 @@ def test_each_format_version_has_fixtures():
     from maxent_shift._results.files import VERSION
 
     assert {path.parent.name for path in SAVED} == {f"format-{v + 1}" for v in range(VERSION)}
+
+
+def test_format_2_keeps_the_untempered_size_that_it_stored_beside_the_fields():
+    path = FIXTURES / "format-2/default-classifier.zip"
+    manifest = json.loads(zipfile.Path(path, "manifest.json").read_text())
+    size = manifest["content"]["fields"]["weights"]["_untempered_size"]
+    assert re.search(rf"untempered +{size:,.1f} of", str(ms.load(path).weights))
