@@ -3,8 +3,8 @@
 A declaration only holds its arguments, as a scikit-learn estimator does before `fit`. So it can be
 cloned, searched over and printed as the call that built it.
 
-None is a dataclass. Dask tells those apart by their fields alone, and so would confuse two fitted
-weightings, and a user's own dataclass could no longer extend one freely.
+They must not become dataclasses. Dask tells those apart by their fields alone, so it would confuse
+two fitted weightings. And a user's own dataclass could not extend one freely.
 """
 
 import copy

@@ -196,8 +196,8 @@ def check_no_code_in_y(y: Floats) -> None:
     rest = np.setdiff1d(y, codes)
     is_scale = len(rest) >= _LEAST_VALUES or (np.diff(rest).round(6) == 1).all()
     for code in filter(_is_usual, codes):
-        count = np.count_nonzero(y == code)
-        if (is_scale or code < 0) and (count > 1 or is_far_code(code)):
+        if (is_scale or code < 0) and (np.isin(y, codes).sum() > 1 or is_far_code(code)):
+            count = np.count_nonzero(y == code)
             raise DataError(
                 f"y is {code:.7g} in {count:,} of {len(y):,} rows. That lies far from the rest, "
                 "and looks like a code for a missing value. Drop those rows or, if the value is "
