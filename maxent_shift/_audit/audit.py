@@ -21,7 +21,7 @@ from .._constraints.groups import By, Where
 from .._data.native import as_array
 from .._data.reading import read_table, read_vector, real_numbers
 from .._data.table import Table
-from .._estimates.estimate import Estimate
+from .._estimates.estimate import Estimate, intervals_in_words
 from .._estimates.intervals import FEW
 from .._estimates.request import Request, read_gamma
 from .._estimates.scores import Predictions, ScoreStudy
@@ -109,9 +109,7 @@ class Audit(Printable):
         shown = [*labels, "value", "lower", "upper", "unweighted"]
         rows = list(zip(*(table[name].tolist() for name in shown), strict=True))
         header = (*[""] * len(labels), "target", "lower", "upper", "source")
-        title = f"Scores, with {100 * first.level:g}% confidence intervals"
-        if first.gamma > 1:
-            title += f" under hidden selection up to gamma = {first.gamma:g}"
+        title = f"Scores, with {intervals_in_words(first)}"
         notes = [f"The positive class is {self.pos_label!r}."] * (self.pos_label is not None)
         return [
             Section("Audit", notes=[" ".join(self._verdict), *self.notes]),

@@ -8,6 +8,7 @@ import numpy as np
 from .._base.printing import as_literal
 from .._constraints.groups import Where
 from .._estimates.estimate import Estimate
+from .._estimates.scores import LOSSES
 from .._samples.encoder import display_name
 from .shift import Shift
 
@@ -21,7 +22,6 @@ _SCORES = {
     "rmse": ("Root mean squared error", "Its typical error, where large ones count most."),
     "mae": ("Mean absolute error", "Its average error."),
 }
-_LOSSES = ("log_loss", "rmse", "mae")
 _STYLE = """
 .ms-audit{max-width:52em;margin:auto;padding:1em;font:16px/1.45 system-ui,sans-serif;
  color:#1c2430;background:#fff;overflow-wrap:anywhere}
@@ -48,7 +48,7 @@ _STYLE = """
 def _shown(name: str, value: float) -> str:
     if not np.isfinite(value):
         return "unknown"
-    if name in _LOSSES or name == "roc_auc":
+    if name in LOSSES or name == "roc_auc":
         return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
     return f"{value:.1%}"
 
@@ -68,9 +68,9 @@ def _findings(score: str, estimate: Estimate) -> Iterator[_Finding]:
         value, lower, upper, source, size, is_poor = row
         change = "unreliable" if is_poor else ""
         # Hardly any interval holds a share of 0 or 1, so such a figure gives way by half a row.
-        slack = 0.5 / size if size and score not in _LOSSES and source in (0, 1) else 0.0
+        slack = 0.5 / size if size and score not in LOSSES and source in (0, 1) else 0.0
         if not is_poor and (source < lower - slack or source > upper + slack):
-            change = "worse" if (source < lower) == (score in _LOSSES) else "better"
+            change = "worse" if (source < lower) == (score in LOSSES) else "better"
         yield _Finding(_short(group) * (group != "all"), (value, lower, upper, source), change)
 
 
@@ -143,7 +143,7 @@ def _card(title: str, about: str, rows: Sequence[str]) -> str:
 def _score_card(name: str, estimate: Estimate, pos_label: Any) -> str:
     findings, rows = list(_findings(name, estimate)), []
     every = np.array([each.figures for each in findings])
-    top = 1.1 * every[np.isfinite(every)].max(initial=1e-300) if name in _LOSSES else 1.0
+    top = 1.1 * every[np.isfinite(every)].max(initial=1e-300) if name in LOSSES else 1.0
     for group, figures, change in findings:
         value, lower, upper, source = (_shown(name, each) for each in figures)
         at, low, high, was = np.divide(figures, top)

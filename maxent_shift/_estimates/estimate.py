@@ -190,10 +190,15 @@ class Estimate(Printable):
         columns[1:6] = zip(*rows, strict=True)
         columns[-1] = [f"{size:,.0f}" for size in columns[-1]]
         header = ("", "estimate", "lower", "upper", "std. error", "unweighted", "effective rows")
-        title = f"Target {self._subject}, with {100 * self.level:g}% confidence intervals"
-        if self.gamma > 1:
-            title += f" under hidden selection up to gamma = {self.gamma:g}"
+        title = f"Target {self._subject}, with {intervals_in_words(self)}"
         return [Section(title, header, list(zip(*columns, strict=True)), self._notes)]
+
+
+def intervals_in_words(estimate: Estimate) -> str:
+    words = f"{100 * estimate.level:g}% confidence intervals"
+    if estimate.gamma > 1:
+        words += f" under hidden selection up to gamma = {estimate.gamma:g}"
+    return words
 
 
 def _combined(reaches: Floats, correlation: Floats) -> float:

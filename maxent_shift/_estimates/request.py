@@ -16,7 +16,7 @@ from .._dask.reading import read_chunked
 from .._data.chunks import is_dask
 from .._data.untidy import respelled
 from .._data.weights import unwrapped
-from .._samples.reading import read_samples, read_source, with_target
+from .._samples.reading import read_samples, read_source, source_levels, with_target
 from .._samples.samples import Samples
 from .._weighting.base import BaseWeighting
 from .tipping import Tipping
@@ -62,7 +62,7 @@ def _group_of(X: Any, X_target: Any, where: Where, by: By) -> GroupOf | None:
     samples = with_target(samples, X_target, None)
     whose = "source" if samples.target is None else "target"
     groups, schema = fit_groups(where, by, samples.parts[-1][0], samples, whose), samples.schema
-    levels = [(name, samples.source.tally(name).column.present()) for name in schema.categorical]
+    levels = source_levels(samples)
     return lambda rows: groups.codes(respelled(schema.read(rows, "X"), levels))
 
 

@@ -28,6 +28,7 @@ from .tipping import Sensitivity
 from .two_classes import Score, TwoClasses, label_needs
 from .unmatched import has_unseen_cell
 
+LOSSES = ("log_loss", "rmse", "mae")  # lower is better, and there is no upper limit
 _LEAST_CHANCE = np.finfo(np.float64).eps  # as in scikit-learn's log loss
 
 
@@ -98,7 +99,7 @@ class ScoreStudy(Study):
         for name, score in self._scores():
             with unheard():  # the caller warns once for all
                 estimate = self.estimate(score.figures, name)
-            limits = (0.0, np.inf if name in ("log_loss", "rmse", "mae") else 1.0)
+            limits = (0.0, np.inf if name in LOSSES else 1.0)
             sensitivity = Sensitivity(score.ends, len(self.names), measure, limits)
             found[name] = estimate._under(sensitivity, gamma)
             needs.append(score.needs)

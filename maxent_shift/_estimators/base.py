@@ -1,8 +1,6 @@
 """What the scikit-learn estimators share: one `fit`, one way in for rows, and their tags."""
 
 import warnings
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +14,6 @@ from .._base.arrays import Floats
 from .._base.deadline import takes_time_limit
 from .._base.declaration import describe
 from .._base.errors import DataError, SpecError, leaving_no_trace, warn
-from .._dask.draw import Draw, drawn
 from .._data.chunks import is_dask, not_by_chunks
 from .._data.native import as_frame
 from .._data.table import Table
@@ -76,14 +73,7 @@ class ShiftEstimator(BaseEstimator):
             delattr(self, name)  # a fit that fails must not leave an earlier one in use
         given = {"X": X, "y": y, "X_target": X_target, "groups": groups}
         given |= {"design_weight": design_weight, "target_weight": target_weight}
-        draw = self._drawn(given | {"sample_weight": sample_weight})
-        groups, y = draw.arguments.pop("groups"), flat_labels(draw.arguments.pop("y"))
-        read_y = read_labels if is_classifier(self) else None
-        samples = with_groups(read_samples(y=y, read_y=read_y, **draw.arguments), groups)
-        self._fit(samples, y)
-        if draw.notes:
-            notes = (*draw.notes, *self.solution_.notes)
-            self.solution_: Any = replace(self.solution_, notes=notes)
+        samples = self._read_and_fit(given | {"sample_weight": sample_weight})
         names = samples.schema.names
         self.n_features_in_ = len(names)
         if all(isinstance(name, str) for name in names):
@@ -105,15 +95,13 @@ class ShiftEstimator(BaseEstimator):
         except (TypeError, ValueError) as error:
             raise DataError(f"y cannot be compared with the predictions: {error}") from error
 
-    def _drawn(self, arguments: dict[str, Any]) -> Draw:
-        """Only the default spec is fitted to a draw of Dask's rows. A user's can take them all."""
-        own = vars(self)
-        if "spec" not in own or own["spec"] is not None:
-            return Draw(arguments)
-        draw = drawn(arguments, own["random_state"])
-        if "X" in draw.positions and isinstance(own["cv"], Iterable):
-            raise not_by_chunks("A list of splits", "Pass a number of folds or a splitter as cv.")
-        return draw
+    def _read_and_fit(self, arguments: dict[str, Any]) -> Samples:
+        """Takes `fit`'s arguments by name, and gives the samples that it read from them."""
+        groups, y = arguments.pop("groups"), flat_labels(arguments.pop("y"))
+        read_y = read_labels if is_classifier(self) else None
+        samples = with_groups(read_samples(y=y, read_y=read_y, **arguments), groups)
+        self._fit(samples, y)
+        return samples
 
     def _fit(self, samples: Samples, y: Any) -> None:
         """Fit to checked samples. `y` is as it was passed, with the rows of zero weight."""

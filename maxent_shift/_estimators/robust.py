@@ -6,7 +6,8 @@ prediction sets or intervals. Every prediction then comes from the `Solution`.
 
 import copy
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,13 +21,14 @@ from .._base.checks import check_flag
 from .._base.declaration import describe, edited
 from .._base.errors import SpecError, leaving_no_trace
 from .._constraints.kinds import Expect, Hidden, Match, as_list, names_of
-from .._data.chunks import is_dask
+from .._dask.draw import drawn
+from .._data.chunks import is_dask, not_by_chunks
 from .._outcomes.base import BaseOutcome
 from .._outcomes.gaussian import Gaussian
 from .._outcomes.reading import with_y
 from .._results.fit import Fit
 from .._results.held_out import HeldOut, HeldOutErrors, HeldOutLosses
-from .._results.solution import distribution_of
+from .._results.solution import Solution, distribution_of
 from .._samples.folds import make_folds, with_splits
 from .._samples.samples import Samples
 from .._solve.options import Options
@@ -52,6 +54,19 @@ class SpecEstimator(ShiftEstimator):
         self.cv = cv
         self.random_state = random_state
         self.verbose = verbose
+
+    def _read_and_fit(self, arguments: dict[str, Any]) -> Samples:
+        """Only the default spec is fitted to a draw of Dask's rows. A user's can take them all."""
+        if self.spec is not None:
+            return super()._read_and_fit(arguments)
+        draw = drawn(arguments, self.random_state)
+        if "X" in draw.positions and isinstance(self.cv, Iterable):
+            raise not_by_chunks("A list of splits", "Pass a number of folds or a splitter as cv.")
+        samples = super()._read_and_fit(draw.arguments)
+        if draw.notes:
+            notes = (*draw.notes, *self.solution_.notes)
+            self.solution_: Solution = replace(self.solution_, notes=notes)
+        return samples
 
     def _solve(
         self, spec: Spec | None, samples: Samples, kind: type[HeldOut], outcome: BaseOutcome | None

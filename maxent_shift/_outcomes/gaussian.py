@@ -1,8 +1,8 @@
 """y is a number, and each row's prediction is a normal distribution.
 
 The program works with the standardised u, whose base is N(0, 1). The logits multiply 1, u and u^2,
-and the last two are the natural parameters a and b. A row is N(a / lam, 1 / lam), where lam = 1 -
-2b. The first logit moves no prediction: it lets a statement be made in y's own units.
+and the last two are the natural parameters a and b. With lam = 1 - 2b, a row is
+N(a / lam, 1 / lam). The first logit moves no prediction: it lets statements use y's own units.
 """
 
 from __future__ import annotations

@@ -47,7 +47,7 @@ class Limited(RowFunction):
 
     @abstractmethod
     def clipped(self, eta: Floats) -> Floats:
-        """The `eta` of the allowed prediction that is nearest to these, in KL divergence."""
+        """The `eta` of the allowed prediction that is nearest to each row's, in KL divergence."""
 
     @abstractmethod
     def extreme(self, scores: Floats) -> Floats:

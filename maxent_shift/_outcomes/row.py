@@ -38,7 +38,7 @@ class RowForms(ABC):
 
     @abstractmethod
     def primal(self, weights: Floats, offset: Floats | None) -> PrimalRows:
-        """The entropy is weighted, and relative to any prior, whose `eta` are `offset`."""
+        """The entropy is weighted, and relative to any prior, whose `eta` is `offset`."""
 
     @abstractmethod
     def dual(

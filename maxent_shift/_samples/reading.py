@@ -89,14 +89,14 @@ def with_target(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
             raise DataError("target_weight weights the rows of X_target. Pass those rows as well.")
         return _checked(replace(samples, margins=X_target))
     if is_dask(X_target):
-        read = chunked_target(X_target, target_weight, samples.schema, None, _levels(samples))
+        read = chunked_target(X_target, target_weight, samples.schema, None, source_levels(samples))
         return _checked(replace(samples, target=read.target, target_design=read.target_design))
 
     target = samples.schema.read_columns(X_target, "X_target", detach=True)
     borrowed = (*samples.borrowed, Borrowed(target.native, "X_target", target.scans))
     if not samples.source.is_chunked:
         samples = _under(samples.schema.agreed(samples.given, target), samples)
-    target = respelled(samples.schema.conform(target, "X_target"), _levels(samples))
+    target = respelled(samples.schema.conform(target, "X_target"), source_levels(samples))
     weights = read_target_weights(target_weight, target.n_rows, blank_rows(target, "X_target"))
     samples = replace(samples, target_counted=weights > 0, borrowed=borrowed)
     if not weights.all():
@@ -105,7 +105,7 @@ def with_target(samples: Samples, X_target: Any, target_weight: Any) -> Samples:
     return _checked(replace(samples, target=target, target_design=design))
 
 
-def _levels(samples: Samples) -> Levels:
+def source_levels(samples: Samples) -> Levels:
     return [(n, samples.source.tally(n).column.present()) for n in samples.schema.categorical]
 
 

@@ -239,6 +239,8 @@ def _fill_rare_blanks(
     ours, theirs = (often_blank([part]) for part in pooled.samples.parts)
     # Under a lower bound, the source's blank rows cannot lose all their weight either.
     rare = table.missing_cells().keys() - (ours & theirs if bounds and bounds[0] else ours)
+    if not rare:
+        return {}
     # These rows hold each feature's extremes. A feature is a column's own if it turns constant
     # on them once that column is blank.
     ends = table.take(np.unique([values.argmin(axis=0), values.argmax(axis=0)]))
